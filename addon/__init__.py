@@ -1,0 +1,1 @@
+"""The mitmproxy side: tees responses to the database writer."""

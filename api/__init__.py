@@ -1,0 +1,1 @@
+"""Record LLM streams, see how each really ended, and replay them offline."""

@@ -1,0 +1,1 @@
+"""Files and protocols that calls travel in."""

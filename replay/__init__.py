@@ -1,0 +1,1 @@
+"""Serves recordings again: matching, pacing, faults and the server."""

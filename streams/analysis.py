@@ -1,0 +1,138 @@
+"""The one function that derives everything from a recording."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+from msgspec import Struct
+
+from wiretape.streams.answer import Choice, label
+from wiretape.streams.dialects.embeddings import Embeddings
+from wiretape.streams.dialects.ollama import Ollama
+from wiretape.streams.jsontext import storable
+from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.pricing import cost_usd, price_version
+from wiretape.streams.reader import BodyReader
+from wiretape.streams.reading import read_recording
+from wiretape.streams.recording import Recording, header, to_datetime
+from wiretape.streams.requests import latest_prompt
+from wiretape.streams.rules import Rules
+from wiretape.streams.verdict import decide, notice_of, warnings_of
+
+#: Raise this when a change gives stored calls a different result.
+ANALYZER_VERSION = 1
+MAX_PROMPT_CHARACTERS = 10_000
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: str
+
+
+class Analysis(Struct, frozen=True, kw_only=True):
+    """Each field is the column of the same name, in `calls` or `answers`; docs/schema.md describes them."""
+
+    request_id: str | None
+    dialect: str
+    streamed: bool
+    request_model: str | None
+    response_model: str | None
+    outcome: Outcome
+    failed: bool | None
+    reason: str
+    warnings: tuple[CallWarning, ...]
+    notice: str | None
+    error: str | None
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    headers_ms: float | None
+    first_byte_ms: float | None
+    first_token_ms: float | None
+    first_text_ms: float | None
+    duration_ms: float | None
+    max_gap_ms: float | None
+    chunk_count: int
+    byte_count: int
+    event_count: int
+    analyzer_version: int
+    price_version: str
+
+    prompt: str
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+
+
+def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None = None) -> Analysis:
+    """Text, usage, timings and verdict. The same recording and rules always give the same result."""
+    reading = read_recording(recording, pause)
+    body, response, end = reading.body, recording.response, recording.end
+    answer = body.answer
+    notice = notice_of(body, rules)
+    outcome, reason = decide(reading, notice, rules)
+    first = answer.choices.get(0) or Choice()
+    request_ids = (header(response.headers, name) for name in _REQUEST_ID_HEADERS) if response else ()
+    return Analysis(
+        request_id=label(next(filter(None, request_ids), None)),
+        dialect=body.dialect.name,
+        streamed=body.streamed,
+        request_model=_optional_text(body.request_model),
+        response_model=_optional_text(answer.model),
+        outcome=outcome,
+        failed=outcome.failed,
+        reason=storable(reason),
+        warnings=warnings_of(reading, outcome, notice, rules),
+        notice=storable(notice.text) if notice and notice.evidence else None,
+        error=_optional_text(_error(recording, body, outcome)),
+        finish_reason=_optional_text(first.finish_reason),
+        **asdict(answer.usage),
+        cost_usd=_cost(recording, body, rules),
+        headers_ms=_ms(response.at_us if response else None),
+        first_byte_ms=_ms(recording.chunks[0].at_us if recording.chunks else None),
+        first_token_ms=_ms(reading.first_token_us),
+        first_text_ms=_ms(reading.first_text_us),
+        duration_ms=_ms(end.at_us if end else None),
+        max_gap_ms=_ms(reading.max_gap_us if response else None),
+        chunk_count=len(recording.chunks),
+        byte_count=sum([len(chunk.data) for chunk in recording.chunks]),
+        event_count=body.event_count,
+        analyzer_version=ANALYZER_VERSION,
+        price_version=price_version(rules),
+        prompt=storable(latest_prompt(body.request_fields)[-MAX_PROMPT_CHARACTERS:]),
+        text=storable("".join(first.deltas)),
+        reasoning=storable("".join(first.reasoning)),
+        tool_calls=tuple(
+            # A tool that takes no arguments streams none.
+            ToolCall(storable(draft.name), storable("".join(draft.pieces)) or ("{}" if first.stop else ""))
+            for draft in first.tool_calls.values()
+        ),
+    )
+
+
+def _error(recording: Recording, body: BodyReader, outcome: Outcome) -> str | None:
+    if outcome is Outcome.UNREACHABLE and recording.end:
+        return recording.end.detail
+    return body.error_text() if outcome is Outcome.HTTP_ERROR else body.answer.error
+
+
+def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
+    usage = body.answer.usage
+    if isinstance(body.dialect, Embeddings):
+        usage = replace(usage, output_tokens=0)
+    models = [model for model in (body.answer.model, body.request_model) if model]
+    # Ollama runs on the user's own machine, so a hosted model of the same name says nothing of its cost.
+    origin = None if isinstance(body.dialect, Ollama) else recording.request.url.partition("?")[0]
+    return cost_usd(usage, models, origin, to_datetime(recording.started_us), rules)
+
+
+def _ms(microseconds: int | None) -> float | None:
+    return None if microseconds is None else microseconds / 1000
+
+
+def _optional_text(text: str | None) -> str | None:
+    return storable(text) if text else None

@@ -1,0 +1,62 @@
+"""The interface that every dialect implements."""
+
+import re
+from typing import Any, ClassVar
+
+from wiretape.streams.answer import Answer, label
+
+type Payload = dict[str, Any]
+#: An event's name and its payload, or its literal data such as "[DONE]".
+type Spelled = tuple[str, Payload | str]
+
+DONE: Spelled = ("", "[DONE]")
+
+
+class Dialect:
+    """Reads one response into an `Answer`, and spells failures the way its provider would.
+
+    `read` gets every JSON object of the body: each event of a stream, or the one whole document. It may
+    assume the provider's types, since the caller turns a TypeError and its like into a verdict.
+
+    Used as it is, this class is the generic dialect, for any stream that no other recognises.
+    """
+
+    name: ClassVar[str] = "generic"
+    #: Matches the URL paths that speak this dialect.
+    path: ClassVar[re.Pattern[str] | None] = None
+    #: How a verdict names the terminal marker. None if the dialect has none.
+    terminal_marker: ClassVar[str | None] = None
+    #: Whether a healthy answer always reports its usage.
+    always_reports_usage: ClassVar[bool] = False
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        """Whether this payload can only be of this dialect."""
+        return False
+
+    def read(self, name: str, payload: Payload) -> None:
+        if name == "ping":
+            self.answer.keep_alives += 1
+
+    def read_done(self) -> None:
+        """`data: [DONE]` arrived, which ends only some dialects."""
+
+    def note_model(self, model: Any) -> None:
+        self.answer.model = self.answer.model or label(model)
+
+    def spell_notice(self, text: str) -> list[Spelled] | None:
+        """The events that end the stream read so far with this text and a normal stop."""
+        return None
+
+    def spell_error(self, message: str) -> list[Spelled] | None:
+        """The events that end the stream read so far with an in-band error."""
+        return None
+
+    @staticmethod
+    def spell_http_error(status: int, message: str) -> Payload:
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        code = "rate_limit_exceeded" if status == 429 else None
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}

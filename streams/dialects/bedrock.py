@@ -1,0 +1,75 @@
+"""Amazon Bedrock's Converse API. An event's kind is in its frame's headers, not in the payload."""
+
+import re
+from typing import Any
+
+from wiretape.streams.answer import Answer, token_sum
+from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+
+
+class Bedrock(Dialect):
+    name = "bedrock"
+    path = re.compile(r"/model/.+/converse(-stream)?$")
+    terminal_marker = "messageStop"
+    always_reports_usage = True
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._next_block = 0
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        return name in ("messageStart", "contentBlockDelta", "messageStop") or (
+            "stopReason" in payload and "output" in payload
+        )
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        index = payload.get("contentBlockIndex")
+        if index is not None:
+            self._next_block = index + 1
+        if name:
+            self._read_block(index, payload.get("delta") or payload.get("start") or {})
+        else:
+            message = (payload.get("output") or {}).get("message") or {}
+            for position, block in enumerate(message.get("content") or ()):
+                self._read_block(position, block)
+        answer.terminal = answer.terminal or name == "messageStop"
+        answer.finish(payload.get("stopReason"))
+        usage = payload.get("usage") or {}
+        cached, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+        answer.set_usage(
+            input_tokens=token_sum(usage.get("inputTokens"), cached, written),
+            output_tokens=usage.get("outputTokens"),
+            cached_tokens=cached,
+            cache_write_tokens=written,
+        )
+
+    def _read_block(self, index: Any, block: Payload) -> None:
+        self.answer.add_text(block.get("text"))
+        for cited in (block.get("citationsContent") or {}).get("content") or ():
+            self.answer.add_text(cited.get("text"))
+        if reasoning := block.get("reasoningContent"):
+            self.answer.add_reasoning((reasoning.get("reasoningText") or reasoning).get("text"))
+        tool = block.get("toolUse")
+        if tool and tool.get("type") != "server_tool_use" and (
+            "name" in tool or index in self.answer.choice().tool_calls
+        ):  # fmt: skip
+            self.answer.add_tool_call(index, tool.get("name"), tool.get("input"))
+
+    def spell_notice(self, text: str) -> list[Spelled]:
+        where = {"contentBlockIndex": self._next_block}
+        opening: list[Spelled] = [] if self.answer.choices else [("messageStart", {"role": "assistant"})]
+        return [
+            *opening,
+            ("contentBlockDelta", {**where, "delta": {"text": text}}),
+            ("contentBlockStop", where),
+            ("messageStop", {"stopReason": "end_turn"}),
+        ]
+
+    def spell_error(self, message: str) -> list[Spelled]:
+        return [("modelStreamErrorException", {"message": message})]
+
+    @staticmethod
+    def spell_http_error(status: int, message: str) -> Payload:
+        return {"message": message}

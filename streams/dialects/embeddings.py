@@ -1,0 +1,31 @@
+"""Embeddings, from any provider. They give usage and no text."""
+
+import re
+
+from wiretape.streams.answer import token_count
+from wiretape.streams.dialects.base import Dialect, Payload
+
+
+class Embeddings(Dialect):
+    name = "embeddings"
+    path = re.compile(r"(/embeddings|/embed|:embedContent|:batchEmbedContents)$")
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        data = payload.get("data")
+        item = data[0] if isinstance(data, list) and data and isinstance(data[0], dict) else payload
+        return "embedding" in item or "embeddings" in item
+
+    def read(self, name: str, payload: Payload) -> None:
+        self.note_model(payload.get("model"))
+        self.answer.other_output = True
+        usage = payload.get("usage") or {}
+        reported = (
+            usage.get("prompt_tokens"),  # OpenAI
+            usage.get("total_tokens"),  # Voyage
+            payload.get("prompt_eval_count"),  # Ollama
+            payload.get("inputTextTokenCount"),  # Bedrock
+            (payload.get("usageMetadata") or {}).get("promptTokenCount"),  # Gemini
+            ((payload.get("meta") or {}).get("billed_units") or {}).get("input_tokens"),  # Cohere
+        )
+        self.answer.set_usage(input_tokens=next((n for n in reported if token_count(n) is not None), None))

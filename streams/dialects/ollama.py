@@ -1,0 +1,55 @@
+"""Ollama's own chat and generate routes."""
+
+import re
+
+from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+
+
+class Ollama(Dialect):
+    name = "ollama"
+    path = re.compile(r"/api/(chat|generate)$")
+    terminal_marker = '"done": true'
+    always_reports_usage = True
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        return isinstance(payload.get("done"), bool) and (
+            len(payload) == 1 or not payload.keys().isdisjoint(("model", "message", "response"))
+        )
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        self.note_model(payload.get("model"))
+        message = payload.get("message") or {}
+        answer.add_reasoning(message.get("thinking") or payload.get("thinking"))
+        answer.add_text(message.get("content") or payload.get("response"))
+        for call in message.get("tool_calls") or ():
+            answer.add_whole_tool_call(call["function"].get("name"), call["function"].get("arguments"))
+        if payload.get("done"):
+            answer.terminal = True
+            answer.finish(payload.get("done_reason"))
+            answer.set_usage(
+                input_tokens=payload.get("prompt_eval_count"), output_tokens=payload.get("eval_count")
+            )
+        else:
+            answer.piecewise = True
+
+    def spell_notice(self, text: str) -> list[Spelled]:
+        def line(content: str, **rest: object) -> Spelled:
+            # Both routes' fields: each client reads its own, and no line may have come to tell them apart.
+            message = {"role": "assistant", "content": content}
+            return "", {
+                "model": self.answer.model or "unknown",
+                "message": message,
+                "response": content,
+                **rest,
+            }
+
+        return [line(text, done=False), line("", done=True, done_reason="stop")]
+
+    def spell_error(self, message: str) -> list[Spelled]:
+        return [("", self.spell_http_error(500, message))]
+
+    @staticmethod
+    def spell_http_error(status: int, message: str) -> Payload:
+        return {"error": message}

@@ -1,0 +1,64 @@
+"""What all framings share."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from msgspec import Struct
+
+from wiretape.streams.decoding import UndecodableError
+from wiretape.streams.recording import MB
+
+MAX_EVENT_BYTES = 32 * MB
+BOM = b"\xef\xbb\xbf"
+
+
+class Event(Struct, gc=False):
+    """One framed message. `end` is the offset just past it in the decoded body."""
+
+    data: bytes
+    end: int = 0
+    name: str = ""
+    id: str = ""
+
+
+class Framer(ABC):
+    name: ClassVar[str]
+
+    #: Why the body cannot be framed any further. The events before that point are still returned.
+    problem: UndecodableError | None = None
+
+    @abstractmethod
+    def feed(self, data: bytes) -> list[Event]:
+        """The events that these bytes complete."""
+
+    @property
+    @abstractmethod
+    def mid_event(self) -> bool:
+        """Whether part of an event is waiting for the rest."""
+
+    def tail(self) -> Event | None:
+        """Once the body has ended: what was waiting, if it might be a whole event but for its terminator."""
+        return None
+
+    @staticmethod
+    def frame(name: str, data: bytes) -> bytes:
+        """The bytes that would carry one more event."""
+        return data
+
+    def _fits(self, size: int) -> bool:
+        if size > MAX_EVENT_BYTES:
+            self.problem = UndecodableError(f"holds an event of more than {MAX_EVENT_BYTES // MB} MB")
+        return self.problem is None
+
+
+class Opaque(Framer):
+    """A body with no events in it: HTML, audio, plain text."""
+
+    name = "opaque"
+
+    def feed(self, data: bytes) -> list[Event]:
+        return []
+
+    @property
+    def mid_event(self) -> bool:
+        return True

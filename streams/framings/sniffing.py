@@ -1,0 +1,32 @@
+"""Chooses a framing from a body's first bytes, which are more reliable than its Content-Type."""
+
+from wiretape.streams.framings.base import BOM, Framer, Opaque
+from wiretape.streams.framings.event_stream import PRELUDE_BYTES, AwsEventStream, has_prelude
+from wiretape.streams.framings.json_array import JsonArray
+from wiretape.streams.framings.json_lines import JsonLines
+from wiretape.streams.framings.sse import ServerSentEvents
+
+_SSE_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_LOOK_AHEAD_BYTES = 4096
+
+
+def choose_framer(opening: bytes, content_type: str, *, arrays_stream: bool, ended: bool) -> Framer | None:
+    """None means that more bytes are needed."""
+    text = opening[:_LOOK_AHEAD_BYTES].removeprefix(BOM).lstrip()
+    if has_prelude(opening):
+        return AwsEventStream()
+    undecided = (
+        BOM.startswith(opening)
+        or (len(opening) < PRELUDE_BYTES and opening[0] < 3)
+        or any(sse.startswith(text) and sse != text for sse in _SSE_OPENINGS)
+    )
+    if undecided and not ended and len(opening) < _LOOK_AHEAD_BYTES:
+        return None
+    if text.startswith(b"[") and arrays_stream:
+        return JsonArray()
+    if text.startswith((b"{", b"[")):
+        return JsonLines()
+    if text.startswith(_SSE_OPENINGS) or "text/event-stream" in content_type:
+        return ServerSentEvents()
+    # Gateways hold a slow JSON answer open by sending blank lines first.
+    return JsonLines() if not text else Opaque()

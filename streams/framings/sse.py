@@ -1,0 +1,95 @@
+"""Server-sent events, by https://html.spec.whatwg.org/multipage/server-sent-events.html."""
+
+from wiretape.streams.framings.base import BOM, MAX_EVENT_BYTES, Event, Framer
+
+
+class ServerSentEvents(Framer):
+    name = "sse"
+
+    def __init__(self) -> None:
+        self.retry_ms: int | None = None
+        self._offset = 0
+        self._line = bytearray()
+        self._data = bytearray()
+        self._name = ""
+        self._id = ""
+        self._first_line = True
+        self._after_cr = False
+
+    @property
+    def mid_event(self) -> bool:
+        return bool(self._data or (self._line and not self._line.startswith(b":")))
+
+    def feed(self, data: bytes) -> list[Event]:
+        # Nearly every chunk of a live stream is exactly one single-line event.
+        if (
+            data[:6] == b"data: "
+            and data.find(b"\n") == len(data) - 2
+            and data[-1] == 10
+            and 13 not in data
+            and len(data) < MAX_EVENT_BYTES
+            and not (self._line or self._data or self._name or self._first_line or self._after_cr)
+        ):
+            self._offset += len(data)
+            return [Event(data[6:-2], self._offset, "", self._id)]
+        return self._feed_lines(data) if data else []
+
+    def _feed_lines(self, data: bytes) -> list[Event]:
+        if self._after_cr and data[0] == 10:
+            data = data[1:]
+            self._offset += 1
+        self._after_cr = data.endswith(b"\r")
+        events = []
+        # Unlike str.splitlines, this splits only at CR, LF and CRLF.
+        for piece in data.splitlines(keepends=True):
+            self._offset += len(piece)
+            line = piece.rstrip(b"\r\n")
+            if not self._fits(len(self._data) + len(self._line) + len(line)):
+                break
+            if len(line) == len(piece):
+                self._line += line
+                break
+            if self._line or self._first_line:
+                line = self._whole_line(line)
+            if line:
+                self._read_field(line)
+            elif self._data:
+                events.append(self._take_event())
+            else:
+                self._name = ""
+        return events
+
+    def _whole_line(self, last_piece: bytes) -> bytes:
+        line = bytes(self._line) + last_piece
+        self._line.clear()
+        if self._first_line:
+            self._first_line = False
+            return line.removeprefix(BOM)
+        return line
+
+    def _read_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._data += value
+            self._data.append(10)
+        elif field == b"event":
+            self._name = value.decode(errors="replace")
+        elif field == b"id" and 0 not in value:
+            self._id = value.decode(errors="replace")
+        elif field == b"retry" and value.isdigit() and len(value) < 20:
+            self.retry_ms = int(value)
+
+    def _take_event(self) -> Event:
+        event = Event(bytes(self._data[:-1]), self._offset, self._name, self._id)
+        self._data.clear()
+        self._name = ""
+        return event
+
+    def tail(self) -> Event | None:
+        self._read_field(self._whole_line(b""))
+        return self._take_event() if self._data else None
+
+    @staticmethod
+    def frame(name: str, data: bytes) -> bytes:
+        return (f"event: {name}\n".encode() if name else b"") + b"data: " + data + b"\n\n"

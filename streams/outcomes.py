@@ -1,0 +1,38 @@
+"""The names of verdicts. They are public: releases may add to them, and never change them."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    """In order of precedence."""
+
+    IN_PROGRESS = "in_progress"
+    UNREACHABLE = "unreachable"
+    HTTP_ERROR = "http_error"
+    STREAM_ERROR = "stream_error"
+    UNKNOWN = "unknown"
+    STALLED = "stalled"
+    CLIENT_ABORTED = "client_aborted"
+    INCOMPLETE = "incomplete"
+    NOTICE = "notice"
+    FILTERED = "filtered"
+    TOKEN_LIMIT = "token_limit"
+    COMPLETE = "complete"
+
+    @property
+    def failed(self) -> bool | None:
+        """None where the call says nothing about the provider, and so stays out of the failure rate."""
+        if self in (Outcome.IN_PROGRESS, Outcome.UNKNOWN, Outcome.CLIENT_ABORTED):
+            return None
+        return self not in (Outcome.FILTERED, Outcome.TOKEN_LIMIT, Outcome.COMPLETE)
+
+
+class CallWarning(StrEnum):
+    POSSIBLE_NOTICE = "possible_notice"
+    EMPTY_ANSWER = "empty_answer"
+    NO_FINISH_REASON = "no_finish_reason"
+    BROKEN_TOOL_ARGUMENTS = "broken_tool_arguments"
+    MISSING_USAGE = "missing_usage"
+    LONG_GAP = "long_gap"
+    UNTERMINATED_EVENT = "unterminated_event"
+    REDACTED = "redacted"

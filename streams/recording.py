@@ -1,0 +1,125 @@
+"""What was observed of one call. Everything else is derived from these values.
+
+Times are integer microseconds. `started_us` is Unix time; every `at_us` counts from the moment the
+request had been received, and is None where the source kept no times.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+MB = 1024 * 1024
+MAX_REQUEST_BYTES = 64 * MB
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+# Latin-1 text, which holds any header byte. Order, letter case and repeats are kept.
+type Headers = tuple[tuple[str, str], ...]
+
+
+class Ending(StrEnum):
+    """What the connection did."""
+
+    CLEAN = "clean"
+    UPSTREAM_CUT = "upstream_cut"
+    TIMED_OUT = "timed_out"
+    CLIENT_CLOSED = "client_closed"
+    CONNECT_FAILED = "connect_failed"
+    RECORDER_STOPPED = "recorder_stopped"
+
+
+class Mark(StrEnum):
+    """A way in which the stored bytes differ from those that were sent."""
+
+    LOST = "lost"
+    CAPPED = "capped"
+    REQUEST_DROPPED = "request_dropped"
+    REDACTED = "redacted"
+    SCRUBBED = "scrubbed"
+    PRUNED = "pruned"
+
+
+class Request(Struct, frozen=True):
+    method: str
+    url: str
+    headers: Headers = ()
+    body: bytes = b""
+
+    @property
+    def path(self) -> str:
+        return urlsplit(self.url).path or "/"
+
+    @property
+    def host(self) -> str:
+        """The host name, with the port if the URL gives one."""
+        return urlsplit(self.url).netloc.rpartition("@")[2].lower()
+
+
+class Response(Struct, frozen=True):
+    """A response's head."""
+
+    status: int
+    reason: str = ""
+    headers: Headers = ()
+    at_us: int | None = None
+    http_version: str = "HTTP/1.1"
+
+
+class Chunk(Struct, frozen=True, gc=False):
+    """A piece of response body as it reached the proxy, still compressed."""
+
+    at_us: int | None
+    data: bytes
+
+
+class End(Struct, frozen=True):
+    ending: Ending
+    at_us: int | None = None
+    detail: str | None = None
+
+
+class Recording(Struct, frozen=True):
+    """One call. `response` is None if no head arrived, and `end` is None while the call is open."""
+
+    uid: str
+    session: str
+    started_us: int
+    request: Request
+    response: Response | None = None
+    chunks: tuple[Chunk, ...] = ()
+    end: End | None = None
+    marks: frozenset[Mark] = frozenset()
+    machine: str | None = None
+
+    @property
+    def body(self) -> bytes:
+        return b"".join([chunk.data for chunk in self.chunks])
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The value of the header with this lower-case name, repeats joined by commas."""
+    values = [value for key, value in headers if key.lower() == name]
+    return ", ".join(values) if values else None
+
+
+def without_headers(headers: Headers, *names: str) -> Headers:
+    return tuple((key, value) for key, value in headers if key.lower() not in names)
+
+
+def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+
+
+def to_datetime(unix_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=unix_us)
+
+
+def to_unix_us(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def to_timestamp(unix_us: int) -> str:
+    """ISO 8601 in UTC at a fixed width, so that timestamps sort as text."""
+    return to_datetime(unix_us).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,103 @@
+"""What a request asked for."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from wiretape.streams.answer import label
+from wiretape.streams.decoding import UndecodableError, decode_body
+from wiretape.streams.dialects.base import Payload
+from wiretape.streams.dialects.registry import dialect_of_path
+from wiretape.streams.jsontext import parse_json
+from wiretape.streams.recording import Request
+
+_HISTORY_KEYS = ("messages", "input", "contents")
+_MIN_SHARED_BYTES = 256
+_MAX_PARTS = 10_000
+_MODEL_IN_PATH = re.compile(r"/models/([^/:]+):|/model/(.+)/(?:converse|invoke)|/deployments/([^/]+)/")
+_OTHER_LLM_PATHS = re.compile(
+    r"(/v1/models|/v1beta/models|/api/tags|/api/show|/count_tokens|:countTokens|/moderations|/rerank"
+    r"|/images/(generations|edits)|/audio/(speech|transcriptions|translations)"
+    r"|/model/.+/invoke(-with-response-stream)?|:(streamR|r)awPredict)$"
+)
+# Other services have routes such as /messages too, so these count only with a model in the body.
+_AMBIGUOUS_PATHS = re.compile(
+    r"(?<!/v1)(?<!/chat)/(messages|responses|completions|embed)$|/api/(chat|generate)$"
+)
+
+
+def request_json(request: Request) -> Any:
+    """The body's JSON value, or None if it has none."""
+    try:
+        return parse_json(decode_body(request.headers, request.body))
+    except (ValueError, UndecodableError):
+        return None
+
+
+def request_fields(request: Request) -> Payload:
+    value = request_json(request)
+    return value if isinstance(value, dict) else {}
+
+
+def requested_model(request: Request, fields: Payload) -> str | None:
+    found = _MODEL_IN_PATH.search(unquote(request.path[:2000]))
+    return label(fields.get("model")) or (label(found[found.lastindex or 0]) if found else None)
+
+
+def has_llm_path(method: str, path: str) -> bool:
+    return dialect_of_path(method, path) is not None or _OTHER_LLM_PATHS.search(path) is not None
+
+
+def is_llm_call(request: Request) -> bool:
+    if not has_llm_path(request.method, request.path):
+        return False
+    return not _AMBIGUOUS_PATHS.search(request.path) or "model" in request_fields(request)
+
+
+def latest_prompt(fields: Payload) -> str:
+    """The text of the last message that has any."""
+    history = next((fields[key] for key in (*_HISTORY_KEYS, "prompt", "message") if fields.get(key)), None)
+    messages = history if isinstance(history, list) else [history]
+    return next(filter(None, ("\n".join(message_texts(each)) for each in reversed(messages))), "")
+
+
+def message_texts(value: Any) -> Iterator[str]:
+    """The text in a message of any dialect, tool results included."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from message_texts(item)
+    elif isinstance(value, dict):
+        for key in ("content", "parts", "text", "output", "toolResult"):
+            yield from message_texts(value.get(key))
+
+
+def split_request(body: bytes) -> list[bytes]:
+    """Cut a body at message boundaries, so that a resent history repeats whole parts.
+
+    The parts join to the same bytes, whatever the body is.
+    """
+    cuts = [0]
+    position = 0
+    try:
+        for key, value in msgspec.json.decode(body, type=dict[str, msgspec.Raw]).items():
+            pieces = [value]
+            if key in _HISTORY_KEYS and memoryview(value)[0] == ord("["):
+                pieces = msgspec.json.decode(value, type=list[msgspec.Raw])
+            elif len(value) < _MIN_SHARED_BYTES:
+                continue
+            if len(pieces) + len(cuts) > _MAX_PARTS:
+                break
+            for number, piece in enumerate(pieces):
+                start = body.index(memoryview(piece), position)
+                position = start + len(piece)
+                # Later messages take the comma before them along, so it is no part of its own.
+                cuts += [position] if number else [start, position]
+    except (ValueError, RecursionError):
+        pass
+    return [body[start:stop] for start, stop in pairwise([*cuts, len(body)]) if stop > start]
