@@ -1,0 +1,119 @@
+"""Loads wiretape.toml. The layers below get its values, and never read a file or a variable themselves."""
+
+import os
+import re
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from wiretape.db.retention import Retention
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import MB
+from wiretape.streams.rules import Price, Rules, Seconds
+
+SETTINGS_FILE = "wiretape.toml"
+MAX_SETTINGS_BYTES = MB
+
+
+class Settings(Rules, frozen=True, kw_only=True):
+    """The rules, and what only a recorder needs."""
+
+    # Above the SDKs' own ten minutes, so that the app is the one to give up.
+    idle_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 900
+    # Under the ten seconds that Docker waits before it kills.
+    drain_seconds: Seconds = 8.0
+    max_call_mb: Annotated[float, Meta(gt=0, le=1024)] = 64
+    max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
+    retention: Retention = Retention()
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{name: getattr(self, name) for name in Rules.__struct_fields__})
+
+
+def default_database() -> Path:
+    return Path(os.environ.get("WIRETAPE_DB") or "wiretape.db")
+
+
+def home_folder() -> Path:
+    """Where the user's certificate authority lives."""
+    from platformdirs import user_data_path
+
+    return Path(os.environ.get("WIRETAPE_HOME") or user_data_path("wiretape")).expanduser().absolute()
+
+
+def load_settings(folder: Path = Path()) -> Settings:
+    """From the file that WIRETAPE_SETTINGS names, or else from wiretape.toml in `folder` if there is one."""
+    named = os.environ.get("WIRETAPE_SETTINGS")
+    path = Path(named) if named else folder / SETTINGS_FILE
+    if not named and not path.exists():
+        return Settings()
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise ValueError("it is larger than 1 MB")
+        return _convert(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise WiretapeError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except RecursionError:
+        raise WiretapeError(f"{path}: it is nested too deeply") from None
+    except ValueError as error:
+        message = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+        raise WiretapeError(f"{path}: {message}") from error
+
+
+def _convert(table: dict[str, Any]) -> Settings:
+    table = _known_keys(table, Settings, "")
+    if "retention" in table:
+        table["retention"] = _known_keys(table["retention"], Retention, "retention.")
+    if isinstance(table.get("prices"), dict):
+        table["prices"] = {model: _price(model, value) for model, value in table["prices"].items()}
+    settings = msgspec.convert(table, Settings)
+    for pattern in settings.notice_patterns:
+        try:
+            if re.search(pattern, ""):
+                raise ValueError(f"notice_patterns: {pattern!r} would match every answer")
+        except re.error as error:
+            raise ValueError(f"notice_patterns: {pattern!r} is not a regular expression: {error}") from error
+    for host in settings.hosts_without_done:
+        if "/" in host:
+            raise ValueError(f"hosts_without_done: {host!r} should be a host name alone, not a URL")
+    return settings
+
+
+def _price(model: str, table: Any) -> Price:
+    if isinstance(table, dict) and any(isinstance(value, dict) for value in table.values()):
+        raise ValueError(
+            f'prices.{model}: put a model name that has dots in quotes, as in [prices."tai-4.1"]'
+        )
+    try:
+        return msgspec.convert(_known_keys(table, Price, f'prices."{model}".'), Price)
+    except msgspec.ValidationError as error:
+        message, _, key = str(error).partition(" - at `$")
+        raise ValueError(f'prices."{model}"{key.rstrip("`")}: {message}') from error
+
+
+def _known_keys(table: Any, kind: type[Struct], prefix: str) -> Any:
+    """The table with its keys as the struct spells them. Letter case and dashes do not matter."""
+    if not isinstance(table, dict):
+        return table
+    names = kind.__struct_fields__
+    result = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if name in result:
+            raise ValueError(f"{prefix}{name} is set twice")
+        if name not in names:
+            hint = f"the settings here are {', '.join(names)}"
+            if prefix and name in Settings.__struct_fields__:
+                hint = f"{name} belongs above the first [section]"
+            elif close := get_close_matches(name, names, n=1):
+                hint = f"did you mean {close[0]}?"
+            raise ValueError(f"unknown setting {prefix}{key}: {hint}")
+        result[name] = value
+    return result

@@ -1,0 +1,1 @@
+"""SQLite storage: schema, writer and queries."""

@@ -1,0 +1,130 @@
+"""Opens a database, after checking that it is wiretape's and not from a later release."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from wiretape.db.schema import APPLICATION_ID, SCHEMA_VERSION, migrate
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import MB
+
+BUSY_TIMEOUT_SECONDS = 30
+WAL_LIMIT_BYTES = 16 * MB
+SQLITE_HEADER = b"SQLite format 3\0"
+
+
+@contextmanager
+def open_database(
+    path: Path, *, create: bool = False, read_only: bool = False
+) -> Iterator[sqlite3.Connection]:
+    """A connection in autocommit mode. SQLite's errors leave the block as a WiretapeError."""
+    try:
+        with closing(_connect(path, create, read_only)) as connection:
+            _prepare(connection, path, create, read_only)
+            yield connection
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+            raise WiretapeError(f"{path} is not a wiretape database") from error
+        raise WiretapeError(f"cannot use the database {path}: {error}") from error
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """Takes the write lock at once. One that began by reading would fail where this one waits."""
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield
+
+
+@contextmanager
+def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
+    """Reads in the block see one state of the database, whatever a recorder or a prune does meanwhile."""
+    if connection.in_transaction:
+        yield
+        return
+    connection.execute("BEGIN")
+    with connection:
+        yield
+
+
+@contextmanager
+def impatient(connection: sqlite3.Connection, milliseconds: int) -> Iterator[None]:
+    """Wait only this long for a lock, for work that can as well be done later."""
+    usual = connection.execute("PRAGMA busy_timeout").fetchone()[0]
+    connection.execute(f"PRAGMA busy_timeout = {milliseconds}")
+    try:
+        yield
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {usual}")
+
+
+def is_wiretape(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID)
+
+
+def _connect(path: Path, create: bool, read_only: bool) -> sqlite3.Connection:
+    try:
+        if path.is_dir():
+            raise WiretapeError(f"{path} is a folder, not a wiretape database")
+        if not path.exists():
+            if not create:
+                raise WiretapeError(f"there is no database at {path}: record one, or name one with --db")
+            # Prompts and answers are private. SQLite gives its WAL the same mode.
+            path.touch(mode=0o600)
+    except OSError as error:
+        raise WiretapeError(f"cannot create the database {path}: {error.strerror}") from error
+    uri = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rw'}"
+    # Replay opens a database in one thread and then reads it in another.
+    return sqlite3.connect(
+        uri, uri=True, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+    )
+
+
+def _prepare(connection: sqlite3.Connection, path: Path, create: bool, read_only: bool) -> None:
+    if _version(connection, path, create) < SCHEMA_VERSION:
+        if read_only:
+            raise WiretapeError(
+                f"{path} is from an older wiretape: run `wiretape sessions` on it to upgrade it"
+            )
+        _upgrade(connection)
+    connection.row_factory = sqlite3.Row
+    connection.execute("PRAGMA foreign_keys = ON")
+    # With a WAL this can lose the last commits to a power cut, but cannot corrupt the file.
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT_BYTES}")
+    # On every connection, or pruned text could linger where an earlier write had moved it from.
+    connection.execute("PRAGMA secure_delete = ON")
+
+
+def _version(connection: sqlite3.Connection, path: Path, create: bool) -> int:
+    with snapshot(connection):
+        blank = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0
+        if not (is_wiretape(connection) or (create and blank)):
+            raise WiretapeError(f"{path} is not a wiretape database")
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        # Anyone's sqlite-utils may have added migrations of their own, under another set's name.
+        applied = 0 if blank else connection.execute(_COUNT_MIGRATIONS).fetchone()[0]
+    if max(version, applied) > SCHEMA_VERSION:
+        raise WiretapeError(f"{path} is from a newer version of wiretape: upgrade wiretape to open it")
+    return version
+
+
+_COUNT_MIGRATIONS = "SELECT count(*) FROM _sqlite_migrations WHERE migration_set = 'wiretape'"
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # SQLite does not wait for this lock, and recorders that start together all want it.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    with transaction(connection):
+        migrate(connection)

@@ -1,0 +1,141 @@
+"""Reads recordings and analyses back, exactly as they were stored."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from difflib import get_close_matches
+from sqlite3 import Connection, Row
+from typing import Any
+
+import msgspec
+
+from wiretape.db.connection import snapshot
+from wiretape.db.request_parts import load_body
+from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
+from wiretape.streams.analysis import Analysis
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import (
+    Chunk,
+    End,
+    Ending,
+    Headers,
+    Mark,
+    Recording,
+    Request,
+    Response,
+    to_unix_us,
+)
+
+_EXCHANGE = "SELECT * FROM calls JOIN _exchanges ON call_id = id"
+_JUDGED = "id NOT IN (SELECT call_id FROM _leases)"
+_MIN_UID_PREFIX = 8
+_decode_headers = msgspec.json.Decoder(Headers).decode
+
+
+class UnknownCallError(WiretapeError):
+    pass
+
+
+def find_call(connection: Connection, reference: str) -> int:
+    """The id of the call that an id, a uid or the start of a uid refers to."""
+    reference = reference.strip().lstrip("#")
+    rows = connection.execute("SELECT id FROM calls WHERE uid = ?", [reference]).fetchall()
+    if not rows and reference.isdecimal() and len(reference) < 19:
+        rows = connection.execute("SELECT id FROM calls WHERE id = ?", [int(reference)]).fetchall()
+    if not rows and len(reference) >= _MIN_UID_PREFIX:
+        rows = connection.execute(
+            "SELECT id FROM calls WHERE uid BETWEEN ?1 AND ?1 || '~' LIMIT 2", [reference.lower()]
+        ).fetchall()
+    if len(rows) > 1:
+        raise UnknownCallError(f"several calls have a uid that starts with {reference}: give more of it")
+    if not rows:
+        raise UnknownCallError(f"there is no call {reference}: `wiretape calls` lists them")
+    return int(rows[0][0])
+
+
+def holds_uid(connection: Connection, uid: str) -> bool:
+    return connection.execute("SELECT 1 FROM calls WHERE uid = ?", [uid]).fetchone() is not None
+
+
+def check_session(connection: Connection, name: str) -> None:
+    if not connection.execute("SELECT 1 FROM sessions WHERE name = ?", [name]).fetchone():
+        names = {row[0].lower(): row[0] for row in connection.execute("SELECT name FROM sessions")}
+        close = get_close_matches(name.lower(), names, n=1)
+        hint = f"did you mean {names[close[0]]!r}?" if close else "`wiretape sessions` lists them"
+        raise WiretapeError(f"there is no session {name!r}: {hint}")
+
+
+def judged_call_ids(connection: Connection, session: str | None = None) -> list[int]:
+    """The calls that have ended and have their verdict, oldest first."""
+    if session is not None:
+        check_session(connection, session)
+    where, values = ("", []) if session is None else ("AND session = ?", [session])
+    rows = connection.execute(f"SELECT id FROM calls WHERE {_JUDGED} {where} ORDER BY started_at, id", values)
+    return [row[0] for row in rows]
+
+
+def load_requests(
+    connection: Connection, call_ids: list[int]
+) -> Iterator[tuple[int, Request, frozenset[Mark]]]:
+    """Only what matching needs, which is much less than whole recordings."""
+    rows = connection.execute(
+        "SELECT calls.id, method, url, marks, request_headers, request_parts FROM json_each(?) AS wanted"
+        " CROSS JOIN calls ON calls.id = wanted.value CROSS JOIN _exchanges ON call_id = calls.id"
+        " ORDER BY wanted.key",
+        [msgspec.json.encode(call_ids).decode()],
+    )
+    for row in rows:
+        yield row["id"], _request(connection, row), _marks(row)
+
+
+def request_headers(connection: Connection, call_id: int) -> Headers:
+    return _decode_headers(_one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)["request_headers"])
+
+
+def load_recording(connection: Connection, call_id: int) -> Recording:
+    with snapshot(connection):
+        row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
+        chunks = connection.cursor()
+        chunks.row_factory = None
+        chunks.execute("SELECT at_us, data FROM chunks WHERE call_id = ? ORDER BY seq", [call_id])
+        try:
+            return Recording(
+                uid=row["uid"],
+                session=row["session"],
+                started_us=to_unix_us(datetime.fromisoformat(row["started_at"])),
+                request=_request(connection, row),
+                response=row["response"] and msgspec.json.decode(row["response"], type=Response),
+                chunks=tuple([Chunk(*chunk) for chunk in chunks]),
+                end=row["ending"] and End(Ending(row["ending"]), row["end_us"], row["end_detail"]),
+                marks=_marks(row),
+                machine=row["machine"],
+            )
+        except (ValueError, TypeError) as error:
+            raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
+
+
+def load_analysis(connection: Connection, call_id: int) -> Analysis:
+    """The stored analysis. Its text is empty if the call is open or was pruned."""
+    row = _one(connection, "SELECT * FROM calls LEFT JOIN answers ON call_id = id WHERE id = ?", call_id)
+    values: dict[str, Any] = {name: row[name] for name in DERIVED_COLUMNS}
+    values |= {name: row[name] or "" for name in ANSWER_COLUMNS}
+    try:
+        values |= {name: msgspec.json.decode(values[name] or "[]") for name in ("warnings", "tool_calls")}
+        return msgspec.convert(values, Analysis, strict=False)
+    except ValueError as error:
+        raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
+
+
+def _one(connection: Connection, query: str, call_id: int) -> Row:
+    row: Row | None = connection.execute(query, [call_id]).fetchone()
+    if row is None:
+        raise UnknownCallError(f"there is no call {call_id}: `wiretape calls` lists them")
+    return row
+
+
+def _request(connection: Connection, row: Row) -> Request:
+    headers = _decode_headers(row["request_headers"])
+    return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"]))
+
+
+def _marks(row: Row) -> frozenset[Mark]:
+    return msgspec.json.decode(row["marks"], type=frozenset[Mark])

@@ -1,0 +1,136 @@
+"""Writes recordings and analyses. Call these inside a transaction."""
+
+from collections.abc import Iterable
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from wiretape.db.request_parts import release_body, store_body
+from wiretape.streams.analysis import Analysis
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import End, Mark, Recording, Response, to_timestamp
+
+ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls")
+DERIVED_COLUMNS = tuple(name for name in Analysis.__struct_fields__ if name not in ANSWER_COLUMNS)
+
+
+def add_call(connection: Connection, recording: Recording, analysis: Analysis) -> int:
+    """Store a call that the database does not hold yet, and return its id."""
+    request = recording.request
+    started_at = to_timestamp(recording.started_us)
+    connection.execute(
+        "INSERT INTO sessions (name, started_at) SELECT ?1, ?2"
+        " WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE name = ?1)",
+        [recording.session, started_at],
+    )
+    connection.execute(
+        "UPDATE sessions SET started_at = ?2 WHERE name = ?1 AND started_at > ?2",
+        [recording.session, started_at],
+    )
+    response, end = recording.response, recording.end
+    row = {
+        "uid": recording.uid,
+        "session": recording.session,
+        "machine": recording.machine,
+        "started_at": started_at,
+        "method": request.method,
+        "url": request.url,
+        "host": request.host,
+        "status": response and response.status,
+        "ending": end and end.ending,
+        "marks": _json(sorted(recording.marks)),
+        **dict(zip(DERIVED_COLUMNS, _values(analysis, DERIVED_COLUMNS), strict=True)),
+    }
+    call_id: int = connection.execute(
+        f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id",
+        list(row.values()),
+    ).fetchone()[0]
+    connection.execute(
+        "INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?)",
+        [
+            call_id,
+            _json(request.headers),
+            _json(store_body(connection, request.body)),
+            response and _json(response),
+            end and end.at_us,
+            end and end.detail,
+        ],
+    )
+    add_chunks(
+        connection, [(call_id, seq, each.at_us, each.data) for seq, each in enumerate(recording.chunks)]
+    )
+    if analysis.outcome is not Outcome.IN_PROGRESS and Mark.PRUNED not in recording.marks:
+        set_answer(connection, call_id, analysis)
+    return call_id
+
+
+def set_response(connection: Connection, call_id: int, response: Response) -> None:
+    connection.execute("UPDATE calls SET status = ? WHERE id = ?", [response.status, call_id])
+    connection.execute("UPDATE _exchanges SET response = ? WHERE call_id = ?", [_json(response), call_id])
+
+
+def add_chunks(connection: Connection, rows: Iterable[tuple[int, int, int | None, bytes]]) -> None:
+    """Each row is call id, seq, time and bytes. One already there is skipped, so a batch can repeat."""
+    connection.executemany(
+        "INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES (?, ?, ?, ?)", rows
+    )
+
+
+def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> None:
+    connection.execute(
+        "UPDATE calls SET marks = (SELECT json_group_array(value) FROM"
+        " (SELECT value FROM json_each(calls.marks) UNION SELECT value FROM json_each(?))) WHERE id = ?",
+        [_json(list(marks)), call_id],
+    )
+
+
+def set_end(connection: Connection, call_id: int, end: End) -> None:
+    connection.execute("UPDATE calls SET ending = ? WHERE id = ?", [end.ending, call_id])
+    connection.execute(
+        "UPDATE _exchanges SET end_us = ?, end_detail = ? WHERE call_id = ?", [end.at_us, end.detail, call_id]
+    )
+
+
+def set_figures(connection: Connection, call_id: int, analysis: Analysis) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in DERIVED_COLUMNS)
+    connection.execute(
+        f"UPDATE calls SET {assignments} WHERE id = ?", [*_values(analysis, DERIVED_COLUMNS), call_id]
+    )
+
+
+def set_answer(connection: Connection, call_id: int, analysis: Analysis) -> None:
+    connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
+    connection.execute(
+        "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", [call_id, *_values(analysis, ANSWER_COLUMNS)]
+    )
+
+
+def drop_bodies(connection: Connection, call_id: int) -> None:
+    """Delete a call's request body, chunks and text. Its figures and verdict stay."""
+    for row in connection.execute(
+        "SELECT request_parts FROM _exchanges WHERE call_id = ?", [call_id]
+    ).fetchall():
+        release_body(connection, row[0])
+    connection.execute("UPDATE _exchanges SET request_parts = '[]' WHERE call_id = ?", [call_id])
+    connection.execute("DELETE FROM chunks WHERE call_id = ?", [call_id])
+    connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
+    add_marks(connection, call_id, [Mark.PRUNED])
+
+
+def delete_call(connection: Connection, call_id: int) -> None:
+    drop_bodies(connection, call_id)
+    for row in connection.execute("DELETE FROM calls WHERE id = ? RETURNING session", [call_id]).fetchall():
+        connection.execute(
+            "DELETE FROM sessions WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM calls WHERE session = ?1)",
+            [row[0]],
+        )
+
+
+def _values(analysis: Analysis, names: tuple[str, ...]) -> list[Any]:
+    values = (getattr(analysis, name) for name in names)
+    return [_json(value) if isinstance(value, tuple) else value for value in values]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
