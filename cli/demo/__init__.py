@@ -1,0 +1,1 @@
+"""The made-up provider and traffic behind `wiretape demo`."""

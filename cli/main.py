@@ -1,0 +1,75 @@
+"""The `wiretape` command. It imports only the subcommand that is run, so that it starts quickly."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from wiretape.streams.errors import WiretapeError
+
+COMMANDS = {
+    "Record and replay": {
+        "demo": "See it work on made-up calls, with no key and no network.",
+        "record": "Record an app's LLM calls, and say how each really ended.",
+        "replay": "Serve recordings offline, with the same bytes, pace and ending.",
+        "sweep": "Break each stream in many ways, and find those an app accepts.",
+    },
+    "Look": {
+        "dashboard": "Open the usage and failure dashboards.",
+        "sessions": "List the recorded sessions.",
+        "calls": "List calls and their verdicts.",
+        "show": "Show one call in full.",
+        "stats": "Sum up failures, tokens, cost and latency.",
+    },
+    "Keep": {
+        "export": "Write calls to a tape, a HAR file or a Parquet file.",
+        "import": "Add calls from tapes, databases, HAR files or VCR.py cassettes.",
+        "reanalyze": "Judge stored calls again, by today's rules and settings.",
+        "prune": "Delete old calls, or only their bytes, and give the space back.",
+    },
+    "Embed": {
+        "addon": "Print the path of the addon script, for your own mitmdump.",
+    },
+}
+
+
+class _Wiretape(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"wiretape.cli.commands.{module}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(9), summary) for name, summary in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except WiretapeError as error:
+            from wiretape.cli.output import printable
+
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            sys.exit(1)
+
+
+@click.group(
+    cls=_Wiretape, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="wiretape", message="wiretape %(version)s")
+def main() -> None:
+    """Record LLM streams chunk by chunk, see how each really ended, and replay them offline.
+
+    \b
+    Example:
+      wiretape record -- python app.py
+      wiretape calls --failed
+      wiretape replay -- python app.py
+    """

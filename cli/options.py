@@ -1,0 +1,114 @@
+"""The options that several commands share, so that each means the same everywhere."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+import click
+
+from wiretape._settings import default_database, load_settings
+from wiretape.db.connection import open_database
+from wiretape.db.filters import Filters
+from wiretape.db.leases import recover_orphans
+from wiretape.db.load import check_session
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.units import parse_moment
+
+type Command = Callable[..., Any]
+
+database_option = click.option(
+    "--db",
+    "database",
+    type=click.Path(path_type=Path, readable=False),
+    default=default_database,
+    metavar="FILE",
+    help="The database. Default: WIRETAPE_DB, or wiretape.db.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+host_option = click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Listen on this address. Default: 127.0.0.1."
+)
+
+
+def port_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--port",
+        type=click.IntRange(0, 65_535),
+        metavar="N",
+        help=f"Listen on this port; 0 picks a free one. Default: {default}.",
+    )
+
+
+class Parsed(click.ParamType[Any]):
+    """A value that one of wiretape's own parsers reads."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except WiretapeError as error:
+            self.fail(str(error), param, ctx)
+
+
+MOMENT = Parsed("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
+
+_FILTERS = (
+    click.option("--session", metavar="NAME", help="Only this session."),
+    click.option("--failed", is_flag=True, help="Only calls that failed."),
+    click.option(
+        "--outcome",
+        "outcomes",
+        multiple=True,
+        type=click.Choice(Outcome, case_sensitive=False),
+        metavar="NAME",
+        help="Only this outcome, such as notice or incomplete. Can be repeated.",
+    ),
+    click.option(
+        "--warning",
+        type=click.Choice(CallWarning, case_sensitive=False),
+        metavar="NAME",
+        help="Only calls with this warning, such as possible_notice.",
+    ),
+    click.option(
+        "--model", metavar="NAME", help="Only calls that asked for this model, or that it answered."
+    ),
+    click.option(
+        "--since", type=MOMENT, help="Only since an age (30m, 7d) or a UTC time (2026-01-31T14:00)."
+    ),
+    click.option("--until", type=MOMENT, help="Only before an age or a UTC time."),
+    click.option(
+        "--grep", metavar="WORDS", help="Only calls with these words in the answer or latest prompt."
+    ),
+)
+
+
+def filter_options(command: Command) -> Command:
+    """Adds the filters to a command, which gets them as one `filters` argument."""
+
+    @functools.wraps(command)
+    def gather(**values: Any) -> Any:
+        chosen = {field.name: values.pop(field.name) for field in fields(Filters) if field.name in values}
+        return command(filters=Filters(**chosen), **values)
+
+    for option in reversed(_FILTERS):
+        option(gather)
+    return gather
+
+
+@contextmanager
+def recorded_calls(database: Path, session: str | None = None) -> Iterator[Connection]:
+    """An existing database, with the calls of dead recorders judged. It must hold `session`, if given."""
+    with open_database(database) as connection:
+        recover_orphans(connection, database, load_settings().rules)
+        if session is not None:
+            check_session(connection, session)
+        yield connection

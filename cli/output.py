@@ -1,0 +1,86 @@
+"""Everything that commands print. Data goes to stdout and messages to stderr.
+
+Recorded text is untrusted, so it passes through `printable`, and Rich never reads it as markup.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from wiretape.streams.outcomes import Outcome
+
+# Control characters, those that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A pipe has no width to fit, and a program that reads it wants whole lines.
+_PIPE_WIDTH = 10_000
+_SIGNS = {True: ("✗", "bold red"), False: ("✓", "green"), None: ("·", "yellow")}
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPE_WIDTH
+    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """The text with whatever could steer a terminal spelled out. Line breaks stay only if `lines`."""
+    if lines:
+        return "\n".join(printable(line) for line in text.replace("\r\n", "\n").split("\n"))
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(message: str | Text = "", style: str = "") -> None:
+    text = message if isinstance(message, Text) else Text(printable(message, lines=True), style)
+    console(stderr=True).print(text, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    say(Text.assemble(("Warning: ", "bold yellow"), printable(message, lines=True)))
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value, indent=2))
+
+
+def print_json_array(items: Iterable[Any]) -> None:
+    """One item a line, without holding them all in memory."""
+    separator = "["
+    for item in items:
+        print(separator, to_json(item), sep="\n", end="")
+        separator = ","
+    print("[]" if separator == "[" else "\n]")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except ValueError:
+        # A recorded request can hold NaN, which other JSON readers refuse.
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=indent)
+
+
+def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yields the items under a progress bar, which shows only on a terminal."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    screen = console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal
+    ) as bar:
+        yield from bar.track(items, total, description=description)
+
+
+def outcome_label(outcome: str) -> Text:
+    sign, style = _SIGNS[Outcome(outcome).failed]
+    return Text(f"{sign} {outcome}", style)
+
+
+def local_time(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"

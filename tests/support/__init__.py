@@ -1,0 +1,1 @@
+"""What the tests share: made-up traffic, a scripted provider and ways to run the command."""

@@ -1,0 +1,92 @@
+"""OpenAI-format chat traffic, and recordings of it."""
+
+import json
+import uuid
+
+from wiretape.db.connection import open_database, transaction
+from wiretape.db.store import add_call
+from wiretape.streams.analysis import analyze
+from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response
+from wiretape.streams.rules import Rules
+
+URL = "https://llm.invalid/v1/chat/completions"
+STARTED_US = 1_790_000_000_000_000
+SSE = (("Content-Type", "text/event-stream"), ("Transfer-Encoding", "chunked"))
+DONE = b"data: [DONE]\n\n"
+NOTICE_TEXT = "[Generation failed, please retry]"
+
+
+def sse(payload, name=None):
+    data = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
+    return ((f"event: {name}\n" if name else "") + f"data: {data}\n\n").encode()
+
+
+def event(choices, model="tai-4.0.6P", **fields):
+    identity = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": model}
+    return sse({**identity, "choices": choices, **fields})
+
+
+def delta(index=0, **fields):
+    return event([{"index": index, "delta": fields, "finish_reason": None}])
+
+
+def content(text, index=0):
+    return delta(index, content=text)
+
+
+def finish(reason="stop", index=0):
+    return event([{"index": index, "delta": {}, "finish_reason": reason}])
+
+
+def usage(prompt=9, completion=3):
+    counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+    return event([], usage=counts)
+
+
+WORDS = [content("The"), content(" sky"), content(" is")]
+HEALTHY = [*WORDS, content(" blue."), finish(), usage(), DONE]
+NOTICE = [*WORDS, content(NOTICE_TEXT), finish(), DONE]
+
+
+def question(prompt="Why?", **fields):
+    return {"model": "tai-4.1", "messages": [{"role": "user", "content": prompt}], "stream": True, **fields}
+
+
+def recording(
+    chunks=HEALTHY,
+    *,
+    ending=Ending.CLEAN,
+    body=None,
+    url=URL,
+    status=200,
+    headers=SSE,
+    request_headers=(("Content-Type", "application/json"),),
+    gap_us=10_000,
+    silence_us=1_000,
+    **fields,
+):
+    """A call whose chunks came `gap_us` apart, unless they are Chunks. `status=None` is no response."""
+    timed = [
+        each if isinstance(each, Chunk) else Chunk(gap_us * number, each)
+        for number, each in enumerate(chunks, 1)
+    ]
+    body = question() if body is None else body
+    last_us = timed[-1].at_us if timed else gap_us
+    return Recording(
+        **{"uid": uuid.uuid4().hex, "session": "test", "started_us": STARTED_US, **fields},
+        request=Request(
+            "POST",
+            url,
+            tuple(request_headers),
+            body if isinstance(body, bytes) else json.dumps(body).encode(),
+        ),
+        response=status and Response(status, "OK" if status == 200 else "", tuple(headers), gap_us // 2),
+        chunks=tuple(timed),
+        end=ending and End(ending, None if last_us is None else last_us + silence_us),
+    )
+
+
+def store(path, *recordings, rules=None):
+    """Add the calls to a database, which is created if need be, and return their ids."""
+    with open_database(path, create=True) as connection, transaction(connection):
+        return [add_call(connection, each, analyze(each, rules or Rules())) for each in recordings]
