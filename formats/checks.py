@@ -1,0 +1,128 @@
+"""What a call from a file must satisfy before it is stored or served.
+
+Replay writes a recording's status line and headers to a socket as they are, so nothing in them may end a
+line, and nothing in the body may run past the response's end.
+"""
+
+import re
+from urllib.parse import urlsplit
+
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Headers, Recording, Response, header
+
+MAX_RESPONSE_BYTES = 1024 * MB
+MAX_HEAD_BYTES = MB
+MAX_NAME_CHARACTERS = 4096
+MAX_AT_US = 366 * 86_400 * 10**6
+#: The start of the year 9000.
+MAX_STARTED_US = 221_845_392_000 * 10**6
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_FIELD_TEXT = re.compile("[\x01-\x09\x0b\x0c\x0e-\xff]*")
+_NOT_FIELD_TEXT = "a line break, a NUL or a character outside Latin-1"
+_URL = re.compile("(?i:https?)://[\x21-\x7e\x80-\xff]+")
+_UID = re.compile(r"[0-9A-Za-z_.:-]{1,128}")
+_VERSION = re.compile(r"HTTP/[0-9](\.[0-9])?")
+_LENGTH = re.compile("[0-9]{1,18}")
+_NAME = re.compile(f"[^\0\ud800-\udfff]{{1,{MAX_NAME_CHARACTERS}}}")
+
+
+def check_recording(recording: Recording) -> None:
+    """Raises ValueError with the cause. No message quotes a header's value or a URL, which can be secret."""
+    _require(_UID.fullmatch(recording.uid), "the uid should be 1 to 128 letters, digits or any of _.:-")
+    check_name(recording.session, "session")
+    if recording.machine:
+        check_name(recording.machine, "machine")
+    _require(0 <= recording.started_us < MAX_STARTED_US, "the start is not between the years 1970 and 9000")
+    _check_request(recording)
+    _check_times(recording)
+    if recording.response:
+        _check_response(recording.response)
+        _check_body(recording, recording.response)
+    else:
+        _require(not recording.chunks, "there are chunks but no response")
+
+
+def check_name(name: str, what: str) -> None:
+    _require(_NAME.fullmatch(name), f"the {what} name should be 1 to {MAX_NAME_CHARACTERS:,} characters")
+
+
+def declared_length(headers: Headers) -> int | None:
+    """The Content-Length, if there is one and it is one number."""
+    values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
+    value = values.pop()
+    return int(value) if not values and _LENGTH.fullmatch(value) else None
+
+
+def can_have_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status >= 200 and status not in (204, 304)
+
+
+def _check_request(recording: Recording) -> None:
+    request = recording.request
+    _require(_TOKEN.fullmatch(request.method), f"{shorten(request.method, 40)!r} is not an HTTP method")
+    _require(
+        _is_url(request.url), "the URL should be http:// or https://, a host, and no space or line break"
+    )
+    _require(len(request.body) <= MAX_REQUEST_BYTES, f"the request is over {MAX_REQUEST_BYTES // MB} MB")
+    _check_headers(request.headers, "request")
+
+
+def _is_url(url: str) -> bool:
+    try:
+        if len(url) > MAX_HEAD_BYTES or not _URL.fullmatch(url):
+            return False
+        parts = urlsplit(url)
+        return bool(parts.hostname) and (parts.port or 0) >= 0
+    except ValueError:
+        return False
+
+
+def _check_response(response: Response) -> None:
+    _require(100 <= response.status <= 999, "the status should be from 100 to 999")
+    _require(_VERSION.fullmatch(response.http_version), "the HTTP version should be like HTTP/1.1")
+    _require(
+        len(response.reason) <= MAX_NAME_CHARACTERS and _FIELD_TEXT.fullmatch(response.reason),
+        f"the status text is too long, or holds {_NOT_FIELD_TEXT}",
+    )
+    _check_headers(response.headers, "response")
+
+
+def _check_headers(headers: Headers, side: str) -> None:
+    size = sum([len(name) + len(value) + 4 for name, value in headers])
+    _require(size <= MAX_HEAD_BYTES, f"the {side} headers are over {MAX_HEAD_BYTES // MB} MB")
+    for name, value in headers:
+        if not _TOKEN.fullmatch(name):
+            raise ValueError(f"{shorten(name.partition(' ')[0], 40)!r} does not make a {side} header's name")
+        if not _FIELD_TEXT.fullmatch(value):
+            raise ValueError(f"the {side} header {shorten(name, 40)} holds {_NOT_FIELD_TEXT}")
+
+
+def _check_times(recording: Recording) -> None:
+    timed = (recording.response, *recording.chunks, recording.end)
+    times = [each.at_us for each in timed if each and each.at_us is not None]
+    _require(not times or (min(times) >= 0 and max(times) <= MAX_AT_US), "a time is negative or over a year")
+
+
+def _check_body(recording: Recording, response: Response) -> None:
+    size = sum([len(chunk.data) for chunk in recording.chunks])
+    _require(size <= MAX_RESPONSE_BYTES, f"the response is over {MAX_RESPONSE_BYTES // MB:,} MB")
+    if not can_have_body(recording.request.method, response.status):
+        _require(not size, f"a {response.status} response to {recording.request.method} cannot have a body")
+        return
+    chunked = (header(response.headers, "transfer-encoding") or "").strip().lower().endswith("chunked")
+    if chunked or header(response.headers, "content-length") is None:
+        return
+    declared = declared_length(response.headers)
+    if declared is None:
+        raise ValueError("the response's Content-Length is not one number")
+    whole = recording.end is not None and recording.end.ending is Ending.CLEAN and not recording.marks
+    _require(
+        size == declared or (size < declared and not whole),
+        f"the response has {size:,} bytes, but its Content-Length says {declared:,}",
+    )
+
+
+def _require(condition: object, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)

@@ -1,0 +1,53 @@
+"""Writes a file so that it is either all there or as it was."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from wiretape.streams.errors import WiretapeError
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` if the block succeeds. It never takes a database's."""
+    try:
+        if path.exists() and not path.is_file():
+            # A device or a pipe, such as /dev/null, must be written to rather than replaced.
+            with path.open("wb") as file:
+                yield file
+        else:
+            with _swapping(Path(os.path.realpath(path)), path) as file:
+                yield file
+    except OSError as error:
+        raise WiretapeError(f"cannot write {path}: {error.strerror}") from error
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+
+
+@contextmanager
+def _swapping(target: Path, shown: Path) -> Iterator[IO[bytes]]:
+    if any(is_database(Path(str(target).removesuffix(suffix))) for suffix in _SQLITE_SIDE_FILES):
+        raise WiretapeError(f"{shown} is a database or part of one, so it is not overwritten")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".wiretape-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
