@@ -1,0 +1,178 @@
+"""A made-up week of traffic, so that the dashboard has something to show.
+
+Only the bytes and their times are invented. Verdicts, usage and cost come from the real analysis.
+"""
+
+import math
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from random import Random
+from sqlite3 import Connection
+
+from msgspec.json import encode
+
+from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Topic, Wire
+from wiretape.db.connection import transaction
+from wiretape.db.store import add_call
+from wiretape.streams.analysis import analyze
+from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response, to_unix_us
+from wiretape.streams.rules import Price, Rules
+
+DEMO_RULES = Rules(
+    prices={
+        "tai-*": Price(input=3, output=12, cached=0.3),
+        "tai-*mini*": Price(input=0.4, output=1.6, cached=0.04),
+        "quill-*": Price(input=5, output=25, cached=0.5),
+    }
+)
+
+_SECOND = 1_000_000
+_HOUR = 3600 * _SECOND
+# Just under a week, so that "the last 7 days" holds all of it.
+_HOURS = 165
+#: When tAI had its bad afternoon, in hours ago.
+_INCIDENT = range(15, 20)
+_NOTICES = ("[Generation failed, please retry]", "[The response timed out]", "[Yanıt oluşturulamadı]")
+_FATES = {
+    "notice": 1.4,
+    "cut": 0.8,
+    "no_marker": 0.5,
+    "error_event": 0.5,
+    "rate_limit": 0.9,
+    "stall": 0.3,
+    "refused": 0.2,
+}
+_HARMLESS_FATES = {"healthy": 91, "token_limit": 2.5, "abandoned": 1}
+# An SDK raises on these, so the app tries again. It takes the others for answers.
+_NOTICED = ("cut", "error_event", "rate_limit", "stall", "refused")
+
+
+@dataclass(frozen=True)
+class _App:
+    name: str
+    host: str
+    wire: Wire
+    asks_for: str
+    answered_by: str
+    first_token_s: float
+    tokens_a_second: float
+    context_tokens: int
+    calls_an_hour: float
+    reasons: bool = False
+
+
+_APPS = (
+    _App("support-chat", "api.tai.example", OPENAI, "tai-4.1", "tai-4.0.6P", 0.55, 48, 5200, 2.4, True),
+    _App("ticket-triage", "api.tai.example", OPENAI, "tai-4.1-mini", "tai-4.1-mini", 0.24, 110, 1800, 1.5),
+    _App(
+        "code-review", "api.quill.example", ANTHROPIC, "quill-large", "quill-large", 1.1, 36, 7400, 0.9, True
+    ),
+    _App("notes", "ollama.invalid:11434", OLLAMA, "pocket-8b", "pocket-8b", 0.35, 24, 700, 0.4),
+)
+
+
+def add_history(connection: Connection, now: datetime, rules: Rules) -> int:
+    """Add the week before `now`, in sessions whose names start with "made-up-". Returns how many calls."""
+    recordings = sorted(_week(Random(7), to_unix_us(now)), key=lambda each: each.started_us)
+    with nullcontext() if connection.in_transaction else transaction(connection):
+        for recording in recordings:
+            add_call(connection, recording, analyze(recording, rules))
+    return len(recordings)
+
+
+def _week(random: Random, now_us: int) -> Iterator[Recording]:
+    for hours_ago in range(_HOURS):
+        busy = (1.1 + 0.8 * math.cos((hours_ago - 18) / 24 * math.tau)) * (1.15 - hours_ago / 400)
+        for app in _APPS:
+            troubled = hours_ago in _INCIDENT and app.wire is OPENAI
+            session = f"made-up-{app.name}-{(_HOURS - hours_ago) // 12 + 1:02}"
+            for _ in range(int(app.calls_an_hour * busy + random.random())):
+                started_us = now_us - hours_ago * _HOUR - random.randrange(300 * _SECOND, _HOUR)
+                yield from _attempts(random, app, session, started_us, troubled)
+
+
+def _attempts(random: Random, app: _App, session: str, at_us: int, troubled: bool) -> Iterator[Recording]:
+    topic = random.choice(TOPICS)
+    request = _request(app, topic, ticket=random.randrange(1000, 10_000))
+    weights = _HARMLESS_FATES | {fate: weight * (14 if troubled else 1) for fate, weight in _FATES.items()}
+    for attempt in range(3):
+        (fate,) = random.choices(list(weights), list(weights.values()))
+        response, chunks, end = _respond(random, app, topic, fate, slowdown=2.5 if troubled else 1)
+        yield Recording(uuid.uuid4().hex, session, at_us, request, response, tuple(chunks), end)
+        if fate not in _NOTICED:
+            return
+        at_us += (end.at_us or 0) + 2**attempt * _SECOND
+
+
+def _request(app: _App, topic: Topic, ticket: int) -> Request:
+    messages = [
+        {"role": "system", "content": f"You help the users of a made-up shop. This is ticket {ticket}."},
+        {"role": "user", "content": topic.question},
+    ]
+    body = encode({"model": app.asks_for, "messages": messages, "stream": True})
+    headers = (("Host", app.host), ("Content-Type", "application/json"))
+    return Request("POST", f"https://{app.host}{app.wire.path}", headers, body)
+
+
+def _respond(
+    random: Random, app: _App, topic: Topic, fate: str, slowdown: float
+) -> tuple[Response | None, list[Chunk], End]:
+    head_us = int(random.uniform(0.06, 0.14) * _SECOND)
+    if fate == "refused":
+        return None, [], End(Ending.CONNECT_FAILED, head_us, "Connection refused")
+    if fate == "rate_limit":
+        message = f"Rate limit reached. Try again in {random.randrange(2, 30)} s."
+        chunk = Chunk(head_us + 300, encode({"error": {"message": message}}))
+        return _head(429, "application/json", head_us), [chunk], End(Ending.CLEAN, head_us + 500)
+    at_us = head_us + int(app.first_token_s * slowdown * random.lognormvariate(-0.15, 0.4) * _SECOND)
+    chunks = []
+    for data in _events(random, app, topic, fate):
+        chunks.append(Chunk(at_us, data))
+        at_us += int(random.lognormvariate(0, 0.6) * slowdown / app.tokens_a_second * _SECOND)
+    if fate == "notice":
+        chunks = _pause_before_notice(chunks, int(random.uniform(2, 5) * _SECOND))
+    ending, silence_s = {
+        "cut": (Ending.UPSTREAM_CUT, random.uniform(0.3, 2)),
+        "stall": (Ending.CLIENT_CLOSED, 30),
+        "abandoned": (Ending.CLIENT_CLOSED, 0.01),
+    }.get(fate, (Ending.CLEAN, 0.001))
+    end = End(ending, (chunks[-1].at_us or 0) + int(silence_s * _SECOND))
+    return _head(200, app.wire.content_type, head_us), chunks, end
+
+
+def _pause_before_notice(chunks: list[Chunk], pause_us: int) -> list[Chunk]:
+    first = next(n for n, chunk in enumerate(chunks) if any(text.encode() in chunk.data for text in _NOTICES))
+    return chunks[:first] + [Chunk((chunk.at_us or 0) + pause_us, chunk.data) for chunk in chunks[first:]]
+
+
+def _head(status: int, content_type: str, at_us: int) -> Response:
+    headers = (("Content-Type", content_type), ("Transfer-Encoding", "chunked"))
+    return Response(status, "OK" if status == 200 else "Too Many Requests", headers, at_us)
+
+
+def _events(random: Random, app: _App, topic: Topic, fate: str) -> list[bytes]:
+    wire, model = app.wire, app.answered_by
+    words = topic.words if fate == "healthy" else topic.words[: random.randrange(3, len(topic.words))]
+    thoughts = topic.thoughts if app.reasons else []
+    context = int(app.context_tokens * random.uniform(0.6, 1.6))
+    usage = {
+        "input": context,
+        "cached": int(context * random.choice((0, 0.5, 0.8))),
+        "output": len(words) + len(thoughts),
+        "reasoning": len(thoughts),
+    }
+    endings: dict[str, Callable[[], list[bytes]]] = {
+        "healthy": lambda: wire.closing(model, usage, False),
+        "token_limit": lambda: wire.closing(model, usage, True),
+        "notice": lambda: [wire.text(model, random.choice(_NOTICES)), *wire.closing(model, None, False)],
+        "error_event": lambda: [wire.error("The model is overloaded.")],
+    }
+    return [
+        *wire.opening(model, usage),
+        *(wire.thought(model, word) for word in thoughts),
+        *(wire.text(model, word) for word in words),
+        *endings.get(fate, list)(),
+    ]

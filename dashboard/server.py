@@ -1,0 +1,90 @@
+"""Runs Datasette on one database, behind the checks that Datasette lacks."""
+
+import secrets
+import signal
+import socket
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from datasette.app import Datasette
+from datasette.database import Database
+
+from wiretape.dashboard.gate import Gate
+from wiretape.db.connection import open_database
+from wiretape.streams.errors import WiretapeError
+
+OVERVIEW_PATH = "/-/wiretape/"
+SHUTDOWN_SECONDS = 2
+_SETTINGS = {
+    "default_cache_ttl": 0,
+    "sql_time_limit_ms": 5000,
+    # Suggesting facets runs a query for each of forty columns.
+    "suggest_facets": False,
+    "truncate_cells_html": 300,
+}
+
+
+def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
+    with open_database(database), _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        token = None if ip_address(address).is_loopback else secrets.token_urlsafe(24)
+        name = socket.gethostname() if ip_address(address).is_unspecified else address
+        url = f"http://{f'[{name}]' if ':' in name else name}:{port}{OVERVIEW_PATH}"
+        config = uvicorn.Config(
+            Gate(_datasette(database).app(), token),
+            log_level="warning",
+            loop="asyncio",
+            ws="none",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        with _stopped_by_signals(server):
+            # The socket is listening, so a browser that comes now is kept waiting, not refused.
+            on_ready(f"{url}?token={token}" if token else url)
+            server.run([listener])
+
+
+def _datasette(path: Path) -> Datasette:
+    datasette = Datasette(settings=_SETTINGS)
+    datasette.remove_database("_memory")
+    datasette.add_database(_ReadOnlyFile(datasette, str(path)))
+    return datasette
+
+
+class _ReadOnlyFile(Database):  # type: ignore[misc]
+    def connect(self, write: bool = False) -> sqlite3.Connection:
+        # Datasette puts the path into a URI unquoted, so that one with # or ? would name another file.
+        uri = f"{Path(self.path).resolve().as_uri()}?mode=ro"
+        return sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise WiretapeError(
+            f"cannot listen on {host}:{port}: {cause}. Choose another address with --host or --port"
+        ) from error
+
+
+@contextmanager
+def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """Once it has stopped, uvicorn raises the signal again, at the handlers that it found."""
+
+    def stop(*_: Any) -> None:
+        server.should_exit = True
+
+    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
