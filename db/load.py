@@ -56,8 +56,12 @@ def holds_uid(connection: Connection, uid: str) -> bool:
     return connection.execute("SELECT 1 FROM calls WHERE uid = ?", [uid]).fetchone() is not None
 
 
+def holds_session(connection: Connection, name: str) -> bool:
+    return connection.execute("SELECT 1 FROM sessions WHERE name = ?", [name]).fetchone() is not None
+
+
 def check_session(connection: Connection, name: str) -> None:
-    if not connection.execute("SELECT 1 FROM sessions WHERE name = ?", [name]).fetchone():
+    if not holds_session(connection, name):
         names = {row[0].lower(): row[0] for row in connection.execute("SELECT name FROM sessions")}
         close = get_close_matches(name.lower(), names, n=1)
         hint = f"did you mean {names[close[0]]!r}?" if close else "`wiretape sessions` lists them"

@@ -54,6 +54,7 @@ class OpenCall:
 @dataclass(slots=True)
 class Health:
     open_calls: int = 0
+    ended_calls: int = 0
     lost_chunks: int = 0
     lost_calls: int = 0
     writer_restarts: int = 0
@@ -140,6 +141,7 @@ class Spool:
             health.lost_chunks += 1
 
     def end(self, call: OpenCall, end: End) -> None:
+        self.health.ended_calls += 1
         self.health.open_calls -= 1
         self._put(call, end, 0)
 

@@ -1,0 +1,105 @@
+"""This user's certificate authority, and the lists of roots that clients and the proxy trust.
+
+mitmproxy's certificate code is slow to load, so it is imported only when something has to be signed.
+"""
+
+import functools
+import hashlib
+import ipaddress
+import os
+import re
+import ssl
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import certifi
+
+from wiretape.streams.errors import WiretapeError
+
+if TYPE_CHECKING:
+    from mitmproxy.certs import CertStore
+
+CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE")
+# The names under which mitmproxy looks for its files, and the one that it writes last.
+_BASENAME = "mitmproxy"
+_KEY, _CERTIFICATE, _LAST_FILE = (f"{_BASENAME}-{name}.pem" for name in ("ca", "ca-cert", "dhparam"))
+_KEY_BITS = 2048
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+def ca_certificate(home: Path) -> Path:
+    """The path of the CA's certificate. The first call makes the CA."""
+    if not all((home / name).exists() for name in (_KEY, _CERTIFICATE, _LAST_FILE)):
+        from filelock import FileLock
+        from mitmproxy.certs import CertStore
+
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(home / "ca.lock"):
+                if not all((home / name).exists() for name in (_KEY, _CERTIFICATE, _LAST_FILE)):
+                    CertStore.create_store(home, _BASENAME, _KEY_BITS, organization="wiretape", cn="wiretape")
+        except OSError as error:
+            raise _unwritable(home, error) from error
+    return home / _CERTIFICATE
+
+
+def check_roots(path: Path) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise WiretapeError(f"{path} holds no certificate in PEM format") from None
+    except OSError as error:
+        raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
+
+
+def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) -> Path:
+    """One file with the roots that this environment trusts already, and those in `extra`."""
+    usual = [] if environ.get("SSL_CERT_FILE") else [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
+    names = dict.fromkeys([*usual, *(environ.get(name, "") for name in CA_VARIABLES), *map(str, extra)])
+    try:
+        roots = [root for name in names if os.path.isfile(name) for root in _PEM.findall(Path(name).read_bytes())]
+        content = b"\n".join(dict.fromkeys(roots)) + b"\n"
+        path = home / f"roots-{hashlib.sha256(content).hexdigest()[:12]}.pem"
+        if not path.exists():
+            with tempfile.NamedTemporaryFile(dir=home, delete=False) as draft:
+                draft.write(content)
+            os.chmod(draft.name, 0o644)
+            os.replace(draft.name, path)
+    except OSError as error:
+        raise _unwritable(home, error) from error
+    return path
+
+
+@functools.lru_cache(maxsize=256)
+def server_context(home: Path, host: str) -> ssl.SSLContext:
+    """What a TLS server needs to stand in for `host`."""
+    from cryptography import x509
+
+    try:
+        name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        name = x509.DNSName(host)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    with tempfile.NamedTemporaryFile(delete_on_close=False) as certificate:
+        certificate.write(load_authority(home).get_cert(host, [name]).cert.to_pem())
+        certificate.close()
+        context.load_cert_chain(certificate.name, home / _KEY)
+    return context
+
+
+@functools.cache
+def load_authority(home: Path) -> "CertStore":
+    from mitmproxy.certs import CertStore
+
+    ca_certificate(home)
+    try:
+        return CertStore.from_store(home, _BASENAME, _KEY_BITS)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise WiretapeError(f"the CA in {home} cannot be read: delete {_KEY} there to have a new one made") from error
+
+
+def _unwritable(home: Path, error: OSError) -> WiretapeError:
+    return WiretapeError(f"cannot keep certificates in {home} ({error.strerror}): set WIRETAPE_HOME to a folder")

@@ -1,0 +1,68 @@
+"""Which servers a replay stands in for, and which it lets an app reach."""
+
+import base64
+import hmac
+import ssl
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from wiretape.streams.addresses import ProxyChain, Server, is_this_machine, parse_server
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Headers, header
+from wiretape.streams.rules import host_matches
+
+
+class Access:
+    """What the replay server needs to act as a forward proxy."""
+
+    def __init__(
+        self,
+        recorded_origins: Iterable[str],
+        *,
+        allowed_hosts: tuple[str, ...],
+        password: str | None,
+        chain: ProxyChain,
+        certify: Callable[[str], ssl.SSLContext],
+        verify: Callable[[], ssl.SSLContext],
+    ) -> None:
+        """`certify` gives what is needed to stand in for a host, and `verify` to check a real one."""
+        self.chain = chain
+        self.certify = certify
+        self.verify = verify
+        self._allowed_hosts = allowed_hosts
+        self._password = password
+        self._recorded: list[Server] = []
+        for origin in recorded_origins:
+            with suppress(WiretapeError):
+                self._recorded.append(parse_server(origin))
+        self._identities = set(map(_identity, self._recorded))
+
+    def admits(self, headers: Headers) -> bool:
+        if self._password is None:
+            return True
+        scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")
+        with suppress(ValueError):
+            given = base64.b64decode(token).partition(b":")[2]
+            return scheme.lower() == "basic" and hmac.compare_digest(given, self._password.encode())
+        return False
+
+    def is_recorded(self, server: Server) -> bool:
+        return _identity(server) in self._identities
+
+    def is_allowed(self, server: Server) -> bool:
+        return not self.is_recorded(server) and host_matches(server.address, self._allowed_hosts)
+
+    def lets_through(self, server: Server) -> bool:
+        return self.is_allowed(server) or (is_this_machine(server.host) and not self.is_recorded(server))
+
+    def speaks_tls(self, server: Server) -> bool:
+        """Whether a client that asks for a tunnel to this address will start with a TLS handshake."""
+        return server.port != 80 and not any(
+            each.scheme == "http" and (_identity(each), each.port) == (_identity(server), server.port)
+            for each in self._recorded
+        )
+
+
+def _identity(server: Server) -> str | int:
+    """This machine's services differ by port, under whatever name. Other hosts differ by name."""
+    return server.port if is_this_machine(server.host) else server.host.rstrip(".")

@@ -1,0 +1,144 @@
+"""Answers requests from a library: matches each, applies the faults, and keeps count."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from wiretape.replay import misses
+from wiretape.replay.fault_specs import Fault
+from wiretape.replay.faults import UnfitFaultError, apply_fault
+from wiretape.replay.keys import route_of
+from wiretape.replay.library import Entry, Library
+from wiretape.replay.matching import Match, Matcher
+from wiretape.replay.misses import Miss
+from wiretape.replay.reshaping import at_speed
+from wiretape.replay.script import unfaithful
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Recording, Request
+from wiretape.streams.redaction import Redactor
+
+_MAX_CHECKED_RECORDINGS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Faults:
+    faults: tuple[Fault, ...] = ()
+    #: How many attempts at each call fail.
+    attempts: int = 1
+    #: The only recording to break. Without it, all are.
+    target: Entry | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Play:
+    """One request that was answered."""
+
+    entry: Entry
+    request: Request
+    key: bytes
+    faults: tuple[Fault, ...]
+
+    def recording(self, speed: float) -> Recording:
+        return _broken(self.entry, self.faults, speed)
+
+
+class Player:
+    def __init__(
+        self,
+        library: Library,
+        *,
+        match: Match,
+        strict: bool,
+        speed: float,
+        faults: Faults,
+        mask: Callable[[Request], Request],
+        warn: Callable[[str], None],
+    ) -> None:
+        """`mask` does to a request what writing it to a tape would."""
+        self.library = library
+        self._matcher = Matcher(library, match, strict=strict)
+        self._speed = speed
+        self._faults = faults
+        self._mask = mask
+        self._warn = warn
+        self._attempts: Counter[Entry] = Counter()
+        # A broken attempt does not use a recording up: the same request gets it again.
+        self._awaiting_retry: dict[bytes, list[Entry]] = {}
+        self._check_faults()
+
+    @property
+    def unplayed(self) -> list[Entry]:
+        return [entry for entry in self.library.entries if entry not in self._matcher.played]
+
+    def knows_route(self, request: Request) -> bool:
+        return route_of(request) in self.library.by_route
+
+    def play(self, request: Request) -> tuple[Play, Recording] | None:
+        """The answer to a request, timed for sending, or None if there is none."""
+        key = self.library.comparison.key(request)
+        entry = self._retried(key) or self._matcher.take(self._candidates(request, key))
+        if entry is None:
+            return None
+        faults = self._faults_for(entry)
+        try:
+            recording = _broken(entry, faults, self._speed)
+        except UnfitFaultError as error:
+            self._warn(f"{error}; it is served unbroken")
+            faults, recording = (), _broken(entry, (), self._speed)
+        if any(fault.kind != "split" for fault in faults):
+            self._attempts[entry] += 1
+            self._awaiting_retry.setdefault(key, []).append(entry)
+        if why := unfaithful(recording):
+            self._warn(f"{entry.label} is served as far as it goes and then cut, because {why}")
+        return Play(entry, request, key, faults), recording
+
+    def explain_miss(self, request: Request) -> Miss:
+        safe = self._mask(Redactor(request).request)
+        if candidates := self._candidates(request, self.library.comparison.key(request)):
+            return misses.used_up(safe, candidates)
+        return misses.no_match(safe, self.library, self._matcher.played)
+
+    def _candidates(self, request: Request, key: bytes) -> list[Entry]:
+        return self._matcher.candidates(request, chain([key], self._masked_keys(request)))
+
+    def _masked_keys(self, request: Request) -> Iterator[bytes]:
+        """The request as a database, and then as a tape, would hold it."""
+        redacted = Redactor(request).request
+        yield self.library.comparison.key(redacted)
+        yield self.library.comparison.key(self._mask(redacted))
+
+    def _retried(self, key: bytes) -> Entry | None:
+        waiting = self._awaiting_retry.get(key)
+        return waiting.pop(0) if waiting else None
+
+    def _faults_for(self, entry: Entry) -> tuple[Fault, ...]:
+        plan = self._faults
+        return plan.faults if plan.target in (None, entry) and self._attempts[entry] < plan.attempts else ()
+
+    def _check_faults(self) -> None:
+        """Faults that fit no recording at all are a mistake, best found before the app starts."""
+        plan = self._faults
+        entries = [plan.target] if plan.target else self.library.entries
+        if not plan.faults or not 0 < len(entries) <= _MAX_CHECKED_RECORDINGS:
+            return
+        problems = []
+        for entry in entries:
+            try:
+                _broken(entry, plan.faults, 0)
+                return
+            except UnfitFaultError as error:
+                problems.append(str(error))
+        others = "; nor does it fit any other call" if len(problems) > 1 else ""
+        raise WiretapeError(problems[0] + others)
+
+
+def _broken(entry: Entry, faults: tuple[Fault, ...], speed: float) -> Recording:
+    # The speed comes first, so that a stall lasts as long at any speed.
+    recording = at_speed(entry.load(), speed)
+    for fault in faults:
+        try:
+            recording = apply_fault(recording, fault)
+        except UnfitFaultError as error:
+            raise UnfitFaultError(f"{fault.spec} does not fit {entry.label}, because {error}") from None
+    return recording

@@ -1,0 +1,58 @@
+"""Changes to a recording's pace, coding and HTTP framing, which keep its headers true to its body."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from wiretape.streams.decoding import Decoder, UndecodableError, codings
+from wiretape.streams.recording import Chunk, Headers, Recording, header, without_headers
+
+CHUNKED = ("Transfer-Encoding", "chunked")
+
+
+def is_chunked(headers: Headers) -> bool:
+    return "chunked" in (header(headers, "transfer-encoding") or "").lower()
+
+
+def at_speed(recording: Recording, speed: float) -> Recording:
+    """With every time known: one that was not recorded is the same as the one before. Speed 0 never waits."""
+    latest = 0
+
+    def scaled(at_us: int | None) -> int:
+        nonlocal latest
+        latest = max(latest, round(at_us / speed) if at_us and speed else 0)
+        return latest
+
+    response, end = recording.response, recording.end
+    return replace(
+        recording,
+        response=response and replace(response, at_us=scaled(response.at_us)),
+        chunks=tuple([Chunk(scaled(chunk.at_us), chunk.data) for chunk in recording.chunks]),
+        end=end and replace(end, at_us=scaled(end.at_us)),
+    )
+
+
+def decoded(recording: Recording) -> Recording:
+    """Without its Content-Encoding, each chunk holding what it decoded to. Unchanged if none of it decodes."""
+    response = recording.response
+    if response is None or not codings(response.headers):
+        return recording
+    decoder = Decoder(response.headers)
+    chunks = []
+    with suppress(UndecodableError):
+        for chunk in recording.chunks:
+            chunks.append(Chunk(chunk.at_us, b"".join(decoder.feed(chunk.data))))
+    if len(chunks) < len(recording.chunks) and not any(chunk.data for chunk in chunks):
+        return recording
+    plain = replace(response, headers=without_headers(response.headers, "content-encoding"))
+    return with_chunks(replace(recording, response=plain), chunks)
+
+
+def with_chunks(recording: Recording, chunks: list[Chunk]) -> Recording:
+    """With another body, in chunked framing: the only one that shows both boundaries and a cut."""
+    response = recording.response
+    assert response
+    if not is_chunked(response.headers):
+        headers = (*without_headers(response.headers, "content-length", "transfer-encoding"), CHUNKED)
+        response = replace(response, headers=headers, http_version="HTTP/1.1")
+    return replace(recording, response=response, chunks=tuple([chunk for chunk in chunks if chunk.data]))

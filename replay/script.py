@@ -1,0 +1,131 @@
+"""Turns a recording into the writes that reproduce it on a connection."""
+
+import json
+import re
+from enum import Enum, auto
+from http.client import responses
+from typing import NamedTuple
+
+from wiretape.replay.reshaping import CHUNKED, decoded, is_chunked
+from wiretape.streams.decoding import codings
+from wiretape.streams.reading import read_recording
+from wiretape.streams.recording import (
+    Ending,
+    Headers,
+    Mark,
+    Recording,
+    Request,
+    Response,
+    header,
+    without_headers,
+)
+from wiretape.streams.rules import Rules
+
+_TERMINATOR = b"0\r\n\r\n"
+_LINE_BREAKS = re.compile("[\r\n\0]+")
+_REFUSED_CODING = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
+_PARTIAL = {
+    Mark.LOST: "part of it was lost while it was recorded",
+    Mark.CAPPED: "it passed the capture limit",
+}
+
+
+class Finale(Enum):
+    KEEP_ALIVE = auto()
+    CLOSE = auto()
+    #: Say nothing more until the client leaves.
+    HOLD = auto()
+
+
+class Script(NamedTuple):
+    #: Microseconds from the request, and bytes, in order. The last time is that of the finale.
+    writes: list[tuple[int, bytes]]
+    finale: Finale
+
+
+def unfaithful(recording: Recording) -> str | None:
+    """Why the replay will end in a cut that the server did not make."""
+    if recording.end is None or recording.end.ending is Ending.RECORDER_STOPPED:
+        return "the recorder stopped before it ended"
+    return next((why for mark, why in _PARTIAL.items() if mark in recording.marks), None)
+
+
+def write_script(recording: Recording, request: Request, rules: Rules, *, http_10: bool = False) -> Script:
+    """`request` is the one being answered, which decides the coding and whether the connection stays open."""
+    end = recording.end
+    ending = end.ending if end and not unfaithful(recording) else Ending.UPSTREAM_CUT
+    if ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
+        ending = Ending.CLEAN
+    finale = Finale.HOLD if ending is Ending.CLIENT_CLOSED else Finale.CLOSE
+    if recording.response and not _accepts(request, codings(recording.response.headers)):
+        recording = decoded(recording)
+    writes: list[tuple[int, bytes]] = []
+    closing = b""
+    if response := recording.response:
+        bodiless = request.method == "HEAD" or response.status in (204, 304)
+        headers = response.headers if bodiless else _framed(recording, response, ending, http_10)
+        chunked = is_chunked(headers) and not bodiless
+        writes.append((response.at_us or 0, _head(response, headers)))
+        writes += [
+            (chunk.at_us or 0, b"%x\r\n%b\r\n" % (len(chunk.data), chunk.data) if chunked else chunk.data)
+            for chunk in recording.chunks
+            if chunk.data and not bodiless
+        ]
+        if ending is Ending.CLEAN:
+            closing = _TERMINATOR if chunked else b""
+            delimited = bodiless or chunked or header(headers, "content-length") is not None
+            if delimited and not http_10 and _stays_open(request, response):
+                finale = Finale.KEEP_ALIVE
+    # A held connection is watched from its last write, so that the client's leaving is seen at once.
+    ends_us = end.at_us if end and finale is not Finale.HOLD else 0
+    return Script([*writes, (ends_us or 0, closing)], finale)
+
+
+def error_script(status: int, code: str, message: str, extra: Headers = ()) -> Script:
+    """wiretape's own answer, in OpenAI's error shape, which the official SDKs are told not to retry."""
+    error = {"message": f"wiretape: {message}", "type": "invalid_request_error", "param": None, "code": code}
+    body = json.dumps({"error": error}).encode()
+    headers = (
+        ("Content-Type", "application/json"),
+        ("Content-Length", str(len(body))),
+        ("x-should-retry", "false"),
+        ("Connection", "close"),
+        *extra,
+    )
+    return Script([(0, _head(Response(status, responses[status]), headers) + body)], Finale.CLOSE)
+
+
+def _accepts(request: Request, used: list[str]) -> bool:
+    offers = (header(request.headers, "accept-encoding") or "").lower().split(",")
+    accepted = {offer.partition(";")[0].strip(): not _REFUSED_CODING.search(offer) for offer in offers}
+    return all(accepted.get(coding.removeprefix("x-"), accepted.get("*")) for coding in used)
+
+
+def _framed(recording: Recording, response: Response, ending: Ending, http_10: bool) -> Headers:
+    """The recorded headers, changed only where they would not fit the body or the connection."""
+    headers = response.headers
+    length = header(headers, "content-length")
+    if http_10 and is_chunked(headers):
+        return without_headers(headers, "transfer-encoding", "content-length")
+    if is_chunked(headers):
+        return headers if length is None else without_headers(headers, "content-length")
+    if length is None:
+        # HTTP/2 marks a body's end by other means.
+        return headers if http_10 or response.http_version.startswith("HTTP/1") else (*headers, CHUNKED)
+    size = sum([len(chunk.data) for chunk in recording.chunks])
+    promised = int(length) if re.fullmatch(r"\s*[0-9]{1,18}\s*", length) else -1
+    if promised == size or (promised > size and ending is not Ending.CLEAN):
+        return headers
+    return (*without_headers(headers, "content-length"), ("Content-Length", str(size)))
+
+
+def _stays_open(request: Request, response: Response) -> bool:
+    asked, answered = ((header(each, "connection") or "").lower() for each in (request.headers, response.headers))
+    return "close" not in asked + answered and (response.http_version != "HTTP/1.0" or "keep-alive" in answered)
+
+
+def _head(response: Response, headers: Headers) -> bytes:
+    version = "HTTP/1.0" if response.http_version == "HTTP/1.0" else "HTTP/1.1"
+    lines = [f"{version} {response.status} {response.reason}", *(f"{name}: {value}" for name, value in headers)]
+    # A header that was folded over lines when it was recorded, or a stranger's, stays one header.
+    return "".join([_LINE_BREAKS.sub(" ", line) + "\r\n" for line in [*lines, ""]]).encode("latin-1", "replace")
