@@ -7,6 +7,8 @@ line, and nothing in the body may run past the response's end.
 import re
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Headers, Recording, Response, header
 
@@ -20,6 +22,7 @@ MAX_STARTED_US = 221_845_392_000 * 10**6
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FIELD_TEXT = re.compile("[\x01-\x09\x0b\x0c\x0e-\xff]*")
 _NOT_FIELD_TEXT = "a line break, a NUL or a character outside Latin-1"
+_FOLD = re.compile(r"\r?\n[ \t]+")
 _URL = re.compile("(?i:https?)://[\x21-\x7e\x80-\xff]+")
 _UID = re.compile(r"[0-9A-Za-z_.:-]{1,128}")
 _VERSION = re.compile(r"HTTP/[0-9](\.[0-9])?")
@@ -43,8 +46,27 @@ def check_recording(recording: Recording) -> None:
         _require(not recording.chunks, "there are chunks but no response")
 
 
+def unfolded(recording: Recording) -> Recording:
+    """A server may fold a header over lines. With a space, it means the same (RFC 9112, 5.2) and passes."""
+    request, response = recording.request, recording.response
+    return replace(
+        recording,
+        request=replace(request, headers=_unfold(request.headers)),
+        response=response and replace(response, headers=_unfold(response.headers)),
+    )
+
+
+def _unfold(headers: Headers) -> Headers:
+    return tuple((name, _FOLD.sub(" ", value)) for name, value in headers)
+
+
 def check_name(name: str, what: str) -> None:
     _require(_NAME.fullmatch(name), f"the {what} name should be 1 to {MAX_NAME_CHARACTERS:,} characters")
+
+
+def describe_invalid(error: Exception) -> str:
+    """A validation error with the field first."""
+    return shorten(re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"\2: \1", str(error)), 200)
 
 
 def declared_length(headers: Headers) -> int | None:
@@ -52,6 +74,13 @@ def declared_length(headers: Headers) -> int | None:
     values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
     value = values.pop()
     return int(value) if not values and _LENGTH.fullmatch(value) else None
+
+
+def with_length(headers: Headers, length: int) -> Headers:
+    """Corrects a Content-Length in its place, and adds none."""
+    return tuple(
+        (name, str(length) if name.lower() == "content-length" else value) for name, value in headers
+    )
 
 
 def can_have_body(method: str, status: int) -> bool:

@@ -3,13 +3,15 @@
 import sys
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 
 import brotli
+from msgspec.structs import replace
 
-from wiretape.formats.checks import declared_length
+from wiretape.formats.checks import declared_length, with_length
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.recording import Chunk, Headers
+from wiretape.streams.recording import Chunk, Ending, Headers, Recording, Request, header
 from wiretape.streams.redaction import recut
 
 if sys.version_info >= (3, 14):
@@ -24,7 +26,29 @@ type Edit = Callable[[bytes], bytes]
 _UNDECODABLE = b"\xff"
 
 
-def edit_body(
+def edit_request(request: Request, edit: Edit, *, keep_undecodable: bool) -> Request:
+    body = [Chunk(None, request.body)]
+    headers, chunks = _edit_body(request.headers, body, edit, whole=True, keep_undecodable=keep_undecodable)
+    return replace(request, headers=headers, body=b"".join([chunk.data for chunk in chunks]))
+
+
+def edit_response(
+    recording: Recording, edit: Callable[[str, bytes], bytes], *, keep_undecodable: bool
+) -> Recording:
+    """`edit` gets the Content-Type before the body."""
+    if (response := recording.response) is None:
+        return recording
+    headers, chunks = _edit_body(
+        response.headers,
+        recording.chunks,
+        partial(edit, header(response.headers, "content-type") or ""),
+        whole=recording.end is not None and recording.end.ending is Ending.CLEAN,
+        keep_undecodable=keep_undecodable,
+    )
+    return replace(recording, response=replace(response, headers=headers), chunks=chunks)
+
+
+def _edit_body(
     headers: Headers, chunks: Sequence[Chunk], edit: Edit, *, whole: bool, keep_undecodable: bool
 ) -> tuple[Headers, tuple[Chunk, ...]]:
     """The same headers and chunks come back if the edit changes nothing.
@@ -102,7 +126,5 @@ def _spread(pieces: list[bytes], like: Sequence[Chunk]) -> tuple[Chunk, ...]:
 
 
 def _resized(headers: Headers, growth: int) -> Headers:
-    if (length := declared_length(headers)) is None:
-        return headers
-    resized = str(max(length + growth, 0))
-    return tuple((name, resized if name.lower() == "content-length" else value) for name, value in headers)
+    length = declared_length(headers)
+    return headers if length is None else with_length(headers, max(length + growth, 0))

@@ -1,16 +1,26 @@
-"""Writes a file so that it is either all there or as it was."""
+"""Opens files with errors that name them, and writes one so that it is either all there or as it was."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import IO
 
+from wiretape.db.connection import SQLITE_HEADER
 from wiretape.streams.errors import WiretapeError
 
-_SQLITE_HEADER = b"SQLite format 3\0"
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
 
 
 @contextmanager
@@ -31,8 +41,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def is_database(path: Path) -> bool:
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    with reading(path) as file:
+        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
 
 
 @contextmanager

@@ -24,7 +24,7 @@ def _pattern(prefix: str, rest: str) -> str:
     # A key starts a word, or follows an escape such as \n. Looking back after the prefix keeps the scan fast.
     start = re.escape(prefix)
     boundary = rf"(?<!{_ALPHANUMERIC}{start})|(?<=\\[nrt]{start})|(?<=\\u....{start})|(?<=%..{start})"
-    return f"{start}(?:{boundary}){rest}"
+    return f"{start}(?:{boundary}){rest}" if prefix[0].isalnum() else start + rest
 
 
 _KEY = re.compile(

@@ -4,16 +4,15 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from functools import partial
 from itertools import accumulate
 
 from msgspec.structs import replace
 
-from wiretape.formats.compressed import edit_body
+from wiretape.formats.compressed import edit_request, edit_response
 from wiretape.formats.fields import Field, Kind, Span
 from wiretape.formats.key_shapes import find_keys
 from wiretape.formats.layout import Layout
-from wiretape.streams.recording import Chunk, Ending, Mark, Recording, Request, header
+from wiretape.streams.recording import Mark, Recording, Request
 
 _STARS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
 _DIGIT = re.compile(rb"[0-9]")
@@ -21,31 +20,29 @@ _DIGIT = re.compile(rb"[0-9]")
 
 def mask_keys(recording: Recording) -> Recording:
     """Marks the call `redacted` if anything was masked. A masked call comes back the same."""
-    request, response, chunks = mask_request(recording.request), recording.response, recording.chunks
-    if response and chunks:
-        edit = partial(_mask_response, content_type=header(response.headers, "content-type") or "")
-        whole = recording.end is not None and recording.end.ending is Ending.CLEAN
-        headers, chunks = edit_body(response.headers, chunks, edit, whole=whole, keep_undecodable=True)
-        response = replace(response, headers=headers)
-    if request == recording.request and chunks == recording.chunks:
-        return recording
-    marks = recording.marks | {Mark.REDACTED}
-    return replace(recording, request=request, response=response, chunks=chunks, marks=marks)
+    masked = edit_response(recording, _mask_response, keep_undecodable=True)
+    masked = replace(masked, request=mask_request(recording.request))
+    return recording if masked == recording else replace(masked, marks=masked.marks | {Mark.REDACTED})
 
 
 def mask_request(request: Request) -> Request:
     """The request as a tape would hold it."""
-    body = [Chunk(None, request.body)]
-    headers, (masked,) = edit_body(request.headers, body, _mask_text, whole=True, keep_undecodable=True)
-    return replace(request, headers=headers, body=masked.data)
+    return edit_request(request, mask_text, keep_undecodable=True)
 
 
-def _mask_text(text: bytes) -> bytes:
+def mask_text(text: bytes) -> bytes:
     spans = list(find_keys(text))
     return bytes(_starred(text, spans)) if spans else text
 
 
-def _mask_response(body: bytes, content_type: str) -> bytes:
+def _mask_response(content_type: str, body: bytes) -> bytes:
+    # A key masked within its own delta can reveal that a word, and so a key, starts in the next.
+    while (masked := _mask_once(content_type, body)) != body:
+        body = masked
+    return body
+
+
+def _mask_once(content_type: str, body: bytes) -> bytes:
     layout = Layout(body, content_type)
     channels: dict[Hashable, list[Span]] = defaultdict(list)
     logprobs: list[Field] = []

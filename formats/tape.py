@@ -1,13 +1,14 @@
 """Reads tapes. A tape may be a stranger's, so every call is checked before it is yielded."""
 
-import re
 from collections.abc import Iterator
+from io import TextIOWrapper
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import msgspec
 
-from wiretape.formats.checks import check_recording
+from wiretape.formats.checks import check_recording, describe_invalid
+from wiretape.formats.files import reading
 from wiretape.formats.tape_records import (
     MAX_EXPANSION,
     MAX_LINE_CHARACTERS,
@@ -25,6 +26,7 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Chunk, End, Recording, Request, Response
 
+NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
 _HEADER = f'{{"type":"wiretape","version":{VERSION}}}'
 _MAX_HEADER_CHARACTERS = 65_536
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
@@ -33,13 +35,16 @@ _decode_record = msgspec.json.Decoder(Record).decode
 
 def read_tape(path: Path) -> Iterator[Recording]:
     """The tape's calls, each with its end. A fault late in the file is raised after the calls before it."""
+    with reading(path) as file:
+        yield from parse_tape(file, path)
+
+
+def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
     reader = _Reader()
     try:
         # Bytes that are not UTF-8 get as far as their line, so that the error can name it.
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            yield from reader.recordings(file)
-    except OSError as error:
-        raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
+        with TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+            yield from reader.recordings(text)
     except ValueError as error:
         raise WiretapeError(f"{path}, line {max(reader.line_number, 1)}: {error}") from error
 
@@ -140,19 +145,26 @@ def _parse(line: str, started: bool) -> Record:
     return record
 
 
-def _cause(line: str, error: Exception, started: bool) -> str:
+def damage_in(line: str) -> str | None:
+    """What git or an editor did to a line of any text file, if that shows."""
     if line.startswith(_CONFLICT_MARKERS):
-        return "this is a merge conflict marker: keep one side's tape, or record it again"
+        return "this is a merge conflict marker: keep one side's file, or record it again"
     if line.startswith("version https://git-lfs"):
-        return "this is a Git LFS pointer: run `git lfs pull` to get the tape"
-    if isinstance(error, UnicodeError) or "\0" in line:
-        return "this is not UTF-8 text: save the tape as UTF-8"
+        return "this is a Git LFS pointer: run `git lfs pull` to get the file"
+    return NOT_UTF_8 if "\0" in line else None
+
+
+def _cause(line: str, error: Exception, started: bool) -> str:
+    if damage := damage_in(line):
+        return damage
+    if isinstance(error, UnicodeError) and line.rstrip().endswith("}"):
+        return NOT_UTF_8
     if not started and '"wiretape"' not in line[:100]:
         return f"this is not a tape, which has one JSON record a line and starts with {_HEADER}"
     if isinstance(error, RecursionError):
         return "the record is nested too deeply"
     if isinstance(error, msgspec.ValidationError):
-        return shorten(re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"\2: \1", str(error)), 200)
+        return describe_invalid(error)
     if "truncated" in str(error) or not line.rstrip().endswith("}"):
         return "the record is cut off"
     return str(error)

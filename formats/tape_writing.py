@@ -8,7 +8,7 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from wiretape.formats.checks import check_recording
+from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.tape_records import (
     VERSION,
     CallRecord,
@@ -22,7 +22,7 @@ from wiretape.formats.tape_records import (
     expansion_allowed,
 )
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Headers, Recording
+from wiretape.streams.recording import Recording
 from wiretape.streams.requests import split_request
 
 _ID_BYTES = 8
@@ -30,7 +30,6 @@ _ID_BYTES = 8
 _MIN_NAMED_BYTES = 32
 # Editors take these for line ends or drop them, and terminals act on them.
 _FRAGILE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
-_FOLD = re.compile(r"\r?\n[ \t]+")
 
 
 def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
@@ -40,7 +39,7 @@ def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
     for recording in recordings:
         writer.write(replace(closing, more=True))
         try:
-            closing = writer.write_call(_unfolded(recording))
+            closing = writer.write_call(unfolded(recording))
         except ValueError as error:
             raise WiretapeError(f"the call {recording.uid} cannot go on a tape: {error}") from error
     writer.write(closing)
@@ -100,17 +99,3 @@ def _spelled(content: bytes) -> dict[str, Any]:
         return {"text": content.decode()}
     except UnicodeDecodeError:
         return {"base64": content}
-
-
-def _unfolded(recording: Recording) -> Recording:
-    """A header folded over lines means the same with a space (RFC 9112, 5.2), and tapes allow no folds."""
-    request, response = recording.request, recording.response
-    return replace(
-        recording,
-        request=replace(request, headers=_unfold(request.headers)),
-        response=response and replace(response, headers=_unfold(response.headers)),
-    )
-
-
-def _unfold(headers: Headers) -> Headers:
-    return tuple((name, _FOLD.sub(" ", value)) for name, value in headers)

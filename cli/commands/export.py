@@ -1,0 +1,102 @@
+"""`wiretape export`"""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
+from pathlib import Path
+from typing import IO
+
+import click
+
+from wiretape._export import Exporter, Format
+from wiretape._settings import load_settings
+from wiretape.cli.options import MOMENT, database_option, recorded_calls
+from wiretape.cli.output import progress, say, warn
+from wiretape.db.connection import snapshot
+from wiretape.db.selection import Selection, Tally
+from wiretape.formats.files import replacing
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import plural
+
+_STDOUT = "-"
+
+
+@click.command("export")
+@click.argument("sessions", nargs=-1, metavar="[SESSION]...")
+@click.option(
+    "--call", "calls", multiple=True, metavar="ID", help="This call, by id or uid. Can be repeated."
+)
+@click.option("--since", type=MOMENT, help="Only calls that ended since an age (30m, 7d) or a UTC time.")
+@click.option("--scrub", is_flag=True, help="Replace prompts and answers with filler of the same size.")
+@click.option(
+    "--format",
+    "chosen_format",
+    type=click.Choice(Format, case_sensitive=False),
+    help="Default: har or parquet if the file's name ends so, and otherwise tape.",
+)
+@click.option("-o", "--output", required=True, metavar="FILE", help="The file to write, or - for stdout.")
+@database_option
+def command(
+    sessions: tuple[str, ...],
+    calls: tuple[str, ...],
+    since: datetime | None,
+    scrub: bool,
+    chosen_format: Format | None,
+    output: str,
+    database: Path,
+) -> None:
+    """Write calls to a tape, a HAR file or a Parquet file.
+
+    Takes the sessions and calls that are named, or else all. Well-known key shapes are masked.
+
+    \b
+    Example:
+      wiretape export checkout -o tests/tapes/checkout.jsonl
+      wiretape export --call 42 --scrub -o bug.jsonl
+      wiretape export --since 2h -o calls.parquet
+    """
+    file_format = chosen_format or Format.of(Path(output))
+    rows_only = file_format is Format.PARQUET
+    if rows_only and scrub:
+        raise click.UsageError("--scrub is for tapes and HAR files: Parquet holds no prompts or answers.")
+    if rows_only and output == _STDOUT and sys.stdout.isatty():
+        raise click.UsageError("Parquet is binary: name a file with -o, or pipe it.")
+    settings = load_settings()
+    with recorded_calls(database) as connection, snapshot(connection):
+        selection = Selection(
+            connection,
+            sessions=sessions,
+            calls=calls,
+            ended_since=since,
+            idle_seconds=settings.idle_seconds,
+            with_pruned=rows_only,
+        )
+        tally = selection.tally()
+        # A quiet hour is no error to a scheduled load, but an empty tape must not replace a good one.
+        if not tally.chosen and not rows_only:
+            raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
+        exporter = Exporter(connection, file_format, settings.rules, scrub)
+        with _opened(output) as file:
+            exporter.write(progress(selection.rows(by_start=not rows_only), "Exporting", tally.chosen), file)
+    _report(exporter, tally, "stdout" if output == _STDOUT else output)
+
+
+def _opened(output: str) -> AbstractContextManager[IO[bytes]]:
+    return nullcontext(sys.stdout.buffer) if output == _STDOUT else replacing(Path(output))
+
+
+def _omissions(tally: Tally) -> list[str]:
+    counts = {"still open": tally.still_open, "whose bytes were pruned": tally.pruned}
+    return [f"left out {plural(count, 'call')} {why}" for why, count in counts.items() if count]
+
+
+def _report(exporter: Exporter, tally: Tally, destination: str) -> None:
+    wrote = (
+        f"Wrote {plural(tally.chosen, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
+    )
+    masked = [f"masked keys in {exporter.masked:,}"] if exporter.masked else []
+    say("; ".join([wrote, *masked, *_omissions(tally)]) + ".")
+    if exporter.scrubbing:
+        say("Headers, paths, tool names, notices and error messages are kept: read it before you publish it.")
+    for call_id in exporter.rejudged:
+        warn(f"call {call_id} gets another outcome once it is scrubbed.")

@@ -1,0 +1,120 @@
+"""Copies another recorder's calls, each once, by uid.
+
+Calls are read between transactions and written a small batch at a time. So the source's recorder is never
+blocked, the target's only briefly, and a merge that is interrupted leaves whole calls and can be run again.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from sqlite3 import Connection
+
+from wiretape.db.connection import open_database, snapshot, transaction
+from wiretape.db.load import UnknownCallError, holds_uid, load_analysis, load_recording
+from wiretape.db.store import add_call
+from wiretape.streams.analysis import Analysis
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import MB, Recording
+
+BATCH_CALLS = 100
+BATCH_CHUNKS = 10_000
+BATCH_BYTES = 4 * MB
+
+type Judged = tuple[Recording, Analysis]
+
+
+@dataclass
+class Imported:
+    """What became of one file's calls."""
+
+    path: Path
+    added: int = 0
+    #: How many of those added had failed.
+    failed: int = 0
+    already_there: int = 0
+    still_open: int = 0
+    #: Traffic that is neither an LLM call nor a stream.
+    left_out: int = 0
+    #: Why each call that could not be read was not.
+    damaged: list[str] = field(default_factory=list)
+
+    def add(self, connection: Connection, recording: Recording, analysis: Analysis) -> None:
+        """Store a call unless it is there. Call inside a transaction."""
+        if holds_uid(connection, recording.uid):
+            self.already_there += 1
+        else:
+            add_call(connection, recording, analysis)
+            self.added += 1
+            self.failed += bool(analysis.failed)
+
+
+def list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
+    """The id and uid of each judged call, oldest first, and how many calls are still open."""
+    with open_database(path, read_only=True) as source, snapshot(source):
+        rows = source.execute(
+            "SELECT id, uid FROM calls WHERE id NOT IN (SELECT call_id FROM _leases) AND ending IS NOT NULL"
+            " ORDER BY started_at, id"
+        )
+        calls = [(call_id, uid) for call_id, uid in rows]
+        return calls, source.execute("SELECT count(*) FROM calls").fetchone()[0] - len(calls)
+
+
+def merge(
+    target: Connection,
+    calls: Iterable[tuple[int, str]],
+    result: Imported,
+    admit: Callable[[Recording], Recording],
+) -> None:
+    """Copy these calls from `result.path`. `admit` may change a call, or refuse it with a ValueError."""
+    for batch in _batches(_read(_missing(target, calls, result), result, admit)):
+        with transaction(target):
+            for recording, analysis in batch:
+                result.add(target, recording, analysis)
+
+
+def _missing(target: Connection, calls: Iterable[tuple[int, str]], result: Imported) -> Iterator[int]:
+    for call_id, uid in calls:
+        if holds_uid(target, uid):
+            result.already_there += 1
+        else:
+            yield call_id
+
+
+def _read(
+    call_ids: Iterable[int], result: Imported, admit: Callable[[Recording], Recording]
+) -> Iterator[Judged]:
+    with open_database(result.path, read_only=True) as source:
+        for call_id in call_ids:
+            try:
+                with snapshot(source):
+                    if not source.execute("SELECT 1 FROM calls WHERE id = ?", [call_id]).fetchone():
+                        continue  # pruned meanwhile
+                    recording, analysis = load_recording(source, call_id), load_analysis(source, call_id)
+                yield _whole(admit(recording), analysis), analysis
+            except UnknownCallError:
+                result.damaged.append(f"call {call_id}: its request is missing")
+            # One bad page should not cost the calls after it.
+            except (sqlite3.DatabaseError, WiretapeError, ValueError, TypeError) as error:
+                result.damaged.append(f"call {call_id}: {error}")
+
+
+def _whole(recording: Recording, analysis: Analysis) -> Recording:
+    """SQLite keeps no checksums, so damage can show as nothing but missing rows."""
+    if not recording.marks and len(recording.chunks) < analysis.chunk_count:
+        raise ValueError(f"only {len(recording.chunks):,} of its {analysis.chunk_count:,} chunks are there")
+    return recording
+
+
+def _batches(calls: Iterable[Judged]) -> Iterator[list[Judged]]:
+    batch: list[Judged] = []
+    chunks = size = 0
+    for recording, analysis in calls:
+        batch.append((recording, analysis))
+        chunks += len(recording.chunks)
+        size += len(recording.request.body) + analysis.byte_count
+        if len(batch) >= BATCH_CALLS or chunks >= BATCH_CHUNKS or size >= BATCH_BYTES:
+            yield batch
+            batch, chunks, size = [], 0, 0
+    if batch:
+        yield batch

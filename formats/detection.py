@@ -1,0 +1,96 @@
+"""Reads the calls in a tape, a HAR file or a VCR.py cassette. The content tells which it is, not the name."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from wiretape.formats.files import reading
+from wiretape.formats.har import har_calls
+from wiretape.formats.inert_yaml import load_yaml
+from wiretape.formats.tape import NOT_UTF_8, damage_in, parse_tape
+from wiretape.formats.vcr import cassette_calls
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.jsontext import storable
+from wiretape.streams.recording import MB, Recording
+
+#: A HAR file or a cassette is one document, which has to be in memory whole.
+MAX_DOCUMENT_BYTES = 512 * MB
+_TAPE = re.compile(rb'"type"\s*:\s*"wiretape"|\A\W*type"\s*:\s*"(?:call|chunk|end)"')
+_CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
+_CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
+_UNKNOWN = "this is not a tape, a wiretape database, a HAR file or a VCR.py cassette"
+_SIGNATURES = {
+    b"\x1f\x8b": "this file is compressed: unpack it first",
+    b"PK\x03\x04": "this file is a zip archive: unpack it first",
+    b"PAR1": "a Parquet file holds no bodies, so it cannot be imported: import the database or a tape",
+    b"SQLite format": "a database cannot be read from a pipe, or with its header cut off",
+}
+
+
+def read_calls(path: Path) -> Iterator[Recording | None]:
+    """None stands for traffic that is neither an LLM call nor a stream."""
+    with reading(path) as file:
+        if _TAPE.search(file.peek()[:4096]):
+            yield from parse_tape(file, path)
+            return
+        try:
+            yield from _document_calls(file, storable(path.stem))
+        except RecursionError:
+            raise WiretapeError(f"{path}: it is nested too deeply") from None
+        except ValueError as error:
+            separator = "," if re.match(r"(line|entry|interaction) \d", str(error)) else ":"
+            raise WiretapeError(f"{path}{separator} {error}") from error
+
+
+def _document_calls(file: BufferedReader, session: str) -> Iterable[Recording | None]:
+    saved_us = os.fstat(file.fileno()).st_mtime_ns // 1000
+    document = _parse(_text(file))
+    if isinstance(document, dict) and "log" in document:
+        return har_calls(document, session)
+    if isinstance(document, dict) and "interactions" in document:
+        return cassette_calls(document, session, saved_us)
+    raise ValueError(_UNKNOWN)
+
+
+def _text(file: BufferedReader) -> str:
+    for signature, cause in _SIGNATURES.items():
+        if file.peek().startswith(signature):
+            raise ValueError(cause)
+    too_large = os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES
+    if too_large or len(data := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"only a tape or a database can be larger than {MAX_DOCUMENT_BYTES // MB} MB")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: {NOT_UTF_8}") from None
+
+
+def _parse(text: str) -> Any:
+    if conflict := _CONFLICT.search(text):
+        raise ValueError(f"line {text.count('\n', 0, conflict.start()) + 1}: {damage_in(conflict[0])}")
+    if not text or text.isspace():
+        raise ValueError("the file is empty")
+    if damage := damage_in(text[:100]):
+        raise ValueError(f"line 1: {damage}")
+    if re.match(r"\s*\{", text):
+        return _parse_json(text)
+    if _CASSETTE.search(text):
+        return load_yaml(text)
+    raise ValueError(_UNKNOWN)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        # Not msgspec: browsers write binary bodies with lone surrogates, which it refuses.
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            raise ValueError(f"line {error.lineno}: {_UNKNOWN}: more follows its first JSON value") from None
+        cut = error.msg.startswith("Unterminated") or error.pos >= len(text.rstrip())
+        cause = "the file is cut off" if cut else f"not valid JSON: {error.msg.removesuffix(' at')}"
+        raise ValueError(f"line {error.lineno}: {cause}") from None

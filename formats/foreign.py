@@ -1,0 +1,114 @@
+"""Makes recordings of what other tools kept: whole bodies, with headers that may no longer describe them."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from wiretape.formats.checks import can_have_body, check_recording, declared_length, unfolded, with_length
+from wiretape.streams.decoding import Decoder, UndecodableError, codings
+from wiretape.streams.jsontext import storable
+from wiretape.streams.reader import is_stream_type
+from wiretape.streams.recording import Chunk, Ending, Headers, Recording, Request, header, without_headers
+from wiretape.streams.redaction import redact_url
+from wiretape.streams.requests import is_llm_call
+
+_URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))
+
+
+def is_wanted(request: Request, content_type: str) -> bool:
+    """Whether this is an LLM call or a stream, rather than a page, a script or a sign-in."""
+    if request.method == "OPTIONS" or not request.url.lower().startswith(("http://", "https://")):
+        return False
+    try:
+        return is_stream_type(content_type) or is_llm_call(request)
+    except ValueError:
+        return False
+
+
+def make_request(method: str, url: str, headers: Headers, body: bytes) -> Request:
+    address = quote(storable(url.strip().partition("#")[0]), safe=_URL_CHARACTERS + "\r\n\0")
+    return Request(method.upper(), address, _describing(headers, body, whole=True), body)
+
+
+def make_headers(fields: Iterable[tuple[str, str | bytes]]) -> Headers:
+    """HTTP/2's pseudo-headers are dropped, as the method, URL and status say the same."""
+    return tuple((name, wire_text(value)) for name, value in fields if not name.startswith(":"))
+
+
+def wire_text(value: str | bytes) -> str:
+    if isinstance(value, str) and max(value, default="") <= "\xff":
+        return value
+    return wire_bytes(value).decode("latin-1")
+
+
+def wire_bytes(value: str | bytes | None) -> bytes:
+    return storable(value).encode() if isinstance(value, str) else value or b""
+
+
+def http_version(text: str) -> str:
+    text = text.upper()
+    if re.match("H(TTP/)?2", text):
+        return "HTTP/2.0"
+    return "HTTP/3" if re.match("H(TTP/)?3", text) else "HTTP/1.0" if text == "HTTP/1.0" else "HTTP/1.1"
+
+
+class Completer:
+    """Completes the calls of one file, in their order."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[bytes] = Counter()
+
+    def complete(self, draft: Recording, body: bytes, moment: str) -> Recording:
+        """Adds the body as one chunk without a time, and a uid if there is none. Raises ValueError.
+
+        `moment` is the file's own word on when the call was made, which tells otherwise equal calls apart.
+        """
+        if (response := draft.response) and can_have_body(draft.request.method, response.status):
+            whole = draft.end is not None and draft.end.ending is Ending.CLEAN
+            response = replace(response, headers=_describing(response.headers, body, whole=whole))
+            draft = replace(draft, response=response, chunks=(Chunk(None, body),) if body else ())
+        recording = unfolded(replace(draft, uid=draft.uid or self._uid(draft, moment)))
+        check_recording(recording)
+        return recording
+
+    def _uid(self, call: Recording, moment: str) -> str:
+        """The same whatever the file is named, however it is laid out, and whatever else it holds."""
+        request, status = call.request, call.response and call.response.status
+        identity = (
+            storable(moment),
+            storable(request.method),
+            redact_url(request.url),
+            request.body,
+            status,
+            call.body,
+        )
+        digest = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
+        self._seen[digest] += 1
+        return hashlib.sha256(digest + str(self._seen[digest]).encode()).hexdigest()[:32]
+
+
+def _describing(headers: Headers, body: bytes, *, whole: bool) -> Headers:
+    """Headers that agree with the body, which the other tool may have decoded or its user edited."""
+    if codings(headers) and not _is_encoded(headers, body):
+        return with_length(without_headers(headers, "content-encoding"), len(body))
+    cut_short = not whole and (declared_length(headers) or 0) > len(body)
+    return (
+        headers if cut_short or header(headers, "content-length") is None else with_length(headers, len(body))
+    )
+
+
+def _is_encoded(headers: Headers, body: bytes) -> bool:
+    with suppress(UnicodeDecodeError):
+        # Raw deflate and brotli have no signature, and some text decodes as either.
+        body.decode()
+        return False
+    try:
+        return any(Decoder(headers).feed(body))
+    except UndecodableError:
+        return False

@@ -1,0 +1,65 @@
+"""Writes the `calls` table as Parquet: one typed row a call, a batch at a time."""
+
+import json
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from itertools import batched
+from sqlite3 import Row
+from typing import IO, Any
+
+from wiretape.db.schema import ColumnDescription, public_tables
+from wiretape.formats.masking import mask_text
+from wiretape.streams.errors import WiretapeError
+
+ROWS_PER_GROUP = 10_000
+
+
+def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise WiretapeError("Parquet needs pyarrow: pip install 'wiretape[parquet]'") from None
+
+    (columns,) = (table.columns for table in public_tables() if table.name == "calls")
+    schema = pyarrow.schema([(column.name, _arrow_type(pyarrow, column)) for column in columns])
+    with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        for batch in batched(rows, ROWS_PER_GROUP):
+            writer.write_table(pyarrow.table({name: _values(batch, name) for name in schema.names}, schema))
+
+
+def _arrow_type(pyarrow: Any, column: ColumnDescription) -> Any:
+    match column.name:
+        case "started_at":
+            return pyarrow.timestamp("us", "UTC")
+        case "failed" | "streamed":
+            return pyarrow.bool_()
+        case "marks" | "warnings":
+            return pyarrow.list_(pyarrow.string())
+    return {"INTEGER": pyarrow.int64(), "REAL": pyarrow.float64(), "TEXT": pyarrow.string()}[column.type]
+
+
+def _values(batch: tuple[Row, ...], name: str) -> list[Any]:
+    position = batch[0].keys().index(name)
+    values = [row[position] for row in batch]
+    if convert := _CONVERSIONS.get(name):
+        # Most values repeat, so each is converted once.
+        converted = {value: None if value is None else convert(value) for value in set(values)}
+        return [converted[value] for value in values]
+    return values
+
+
+def _masked(text: str) -> str:
+    return mask_text(text.encode()).decode()
+
+
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "started_at": datetime.fromisoformat,
+    "failed": bool,
+    "streamed": bool,
+    "marks": json.loads,
+    "warnings": json.loads,
+    "reason": _masked,
+    "notice": _masked,
+    "error": _masked,
+}
