@@ -49,7 +49,7 @@ def home_folder() -> Path:
 def load_settings(folder: Path = Path()) -> Settings:
     """From the file that WIRETAPE_SETTINGS names, or else from wiretape.toml in `folder` if there is one."""
     named = os.environ.get("WIRETAPE_SETTINGS")
-    path = Path(named) if named else folder / SETTINGS_FILE
+    path = Path(named).expanduser() if named else folder / SETTINGS_FILE
     if not named and not path.exists():
         return Settings()
     try:
@@ -75,15 +75,28 @@ def _convert(table: dict[str, Any]) -> Settings:
         table["prices"] = {model: _price(model, value) for model, value in table["prices"].items()}
     settings = msgspec.convert(table, Settings)
     for pattern in settings.notice_patterns:
-        try:
-            if re.search(pattern, ""):
-                raise ValueError(f"notice_patterns: {pattern!r} would match every answer")
-        except re.error as error:
-            raise ValueError(f"notice_patterns: {pattern!r} is not a regular expression: {error}") from error
+        _check_pattern(pattern)
     for host in settings.hosts_without_done:
-        if "/" in host:
-            raise ValueError(f"hosts_without_done: {host!r} should be a host name alone, not a URL")
+        if not re.fullmatch(r"[^/\s]+", host):
+            raise ValueError(
+                f"hosts_without_done: {host!r} should be a host name alone, such as 'llm.example.com'"
+            )
     return settings
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"notice_patterns: {pattern!r} is not a regular expression: {error}") from error
+    if compiled.search(""):
+        raise ValueError(f"notice_patterns: {pattern!r} would match every answer")
+    # A notice pasted as it is reads as a character class, and would fail nearly every call.
+    if "[" in pattern and any(compiled.search(letter) for letter in filter(str.isalpha, pattern)):
+        raise ValueError(
+            f"notice_patterns: {pattern!r} would match a single letter: "
+            r"write brackets as '\[' and '\]', in single quotes"
+        )
 
 
 def _price(model: str, table: Any) -> Price:
@@ -112,6 +125,8 @@ def _known_keys(table: Any, kind: type[Struct], prefix: str) -> Any:
             hint = f"the settings here are {', '.join(names)}"
             if prefix and name in Settings.__struct_fields__:
                 hint = f"{name} belongs above the first [section]"
+            elif kind is not Retention and name in Retention.__struct_fields__:
+                hint = f"{name} belongs under [retention]"
             elif close := get_close_matches(name, names, n=1):
                 hint = f"did you mean {close[0]}?"
             raise ValueError(f"unknown setting {prefix}{key}: {hint}")

@@ -97,7 +97,7 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         first_token_ms=_ms(reading.first_token_us),
         first_text_ms=_ms(reading.first_text_us),
         duration_ms=_ms(end.at_us if end else None),
-        max_gap_ms=_ms(reading.max_gap_us if response else None),
+        max_gap_ms=_ms(reading.max_gap_us),
         chunk_count=len(recording.chunks),
         byte_count=sum([len(chunk.data) for chunk in recording.chunks]),
         event_count=body.event_count,

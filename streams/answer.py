@@ -12,10 +12,15 @@ MAX_TOOL_CALLS = 4096
 MAX_TOKEN_COUNT = 10**12
 MAX_LABEL_CHARACTERS = 200
 MAX_MESSAGE_CHARACTERS = 500
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+
+
+class OverLimitError(Exception):
+    """An answer holds more of something than is kept. The message completes "The body holds …"."""
 
 
 class Stop(Enum):
-    """What a provider's stop reason means."""
+    """What a provider's stop reason means, from the mildest to the gravest."""
 
     NORMAL = auto()
     TOKEN_LIMIT = auto()
@@ -72,8 +77,10 @@ class Answer:
 
     def choice(self, index: Any = 0) -> Choice:
         if (choice := self.choices.get(index or 0)) is None:
-            if type(index or 0) is not int or len(self.choices) >= MAX_CHOICES:
-                raise TypeError(f"a choice index that is no number, or more than {MAX_CHOICES} choices")
+            if type(index or 0) is not int:
+                raise TypeError("a choice index that is no number")
+            if len(self.choices) >= MAX_CHOICES:
+                raise OverLimitError(f"more than {MAX_CHOICES} choices")
             choice = self.choices[index or 0] = Choice()
         return choice
 
@@ -102,10 +109,10 @@ class Answer:
         choice = self.choice(index)
         if (draft := choice.tool_calls.get(key)) is None:
             if len(choice.tool_calls) >= MAX_TOOL_CALLS:
-                raise TypeError(f"more than {MAX_TOOL_CALLS} tool calls")
+                raise OverLimitError(f"more than {MAX_TOOL_CALLS:,} tool calls")
             draft = choice.tool_calls[key] = ToolCallDraft()
         draft.name = draft.name or label(name) or ""
-        if arguments is not None:
+        if arguments not in (None, ""):
             draft.pieces.append(arguments if type(arguments) is str else compact_json(arguments))
         choice.ends_in_text = False
         self.outputs += 1
@@ -124,13 +131,19 @@ class Answer:
 
     def finish(self, reason: Any, index: Any = 0) -> None:
         choice = self.choice(index)
-        # A failure stands even if a gateway follows it with a normal stop.
-        if (name := label(reason)) and choice.stop is not Stop.ERROR:
-            choice.finish_reason = name
-            choice.stop = _STOPS.get(name.lower(), Stop.NORMAL)
+        # DashScope writes null as a string.
+        if (name := label(reason)) and name != "null":
+            stop = _STOPS.get(name.lower(), Stop.NORMAL)
+            # A failure, a filter or a limit stands even if a gateway follows it with a normal stop.
+            if choice.stop is None or stop.value >= choice.stop.value:
+                choice.finish_reason, choice.stop = name, stop
 
     def fail(self, error: Any) -> None:
         self.error = self.error or describe_error(error)
+
+    def fail_on(self, error: Any) -> None:
+        if is_error(error):
+            self.fail(error)
 
     def set_usage(self, **counts: Any) -> None:
         """Running figures are totals so far: the last of each wins."""
@@ -145,6 +158,11 @@ def token_count(value: Any) -> int | None:
     return None
 
 
+def first_count(*values: Any) -> int | None:
+    """The first of several spellings that holds a count."""
+    return next((count for value in values if (count := token_count(value)) is not None), None)
+
+
 def token_sum(*values: Any) -> int | None:
     """The sum of those counts that are known."""
     counts = [count for value in values if (count := token_count(value)) is not None]
@@ -155,12 +173,19 @@ def label(value: Any) -> str | None:
     return value[:MAX_LABEL_CHARACTERS] if value and type(value) is str else None
 
 
+def is_error(value: Any) -> bool:
+    """Whether an `error` field says anything. Healthy answers carry null there, or an object of blanks."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)
+
+
 def describe_error(error: Any) -> str:
     """The message in any provider's error value, on one line."""
-    while isinstance(error, dict) and error.get("error"):
+    if isinstance(error, list) and len(error) == 1:
+        error = error[0]
+    while isinstance(error, dict) and error.get("error") and isinstance(error["error"], dict | str):
         error = error["error"]
     if isinstance(error, dict):
-        error = next((error[key] for key in ("message", "detail", "code", "type") if error.get(key)), error)
+        error = next((error[key] for key in _MESSAGE_KEYS if error.get(key)), error)
     text = error if isinstance(error, str) else compact_json(error)
     return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"
 
@@ -170,13 +195,13 @@ _STOPS = {
     reason: stop
     for stop, reasons in {
         Stop.TOKEN_LIMIT: "length max_tokens max_output_tokens model_length model_context_window_exceeded "
-        "error_limit",
+        "error_limit incomplete",
         Stop.FILTERED: "content_filter content_filtered guardrail_intervened refusal safety recitation "
         "blocklist prohibited_content spii image_safety image_prohibited_content image_recitation "
-        "language sensitive error_toxic",
+        "language model_armor sensitive error_toxic",
         Stop.ERROR: "error abort aborted failed timeout network_error server_error engine_overloaded "
         "insufficient_system_resource malformed_function_call unexpected_tool_call too_many_tool_calls "
-        "malformed_model_output malformed_tool_use malformed_response",
+        "malformed_model_output malformed_tool_use malformed_response missing_thought_signature",
     }.items()
     for reason in reasons.split()
 }

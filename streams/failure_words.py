@@ -9,7 +9,8 @@ _STEMS = {
     "truncated terminated exception$ unable.to could.not couldn.t went.wrong try.again retry "
     "connection.(?:lost|closed|reset|dropped) lost.connection rate.limit cut.off cancell?ed crash "
     "(?:stream|generation|response|request).(?:stopped|halted|incomplete|ended.unexpectedly) "
-    "too.many.requests",
+    "too.many.requests (?:limit|quota|deadline).(?:exceeded|exhausted|reached) no.response.from "
+    "bad.gateway econn(?:reset|refused|aborted) etimedout",
     "Turkish": "hata$ hatası hatayla başarısız zaman.aşımı kesildi kesinti koptu tamamlanamadı "
     "oluşturulamadı üretilemedi alınamadı durduruldu tekrar.dene yeniden.dene sorun.oluştu kullanılamıyor",
     "Azerbaijani": "xəta uğursuz kəsildi dayandırıldı vaxt.bitdi vaxtı.bitdi yenidən.cəhd alınmadı "
@@ -37,7 +38,7 @@ _FRAGMENTS = {
     "Chinese": "错误 錯誤 出错 出錯 失败 失敗 超时 超時 逾時 中断 中斷 异常 異常 "
     "重试 重試 断开 斷開 繁忙 不可用",
     "Japanese": "エラー タイムアウト 切断 再試行 できませんでした",
-    "Korean": "오류 에러 실패 중단 시간.초과 다시.시도 끊어 끊겼",
+    "Korean": "오류 에러 실패 중단 시간.초과 시간이.초과 다시.시도 끊어 끊겼",
     "Arabic": "خطأ فشل انقطع انقطاع انتهت.المهلة تعذر",
     "Persian": "خطای ناموفق قطع.شد",
     "Hebrew": "שגיאה שגיאת נכשל נקטע",
@@ -61,7 +62,7 @@ def _any_of(table: dict[str, str]) -> str:
 
 
 # "error" also counts inside a class name such as APIConnectionError.
-_FAILURE = re.compile(rf"(?<![^\W_])(?:{_any_of(_STEMS)})|(?<!t)(?<!\W)error\b|{_any_of(_FRAGMENTS)}")
+_FAILURE = re.compile(rf"(?<![^\W_])(?:{_any_of(_STEMS)})|(?<!\bt)error\b|{_any_of(_FRAGMENTS)}")
 
 
 def has_failure_word(text: str) -> bool:

@@ -9,6 +9,11 @@ MAX_DEPTH = 200
 _decode = msgspec.json.Decoder().decode
 
 
+class TooDeepError(ValueError):
+    def __str__(self) -> str:
+        return f"JSON nested more than {MAX_DEPTH} deep"
+
+
 def parse_json(data: bytes) -> Any:
     """Parse as leniently as the SDKs do. Raises ValueError, also for nesting past MAX_DEPTH."""
     try:
@@ -18,7 +23,7 @@ def parse_json(data: bytes) -> Any:
             # msgspec refuses lone surrogates, NaN and stray bytes, all of which providers send.
             value = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
     except RecursionError:
-        raise ValueError(f"JSON nested more than {MAX_DEPTH} deep") from None
+        raise TooDeepError from None
     if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         _check_depth(value)
     return value
@@ -31,7 +36,7 @@ def _check_depth(value: Any) -> None:
         if not containers:
             return
         level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
-    raise ValueError(f"JSON nested more than {MAX_DEPTH} deep")
+    raise TooDeepError
 
 
 def compact_json(value: Any) -> str:

@@ -29,7 +29,10 @@ _CITATION = re.compile(
 )
 _AUTHOR_AND_YEAR = re.compile(r"\S.*[\s(](?:1[5-9]|20)\d\d[a-z]?\)?(?:[,:]\s*(?:pp?\.\s*)?[\d–-]+)?")
 _LINK = re.compile(r"(?:https?://|www\.)\S+")
-_QUOTED_LIST = re.compile(r"'[^']*'(?:\s*,\s*'[^']*')*,?")
+# A list as Python prints it, or nearly JSON.
+_LITERALS = re.compile(r"'.*',?|\".*\",?|\{.*\},?", re.DOTALL)
+# Optional[Error], or a link's [text][errors].
+_SUBSCRIPT = re.compile(r"[\w\]]\[[\w.\[\]]+\]", re.ASCII)
 
 
 class Finding(NamedTuple):
@@ -55,7 +58,7 @@ def find_notice(
         return _partial_notice(choice.deltas[: last + 1])
     if has_failure_word(inner):
         return Finding(delta, "is bracketed and names a failure")
-    if openai_format and _is_phrase(inner) and _token_sized(choice.deltas[:last]):
+    if openai_format and _is_phrase(inner) and _token_sized(choice.deltas[:last] or choice.reasoning):
         return Finding(delta, "arrived as one bracketed phrase in a stream of single tokens")
     if usage_overdue:
         return Finding(delta, "is bracketed, and the usage that was due never came")
@@ -87,7 +90,7 @@ def _group_length(text: str, openers: str = _OPENERS, closers: str = _CLOSERS) -
 
 def _is_ordinary(group: str, inner: str) -> bool:
     """Whether the group is a citation, a link, a checkbox or data."""
-    if inner in ("x", "X") or any(shape.fullmatch(inner) for shape in (_CITATION, _LINK, _QUOTED_LIST)):
+    if inner in ("x", "X") or any(shape.fullmatch(inner) for shape in (_CITATION, _LINK, _LITERALS)):
         return True
     if group.startswith("[[") or _AUTHOR_AND_YEAR.fullmatch(inner):
         return not has_failure_word(inner)
@@ -115,7 +118,7 @@ def _partial_notice(deltas: list[str]) -> Finding | None:
         return Finding(opening, None)
     tail = "".join(deltas[-MAX_NOTICE_CHARACTERS:])[-MAX_NOTICE_CHARACTERS:].rstrip(_TRAILING)
     length = _group_length(tail[::-1], _CLOSERS, _OPENERS)
-    if length and _is_failure_group(tail[-length:]):
+    if length and _is_failure_group(tail[-length:]) and not _SUBSCRIPT.fullmatch(tail[-length - 1 :]):
         return Finding(tail[-length:], None)
     return None
 

@@ -30,9 +30,10 @@ def cost_usd(
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
     for model in models:
-        # The longest pattern is the most specific.
-        for pattern in sorted(rules.prices, key=len, reverse=True):
-            if fnmatchcase(model.lower(), pattern.lower()):
+        # The pattern that spells out the most is the most specific.
+        for pattern in sorted(rules.prices, key=lambda name: (-len(name.replace("*", "")), len(name))):
+            # Brackets are part of names such as claude-sonnet-4-5[1m].
+            if fnmatchcase(model.lower(), pattern.lower().replace("[", "[[]")):
                 return _own_cost(usage, rules.prices[pattern])
     costs = (_listed_cost(usage, model, origin, when) for model in models) if origin else ()
     return next((cost for cost in costs if cost is not None), None)
@@ -52,8 +53,9 @@ def _own_cost(usage: Usage, price: Price) -> float:
 def _listed_cost(usage: Usage, model: str, origin: str, when: datetime) -> float | None:
     import genai_prices
 
-    # A gateway's address names no provider, and then the model's name has to.
-    for url in (origin, None):
+    # A gateway's address names no provider, and then the model's name has to. The names of OpenAI's
+    # embedding models are not recognised as OpenAI's.
+    for url, provider in ((origin, None), (None, None), (None, "openai")):
         try:
             tokens = genai_prices.Usage(
                 input_tokens=usage.input_tokens,
@@ -61,7 +63,9 @@ def _listed_cost(usage: Usage, model: str, origin: str, when: datetime) -> float
                 cache_read_tokens=usage.cached_tokens,
                 cache_write_tokens=usage.cache_write_tokens,
             )
-            price = genai_prices.calc_price(tokens, model, provider_api_url=url, genai_request_timestamp=when)
+            price = genai_prices.calc_price(
+                tokens, model, provider_id=provider, provider_api_url=url, genai_request_timestamp=when
+            )
         except (LookupError, ValueError):
             continue
         return float(price.total_price)

@@ -1,22 +1,28 @@
 """Reads a response body: decodes it, frames it, and hands each event to the call's dialect."""
 
 import base64
+from contextlib import suppress
 
-from wiretape.streams.answer import Answer, describe_error
+from wiretape.streams.answer import Answer, OverLimitError, describe_error, is_error
 from wiretape.streams.decoding import Decoder, UndecodableError
 from wiretape.streams.dialects.base import Dialect, Payload
 from wiretape.streams.dialects.gemini import Gemini
+from wiretape.streams.dialects.ollama import Ollama
 from wiretape.streams.dialects.registry import dialect_of_path, dialect_of_payload
+from wiretape.streams.failure_words import has_failure_word
 from wiretape.streams.framings.base import Event, Framer, Opaque
 from wiretape.streams.framings.json_array import JsonArray
 from wiretape.streams.framings.json_lines import JsonLines
 from wiretape.streams.framings.sniffing import choose_framer
-from wiretape.streams.jsontext import parse_json
+from wiretape.streams.framings.sse import ServerSentEvents
+from wiretape.streams.jsontext import TooDeepError, parse_json
 from wiretape.streams.recording import Request, Response, header
-from wiretape.streams.requests import request_fields, requested_model
+from wiretape.streams.requests import is_ambiguous_path, request_fields, requested_model
 
 MAX_EVENTS = 1_000_000
 _OPENING_BYTES = 4096
+_SLICE_BYTES = 256 * 1024
+_BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 # What a dialect raises on a payload of the wrong shape.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
@@ -47,6 +53,10 @@ class BodyReader:
         redirected = response is not None and 300 <= response.status < 400
         self._expected = None if redirected else dialect_of_path(request.method, request.path)
         self.dialect = (self._expected or Dialect)(self.answer)
+        # Apps have routes such as /messages and /api/chat too, and name a model when they call the latter.
+        self._trusts_path = bool(self.request_model) and self._expected is not Ollama
+        self._maybe_an_app = not self.request_model and is_ambiguous_path(request.path)
+        self._metrics_came = False
         self._recognised = False
         self._broken_off = False
         self._stopped = False
@@ -75,11 +85,11 @@ class BodyReader:
                 events.append(tail)
             else:
                 self._broken_off = True
-        # An app's own /api/chat or /messages route is no provider's, unless a model was named.
+        if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
+            self._read_stray(bytes(self.framer.stray))
         foreign = self.event_count > self.answer.keep_alives or isinstance(self.framer, Opaque)
-        if foreign and not (
-            self._recognised or self.request_model or self.answer.error or self.answer.terminal
-        ):
+        confirmed = self._recognised or self._trusts_path or self.answer.error or self.answer.terminal
+        if (foreign or self._maybe_an_app) and not confirmed:
             self.dialect = Dialect(self.answer)
         return events
 
@@ -96,7 +106,17 @@ class BodyReader:
     @property
     def terminal(self) -> bool:
         """Whether the dialect's terminal marker has arrived."""
-        return self.answer.terminal and not (isinstance(self.framer, JsonArray) and not self.framer.closed)
+        unclosed = isinstance(self.framer, JsonArray) and not self.framer.closed
+        return self._metrics_came or (self.answer.terminal and not unclosed)
+
+    @property
+    def terminal_marker(self) -> str | None:
+        """How a verdict names the marker that came, or should have come."""
+        return (
+            _BEDROCK_METRICS
+            if self._metrics_came and not self.answer.terminal
+            else self.dialect.terminal_marker
+        )
 
     @property
     def streamed(self) -> bool:
@@ -111,6 +131,11 @@ class BodyReader:
         return self._broken_off or (isinstance(self.framer, JsonArray) and self.framer.mid_event)
 
     def _frame(self, piece: bytes, events: list[Event], *, ended: bool = False) -> None:
+        if len(piece) > _SLICE_BYTES:
+            # Framers split what they are fed, which for a large piece could take many times its size.
+            for start in range(0, len(piece), _SLICE_BYTES):
+                self._frame(piece[start : start + _SLICE_BYTES], events)
+            return
         framer = self.framer
         if framer is None:
             piece = self.opening + piece
@@ -134,26 +159,32 @@ class BodyReader:
     def _read(self, event: Event) -> None:
         self.event_count += 1
         data = event.data
+        was_terminal = self.answer.terminal
         try:
             if data[:1] == b"{" or data.lstrip()[:1] == b"{":
                 self._read_payload(event.name, parse_json(data))
             else:
                 self._read_plain(event.name, data.strip())
+        except (OverLimitError, TooDeepError) as error:
+            problem = f"holds {error}"
         except _WRONG_SHAPE as error:
-            # A stream of unknown dialect is free to hold anything.
-            if self.dialect.terminal_marker and not self.problem:
-                what = "is not valid JSON" if isinstance(error, ValueError) else "has a shape"
-                detail = (
-                    f" ({error})" if isinstance(error, ValueError) else f" that {self.dialect.name} has not"
-                )
-                self.problem = f"holds an event, number {self.event_count}, that {what}{detail}"
+            flaw = (
+                "is not valid JSON"
+                if isinstance(error, ValueError)
+                else f"does not fit the {self.dialect.name} format"
+            )
+            problem = f"holds an event, number {self.event_count:,}, that {flaw}"
+        else:
+            return
+        # A stream of unknown dialect is free to hold anything, and clients stop at the terminal marker.
+        if self.dialect.terminal_marker and not was_terminal:
+            self.problem = self.problem or problem
 
     def _read_payload(self, name: str, payload: Payload) -> None:
         if name == "chunk" and "bytes" in payload:
-            # Bedrock's InvokeModel wraps the model's own events.
-            name, payload = "", parse_json(base64.b64decode(payload["bytes"]))
+            name, payload = "", self._unwrap_bedrock(payload)
         failed = (
-            payload.get("error")
+            ("error" in payload and is_error(payload["error"]))
             or (name and _names_error(name))
             or payload.get("type") == "error"
             or payload.get("object") == "error"
@@ -166,27 +197,51 @@ class BodyReader:
                 self.dialect = found(self.answer)
             elif failed:
                 return
-            elif not self.request_model:
+            elif not self._trusts_path:
                 Dialect.read(self.dialect, name, payload)
                 return
         self.dialect.read(name, payload)
 
+    def _unwrap_bedrock(self, wrapper: Payload) -> Payload:
+        """InvokeModel wraps a model's own events, drops any [DONE], and adds metrics to the last one."""
+        payload: Payload = parse_json(base64.b64decode(wrapper["bytes"]))
+        if metrics := payload.get(_BEDROCK_METRICS):
+            self._metrics_came = True
+            if self.answer.usage.input_tokens is None:
+                self.answer.set_usage(
+                    input_tokens=metrics.get("inputTokenCount"), output_tokens=metrics.get("outputTokenCount")
+                )
+        return payload
+
     def _read_plain(self, name: str, data: bytes) -> None:
         if _names_error(name):
             self.answer.fail(data.decode(errors="replace") or name)
-        elif data == b"[DONE]":
+        elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
-        elif self.dialect.terminal_marker or not data or name == "ping":
+        elif self._recognised and has_failure_word(text := data[:_OPENING_BYTES].decode(errors="replace")):
+            self.answer.fail(text)
+        elif self._recognised or self._trusts_path or not data or name == "ping":
             self.answer.keep_alives += 1
+
+    def _read_stray(self, stray: bytes) -> None:
+        if stray.startswith(b"error:"):
+            self.answer.fail(_described(stray.removeprefix(b"error:")))
+        else:
+            with suppress(ValueError):
+                self.answer.fail_on(parse_json(stray).get("error"))
 
     def error_text(self) -> str | None:
         """What an error response says, whatever its format."""
         if self.answer.error or not self.opening.strip():
             return self.answer.error
-        try:
-            return describe_error(parse_json(self.opening))
-        except ValueError:
-            return describe_error(self.opening.decode(errors="replace"))
+        return _described(self.opening)
+
+
+def _described(error: bytes) -> str:
+    try:
+        return describe_error(parse_json(error))
+    except ValueError:
+        return describe_error(error.decode(errors="replace"))
 
 
 def _names_error(event_name: str) -> bool:
@@ -196,5 +251,6 @@ def _names_error(event_name: str) -> bool:
 def _is_whole(tail: Event) -> bool:
     try:
         return tail.data.strip() == b"[DONE]" or isinstance(parse_json(tail.data), dict | list)
-    except ValueError:
-        return False
+    except ValueError as error:
+        # Reading it will name the limit.
+        return isinstance(error, TooDeepError)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import batched
 
+from wiretape.streams.dialects.embeddings import Embeddings
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Ending, Recording
 from wiretape.streams.rules import Rules
@@ -17,8 +18,9 @@ class Reading:
     body: BodyReader
     first_token_us: int | None
     first_text_us: int | None
-    #: The longest time without output, and the time without output before the end.
+    #: The longest time without output once the body had begun, the final silence included.
     max_gap_us: int | None
+    #: From the last output, or from the request if there was none, to the end.
     final_silence_us: int | None
 
     def finished(self, rules: Rules) -> bool:
@@ -28,7 +30,7 @@ class Reading:
         if body.terminal or body.whole_json:
             return True
         if body.dialect.terminal_marker is None:
-            return clean and (body.streamed or not body.ends_mid_event)
+            return clean and not (isinstance(body.dialect, Embeddings) and body.ends_mid_event)
         choices = body.answer.choices.values()
         stopped = bool(choices) and all(choice.stop for choice in choices)
         expects_done = body.dialect.terminal_marker == "[DONE]"
@@ -42,6 +44,7 @@ def read_recording(recording: Recording, pause: Callable[[], None] | None = None
     first_token = first_text = None
     last_output = recording.chunks[0].at_us if recording.chunks else None
     max_gap = keep_alives = 0
+    silent = True
     for batch in batched(recording.chunks, _CHUNKS_BETWEEN_PAUSES):
         for chunk in batch:
             events = body.feed(chunk.data)
@@ -51,6 +54,7 @@ def read_recording(recording: Recording, pause: Callable[[], None] | None = None
             # Comments and pings keep a connection open, but they are not output.
             if len(events) <= idle and (events or not (body.framer and body.framer.mid_event)):
                 continue
+            silent = False
             if at_us is not None and last_output is not None:
                 if at_us - last_output > max_gap:
                     max_gap = at_us - last_output
@@ -65,8 +69,8 @@ def read_recording(recording: Recording, pause: Callable[[], None] | None = None
         if first_text is None and any(choice.deltas for choice in answer.choices.values()):
             first_text = last_output
     if not recording.chunks:
-        last_output = recording.response.at_us if recording.response else 0
+        last_output = recording.response.at_us if recording.response else None
     ended = recording.end.at_us if recording.end else None
     silence = None if ended is None or last_output is None else max(ended - last_output, 0)
     longest = None if last_output is None else max(max_gap, silence or 0)
-    return Reading(recording, body, first_token, first_text, longest, silence)
+    return Reading(recording, body, first_token, first_text, longest, ended if silent else silence)

@@ -16,8 +16,11 @@ from wiretape.streams.decoding import codings
 from wiretape.streams.recording import Chunk, Headers, Mark, Recording, Request, Response
 
 REDACTED = "REDACTED"
-#: Shorter values, such as "test" or "ollama", would also mask ordinary words.
+#: Shorter values, such as "test" or "ollama", would also mask ordinary words, unless they mix in digits.
 MIN_SECRET_BYTES = 8
+_SHORT_SECRET = re.compile(rb"(?=.*[A-Za-z])(?=.*\d).{6,}")
+# What local servers and gateways tell their users to send in place of a key.
+_PLACEHOLDERS = (b"anything", b"placeholder", b"not-needed", b"lm-studio")
 _MIN_COOKIE_BYTES = 16
 _MAX_SECRETS = 64
 
@@ -28,10 +31,12 @@ _SECRET_NAME = re.compile(
 )
 # Names that fit the pattern above, but that clients act on and that hold no secret.
 _HARMLESS_NAME = re.compile(
-    r"rate-?limit|tokens(-|$)|token-count$|-authenticate$|^access-control-|^sec-websocket-|idempotency"
-    r"|(status|error|country)-code$|^:authority$",
+    r"rate-?limit|tokens(-|$)|token-count$|-authenticate$|^access-control-|^sec-websocket-key$|idempotency"
+    r"|(status|error|country)-code$|^:authority$|^(keyword|author)s?$|^x-portkey-(provider|trace-id)$",
     re.IGNORECASE,
 )
+# A credential under any name. Browsers pass theirs as a WebSocket subprotocol.
+_SECRET_VALUE = re.compile(r"\s*(?i:bearer)\s+(\S+)|(?:.*api-key\.|\s*)(sk-[\w-]{8,})")
 # Quotes inside a prompt are escaped, so this matches only the JSON's own fields.
 _SECRET_FIELD = re.compile(
     rb'"(?:api_key|apiKey|api-key|x-api-key|[Aa]uthorization|authorization_token|access_token|client_secret)"'
@@ -58,9 +63,9 @@ class Redactor:
     """Redacts one call. Give it the response's head, then each chunk in order, then call `flush`."""
 
     def __init__(self, request: Request) -> None:
-        found = {secret for secret in _secrets_in(request) if len(secret) >= MIN_SECRET_BYTES}
+        found = [*dict.fromkeys(filter(_is_maskable, _secrets_in(request)))][:_MAX_SECRETS]
         # Longest first, so that a secret that holds another is masked whole.
-        self._secrets = sorted(found, key=lambda secret: (-len(secret), secret))[:_MAX_SECRETS]
+        self._secrets = sorted(found, key=lambda secret: (-len(secret), secret))
         self._first_bytes = {secret[:1] for secret in self._secrets}
         self._reach = len(self._secrets[0]) - 1 if self._secrets else 0
         self._held: list[Chunk] = []
@@ -71,7 +76,7 @@ class Redactor:
             request.method,
             self.text(redact_url(request.url)),
             self._headers(request.headers),
-            request.body if codings(request.headers) else self._mask_body(request.body),
+            request.body if codings(request.headers) else self._mask_fields(self._mask_body(request.body)),
         )
 
     def response(self, response: Response) -> Response:
@@ -114,7 +119,7 @@ class Redactor:
         return tuple((name, self._header_value(name, value)) for name, value in headers)
 
     def _header_value(self, name: str, value: str) -> str:
-        if is_secret_name(name):
+        if is_secret_name(name) or _SECRET_VALUE.match(value):
             return REDACTED
         return self.text(redact_url(value) if name.lower() in ("location", "referer") else value)
 
@@ -124,6 +129,12 @@ class Redactor:
                 data = data.replace(secret, b"*" * len(secret))
                 self.masked = True
         return data
+
+    def _mask_fields(self, body: bytes) -> bytes:
+        """Mask the fields that did not fit among the secrets whose echoes are looked for."""
+        if len(self._secrets) < _MAX_SECRETS:
+            return body
+        return _SECRET_FIELD.sub(lambda field: field[0].replace(field[1], b"*" * len(field[1])), body)
 
     def _secret_start_length(self, data: bytes) -> int:
         """The length of the longest ending of `data` that a secret starts with."""
@@ -163,6 +174,12 @@ def redact(recording: Recording) -> Recording:
     )
 
 
+def _is_maskable(secret: bytes) -> bool:
+    if len(secret) < MIN_SECRET_BYTES:
+        return _SHORT_SECRET.fullmatch(secret) is not None
+    return secret.lower() not in _PLACEHOLDERS
+
+
 def _secrets_in(request: Request) -> Iterator[bytes]:
     for text in (*_header_secrets(request.headers), *_url_secrets(request.url)):
         if text != REDACTED and text.strip("*"):
@@ -177,8 +194,11 @@ def _header_secrets(headers: Headers) -> Iterator[str]:
         if name.lower() == "cookie":
             cookies = (cookie.partition("=")[2].strip() for cookie in value.split(";"))
             yield from (cookie for cookie in cookies if len(cookie) >= _MIN_COOKIE_BYTES)
-        # Agents repeat a session id in the body, where it is data that a replay has to match.
-        elif is_secret_name(name) and not re.search(r"session[-_]?id$", name, re.IGNORECASE):
+        elif not is_secret_name(name):
+            if found := _SECRET_VALUE.match(value):
+                yield found[1] or found[2]
+        # Agents repeat a session's id or name in the body, where it is data that a replay has to match.
+        elif not re.search(r"session[-_]?(id|name|path)$", name, re.IGNORECASE):
             scheme, _, token = value.strip().partition(" ")
             yield token.strip() if token and scheme.isalpha() else value.strip()
             if scheme.lower() == "basic":
@@ -200,4 +220,4 @@ def _url_secrets(url: str) -> Iterator[str]:
         if is_secret_name(unquote_plus(name)):
             values.append(value)
     for value in values:
-        yield from (value, unquote(value))
+        yield from (value, unquote(value).strip())

@@ -52,10 +52,14 @@ def has_llm_path(method: str, path: str) -> bool:
     return dialect_of_path(method, path) is not None or _OTHER_LLM_PATHS.search(path) is not None
 
 
+def is_ambiguous_path(path: str) -> bool:
+    return _AMBIGUOUS_PATHS.search(path.rstrip("/")) is not None
+
+
 def is_llm_call(request: Request) -> bool:
     if not has_llm_path(request.method, request.path):
         return False
-    return not _AMBIGUOUS_PATHS.search(request.path) or "model" in request_fields(request)
+    return not is_ambiguous_path(request.path) or "model" in request_fields(request)
 
 
 def latest_prompt(fields: Payload) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 _Dollars = Annotated[float, Meta(ge=0, le=1e6)]
+_HOSTS_WITHOUT_DONE = ("api.perplexity.ai", "api.minimax.io", "api.minimaxi.com")
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
@@ -26,7 +27,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prices: dict[str, Price] = {}
 
     def omits_done(self, host: str) -> bool:
-        return host_matches(host, ("api.perplexity.ai", *self.hosts_without_done))
+        return host_matches(host, (*_HOSTS_WITHOUT_DONE, *self.hosts_without_done))
 
 
 def host_matches(host: str, patterns: Iterable[str]) -> bool:

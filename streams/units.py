@@ -14,6 +14,9 @@ _MAX_SECONDS = 100 * 365 * 86_400
 
 
 def parse_duration(text: str) -> timedelta:
+    # Read as minutes, six months would prune nearly everything.
+    if re.fullmatch(r"[\d.\s]+M\s*", text):
+        raise WiretapeError(f"{text!r} could be minutes or months: write minutes as 30m, and months as 30d")
     if found := _QUANTITY.fullmatch(text.lower()):
         unit = found[2][0] if _UNIT_NAMES.fullmatch(found[2]) else found[2]
         if unit in _SECONDS and (seconds := float(found[1]) * _SECONDS[unit]) <= _MAX_SECONDS:

@@ -1,6 +1,7 @@
 """Decides how a call ended, and says why. docs/verdicts.md has the same rules as tables."""
 
 from wiretape.streams.answer import Choice, Stop, ToolCallDraft
+from wiretape.streams.framings.base import Opaque
 from wiretape.streams.jsontext import parse_json, shorten
 from wiretape.streams.notices import Finding, find_notice
 from wiretape.streams.outcomes import CallWarning, Outcome
@@ -16,15 +17,19 @@ _UNJUDGEABLE = {
     Mark.LOST: "The recorder could not keep up or could not write, so part of the response is missing.",
     Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
 }
+# A background response that has yet to run, and Ollama loading or unloading a model.
+_NOTHING_GENERATED = ("queued", "in_progress", "load", "unload")
 
 
 def notice_of(body: BodyReader, rules: Rules) -> Finding | None:
     """The notice that ends any choice. A certain one comes before a possible one."""
+    owes_usage = _usage_promised(body) and _usage_missing(body)
     findings = [
         find_notice(
             choice,
             openai_format=body.dialect.name.startswith("openai"),
-            usage_overdue=_usage_promised(body) and _usage_missing(body),
+            # Usage comes last, so a stream that broke off earlier does not owe it yet.
+            usage_overdue=owes_usage and (body.terminal or body.whole_json or choice.stop is not None),
             patterns=rules.notice_patterns,
         )
         for _, choice in sorted(body.answer.choices.items())
@@ -82,6 +87,10 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     what = "The response ended cleanly" if end.ending is Ending.CLEAN else "The connection was cut"
     if not body.streamed and body.ends_mid_event:
         return Outcome.INCOMPLETE, f"{what} in the middle of its JSON body."
+    if isinstance(body.framer, Opaque) and body.terminal_marker:
+        return Outcome.INCOMPLETE, _sentence(
+            f"The body is not in the {body.dialect.name} format", body.error_text()
+        )
     if body.answer.terminal:
         return Outcome.INCOMPLETE, f"{what} before its JSON array was closed."
     if body.event_count == 0:
@@ -106,7 +115,7 @@ def _finished(body: BodyReader, notice: Finding | None) -> Verdict:
     if body.whole_json:
         return Outcome.COMPLETE, "A whole JSON body arrived."
     if body.terminal:
-        return Outcome.COMPLETE, f"The stream ended with {body.dialect.terminal_marker}."
+        return Outcome.COMPLETE, f"The stream ended with {body.terminal_marker}."
     if body.dialect.terminal_marker:
         return (
             Outcome.COMPLETE,
@@ -121,8 +130,10 @@ def warnings_of(
     body = reading.body
     choices = body.answer.choices.values()
     # What a broken stream lacks follows from its outcome, so only a delivered answer is checked for gaps.
-    delivered = body.dialect.terminal_marker is not None and (
-        outcome.failed is False or outcome is Outcome.NOTICE
+    delivered = (
+        body.dialect.terminal_marker is not None
+        and (outcome.failed is False or outcome is Outcome.NOTICE)
+        and not any(choice.finish_reason in _NOTHING_GENERATED for choice in choices)
     )
     said_something = body.answer.other_output or any(
         choice.tool_calls or choice.refused or not all(map(str.isspace, choice.deltas)) for choice in choices
@@ -137,8 +148,8 @@ def warnings_of(
         CallWarning.MISSING_USAGE: delivered
         and _usage_missing(body)
         and (body.dialect.always_reports_usage or _usage_promised(body)),
-        CallWarning.LONG_GAP: (reading.max_gap_us or 0) >= rules.stall_seconds * 1e6,
-        CallWarning.UNTERMINATED_EVENT: body.unterminated,
+        CallWarning.LONG_GAP: body.streamed and (reading.max_gap_us or 0) >= rules.stall_seconds * 1e6,
+        CallWarning.UNTERMINATED_EVENT: body.unterminated and outcome is not Outcome.IN_PROGRESS,
         CallWarning.REDACTED: Mark.REDACTED in reading.recording.marks,
     }
     return tuple(warning for warning, applies in checks.items() if applies)

@@ -29,6 +29,8 @@ class Anthropic(Dialect):
         self._started = False
         self._blocks = 0
         self._open_block: Any = None
+        #: Tool blocks that still have the input from their start. Deltas replace it, as in the SDKs.
+        self._prefilled: set[Any] = set()
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -79,6 +81,7 @@ class Anthropic(Dialect):
                 self.answer.add_reasoning(block.get("thinking"))
             case "tool_use":
                 self.answer.add_tool_call(index, block.get("name"), block.get("input") or None)
+                self._prefilled.add(index)
             case _:
                 self.answer.add_other_output()
 
@@ -90,6 +93,9 @@ class Anthropic(Dialect):
                 self.answer.add_reasoning(delta.get("thinking"))
             # Server tools stream their input too, but are not the client's to run.
             case "input_json_delta" if index in self.answer.choice().tool_calls:
+                if delta.get("partial_json") and index in self._prefilled:
+                    self._prefilled.remove(index)
+                    self.answer.choice().tool_calls[index].pieces.clear()
                 self.answer.add_tool_call(index, None, delta.get("partial_json"))
 
     def _read_usage(self, update: Payload) -> None:

@@ -53,8 +53,7 @@ class Cohere(Dialect):
 
     def _read_ending(self, ending: Payload) -> None:
         self.answer.finish(ending.get("finish_reason"))
-        if ending.get("error"):
-            self.answer.fail(ending["error"])
+        self.answer.fail_on(ending.get("error"))
         usage = ending.get("usage") or {}
         # `billed_units` leaves out the preamble, so it is not the prompt's size.
         tokens = usage.get("tokens") or {}

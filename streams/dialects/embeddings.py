@@ -2,7 +2,7 @@
 
 import re
 
-from wiretape.streams.answer import token_count
+from wiretape.streams.answer import first_count
 from wiretape.streams.dialects.base import Dialect, Payload
 
 
@@ -28,4 +28,4 @@ class Embeddings(Dialect):
             (payload.get("usageMetadata") or {}).get("promptTokenCount"),  # Gemini
             ((payload.get("meta") or {}).get("billed_units") or {}).get("input_tokens"),  # Cohere
         )
-        self.answer.set_usage(input_tokens=next((n for n in reported if token_count(n) is not None), None))
+        self.answer.set_usage(input_tokens=first_count(*reported))

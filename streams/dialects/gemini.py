@@ -1,9 +1,11 @@
 """Google's Gemini API, also as Vertex AI serves it."""
 
 import re
+from typing import Any
 
-from wiretape.streams.answer import Stop, token_sum
+from wiretape.streams.answer import Answer, Stop, token_sum
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+from wiretape.streams.dialects.gemini_arguments import join_arguments
 
 _STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -15,12 +17,23 @@ _STATUSES = {
     504: "DEADLINE_EXCEEDED",
 }
 
+# Google's older SDKs ask for enums as numbers. From 6 on, the two services number them differently.
+_SHARED_REASONS = "FINISH_REASON_UNSPECIFIED STOP MAX_TOKENS SAFETY RECITATION OTHER "
+_LATER_REASONS = "BLOCKLIST PROHIBITED_CONTENT SPII MALFORMED_FUNCTION_CALL"
+_GEMINI_REASONS = dict(enumerate(f"{_SHARED_REASONS} LANGUAGE {_LATER_REASONS} IMAGE_SAFETY".split()))
+_VERTEX_REASONS = dict(enumerate(f"{_SHARED_REASONS} {_LATER_REASONS} MODEL_ARMOR IMAGE_SAFETY".split()))
+
 
 class Gemini(Dialect):
     name = "gemini"
     path = re.compile(r"(:|%3[Aa])(streamG|g)enerateContent$")
     terminal_marker = "a finishReason"
     always_reports_usage = True
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        #: For each candidate, the key and the argument fragments of a call that will continue.
+        self._open_calls: dict[int, tuple[object, list[Payload]]] = {}
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -32,13 +45,13 @@ class Gemini(Dialect):
         payload = _unwrap(payload)
         self.note_model(payload.get("modelVersion"))
         for candidate in payload.get("candidates") or ():
-            index = candidate.get("index")
+            index = candidate.get("index") or 0
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._read_part(part, index)
-            if (reason := candidate.get("finishReason")) != "FINISH_REASON_UNSPECIFIED":
-                answer.finish(reason, index)
-        if blocked := (payload.get("promptFeedback") or {}).get("blockReason"):
-            answer.finish(blocked)
+            answer.finish(_named(candidate.get("finishReason"), payload), index)
+        blocked = (payload.get("promptFeedback") or {}).get("blockReason")
+        if blocked and not str(blocked).endswith("UNSPECIFIED"):
+            answer.finish(str(blocked))
             answer.choice().stop = Stop.FILTERED
         answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
         usage = payload.get("usageMetadata") or {}
@@ -49,17 +62,28 @@ class Gemini(Dialect):
             reasoning_tokens=usage.get("thoughtsTokenCount"),
         )
 
-    def _read_part(self, part: Payload, index: int | None) -> None:
-        if call := part.get("functionCall"):
-            # Vertex can stream one call's arguments as further parts, which have no name.
-            if call.get("name"):
-                self.answer.add_whole_tool_call(call["name"], call.get("args"), index)
+    def _read_part(self, part: Payload, index: int) -> None:
+        # An empty call closes one that was streamed.
+        if (call := part.get("functionCall")) is not None:
+            self._read_call(call, index)
         elif part.get("thought"):
             self.answer.add_reasoning(part.get("text"), index)
         elif "text" in part:
             self.answer.add_text(part["text"], index)
         elif part.keys() - {"thoughtSignature"}:
             self.answer.add_other_output()
+
+    def _read_call(self, call: Payload, index: int) -> None:
+        if call.get("name"):
+            self._open_calls[index] = object(), []
+        if index in self._open_calls:
+            key, fragments = self._open_calls[index]
+            fragments += call.get("partialArgs") or ()
+            arguments = None
+            if not call.get("willContinue"):
+                del self._open_calls[index]
+                arguments = call.get("args") or join_arguments(fragments)
+            self.answer.add_tool_call(key, call.get("name"), arguments, index)
 
     def spell_notice(self, text: str) -> list[Spelled]:
         candidates = [
@@ -74,6 +98,13 @@ class Gemini(Dialect):
     @staticmethod
     def spell_http_error(status: int, message: str) -> Payload:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
+
+
+def _named(reason: Any, payload: Payload) -> Any:
+    if type(reason) is int:
+        # Only Vertex AI stamps its payloads.
+        reason = (_VERTEX_REASONS if "createTime" in payload else _GEMINI_REASONS).get(reason, str(reason))
+    return None if reason == "FINISH_REASON_UNSPECIFIED" else reason
 
 
 def _unwrap(payload: Payload) -> Payload:

@@ -13,7 +13,7 @@ class OpenAICompletions(OpenAIChat):
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
         choice = first_choice(payload)
-        return "delta" not in choice and ("text" in choice or payload.get("object") == "text_completion")
+        return "text" in choice or ("delta" not in choice and payload.get("object") == "text_completion")
 
     def _read_choice(self, choice: Payload, index: int) -> None:
         self.answer.add_text(choice.get("text"), index)

@@ -3,10 +3,15 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer
+from wiretape.streams.answer import Answer, ToolCallDraft
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_REASONING_DELTAS = (
+    "response.reasoning_text.delta",
+    "response.reasoning_summary_text.delta",
+    "response.reasoning.delta",
+)
 _CLIENT_TOOLS = ("function_call", "custom_tool_call")
 
 
@@ -20,7 +25,12 @@ class OpenAIResponses(Dialect):
         super().__init__(answer)
         self._response: Payload | None = None
         self._items: dict[Any, Payload] = {}
-        self._streamed_items: set[Any] = set()
+        #: The kind and position of each item that had deltas, and the kinds that had any since their last
+        #: item was done. Gateways do not always give an item's deltas the item's own position.
+        self._streamed: set[tuple[str, Any]] = set()
+        self._streaming: set[str] = set()
+        #: The key of the unfinished tool call at each position, which gateways reuse.
+        self._open_calls: dict[Any, Any] = {}
         self._events = 0
 
     @staticmethod
@@ -38,17 +48,19 @@ class OpenAIResponses(Dialect):
         answer.piecewise = True
         match kind:
             case "response.output_text.delta":
-                answer.add_text(payload.get("delta"))
-            case "response.reasoning_text.delta" | "response.reasoning_summary_text.delta":
-                answer.add_reasoning(payload.get("delta"))
+                answer.add_text(self._delta("message", payload))
+            case _ if kind in _REASONING_DELTAS:
+                answer.add_reasoning(self._delta("reasoning", payload))
             case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
-                answer.add_tool_call(position, None, payload.get("delta"))
+                key = self._open_calls.setdefault(position, object())
+                answer.add_tool_call(key, None, payload.get("delta"))
             case "response.refusal.delta":
                 answer.refuse()
             case "response.output_item.added":
                 item = self._items[position] = payload.get("item") or {}
                 if item.get("type") in _CLIENT_TOOLS:
-                    answer.add_tool_call(position, item.get("name"))
+                    self._open_calls[position] = item.get("call_id") or object()
+                    self._add_call(self._open_calls[position], item)
             case "response.output_item.done":
                 self._items[position] = payload.get("item") or {}
                 self._read_item(position, self._items[position])
@@ -56,45 +68,72 @@ class OpenAIResponses(Dialect):
                 answer.keep_alives += 1
             case _ if kind in _TERMINAL:
                 answer.terminal = True
+                response = payload.get("response") or {}
+                # The event's own name outranks a status that a gateway left stale.
+                named = kind in ("response.failed", "response.incomplete") or not response.get("status")
                 self._read_final(
-                    {"status": kind.removeprefix("response."), **(payload.get("response") or {})}
+                    {**response, "status": kind.removeprefix("response.")} if named else response
                 )
             case _ if response := payload.get("response"):
                 self._response = response
                 self.note_model(response.get("model"))
-        if payload.get("delta"):
-            self._streamed_items.add(position)
+
+    def _delta(self, kind: str, payload: Payload) -> Any:
+        if delta := payload.get("delta"):
+            self._streamed.add((kind, payload.get("output_index")))
+            self._streaming.add(kind)
+        return delta
+
+    def _add_call(self, key: Any, item: Payload) -> ToolCallDraft:
+        draft = self.answer.add_tool_call(key, item.get("name"))
+        draft.takes_json = item["type"] == "function_call"
+        return draft
 
     def _read_item(self, position: Any, item: Payload) -> None:
         """Finished items repeat what their deltas said, so only those that had none are read."""
-        answer = self.answer
         kind = item.get("type")
-        streamed = position in self._streamed_items or None in self._streamed_items
-        self._streamed_items.add(position)
         if kind in _CLIENT_TOOLS:
-            draft = answer.add_tool_call(position, item.get("name"))
-            draft.takes_json = kind == "function_call"
-            if not any(draft.pieces):
-                answer.add_tool_call(position, None, item.get("arguments", item.get("input")))
-        elif kind == "message" and not streamed:
-            for part in item.get("content") or ():
-                answer.add_text(part.get("text"))
-                if part.get("refusal"):
-                    answer.refuse()
-        elif kind == "reasoning" and not streamed:
-            for part in item.get("content") or item.get("summary") or ():
-                answer.add_reasoning(part.get("text"))
+            self._read_call(position, item)
         elif kind not in ("message", "reasoning"):
-            answer.add_other_output()
+            self.answer.add_other_output()
+        elif kind in self._streaming or (position is not None and (kind, position) in self._streamed):
+            self._streaming.discard(kind)
+        else:
+            self._read_parts(item)
+
+    def _read_call(self, position: Any, item: Payload) -> None:
+        key = item.get("call_id")
+        if key not in self.answer.choice().tool_calls:
+            key = self._open_calls.get(position) or key or object()
+        if self._open_calls.get(position) == key:
+            del self._open_calls[position]
+        draft = self._add_call(key, item)
+        # The finished item is what clients run.
+        if arguments := item.get("arguments", item.get("input")):
+            draft.pieces.clear()
+            self.answer.add_tool_call(key, None, arguments)
+
+    def _read_parts(self, item: Payload) -> None:
+        add = self.answer.add_text if item["type"] == "message" else self.answer.add_reasoning
+        for part in item.get("content") or item.get("summary") or ():
+            add(part.get("text"))
+            if part.get("refusal"):
+                self.answer.refuse()
+
+    def _read_output(self, items: list[Payload]) -> None:
+        """The final response repeats everything, so only the kinds of item that never came are read."""
+        choice = self.answer.choice()
+        seen = {"message": bool(choice.deltas), "reasoning": self.answer.outputs > 0}
+        seen |= dict.fromkeys(_CLIENT_TOOLS, bool(choice.tool_calls))
+        for item in items:
+            if not seen.get(item.get("type", "")):
+                self._read_item(None, item)
 
     def _read_final(self, response: Payload) -> None:
         answer = self.answer
         self.note_model(response.get("model"))
-        if not answer.outputs:
-            for position, item in enumerate(response.get("output") or ()):
-                self._read_item(position, item)
-        if response.get("error"):
-            answer.fail(response["error"])
+        self._read_output(response.get("output") or [])
+        answer.fail_on(response.get("error"))
         answer.finish((response.get("incomplete_details") or {}).get("reason") or response.get("status"))
         usage = response.get("usage") or {}
         details = usage.get("input_tokens_details") or {}

@@ -2,12 +2,17 @@
 
 from wiretape.streams.framings.base import BOM, MAX_EVENT_BYTES, Event, Framer
 
+_MAX_STRAY_BYTES = 64 * 1024
+
 
 class ServerSentEvents(Framer):
     name = "sse"
 
     def __init__(self) -> None:
         self.retry_ms: int | None = None
+        #: Lines that the standard ignores, from the first that opens a JSON object or an "error" field.
+        #: Gemini and llama.cpp report errors that way.
+        self.stray = bytearray()
         self._offset = 0
         self._line = bytearray()
         self._data = bytearray()
@@ -60,7 +65,7 @@ class ServerSentEvents(Framer):
         return events
 
     def _whole_line(self, last_piece: bytes) -> bytes:
-        line = bytes(self._line) + last_piece
+        line = b"".join((self._line, last_piece))
         self._line.clear()
         if self._first_line:
             self._first_line = False
@@ -79,9 +84,12 @@ class ServerSentEvents(Framer):
             self._id = value.decode(errors="replace")
         elif field == b"retry" and value.isdigit() and len(value) < 20:
             self.retry_ms = int(value)
+        elif field and (self.stray or field == b"error" or field.startswith(b"{")):
+            self.stray += line[: _MAX_STRAY_BYTES - len(self.stray)]
 
     def _take_event(self) -> Event:
-        event = Event(bytes(self._data[:-1]), self._offset, self._name, self._id)
+        del self._data[-1]
+        event = Event(bytes(self._data), self._offset, self._name, self._id)
         self._data.clear()
         self._name = ""
         return event

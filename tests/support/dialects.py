@@ -351,6 +351,13 @@ WHOLE: dict[str, Recording] = {
 }
 
 
+def like(name, chunks, **options):
+    """A call with the request and response head of `STREAMS[name]`, and other chunks."""
+    sample = STREAMS[name]
+    defaults = {"url": sample.request.url, "body": sample.request.body, "headers": sample.response.headers}
+    return recording(chunks, **{**defaults, **options})
+
+
 def compress_pieces(pieces, coding):
     """Compress with a flush after each piece, as a streaming server does. The trailer joins the last."""
     if coding == "br":

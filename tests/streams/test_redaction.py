@@ -1,0 +1,142 @@
+import base64
+import gzip
+from urllib.parse import quote
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from tests.streams.judging import cut_at
+from tests.support.chat import HEALTHY, SSE, URL, question, recording
+from wiretape.streams.analysis import analyze
+from wiretape.streams.recording import Chunk, End, Ending, Mark, Request
+from wiretape.streams.redaction import Redactor, redact, redact_url
+from wiretape.streams.rules import Rules
+
+KEY = "sk-canary-0123456789"
+BEARER = [("Authorization", f"Bearer {KEY}")]
+
+
+def everything_stored(call):
+    safe = redact(call)
+    return msgspec.msgpack.encode([safe, analyze(safe, Rules())]) + safe.body
+
+
+def echoing(secret, **options):
+    """A call that repeats the secret everywhere that a server could."""
+    body = f'{{"error":{{"message":"Bad key {secret}"}}}}'.encode()
+    call = recording(cut_at(body, [32]), status=401, headers=[("X-Debug", f"got {secret}")], **options)
+    return replace(call, response=replace(call.response, reason=secret), end=End(Ending.CLEAN, 1, secret))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(
+            (name, KEY)
+            for name in ("x-api-key", "api-key", "X-Goog-Api-Key", "X-Acme-Token", "X-Amz-Security-Token")
+        ),
+        ("Authorization", f"Bearer {KEY}"),
+        ("Proxy-Authorization", "Basic " + base64.b64encode(f"me:{KEY}".encode()).decode()),
+        ("Cookie", f"theme=dark; id={KEY}"),
+        ("X-Upstream", f"bearer {KEY}"),
+        ("X-Upstream", KEY),
+        ("Sec-WebSocket-Protocol", f"realtime, openai-insecure-api-key.{KEY}, openai-beta.realtime-v1"),
+    ],
+)
+def test_a_headers_credential_is_gone_with_its_echoes(name, value):
+    call = echoing(KEY, request_headers=[(name, value)])
+    assert b"canary" not in everything_stored(call)
+    assert redact(call).request.headers == ((name, "REDACTED"),)
+
+
+@pytest.mark.parametrize("secret", [KEY, "CANARY1", "canary/with+signs="])
+def test_a_credential_in_the_url_is_gone_with_its_echoes(secret):
+    for url in (
+        f"{URL}?alt=sse&key={quote(secret, safe='')}",
+        URL.replace("//", f"//me:{quote(secret, safe='')}@"),
+    ):
+        for echo in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
+            assert b"canary" not in everything_stored(echoing(echo, url=url)).lower()
+
+
+def test_a_url_keeps_all_but_its_credentials():
+    url = "https://me:pw@h.invalid/a@b?alt=sse&API_KEY=x&sig=y&api-version=1&keyword=key&token"
+    assert (
+        redact_url(url)
+        == "https://h.invalid/a@b?alt=sse&API_KEY=REDACTED&sig=REDACTED&api-version=1&keyword=key&token"
+    )
+
+
+def test_a_credential_field_in_the_request_is_gone_however_many_there_are():
+    servers = [{"authorization_token": f"canary-{number}-{'x' * 30}"} for number in range(100)]
+    assert b"canary" not in everything_stored(
+        echoing(KEY, request_headers=BEARER, body=question(servers=servers))
+    )
+
+
+def test_a_responses_own_credentials_are_gone_and_the_headers_that_clients_need_stay():
+    needed = [
+        ("x-ratelimit-remaining-tokens", "9"),
+        ("WWW-Authenticate", "Basic"),
+        ("Retry-After", "1"),
+        *SSE,
+    ]
+    secret = [("Set-Cookie", f"id={KEY}"), ("Location", f"https://h.invalid/?access_token={KEY}")]
+    call = recording(headers=[*needed, *secret])
+    assert b"canary" not in everything_stored(call)
+    assert list(redact(call).response.headers[: len(needed)]) == needed
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *(("Authorization", f"Bearer {word}") for word in ("ollama", "anything", "lm-studio")),
+        ("x-portkey-provider", "anthropic"),
+        ("X-Session-Id", "nightly-run"),
+    ],
+)
+def test_a_value_that_is_no_secret_masks_no_text(header):
+    text = b"ollama anything lm-studio anthropic nightly-run"
+    safe = redact(recording([text], body=text, request_headers=[header]))
+    assert (safe.body, safe.request.body, safe.marks) == (text, text, frozenset())
+
+
+@given(
+    st.lists(st.sampled_from([KEY, KEY[:5], KEY[:12], "s", "\n", " x"]), max_size=8),
+    st.lists(st.integers(0, 100), max_size=40),
+)
+def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts):
+    body = "".join([*pieces, "."]).encode()
+    call = recording(cut_at(body, cuts), request_headers=BEARER)
+    safe = redact(call)
+    assert safe.body == body.replace(KEY.encode(), b"*" * len(KEY))
+    assert [(each.at_us, len(each.data)) for each in safe.chunks] == [
+        (each.at_us, len(each.data)) for each in call.chunks
+    ]
+    assert (Mark.REDACTED in safe.marks) == (KEY.encode() in body)
+    assert redact(safe) == safe
+
+
+def test_only_a_chunk_that_ends_in_the_start_of_a_secret_waits():
+    redactor = Redactor(Request("POST", URL, tuple(BEARER)))
+    whole, open_ended, harmless = Chunk(1, HEALTHY[0]), Chunk(2, b"a sk-"), Chunk(3, b"ip")
+    assert [redactor.chunk(each) for each in (whole, open_ended, harmless)] == [
+        [whole],
+        [],
+        [open_ended, harmless],
+    ]
+
+
+def test_a_body_that_breaks_off_inside_a_secret_is_masked_so_far():
+    assert redact(recording([b"key ", KEY[:-1].encode()], request_headers=BEARER)).body == b"key " + b"*" * 19
+
+
+def test_a_compressed_body_is_left_whole():
+    packed = gzip.compress(KEY.encode(), compresslevel=0)
+    assert (
+        redact(recording([packed], request_headers=BEARER, headers=[("Content-Encoding", "gzip")])).body
+        == packed
+    )
