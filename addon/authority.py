@@ -21,7 +21,13 @@ from wiretape.streams.errors import WiretapeError
 if TYPE_CHECKING:
     from mitmproxy.certs import CertStore
 
-CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE")
+CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "AWS_CA_BUNDLE",
+)
 # The names under which mitmproxy looks for its files, and the one that it writes last.
 _BASENAME = "mitmproxy"
 _KEY, _CERTIFICATE, _LAST_FILE = (f"{_BASENAME}-{name}.pem" for name in ("ca", "ca-cert", "dhparam"))
@@ -56,10 +62,16 @@ def check_roots(path: Path) -> None:
 
 def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) -> Path:
     """One file with the roots that this environment trusts already, and those in `extra`."""
-    usual = [] if environ.get("SSL_CERT_FILE") else [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
+    usual = (
+        []
+        if environ.get("SSL_CERT_FILE")
+        else [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
+    )
     names = dict.fromkeys([*usual, *(environ.get(name, "") for name in CA_VARIABLES), *map(str, extra)])
     try:
-        roots = [root for name in names if os.path.isfile(name) for root in _PEM.findall(Path(name).read_bytes())]
+        roots = [
+            root for name in names if os.path.isfile(name) for root in _PEM.findall(Path(name).read_bytes())
+        ]
         content = b"\n".join(dict.fromkeys(roots)) + b"\n"
         path = home / f"roots-{hashlib.sha256(content).hexdigest()[:12]}.pem"
         if not path.exists():
@@ -98,8 +110,12 @@ def load_authority(home: Path) -> "CertStore":
     try:
         return CertStore.from_store(home, _BASENAME, _KEY_BITS)
     except (OSError, ValueError, RuntimeError) as error:
-        raise WiretapeError(f"the CA in {home} cannot be read: delete {_KEY} there to have a new one made") from error
+        raise WiretapeError(
+            f"the CA in {home} cannot be read: delete {_KEY} there to have a new one made"
+        ) from error
 
 
 def _unwritable(home: Path, error: OSError) -> WiretapeError:
-    return WiretapeError(f"cannot keep certificates in {home} ({error.strerror}): set WIRETAPE_HOME to a folder")
+    return WiretapeError(
+        f"cannot keep certificates in {home} ({error.strerror}): set WIRETAPE_HOME to a folder"
+    )

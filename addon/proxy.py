@@ -52,15 +52,15 @@ class Proxy:
     def __init__(self, chosen: ProxyOptions, tee: Tee, warn: Callable[[str], None]) -> None:
         self._master = Master(options.Options())
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
-        self._listeners = Proxyserver()  # type: ignore[no-untyped-call]
+        self._listeners = Proxyserver()
         self._companion = _Companion(warn)
         self._log = _ErrorLog(warn)
         guards = [_Password(chosen.password)] if chosen.password else []
         router = Router(chosen.upstream, chosen.aliased, chosen.chain)
         stock = [Core(), DisableH2C(), self._listeners, NextLayer(), TlsConfig()]
-        self._master.addons.add(*stock, *guards, router, tee, self._companion)  # type: ignore[no-untyped-call]
+        self._master.addons.add(*stock, *guards, router, tee, self._companion)
         try:
-            self._master.options.update(**_mitmproxy_options(chosen))  # type: ignore[no-untyped-call]
+            self._master.options.update(**_mitmproxy_options(chosen))
         except exceptions.OptionsError as error:
             raise WiretapeError(str(error)) from error
 
@@ -82,7 +82,7 @@ class Proxy:
 
     async def stop(self) -> None:
         await self.stop_listening()
-        self._master.shutdown()  # type: ignore[no-untyped-call]
+        self._master.shutdown()
         await self._task
 
 

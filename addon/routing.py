@@ -43,7 +43,7 @@ class Router:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request, client = flow.request, flow.client_conn
         if flow.response or flow.error:
-            return
+            return None
         if _socket_pair(client.peername, client.sockname) in self._own_sockets:
             return refuse(flow, 508, "this request would make wiretape connect to itself")
         if self._upstream:

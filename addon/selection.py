@@ -37,4 +37,6 @@ class Selection:
         """A stream is stored wherever it comes from, unless it is a file that is being downloaded."""
         headers = response.headers
         kind = header(headers, "content-type") or ""
-        return is_stream_type(kind) and ("event-stream" in kind.lower() or not header(headers, "content-length"))
+        return is_stream_type(kind) and (
+            "event-stream" in kind.lower() or not header(headers, "content-length")
+        )

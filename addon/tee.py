@@ -161,7 +161,12 @@ class Tee:
             marks = frozenset([Mark.REQUEST_DROPPED] if body is None else [])
             watch.call = self._spool.open(
                 Recording(
-                    uuid.uuid4().hex, watch.session, watch.started_us, request, marks=marks, machine=self._machine
+                    uuid.uuid4().hex,
+                    watch.session,
+                    watch.started_us,
+                    request,
+                    marks=marks,
+                    machine=self._machine,
                 )
             )
             if watch.call is None:

@@ -57,7 +57,7 @@ class _Wiretape(click.Group):
             from wiretape.cli.output import printable
 
             click.echo(f"Error: {printable(str(error))}", err=True)
-            sys.exit(1)
+            sys.exit(error.exit_status)
 
 
 @click.group(

@@ -45,6 +45,56 @@ def port_option(default: str) -> Callable[[Command], Command]:
     )
 
 
+SERVER_PORT = 8080
+server_port_option = port_option(f"{SERVER_PORT}, or a free one with a command")
+
+
+def server_port(chosen: int | None, wrapped: tuple[str, ...]) -> int:
+    return (0 if wrapped else SERVER_PORT) if chosen is None else chosen
+
+
+upstream_ca_option = click.option(
+    "--upstream-ca", metavar="FILE", help="Also trust this private root certificate (PEM) upstream."
+)
+match_option = click.option(
+    "--match",
+    type=click.Choice(["exact", "order"], case_sensitive=False),
+    default="exact",
+    help="exact (the default): by method, path, query and body. order: the next call recorded on that path.",
+)
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="PATH",
+    help="Leave this out of matching, such as metadata.user_id or 'messages[*].id'. Can be repeated.",
+)
+allow_host_option = click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Let the app reach this host, unless it was recorded. Takes * and can be repeated.",
+)
+
+
+class Wrapping(click.Command):
+    """A command that takes `-- COMMAND...`, which its function gets as `wrapped`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        if args[cut:] == ["--"]:
+            raise click.UsageError("Put the command to run after the --.", ctx)
+        ctx.params["wrapped"] = tuple(args[cut + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [
+            *super().collect_usage_pieces(ctx),
+            "-- COMMAND..." if self.name == "sweep" else "[-- COMMAND...]",
+        ]
+
+
 class Parsed(click.ParamType[Any]):
     """A value that one of wiretape's own parsers reads."""
 

@@ -19,6 +19,7 @@ from wiretape.streams.outcomes import Outcome
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A pipe has no width to fit, and a program that reads it wants whole lines.
 _PIPE_WIDTH = 10_000
+_HANGING_INDENT = 6
 _SIGNS = {True: ("✗", "bold red"), False: ("✓", "green"), None: ("·", "yellow")}
 
 
@@ -40,8 +41,32 @@ def say(message: str | Text = "", style: str = "") -> None:
     console(stderr=True).print(text, soft_wrap=True)
 
 
+def warning_line(message: str) -> Text:
+    return Text.assemble(("Warning: ", "bold yellow"), printable(message))
+
+
 def warn(message: str) -> None:
-    say(Text.assemble(("Warning: ", "bold yellow"), printable(message, lines=True)))
+    say(warning_line(message))
+
+
+def print_table(headings: list[str], rows: Iterable[list[str | Text]]) -> None:
+    """A heading that starts with ">" is aligned right. The last column wraps if the screen is narrow."""
+    cells = [[Text(name.lstrip(">"), "bold") for name in headings]]
+    cells += ([Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    screen = console()
+    for row in cells:
+        for cell, name, width in zip(row, headings, widths, strict=True):
+            cell.align("right" if name.startswith(">") else "left", width)
+        last = row[-1]
+        last.rstrip()
+        start = sum(widths[:-1]) + 2 * len(widths[:-1])
+        if start + last.cell_len > screen.width and not headings[-1].startswith(">"):
+            # On lines of its own, which is easier to read than a sliver of a column.
+            lines = last.wrap(screen, max(screen.width - _HANGING_INDENT, 20))
+            row[-1] = Text("").join(Text("\n" + " " * _HANGING_INDENT) + line for line in lines)
+            row[-1].stylize("dim")
+        screen.print(Text("  ").join(row), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from wiretape.db.connection import snapshot
 from wiretape.db.filters import Filters
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.streams.analysis import analyze
@@ -93,3 +94,30 @@ def _request_value(recording: Recording) -> Any:
     request = recording.request
     value = request_json(request)
     return (storable(request.body.decode(errors="replace")) or None) if value is None else value
+
+
+class Follower:
+    """Finds the calls that have got their verdict since it last looked."""
+
+    def __init__(self, connection: Connection, filters: Filters) -> None:
+        self._connection = connection
+        self._filters = filters
+        self._last_id, self._open_ids = self._position()
+
+    def newly_judged(self) -> list[CallRow]:
+        where, values = self._filters.where()
+        with snapshot(self._connection):
+            rows = self._connection.execute(
+                "SELECT * FROM calls WHERE id IN"
+                " (SELECT id FROM calls WHERE id > :last_id UNION SELECT value FROM json_each(:open_ids))"
+                f" AND outcome != 'in_progress' AND {where} ORDER BY id",
+                values | {"last_id": self._last_id, "open_ids": self._open_ids},
+            ).fetchall()
+            self._last_id, self._open_ids = self._position()
+        return [_call_row(self._connection, row) for row in rows]
+
+    def _position(self) -> tuple[int, str]:
+        last_id, open_ids = self._connection.execute(
+            "SELECT (SELECT coalesce(max(id), 0) FROM calls), json_group_array(call_id) FROM _leases"
+        ).fetchone()
+        return last_id, open_ids

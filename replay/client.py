@@ -66,6 +66,7 @@ class Client:
         transport = self.writer.transport
         done = loop.create_future()
         position = 0
+        timer: asyncio.Handle | None = None
 
         # A callback for each chunk costs half of what a sleeping task does.
         def write_due() -> None:
@@ -80,7 +81,6 @@ class Client:
             elif not done.done():
                 done.set_result(None)
 
-        timer: asyncio.Handle | None = None
         write_due()
         try:
             await done

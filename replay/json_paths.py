@@ -65,7 +65,8 @@ def differences(recorded: Any, sent: Any) -> Iterator[tuple[str, Any, Any]]:
                 yield path.removeprefix("."), old, new
             continue
         waiting += [
-            (path + _spell(key), old.get(key, MISSING), new.get(key, MISSING)) for key in reversed({**old, **new})
+            (path + _spell(key), old.get(key, MISSING), new.get(key, MISSING))
+            for key in reversed({**old, **new})
         ]
 
 

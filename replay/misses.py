@@ -24,7 +24,9 @@ MAX_CANDIDATE_BYTES = 16 * MB
 _MAX_DIFFERENCES = 200
 _SHOWN_DIFFERENCES = 5
 _PREVIEW_CHARACTERS = 60
-_PROMPT_PATH = re.compile(r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?")
+_PROMPT_PATH = re.compile(
+    r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?"
+)
 
 type _Difference = tuple[str, Any, Any]
 
@@ -83,7 +85,9 @@ def _other_routes(route: Route, library: Library) -> str:
 def _nearest(
     sent: Compared, entries: list[Entry], library: Library, played: set[Entry]
 ) -> tuple[Entry, list[_Difference]]:
-    waiting_first = chain((each for each in entries if each not in played), (e for e in entries if e in played))
+    waiting_first = chain(
+        (each for each in entries if each not in played), (e for e in entries if e in played)
+    )
     compared = []
     size = 0
     for entry in islice(waiting_first, MAX_CANDIDATES):
@@ -113,7 +117,9 @@ def _distance(found: list[_Difference]) -> float:
 
 
 def _shared_start(old: Any, new: Any) -> int:
-    return len(os.path.commonprefix([old, new])) if isinstance(old, str) and isinstance(new, str) else 0
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return 0
+    return len(os.path.commonprefix([old, new]))  # noqa: RUF071
 
 
 def _remedy(paths: list[str]) -> str:
@@ -133,6 +139,8 @@ def _preview(path: str, old: Any, new: Any) -> str:
             return "nothing"
         if isinstance(value, bytes):
             return plural(len(value), "byte") + " of no JSON"
-        return shorten(json.dumps("…" + value[start:] if start else value, ensure_ascii=False), _PREVIEW_CHARACTERS)
+        return shorten(
+            json.dumps("…" + value[start:] if start else value, ensure_ascii=False), _PREVIEW_CHARACTERS
+        )
 
     return f"{shorten(path, 100) or 'the body'}: recorded {show(old)}, sent {show(new)}"

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from msgspec.structs import replace
+
 from wiretape.replay import misses
 from wiretape.replay.fault_specs import Fault
 from wiretape.replay.faults import UnfitFaultError, apply_fault
@@ -35,12 +37,16 @@ class Play:
     """One request that was answered."""
 
     entry: Entry
+    recording: Recording
     request: Request
     key: bytes
     faults: tuple[Fault, ...]
 
-    def recording(self, speed: float) -> Recording:
-        return _broken(self.entry, self.faults, speed)
+    def as_asked(self) -> Recording:
+        """What the client got, at the recorded pace, with the body that it really sent."""
+        recorded = self.recording.request
+        request = replace(recorded, headers=self.request.headers, body=self.request.body)
+        return replace(_broken(self.entry, self.recording, self.faults, 1), request=request)
 
 
 class Player:
@@ -59,7 +65,7 @@ class Player:
         self.library = library
         self._matcher = Matcher(library, match, strict=strict)
         self._speed = speed
-        self._faults = faults
+        self.faults = faults
         self._mask = mask
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
@@ -81,17 +87,18 @@ class Player:
         if entry is None:
             return None
         faults = self._faults_for(entry)
+        original = entry.load()
         try:
-            recording = _broken(entry, faults, self._speed)
+            recording = _broken(entry, original, faults, self._speed)
         except UnfitFaultError as error:
             self._warn(f"{error}; it is served unbroken")
-            faults, recording = (), _broken(entry, (), self._speed)
+            faults, recording = (), at_speed(original, self._speed)
         if any(fault.kind != "split" for fault in faults):
             self._attempts[entry] += 1
             self._awaiting_retry.setdefault(key, []).append(entry)
         if why := unfaithful(recording):
             self._warn(f"{entry.label} is served as far as it goes and then cut, because {why}")
-        return Play(entry, request, key, faults), recording
+        return Play(entry, original, request, key, faults), recording
 
     def explain_miss(self, request: Request) -> Miss:
         safe = self._mask(Redactor(request).request)
@@ -113,19 +120,19 @@ class Player:
         return waiting.pop(0) if waiting else None
 
     def _faults_for(self, entry: Entry) -> tuple[Fault, ...]:
-        plan = self._faults
+        plan = self.faults
         return plan.faults if plan.target in (None, entry) and self._attempts[entry] < plan.attempts else ()
 
     def _check_faults(self) -> None:
         """Faults that fit no recording at all are a mistake, best found before the app starts."""
-        plan = self._faults
+        plan = self.faults
         entries = [plan.target] if plan.target else self.library.entries
         if not plan.faults or not 0 < len(entries) <= _MAX_CHECKED_RECORDINGS:
             return
         problems = []
         for entry in entries:
             try:
-                _broken(entry, plan.faults, 0)
+                _broken(entry, entry.load(), plan.faults, 0)
                 return
             except UnfitFaultError as error:
                 problems.append(str(error))
@@ -133,9 +140,9 @@ class Player:
         raise WiretapeError(problems[0] + others)
 
 
-def _broken(entry: Entry, faults: tuple[Fault, ...], speed: float) -> Recording:
+def _broken(entry: Entry, recording: Recording, faults: tuple[Fault, ...], speed: float) -> Recording:
     # The speed comes first, so that a stall lasts as long at any speed.
-    recording = at_speed(entry.load(), speed)
+    recording = at_speed(recording, speed)
     for fault in faults:
         try:
             recording = apply_fault(recording, fault)

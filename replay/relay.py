@@ -19,12 +19,14 @@ type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 async def connect(server: Server, via: Server | None, tls: ssl.SSLContext | None) -> AsyncIterator[Streams]:
     first = via or server
     reader, writer = await asyncio.open_connection(
-        first.host, first.port, ssl=via is not None and via.scheme == "https" or None
+        first.host, first.port, ssl=(via is not None and via.scheme == "https") or None
     )
     try:
         if via:
             login = f"Proxy-Authorization: {via.authorization}\r\n" if via.authorization else ""
-            writer.write(f"CONNECT {server.address} HTTP/1.1\r\nHost: {server.address}\r\n{login}\r\n".encode())
+            writer.write(
+                f"CONNECT {server.address} HTTP/1.1\r\nHost: {server.address}\r\n{login}\r\n".encode()
+            )
             if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
                 raise ConnectionRefusedError("the proxy refused")
         if tls:
@@ -66,9 +68,13 @@ async def relay(client: Client, request: Request, target: str, upstream: Streams
     return parser.their_state is h11.DONE
 
 
-async def _copy_response(parser: h11.Connection, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+async def _copy_response(
+    parser: h11.Connection, source: asyncio.StreamReader, sink: asyncio.StreamWriter
+) -> None:
     # h11 only watches for the response's end, so a cut stays a cut.
-    while parser.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY) and (data := await source.read(READ_BYTES)):
+    while parser.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY) and (
+        data := await source.read(READ_BYTES)
+    ):
         sink.write(data)
         parser.receive_data(data)
         while parser.next_event() not in (h11.NEED_DATA, h11.PAUSED):

@@ -33,7 +33,7 @@ def at_speed(recording: Recording, speed: float) -> Recording:
 
 
 def decoded(recording: Recording) -> Recording:
-    """Without its Content-Encoding, each chunk holding what it decoded to. Unchanged if none of it decodes."""
+    """Each chunk replaced by what it decodes to. Unchanged if none of it decodes."""
     response = recording.response
     if response is None or not codings(response.headers):
         return recording

@@ -120,12 +120,21 @@ def _framed(recording: Recording, response: Response, ending: Ending, http_10: b
 
 
 def _stays_open(request: Request, response: Response) -> bool:
-    asked, answered = ((header(each, "connection") or "").lower() for each in (request.headers, response.headers))
-    return "close" not in asked + answered and (response.http_version != "HTTP/1.0" or "keep-alive" in answered)
+    asked, answered = (
+        (header(each, "connection") or "").lower() for each in (request.headers, response.headers)
+    )
+    return "close" not in asked + answered and (
+        response.http_version != "HTTP/1.0" or "keep-alive" in answered
+    )
 
 
 def _head(response: Response, headers: Headers) -> bytes:
     version = "HTTP/1.0" if response.http_version == "HTTP/1.0" else "HTTP/1.1"
-    lines = [f"{version} {response.status} {response.reason}", *(f"{name}: {value}" for name, value in headers)]
+    lines = [
+        f"{version} {response.status} {response.reason}",
+        *(f"{name}: {value}" for name, value in headers),
+    ]
     # A header that was folded over lines when it was recorded, or a stranger's, stays one header.
-    return "".join([_LINE_BREAKS.sub(" ", line) + "\r\n" for line in [*lines, ""]]).encode("latin-1", "replace")
+    return "".join([_LINE_BREAKS.sub(" ", line) + "\r\n" for line in [*lines, ""]]).encode(
+        "latin-1", "replace"
+    )

@@ -30,7 +30,15 @@ from wiretape.streams.addresses import (
     split_alias,
 )
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Headers, Request, decode_headers, header, without_headers
+from wiretape.streams.recording import (
+    MAX_REQUEST_BYTES,
+    MB,
+    Headers,
+    Request,
+    decode_headers,
+    header,
+    without_headers,
+)
 from wiretape.streams.requests import has_llm_path, is_llm_call
 from wiretape.streams.rules import Rules
 
@@ -41,7 +49,10 @@ _ABSOLUTE_TARGET = re.compile(r"(https?://[^/?]*)/?(.*)", re.IGNORECASE)
 _CONNECTION_ERRORS = (OSError, EOFError, asyncio.LimitOverrunError, h11.ProtocolError)
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _NO_PASSWORD = error_script(
-    407, "proxy_password", "this proxy needs its password", (("Proxy-Authenticate", 'Basic realm="wiretape"'),)
+    407,
+    "proxy_password",
+    "this proxy needs its password",
+    (("Proxy-Authenticate", 'Basic realm="wiretape"'),),
 )
 _NO_PROXY = error_script(405, "not_a_proxy", "start `wiretape replay` with --proxy to use it as a proxy")
 _NO_WEBSOCKETS = error_script(426, "websocket", "WebSockets are not recorded: use HTTP")

@@ -105,7 +105,7 @@ def is_websocket(headers: Headers) -> bool:
 
 def refused_ca_warning(host: str) -> str:
     return (
-        f"a client broke off its TLS handshake for {host}, most likely because it does not trust wiretape's CA:"
+        f"a client broke off its TLS handshake for {host}, so it probably refused wiretape's CA:"
         " it may pin certificates, or ignore SSL_CERT_FILE and NODE_EXTRA_CA_CERTS"
     )
 

@@ -3,3 +3,5 @@
 
 class WiretapeError(Exception):
     """Something the user can put right. The message names the cause in one line."""
+
+    exit_status = 1

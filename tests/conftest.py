@@ -1,7 +1,12 @@
 import os
+import ssl
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
+
+from tests.support.provider import Provider
+from tests.support.servers import Running
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -31,3 +36,42 @@ def _own_folder(tmp_path, monkeypatch):
 def database(tmp_path):
     """Where commands look by default. Nothing is there yet."""
     return tmp_path / "wiretape.db"
+
+
+@pytest.fixture
+def provider():
+    server = Provider()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def private_ca(tmp_path_factory):
+    """A root that nothing trusts. Its certificate is at `.path`, and `.context` serves the tests' hosts."""
+    authority = trustme.CA()
+    authority.path = tmp_path_factory.mktemp("ca") / "root.pem"
+    authority.cert_pem.write_to_path(authority.path)
+    authority.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost", "127.0.0.1", "llm.invalid").configure_cert(authority.context)
+    return authority
+
+
+@pytest.fixture
+def tls_provider(private_ca):
+    server = Provider(tls=private_ca.context)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def start():
+    """Starts one of wiretape's servers as a process, which does not outlive the test."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Running(*arguments, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()

@@ -1,0 +1,19 @@
+"""`wiretape addon`."""
+
+from importlib.resources import files
+
+import click
+
+
+@click.command("addon")
+def command() -> None:
+    """Print the path of the addon script, for your own mitmdump.
+
+    The script takes the options wiretape_db and wiretape_session. That mitmdump has to be installed in the
+    same Python environment as wiretape.
+
+    \b
+    Example:
+      mitmdump -s "$(wiretape addon)" --set wiretape_db=calls.db --set wiretape_session=checkout
+    """
+    print(files("wiretape") / "_mitmdump.py")

@@ -1,0 +1,116 @@
+"""`wiretape calls`."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from sqlite3 import Connection
+
+import click
+
+from wiretape.cli.options import database_option, filter_options, json_option, recorded_calls
+from wiretape.cli.output import (
+    console,
+    local_time,
+    outcome_label,
+    print_json_array,
+    print_table,
+    say,
+    to_json,
+)
+from wiretape.cli.wording import call_line, explanation, model_of
+from wiretape.db.connection import snapshot
+from wiretape.db.filters import Filters
+from wiretape.db.listing import CallRow, Follower, call_details, count_calls, list_calls
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.units import format_count, format_ms
+
+DEFAULT_LIMIT = 50
+_POLL_SECONDS = 0.25
+
+
+@click.command("calls")
+@filter_options
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**12),
+    default=DEFAULT_LIMIT,
+    metavar="N",
+    help=f"Only the latest N; 0 means all. Default: {DEFAULT_LIMIT}.",
+)
+@click.option(
+    "--follow", is_flag=True, help="Go on listing calls as they end. With --json, one object a line."
+)
+@json_option
+@click.option(
+    "--full", is_flag=True, help="With --json, add each call's request, text, tool calls and chunks."
+)
+@database_option
+def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: bool, database: Path) -> None:
+    """List calls and their verdicts.
+
+    \b
+    Example:
+      wiretape calls --failed --since 1h
+      wiretape calls --grep "refund policy" --json --full
+    """
+    if full and not as_json:
+        raise WiretapeError("--full goes with --json: to read one call in full, use `wiretape show ID`")
+    # A session that is being followed may not have its first call yet.
+    with recorded_calls(database, None if follow else filters.session) as connection:
+        if follow:
+            with suppress(KeyboardInterrupt):
+                _print_as_they_come(_in_full(connection, _follow(connection, filters, limit), full), as_json)
+            return
+        with snapshot(connection):
+            calls = list_calls(connection, filters, limit)
+            if as_json:
+                print_json_array(_in_full(connection, calls, full))
+            else:
+                _print_table(list(calls))
+            if limit and (total := count_calls(connection, filters)) > limit:
+                say(f"These are the latest {limit:,} of {total:,}: --limit 0 lists all.", "dim")
+
+
+def _in_full(connection: Connection, calls: Iterable[CallRow], full: bool) -> Iterable[CallRow]:
+    return (call | call_details(connection, call["id"]) for call in calls) if full else calls
+
+
+def _follow(connection: Connection, filters: Filters, limit: int) -> Iterator[CallRow]:
+    with snapshot(connection):
+        follower = Follower(connection, filters)
+        earlier = list(list_calls(connection, filters, limit))
+    yield from (call for call in earlier if call["outcome"] != Outcome.IN_PROGRESS)
+    while True:
+        yield from follower.newly_judged()
+        time.sleep(_POLL_SECONDS)
+
+
+def _print_as_they_come(calls: Iterable[CallRow], as_json: bool) -> None:
+    screen = console()
+    for call in calls:
+        print(to_json(call)) if as_json else screen.print(call_line(call), soft_wrap=True)
+        sys.stdout.flush()
+
+
+def _print_table(calls: list[CallRow]) -> None:
+    if not calls:
+        say("No calls match.")
+        return
+    print_table(
+        [">id", "started", "outcome", "model", ">tokens out", ">took", "why"],
+        (
+            [
+                str(call["id"]),
+                local_time(call["started_at"])[5:],
+                outcome_label(call["outcome"]),
+                model_of(call),
+                format_count(call["output_tokens"]),
+                format_ms(call["duration_ms"]),
+                explanation(call),
+            ]
+            for call in calls
+        ),
+    )

@@ -1,0 +1,107 @@
+"""`wiretape demo`."""
+
+import sys
+import tempfile
+import threading
+import webbrowser
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from wiretape._serving import listen
+from wiretape.cli.demo.history import DEMO_RULES, add_history
+from wiretape.cli.demo.scenes import NOTICE_SCENE, Scene
+from wiretape.cli.demo.traffic import Received, fetch, record_scenes, serving
+from wiretape.cli.options import port_option
+from wiretape.cli.output import console, outcome_label, print_table, say
+from wiretape.cli.wording import command_line, explanation, model_of
+from wiretape.db.connection import open_database
+from wiretape.db.listing import CallRow
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import plural
+
+_HOST = "127.0.0.1"
+
+
+@click.command("demo")
+@click.option("--no-dashboard", is_flag=True, help="Stop before opening the dashboard.")
+@port_option("a free one")
+@click.option(
+    "--db",
+    "database",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Keep the made-up calls in this new file. Default: a temporary one, never WIRETAPE_DB.",
+)
+def command(no_dashboard: bool, port: int | None, database: Path | None) -> None:
+    """See it work on made-up calls, with no key and no network.
+
+    A stand-in provider on this machine answers through the real recorder. Your own database is not touched.
+
+    \b
+    Example:
+      wiretape demo
+    """
+    if database and database.exists():
+        raise WiretapeError(f"{database} exists, and the demo adds made-up calls: name a new file")
+    if not no_dashboard:
+        listen(_HOST, port or 0).close()
+    database = database or Path(tempfile.mkdtemp(prefix="wiretape-demo-"), "demo.db")
+    screen = console()
+    screen.print("Recording made-up calls from a stand-in provider on this machine…\n", style="bold")
+    calls = record_scenes(database)
+    _print_verdicts(calls)
+    received, call = next((received, call) for scene, received, call in calls if scene is NOTICE_SCENE)
+    _replay(database, call, received)
+    with open_database(database) as connection:
+        added = add_history(connection, datetime.now(UTC), DEMO_RULES)
+    screen.print(
+        f"\nAdded a made-up week of {plural(added, 'call')}, for the charts. Look around with:", style="bold"
+    )
+    for words in (["show", call["id"]], ["stats", "--by", "model"], *[["dashboard"]] * no_dashboard):
+        screen.print(f"  {command_line(database, *words)}", soft_wrap=True)
+    screen.print("Then record your own app:", style="bold")
+    screen.print("  wiretape record -- python app.py")
+    if not no_dashboard:
+        from wiretape.dashboard.server import serve
+
+        serve(database, _HOST, port or 0, _open)
+
+
+def _print_verdicts(calls: list[tuple[Scene, Received, CallRow]]) -> None:
+    print_table(
+        [">id", "made-up call", "model", "the app sees", "wiretape says", "why"],
+        (
+            [
+                str(call["id"]),
+                scene.name,
+                model_of(call),
+                received.error or Text("success", "bold yellow" if call["failed"] else ""),
+                outcome_label(call["outcome"]),
+                explanation(call),
+            ]
+            for scene, received, call in calls
+        ),
+    )
+    silent = sum(bool(call["failed"]) and not received.error for _, received, call in calls)
+    console().print(f"\n{plural(silent, 'failure')} reached the app as a success.", style="bold")
+
+
+def _replay(database: Path, call: CallRow, live: Received) -> None:
+    with serving(database=database, call=str(call["id"])) as url:
+        replayed = fetch(url, NOTICE_SCENE)
+    if replayed != live:
+        raise WiretapeError(f"the replay of call {call['id']} differs from what was recorded")
+    console().print(
+        f"With the provider stopped, call {call['id']} replays identically: the same status and headers,"
+        f" and the same {sum(map(len, replayed.chunks)):,} bytes in {plural(len(replayed.chunks), 'chunk')}."
+    )
+
+
+def _open(url: str) -> None:
+    say(f"\nThe dashboard is at {url}. Ctrl-C stops it.", "bold")
+    if sys.stdout.isatty():
+        # On a thread, because a browser that runs in the terminal would block the server that it waits for.
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()

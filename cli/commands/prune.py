@@ -1,0 +1,75 @@
+"""`wiretape prune`."""
+
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wiretape._settings import load_settings
+from wiretape.cli.options import database_option, recorded_calls
+from wiretape.cli.output import console, warn
+from wiretape.db.load import check_session
+from wiretape.db.retention import Retention, prune
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import format_size, plural
+
+# Long enough for a recorder that is waiting for the lock to get it.
+_PAUSE_SECONDS = 0.03
+
+
+@click.command("prune")
+@click.option("--older-than", metavar="AGE", help="Prune calls older than this, such as 12h or 30d.")
+@click.option("--max-size", metavar="SIZE", help="Prune the oldest calls until the file fits, such as 500MB.")
+@click.option(
+    "--session",
+    "sessions",
+    multiple=True,
+    metavar="NAME",
+    help="Only this session: all of it, unless a limit is given. Can be repeated.",
+)
+@click.option("--keep-failures", metavar="AGE", help="Keep failed calls until they are this old.")
+@click.option(
+    "--bodies-only", is_flag=True, help="Drop requests, chunks and text, but keep verdicts and figures."
+)
+@click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
+@database_option
+def command(sessions: tuple[str, ...], dry_run: bool, database: Path, **limits: Any) -> None:
+    """Delete old calls, or only their bytes, and give the space back.
+
+    Without options, apply the [retention] section of wiretape.toml. It is safe while recording.
+
+    \b
+    Example:
+      wiretape prune --older-than 7d --keep-failures 90d --dry-run
+      wiretape prune --max-size 2GB --bodies-only
+    """
+    try:
+        retention = Retention(**limits) if sessions or any(limits.values()) else load_settings().retention
+    except ValueError as error:
+        name, _, cause = str(error).partition(":")
+        raise WiretapeError(f"--{name.replace('_', '-')}:{cause}") from None
+    if not (sessions or retention.has_limits):
+        raise WiretapeError("say what to prune, with --older-than, --max-size or --session")
+    with recorded_calls(database) as connection, console(stderr=True).status("Pruning"):
+        for session in sessions:
+            check_session(connection, session)
+        result = prune(
+            connection,
+            retention,
+            datetime.now(UTC),
+            sessions=sessions,
+            dry_run=dry_run,
+            pause=lambda: time.sleep(_PAUSE_SECONDS),
+        )
+    what = (
+        f"{'the bytes of ' * retention.bodies_only}{plural(result.calls, 'call')} ({result.failed:,} failed)"
+    )
+    before, after = format_size(result.bytes_before), format_size(result.bytes_after)
+    if dry_run:
+        print(f"Would delete {what}. The database would go from {before} to about {after}.")
+    else:
+        print(f"Deleted {what}. The database went from {before} to {after}.")
+    if not result.wiped:
+        warn("a reader is holding the WAL, so pruned text may still be in it: run this again later")

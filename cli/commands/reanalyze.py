@@ -1,0 +1,39 @@
+"""`wiretape reanalyze`."""
+
+from pathlib import Path
+
+import click
+
+from wiretape._settings import load_settings
+from wiretape.cli.options import database_option, recorded_calls
+from wiretape.cli.output import progress
+from wiretape.db.load import judged_call_ids
+from wiretape.db.reanalysis import reanalyze
+from wiretape.streams.units import plural
+
+
+@click.command("reanalyze")
+@click.option("--session", metavar="NAME", help="Only this session.")
+@database_option
+def command(session: str | None, database: Path) -> None:
+    """Judge stored calls again, by today's rules and settings.
+
+    Run it after changing wiretape.toml or upgrading wiretape. The recorded bytes never change.
+
+    \b
+    Example:
+      wiretape reanalyze
+    """
+    rules = load_settings().rules
+    with recorded_calls(database) as connection:
+        call_ids = judged_call_ids(connection, session)
+        result = reanalyze(connection, progress(call_ids, "Reanalyzing", len(call_ids)), rules)
+    print(f"Reanalyzed {plural(result.calls, 'call')}, of which {result.changed:,} changed.")
+    for (old, new), count in result.outcomes.most_common():
+        print(f"  {old} → {new}: {plural(count, 'call')}")
+    if result.fields:
+        print(
+            f"  Changed: {', '.join(f'{name} ({count:,})' for name, count in sorted(result.fields.items()))}"
+        )
+    if result.pruned:
+        print(f"Left alone {plural(result.pruned, 'call')} whose bytes were pruned.")

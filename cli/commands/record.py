@@ -1,0 +1,153 @@
+"""`wiretape record`."""
+
+import re
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from wiretape._recorder import LocalRecorder, RecorderOptions
+from wiretape._recorder_process import LAST_CALLS_SECONDS
+from wiretape._recording import recorder_options
+from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
+from wiretape.cli.options import (
+    Wrapping,
+    database_option,
+    host_option,
+    server_port,
+    server_port_option,
+    upstream_ca_option,
+)
+from wiretape.cli.output import say, warn
+from wiretape.cli.wording import Tally, call_line, command_line
+from wiretape.db.messages import Judged
+from wiretape.streams.addresses import parse_server
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import plural
+
+_NO_CALLS = {
+    True: "the command made no calls through wiretape. It has to take its base URL from OPENAI_BASE_URL,"
+    " ANTHROPIC_BASE_URL or WIRETAPE_URL. If its URL is fixed, leave out --upstream.",
+    False: "the command made no LLM calls through wiretape. Its client may ignore HTTPS_PROXY (aiohttp needs"
+    " trust_env=True), or its API may be one that only --store-host HOST would store.",
+}
+
+
+@click.command("record", cls=Wrapping)
+@click.option(
+    "--upstream", metavar="URL", help="Stand in for this API. Without it, be a forward proxy for any."
+)
+@upstream_ca_option
+@click.option(
+    "--session", metavar="NAME", help="Record under this name. Default: one from the command and time."
+)
+@click.option(
+    "--store-host",
+    "store_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Store every call to this host, not only LLM calls and streams. Takes * and can be repeated.",
+)
+@click.option(
+    "--tunnel-host",
+    "tunnel_hosts",
+    multiple=True,
+    metavar="HOST",
+    help="Leave this host's traffic undecrypted and unrecorded. Takes * and can be repeated.",
+)
+@click.option(
+    "--mode",
+    default="regular",
+    metavar="MODE",
+    help="mitmproxy's kind of forward proxy: regular (the default), socks5, transparent, or local[:PROCESS].",
+)
+@host_option
+@server_port_option
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65_535),
+    metavar="N",
+    help="Serve /metrics and /healthz on this port.",
+)
+@database_option
+def command(
+    database: Path, session: str | None, port: int | None, wrapped: tuple[str, ...], **chosen: str
+) -> None:
+    """Record an app's LLM calls, and say how each really ended.
+
+    With a command after --, run it with its calls routed through wiretape, and exit with its status. Without
+    one, print the variables for your app and record until Ctrl-C.
+
+    \b
+    Example:
+      wiretape record -- python app.py
+      wiretape record --upstream https://api.artfical.com/v1 --session checkout
+    """
+    chosen["mode"] = _checked_mode(chosen["mode"])
+    options = recorder_options(database, session, wrapped, port=server_port(port, wrapped), **chosen)
+    if options.upstream is not None and (
+        options.mode != "regular" or options.store_hosts or options.tunnel_hosts
+    ):
+        raise WiretapeError(
+            "--mode, --store-host and --tunnel-host are for a forward proxy: leave out --upstream"
+        )
+    tally = Tally()
+    status = 0
+    with Foreground(wrapped) as foreground:
+
+        def on_judged(judged: Judged) -> None:
+            tally.add(judged.call)
+            foreground.post(call_line(judged.call))
+
+        with LocalRecorder(options, on_judged, foreground.warn) as recorder:
+            if wrapped:
+                status = foreground.run_command(recorder.entrance.variables)
+                recorder.drain(LAST_CALLS_SECONDS, foreground.signalled)
+            else:
+                _announce(recorder, options, database)
+                if foreground.wait_for_signal() != signal.SIGINT:
+                    _let_calls_finish(recorder, options.settings.drain_seconds, foreground)
+    _sum_up(tally, options, database, wrapped=bool(wrapped))
+    if lost := recorder.spool.health.lost_calls:
+        warn(f"{plural(lost, 'more call')} passed unrecorded")
+    sys.exit(status)
+
+
+def _checked_mode(text: str) -> str:
+    name, colon, processes = text.strip().partition(":")
+    mode = re.sub(r"^socks$", "socks5", name.lower()) + colon + processes
+    if not re.fullmatch(r"regular|socks5|transparent|local(:[^@]+)?", mode):
+        raise WiretapeError(
+            f"{text!r} is not a mode: the modes are regular, socks5, transparent and local[:PROCESS]"
+        )
+    return mode
+
+
+def _announce(recorder: LocalRecorder, options: RecorderOptions, database: Path) -> None:
+    entrance = recorder.entrance
+    say(f"Recording session {options.session} into {database}. Ctrl-C stops it.", "bold")
+    if recorder.monitoring.metrics_url:
+        say(f"Metrics are at {recorder.monitoring.metrics_url}")
+    if options.upstream is None:
+        say(f"The proxy is at {entrance.url}. Paste these into your app's shell:")
+    else:
+        origin = parse_server(options.upstream).origin
+        say(f"Calls to {entrance.base_url} go on to {origin}.\n{PASTE_HINT}")
+    print_exports(entrance.variables)
+
+
+def _let_calls_finish(recorder: LocalRecorder, seconds: float, foreground: Foreground) -> None:
+    if count := recorder.spool.health.open_calls:
+        foreground.warn(f"stopping, after up to {seconds:g} s for {plural(count, 'open call')}")
+    recorder.drain(seconds, foreground.signalled)
+
+
+def _sum_up(tally: Tally, options: RecorderOptions, database: Path, *, wrapped: bool) -> None:
+    if not tally.outcomes:
+        warn(_NO_CALLS[options.upstream is not None]) if wrapped else say("No calls were recorded.")
+        return
+    say(f"Session {options.session} got {tally}.", "bold")
+    if tally.last_failure:
+        say(f"See the last failure: {command_line(database, 'show', tally.last_failure)}")
+    say(f"Replay it all: {command_line(database, 'replay', options.session)}{' -- COMMAND' * wrapped}")

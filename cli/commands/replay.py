@@ -1,0 +1,160 @@
+"""`wiretape replay`."""
+
+import sys
+from typing import Any
+
+import click
+from rich.text import Text
+
+from wiretape._handoff import Handoff
+from wiretape._replay import LocalReplay, ReplayOptions
+from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
+from wiretape.cli.options import (
+    Wrapping,
+    allow_host_option,
+    database_option,
+    host_option,
+    ignore_option,
+    match_option,
+    server_port,
+    server_port_option,
+    upstream_ca_option,
+)
+from wiretape.cli.output import printable, say, warn
+from wiretape.replay.misses import Miss
+from wiretape.replay.player import Play
+from wiretape.replay.server import Event
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.units import plural
+
+_MAX_REMEMBERED_WARNINGS = 1000
+
+
+@click.command("replay", cls=Wrapping)
+@click.argument("sources", nargs=-1, metavar="[SESSION|TAPE]...")
+@click.option("--call", metavar="ID", help="Serve this one call to any request.")
+@click.option(
+    "--speed", type=float, default=1, metavar="X", help="1, the default, is the recorded pace; 0 never waits."
+)
+@match_option
+@ignore_option
+@click.option("--strict", is_flag=True, help="Serve each recording once only, and fail if one goes unplayed.")
+@click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="SPEC",
+    help="Break each call: cut@N, end@N, notice@N, error@N, stall@N:SECONDS, http:STATUS or split:BYTES."
+    " N is the events delivered first, or a percentage. Can be repeated.",
+)
+@click.option(
+    "--fault-attempts",
+    type=int,
+    default=1,
+    metavar="N",
+    help="Break this many attempts at a call. Default: 1.",
+)
+@click.option("--fault-call", metavar="ID", help="Break only this call.")
+@click.option(
+    "--record-missing", is_flag=True, help="Send misses to the real API, and add them to the first source."
+)
+@click.option(
+    "--upstream", metavar="URL", help="That real API. Default: your base URL variables, or the recorded one."
+)
+@upstream_ca_option
+@click.option(
+    "--proxy", is_flag=True, help="Be a forward proxy too, as with a command, for apps with a fixed URL."
+)
+@allow_host_option
+@host_option
+@server_port_option
+@database_option
+def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: Any) -> None:
+    """Serve recordings offline, with the same bytes, pace and ending.
+
+    Without a session or a tape, serve the whole database. With a command after --, run it against the
+    recordings and exit with its status, or with 1 if a request had no recording.
+
+    \b
+    Example:
+      wiretape replay checkout -- python app.py
+      wiretape replay --call 42 --speed 0
+      wiretape replay incident.jsonl --fault notice@50% -- python app.py
+    """
+    options = ReplayOptions(port=server_port(port, wrapped), proxy=proxy or bool(wrapped), **chosen)
+    status = 0
+    with Foreground(wrapped) as foreground:
+        journal = _Journal(foreground)
+        with LocalReplay(options, journal.note) as replay:
+            if not (replay.player.library.entries or options.record_missing):
+                raise WiretapeError(
+                    "there is nothing to replay: no call there has ended and still has its bytes"
+                )
+            if wrapped:
+                status = foreground.run_command(replay.entrance.variables | _handoff(replay))
+            else:
+                _announce(replay)
+                foreground.wait_for_signal()
+        if replay.miss_recording:
+            replay.miss_recording.save()
+    _sum_up(replay, journal.served, wrapped=bool(wrapped))
+    # A plain server has no run to fail: stopping it is a success.
+    sys.exit(status or int(bool(replay.problems()) and (options.proxy or options.strict)))
+
+
+class _Journal:
+    def __init__(self, foreground: Foreground) -> None:
+        self.served = 0
+        self._foreground = foreground
+        self._warned: set[str] = set()
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Play):
+            self.served += 1
+            faults = "".join(f" with {fault.spec}" for fault in event.faults)
+            route = shorten(f"{event.request.method} {event.request.path}", 100)
+            self._foreground.post(
+                Text.assemble(("▶ ", "green"), printable(f"{route}: {event.entry.label}{faults}"))
+            )
+        elif isinstance(event, Miss):
+            self._foreground.post(Text.assemble(("✗ Miss: ", "bold red"), printable(str(event), lines=True)))
+        elif event not in self._warned:
+            if len(self._warned) < _MAX_REMEMBERED_WARNINGS:
+                self._warned.add(event)
+            self._foreground.warn(event)
+
+
+def _handoff(replay: LocalReplay) -> dict[str, str]:
+    options, target = replay.options, replay.player.faults.target
+    if not options.faults:
+        return {}
+    uid = target.load().uid if target else None
+    return Handoff(
+        faults=options.faults, attempts=options.fault_attempts, uid=uid, match=options.match
+    ).variables
+
+
+def _announce(replay: LocalReplay) -> None:
+    options, entries = replay.options, replay.player.library.entries
+    what = plural(len(entries), "call") if options.call is None else f"{entries[0].label} to any request"
+    say(f"Replaying {what} at {replay.entrance.base_url}. Ctrl-C stops it.", "bold")
+    if replay.miss_recording:
+        say(f"Misses go to the real API, and are added to {replay.miss_recording.destination}.")
+    say(PASTE_HINT)
+    print_exports(replay.entrance.variables)
+
+
+def _sum_up(replay: LocalReplay, served: int, *, wrapped: bool) -> None:
+    added = replay.miss_recording.calls() if replay.miss_recording else []
+    if wrapped and not (served or added or replay.miss_count or replay.options.faults):
+        warn(
+            "the command made no calls through wiretape. If its client ignores HTTPS_PROXY, as aiohttp does"
+            " without trust_env=True, it may have reached the real API."
+        )
+    say(f"Served {plural(served, 'request')}, with {plural(replay.miss_count, 'miss')}.", "bold")
+    if replay.miss_recording and added:
+        failed = sum(bool(analysis.failed) for _, analysis in added)
+        say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recording.destination}.")
+    for problem in replay.problems():
+        say(problem, "red")

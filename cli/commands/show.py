@@ -1,0 +1,137 @@
+"""`wiretape show`."""
+
+import sys
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from wiretape.cli.options import database_option, json_option, recorded_calls
+from wiretape.cli.output import console, local_time, outcome_label, print_json, printable
+from wiretape.cli.wording import command_line
+from wiretape.db.connection import snapshot
+from wiretape.db.listing import CallRow, call_details, get_call
+from wiretape.db.load import find_call, load_recording
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Mark
+from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
+
+#: Of a longer text the start and the end are shown, since the end is where a stream breaks.
+_SHOWN_CHARACTERS = 6000
+_PRUNED = "This call's bytes were pruned, so it has no text and cannot be replayed."
+
+
+@click.command("show")
+@click.argument("reference", metavar="ID")
+@json_option
+@click.option("--raw", is_flag=True, help="Write the response's body as it was received.")
+@database_option
+def command(reference: str, as_json: bool, raw: bool, database: Path) -> None:
+    """Show one call in full.
+
+    ID is the call's number, its uid, or the first eight or more characters of its uid.
+
+    \b
+    Example:
+      wiretape show 42
+      wiretape show 42 --raw > response.sse
+    """
+    if as_json and raw:
+        raise WiretapeError("choose one of --json and --raw")
+    with recorded_calls(database) as connection, snapshot(connection):
+        call_id = find_call(connection, reference)
+        call = get_call(connection, call_id)
+        if raw and Mark.PRUNED in call["marks"]:
+            raise WiretapeError(f"call {call_id} has no body to write: its bytes were pruned")
+        shown = load_recording(connection, call_id).body if raw else call | call_details(connection, call_id)
+    if isinstance(shown, bytes):
+        _write_raw(shown)
+    elif as_json:
+        print_json(shown)
+    else:
+        _print_call(console(), shown, database)
+
+
+def _write_raw(body: bytes) -> None:
+    if sys.stdout.isatty():
+        print(printable(body.decode(errors="backslashreplace"), lines=True))
+    else:
+        sys.stdout.buffer.write(body)
+
+
+def _print_call(screen: Console, call: CallRow, database: Path) -> None:
+    screen.print(Text.assemble((f"Call {call['id']}  ", "bold"), outcome_label(call["outcome"])))
+    screen.print(printable(call["reason"]), end="\n\n")
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim")
+    facts.add_column(overflow="fold")
+    for name, value in _facts(call).items():
+        if value:
+            facts.add_row(name, printable(value))
+    screen.print(facts)
+    tools = "\n".join(f"{tool['name']}({tool['arguments']})" for tool in call["tool_calls"])
+    for title, text in (
+        ("Latest prompt", call["prompt"]),
+        ("Reasoning", call["reasoning"]),
+        ("Answer", call["text"]),
+        ("Tool calls", tools),
+        ("Error", call["error"]),
+    ):
+        if text:
+            body = Text(printable(_abridged(text), lines=True))
+            if title == "Answer" and call["notice"]:
+                body.highlight_words([printable(call["notice"], lines=True)], "bold red")
+            screen.print(Text(f"\n{title}", "bold"))
+            screen.print(Padding(body, (0, 0, 0, 2), expand=False))
+    if Mark.PRUNED in call["marks"]:
+        screen.print(f"\n{_PRUNED}")
+    else:
+        replay = command_line(database, "replay", "--call", call["id"])
+        screen.print(Text.assemble(("\nReplay it:\n", "bold"), f"  {printable(replay)}"), soft_wrap=True)
+
+
+def _facts(call: CallRow) -> dict[str, str | None]:
+    asked, answered = call["request_model"], call["response_model"]
+    details = {name: call[f"{name}_tokens"] for name in ("cached", "reasoning")}
+    among = "".join(f", {count:,} {name}" for name, count in details.items() if count)
+    return {
+        "warnings": ", ".join(call["warnings"]),
+        "request": f"{call['method']} {call['url']}",
+        "response": call["status"]
+        and f"HTTP {call['status']}, {call['dialect']}: {plural(call['event_count'], 'event')} in"
+        f" {plural(call['chunk_count'], 'chunk')}, {format_size(call['byte_count'])}",
+        "ending": ", ".join(
+            filter(None, [call["ending"], call["finish_reason"] and f"finish reason {call['finish_reason']}"])
+        ),
+        "marks": ", ".join(call["marks"]),
+        "model": f"{answered}, asked for as {asked}"
+        if asked and answered and asked != answered
+        else answered or asked,
+        "tokens": f"{format_count(call['input_tokens'])} in, {format_count(call['output_tokens'])} out{among}"
+        if (call["input_tokens"], call["output_tokens"]) != (None, None)
+        else "not reported",
+        "cost": None if call["cost_usd"] is None else format_cost(call["cost_usd"]),
+        "timing": ", ".join(
+            f"{name} {format_ms(call[field])}"
+            for name, field in (
+                ("first token", "first_token_ms"),
+                ("longest gap", "max_gap_ms"),
+                ("in all", "duration_ms"),
+            )
+            if call[field] is not None
+        ),
+        "started": f"{local_time(call['started_at'])} in session {call['session']}"
+        + (f" on {call['machine']}" if call["machine"] else ""),
+        "request id": call["request_id"],
+        "uid": call["uid"],
+    }
+
+
+def _abridged(text: str) -> str:
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    half = _SHOWN_CHARACTERS // 2
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters, which --json has …\n{text[-half:]}"

@@ -1,0 +1,162 @@
+"""`wiretape sweep`."""
+
+import shlex
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from wiretape._command import check_command
+from wiretape._replay import ReplayOptions
+from wiretape._sweep import Finding, IntactRunError, Sweep, Trial
+from wiretape.cli.options import (
+    Wrapping,
+    allow_host_option,
+    database_option,
+    ignore_option,
+    json_option,
+    match_option,
+)
+from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
+from wiretape.cli.wording import command_line
+from wiretape.replay.fault_specs import BREAKING_KINDS
+from wiretape.replay.matching import Match
+from wiretape.streams.units import plural
+
+_SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
+
+
+@click.command("sweep", cls=Wrapping)
+@click.argument("source", metavar="SESSION|TAPE")
+@click.option(
+    "--fault",
+    "kinds",
+    multiple=True,
+    type=click.Choice(BREAKING_KINDS, case_sensitive=False),
+    metavar="KIND",
+    help="Try only cut, end, notice or error. Can be repeated.",
+)
+@click.option(
+    "--jobs", type=click.IntRange(1, 256), default=1, metavar="N", help="Run this many at once. Default: 1."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.01, 86_400),
+    metavar="SECONDS",
+    help="Count a run as hung after this long. Default: five times the intact run, and at least 10.",
+)
+@match_option
+@ignore_option
+@allow_host_option
+@json_option
+@database_option
+def command(
+    source: str,
+    kinds: tuple[str, ...],
+    jobs: int,
+    timeout: float | None,
+    match: Match,
+    ignore: tuple[str, ...],
+    allow_hosts: tuple[str, ...],
+    as_json: bool,
+    database: Path,
+    wrapped: tuple[str, ...],
+) -> None:
+    """Break each stream in many ways, and find those an app accepts.
+
+    The command runs once on the intact recording, which must pass, and then once for each fault at each event
+    boundary. A run that fails or retries has noticed. Exit with 1 if any run accepted a fault or hung.
+
+    \b
+    Example:
+      wiretape sweep checkout -- python app.py
+      wiretape sweep tests/tapes/test_app/test_answer.jsonl --jobs 4 -- pytest -k test_answer
+    """
+    if not wrapped:
+        raise click.UsageError(
+            "Put the command to sweep after --, as in: wiretape sweep SOURCE -- python app.py"
+        )
+    check_command(wrapped)
+    # The runs are in sessions of their own, so they have to be ended from here.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options = ReplayOptions(
+        sources=(source,), database=database, speed=0, match=match, ignore=ignore, allow_hosts=allow_hosts
+    )
+    try:
+        sweep = Sweep(options, wrapped, timeout, jobs)
+    except IntactRunError as error:
+        say(error.details, "dim")
+        raise
+    trials = sweep.trials([kind for kind in BREAKING_KINDS if kind in kinds or not kinds])
+    for reason in sweep.skipped:
+        warn(reason)
+    findings = _run_all(sweep, trials, jobs)
+    if as_json:
+        print_json_array({"call": f.trial.call, "fault": f.trial.fault, "result": f.result} for f in findings)
+    else:
+        _print_map(findings)
+        _print_reproductions(findings, options, wrapped)
+    counts = Counter(finding.result for finding in findings)
+    say(f"{plural(len(findings), 'run')}: {', '.join(f'{counts[name]} {name}' for name in _SIGNS)}.", "bold")  # type: ignore[index]
+    sys.exit(int(counts["noticed"] < len(findings) or not findings))
+
+
+def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[Finding]:
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            results = list(progress(pool.map(sweep.run, trials), "Sweeping", len(trials)))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            sweep.stop()
+    if unreached := results.count(None):
+        warn(f"{plural(unreached, 'run')} never made the call that was to be broken, and went uncounted")
+    return [finding for finding in results if finding]
+
+
+def _print_map(findings: list[Finding]) -> None:
+    screen = console()
+    for call, group in groupby(findings, lambda finding: finding.trial.call):
+        results = {(finding.trial.kind, finding.trial.boundary): finding.result for finding in group}
+        boundaries = sorted({boundary for _, boundary in results})
+        table = Table(f"call {call} @", box=None, pad_edge=False, padding=(0, 0, 0, 1))
+        for boundary in boundaries:
+            table.add_column(str(boundary), justify="right")
+        for kind in dict.fromkeys(kind for kind, _ in results):
+            cells = (Text(*_SIGNS[results[kind, at]]) if (kind, at) in results else "" for at in boundaries)
+            table.add_row(kind, *cells)
+        screen.print(table, "")
+    screen.print(Text("  ").join(Text.assemble(sign, f" {name}") for name, sign in _SIGNS.items()))
+
+
+def _print_reproductions(
+    findings: Iterable[Finding], options: ReplayOptions, wrapped: tuple[str, ...]
+) -> None:
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        if finding.result != "noticed":
+            groups.setdefault((finding.result, finding.trial.kind), []).append(finding)
+    for (result, kind), group in groups.items():
+        # One from the middle of an answer shows the harm better than one from before it.
+        same_call = [finding for finding in group if finding.trial.call == group[0].trial.call]
+        example = same_call[len(same_call) // 2]
+        words = [
+            *options.sources,
+            "--speed",
+            0,
+            "--fault",
+            example.trial.fault,
+            "--fault-call",
+            example.trial.call,
+        ]
+        words += ["--match", "order"] if example.went_on or options.match == "order" else []
+        words += [word for path in options.ignore for word in ("--ignore", path)]
+        words += [word for host in options.allow_hosts for word in ("--allow-host", host)]
+        print(f"\n{kind} was {result} in {plural(len(group), 'run')}. To see one:")
+        print(printable(f"  {command_line(options.database, 'replay', *words)} -- {shlex.join(wrapped)}"))

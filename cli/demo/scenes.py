@@ -1,0 +1,129 @@
+"""The demo's made-up calls, as the recordings that its stand-in provider serves."""
+
+import re
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from msgspec.json import encode
+
+from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response
+
+PATH = "/v1/chat/completions"
+#: So that the demo need not wait the usual ten seconds for a stall.
+STALL_SECONDS = 1.0
+_FIRST_TOKEN_US = 120_000
+_TOKEN_US = 18_000
+_STREAM = (("Content-Type", "text/event-stream"), ("Transfer-Encoding", "chunked"))
+_ANSWERED_BY = {"tai-4.1": "tai-4.0.6P"}
+
+type _Payload = dict[str, Any]
+
+
+class Scene(NamedTuple):
+    name: str
+    recording: Recording
+
+
+def _delta(finish_reason: str | None = None, **delta: Any) -> _Payload:
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+
+
+def _words(text: str) -> list[_Payload]:
+    return [_delta(content=word) for word in re.findall(r"\s*\S+", text)]
+
+
+def _finish(reason: str, tokens: int) -> list[_Payload]:
+    usage = {"prompt_tokens": 640, "completion_tokens": tokens, "total_tokens": 640 + tokens}
+    return [_delta(reason), {"choices": [], "usage": usage}]
+
+
+def _request(model: str, prompt: str) -> Request:
+    body = {"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True}
+    return Request(
+        "POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), encode(body)
+    )
+
+
+def _stream(
+    name: str,
+    model: str,
+    prompt: str,
+    payloads: list[_Payload],
+    ending: Ending = Ending.CLEAN,
+    done: bool = True,
+) -> Scene:
+    envelope = {"id": "made-up", "object": "chat.completion.chunk", "model": _ANSWERED_BY.get(model, model)}
+    events = [encode(envelope | payload) for payload in payloads] + [b"[DONE]"] * done
+    chunks = [Chunk(_FIRST_TOKEN_US + n * _TOKEN_US, b"data: %b\n\n" % data) for n, data in enumerate(events)]
+    response = Response(200, "OK", _STREAM, _FIRST_TOKEN_US // 2)
+    end = End(ending, _FIRST_TOKEN_US + len(events) * _TOKEN_US)
+    return Scene(
+        name, Recording(uuid4().hex, "demo", 0, _request(model, prompt), response, tuple(chunks), end)
+    )
+
+
+def _rate_limited() -> Scene:
+    body = encode({"error": {"message": "Rate limit reached, try again in 1s.", "type": "rate_limit_error"}})
+    headers = (("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Retry-After", "1"))
+    response = Response(429, "Too Many Requests", headers, 40_000)
+    request = _request("tai-4.1-mini", "Tag this ticket.")
+    return Scene(
+        "rate limit",
+        Recording(
+            uuid4().hex, "demo", 0, request, response, (Chunk(40_000, body),), End(Ending.CLEAN, 40_000)
+        ),
+    )
+
+
+def _tool_call() -> list[_Payload]:
+    pieces = [{"name": "find_order"}, *({"arguments": piece} for piece in ('{"order', '_id": ', "4711}"))]
+    return [_delta(tool_calls=[{"index": 0, "function": piece}]) for piece in pieces]
+
+
+NOTICE_SCENE = _stream(
+    "notice",
+    "tai-4.1",
+    "How do I get a refund?",
+    [
+        *_words("Open your order, choose the item, and then"),
+        _delta(content="[Generation timed out]"),
+        _delta("stop"),
+    ],
+)
+SCENES = (
+    _stream(
+        "healthy",
+        "tai-4.1",
+        "Why is the sky blue?",
+        [
+            *_words("Air scatters blue light far more than red, so blue comes from everywhere."),
+            *_finish("stop", 16),
+        ],
+    ),
+    _stream("tool call", "tai-4.1-mini", "Where is order 4711?", [*_tool_call(), *_finish("tool_calls", 12)]),
+    NOTICE_SCENE,
+    _stream(
+        "dropped",
+        "quill-2",
+        "Summarise the contract.",
+        _words("The contract runs for two years, unless"),
+        Ending.UPSTREAM_CUT,
+        done=False,
+    ),
+    _stream(
+        "no [DONE]",
+        "tai-4.1",
+        "List the steps to reset my password.",
+        _words("First open Settings. Second, choose"),
+        done=False,
+    ),
+    _stream(
+        "stalled",
+        "quill-2",
+        "Draft a reply to the customer.",
+        _words("Thank you for writing. We have"),
+        Ending.CLIENT_CLOSED,
+        done=False,
+    ),
+    _rate_limited(),
+)

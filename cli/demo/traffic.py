@@ -1,0 +1,75 @@
+"""Sends the demo's calls from a stand-in provider through the real recorder, and replays one."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, IncompleteRead
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wiretape._recorder import LocalRecorder, RecorderOptions
+from wiretape._recorder_process import LAST_CALLS_SECONDS
+from wiretape._replay import LocalReplay, ReplayOptions
+from wiretape._settings import Settings
+from wiretape._transfer import save_tape
+from wiretape.cli.demo.history import DEMO_RULES
+from wiretape.cli.demo.scenes import PATH, SCENES, STALL_SECONDS, Scene
+from wiretape.cli.output import warn
+from wiretape.db.listing import CallRow
+
+SESSION = "made-up-demo"
+
+
+class Received(NamedTuple):
+    """What an app got."""
+
+    status: int
+    headers: list[tuple[str, str]]
+    chunks: list[bytes]
+    #: What an SDK would raise for, if anything.
+    error: str | None
+
+
+def fetch(url: str, scene: Scene) -> Received:
+    request = scene.recording.request
+    chunks = []
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=10)) as connection:
+        connection.request("POST", PATH, request.body, dict(request.headers))
+        response = connection.getresponse()
+        connection.sock.settimeout(STALL_SECONDS * 1.2)
+        error = f"HTTP {response.status}" if response.status >= 400 else None
+        try:
+            while chunk := response.read1():
+                chunks.append(chunk)
+        except IncompleteRead:
+            error = "a lost connection"
+        except TimeoutError:
+            error = "a timeout"
+        return Received(response.status, response.getheaders(), chunks, error)
+
+
+def record_scenes(database: Path) -> list[tuple[Scene, Received, CallRow]]:
+    calls: list[CallRow] = []
+    # A scratch home, so that the demo leaves no CA behind either.
+    with tempfile.TemporaryDirectory() as scratch:
+        tape = Path(scratch, "provider.jsonl")
+        save_tape([scene.recording for scene in SCENES], tape)
+        with serving(sources=(tape,)) as provider:
+            options = RecorderOptions(
+                database=str(database),
+                session=SESSION,
+                settings=Settings(prices=DEMO_RULES.prices, stall_seconds=STALL_SECONDS),
+                home=scratch,
+                environ={},
+                upstream=provider,
+            )
+            with LocalRecorder(options, lambda judged: calls.append(judged.call), warn) as recorder:
+                received = [fetch(recorder.entrance.url, scene) for scene in SCENES]
+                recorder.drain(LAST_CALLS_SECONDS)
+    return list(zip(SCENES, received, sorted(calls, key=lambda call: call["id"]), strict=True))
+
+
+@contextmanager
+def serving(**chosen: Any) -> Iterator[str]:
+    with LocalReplay(ReplayOptions(proxy=False, **chosen), lambda _: None) as replay:
+        yield replay.entrance.url

@@ -1,0 +1,112 @@
+"""The main thread's part while a server runs: signals, the wrapped command, and lines for the terminal."""
+
+import queue
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Self
+
+from rich.text import Text
+
+from wiretape._command import check_command, forward_signal, shell_status, start_command
+from wiretape._environment import PASSWORD_VARIABLE
+from wiretape.cli.output import say, warning_line
+from wiretape.streams.units import plural
+
+#: Lines wait here while the terminal is slow or a command has it. Past this, the oldest are dropped.
+MAX_WAITING_LINES = 1000
+PASTE_HINT = "Use that base URL, or paste these into your app's shell:"
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ONLY_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Foreground:
+    def __init__(self, command: Sequence[str]) -> None:
+        check_command(command)
+        self._command = command
+        self._child: subprocess.Popen[bytes] | None = None
+        # A SimpleQueue, because a signal handler may use it.
+        self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._lines: deque[Text] = deque(maxlen=MAX_WAITING_LINES)
+        self._dropped = 0
+        self._wake = threading.Event()
+        self._closed = False
+        self._printer = threading.Thread(target=self._print_lines, daemon=True)
+
+    def __enter__(self) -> Self:
+        numbers = (*_STOPPING, *_ONLY_FORWARDED) if self._command else _STOPPING
+        # Under nohup, a hang-up has to stay ignored.
+        heeded = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in heeded}
+        # A command may be drawing on the whole screen, so on a terminal the lines wait until it has ended.
+        if not (self._command and sys.stderr.isatty()):
+            self._printer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        self._closed = True
+        self._wake.set()
+        if self._printer.is_alive():
+            self._printer.join()
+        self._print_waiting()
+
+    def post(self, line: Text) -> None:
+        """Any thread may call this, and it never waits."""
+        self._dropped += len(self._lines) == MAX_WAITING_LINES
+        self._lines.append(line)
+        self._wake.set()
+
+    def warn(self, message: str) -> None:
+        self.post(warning_line(message))
+
+    def signalled(self) -> bool:
+        return not self._signals.empty()
+
+    def wait_for_signal(self) -> int:
+        return self._signals.get()
+
+    def run_command(self, variables: Mapping[str, str]) -> int:
+        """Returns its exit status, as a shell would give it."""
+        if self.signalled():
+            return shell_status(-self.wait_for_signal())
+        self._child = start_command(self._command, variables)
+        while self.signalled():
+            self._child.send_signal(self.wait_for_signal())
+        return shell_status(self._child.wait())
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if self._child and self._child.returncode is None:
+            forward_signal(self._child, number)
+        else:
+            self._signals.put(number)
+
+    def _print_lines(self) -> None:
+        while not self._closed:
+            self._wake.wait()
+            self._wake.clear()
+            self._print_waiting()
+
+    def _print_waiting(self) -> None:
+        while self._lines:
+            if dropped := self._dropped:
+                self._dropped -= dropped
+                say(f"({plural(dropped, 'line')} not shown)", "dim")
+            say(self._lines.popleft())
+
+
+def print_exports(variables: Mapping[str, str]) -> None:
+    """As lines for a POSIX shell, on stdout. A password is left for that shell to fill in."""
+    for name, value in variables.items():
+        before, login, address = value.partition("://wiretape:")
+        if login:
+            print(f'export {name}="{before}{login}${{{PASSWORD_VARIABLE}}}@{address.rpartition("@")[2]}"')
+        else:
+            print(f"export {name}={shlex.quote(value)}")
+    sys.stdout.flush()

@@ -1,0 +1,71 @@
+"""How calls and commands are put into words, the same way in every command."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rich.text import Text
+
+from wiretape._settings import default_database
+from wiretape.cli.output import outcome_label, printable
+from wiretape.db.listing import CallRow
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.units import format_ms, plural
+
+_OUTCOME_WIDTH = 2 + max(map(len, Outcome))
+
+
+def command_line(database: Path, *words: object) -> str:
+    """A wiretape command to paste, which names the database if it is not the usual one."""
+    usual = database.absolute() == default_database().absolute()
+    inside = database.absolute().is_relative_to(Path.cwd())
+    shown = database.absolute().relative_to(Path.cwd()) if inside else database
+    return shlex.join(["wiretape", *map(str, words), *([] if usual else ["--db", str(shown)])])
+
+
+def model_of(call: CallRow) -> str:
+    """The model or, for a call that has none, the route."""
+    name = call["response_model"] or call["request_model"] or f"{call['method']} {urlsplit(call['url']).path}"
+    return printable(shorten(name, 40))
+
+
+def explanation(call: CallRow) -> str:
+    """What there is to say beyond the outcome. A healthy call has nothing."""
+    reason = "" if call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS) else call["reason"]
+    warnings = f"({', '.join(call['warnings'])})" if call["warnings"] else ""
+    return printable(f"{reason} {warnings}".strip())
+
+
+def call_line(call: CallRow) -> Text:
+    label = outcome_label(call["outcome"])
+    label.align("left", _OUTCOME_WIDTH)
+    line = Text.assemble(
+        (f"{call['id']:>3} ", "dim"),
+        label,
+        f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}  {explanation(call)}",
+    )
+    line.rstrip()
+    return line
+
+
+class Tally:
+    """Counts calls by outcome, for a summary."""
+
+    def __init__(self) -> None:
+        self.outcomes: Counter[Outcome] = Counter()
+        self.silent = 0
+        self.last_failure: int | None = None
+
+    def add(self, call: CallRow) -> None:
+        self.outcomes[Outcome(call["outcome"])] += 1
+        if call["failed"]:
+            self.last_failure = call["id"]
+            self.silent += 200 <= (call["status"] or 0) < 300
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.most_common())
+        failed = sum(count for outcome, count in self.outcomes.items() if outcome.failed)
+        silent = f", {self.silent:,} of them under HTTP 200" if self.silent else ""
+        return f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed{silent}"
