@@ -11,8 +11,8 @@ from typing import IO, Any
 from msgspec.structs import replace
 
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.merge import Imported, list_source, merge
-from wiretape.formats.checks import check_name, check_recording, unfolded
+from wiretape.db.merge import Imported, list_source, merge, missing_calls
+from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import is_database
 from wiretape.streams.analysis import analyze
@@ -20,6 +20,7 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import Recording
 from wiretape.streams.redaction import redact
 from wiretape.streams.rules import Rules
+from wiretape.streams.sessions import checked_session
 
 #: Yields the items, given a description and how many there are, if that is known.
 type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
@@ -29,7 +30,7 @@ def import_files(
     paths: Sequence[Path], database: Path, session: str | None, rules: Rules, progress: Progress
 ) -> list[Imported]:
     """Tapes, HAR files and cassettes go in together or not at all. Databases are merged after them."""
-    _check_session(session)
+    session = None if session is None else checked_session(session)
     results = [Imported(path) for path in paths]
     listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
     # Reading and judging are done first, so that the database is locked only for the writing.
@@ -45,17 +46,10 @@ def import_files(
                     results[number].add(target, recording, analysis)
             for number, (calls, still_open) in listings.items():
                 results[number].still_open = still_open
-                tracked = progress(calls, f"Merging {paths[number].name}", len(calls))
+                missing = missing_calls(target, calls, results[number])
+                tracked = progress(missing, f"Merging {paths[number].name}", len(missing))
                 merge(target, tracked, results[number], partial(_vet, session=session))
     return results
-
-
-def _check_session(session: str | None) -> None:
-    try:
-        if session is not None:
-            check_name(session, "session")
-    except ValueError as error:
-        raise WiretapeError(str(error)) from error
 
 
 def _wanted_calls(result: Imported) -> Iterator[Recording]:

@@ -60,25 +60,23 @@ def list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
         return calls, source.execute("SELECT count(*) FROM calls").fetchone()[0] - len(calls)
 
 
+def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Imported) -> list[int]:
+    missing = [call_id for call_id, uid in calls if not holds_uid(target, uid)]
+    result.already_there += len(calls) - len(missing)
+    return missing
+
+
 def merge(
     target: Connection,
-    calls: Iterable[tuple[int, str]],
+    call_ids: Iterable[int],
     result: Imported,
     admit: Callable[[Recording], Recording],
 ) -> None:
     """Copy these calls from `result.path`. `admit` may change a call, or refuse it with a ValueError."""
-    for batch in _batches(_read(_missing(target, calls, result), result, admit)):
+    for batch in _batches(_read(call_ids, result, admit)):
         with transaction(target):
             for recording, analysis in batch:
                 result.add(target, recording, analysis)
-
-
-def _missing(target: Connection, calls: Iterable[tuple[int, str]], result: Imported) -> Iterator[int]:
-    for call_id, uid in calls:
-        if holds_uid(target, uid):
-            result.already_there += 1
-        else:
-            yield call_id
 
 
 def _read(

@@ -33,9 +33,9 @@ _NAME = re.compile(f"[^\0\ud800-\udfff]{{1,{MAX_NAME_CHARACTERS}}}")
 def check_recording(recording: Recording) -> None:
     """Raises ValueError with the cause. No message quotes a header's value or a URL, which can be secret."""
     _require(_UID.fullmatch(recording.uid), "the uid should be 1 to 128 letters, digits or any of _.:-")
-    check_name(recording.session, "session")
+    _check_name(recording.session, "session")
     if recording.machine:
-        check_name(recording.machine, "machine")
+        _check_name(recording.machine, "machine")
     _require(0 <= recording.started_us < MAX_STARTED_US, "the start is not between the years 1970 and 9000")
     _check_request(recording)
     _check_times(recording)
@@ -60,7 +60,7 @@ def _unfold(headers: Headers) -> Headers:
     return tuple((name, _FOLD.sub(" ", value)) for name, value in headers)
 
 
-def check_name(name: str, what: str) -> None:
+def _check_name(name: str, what: str) -> None:
     _require(_NAME.fullmatch(name), f"the {what} name should be 1 to {MAX_NAME_CHARACTERS:,} characters")
 
 

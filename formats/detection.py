@@ -14,8 +14,8 @@ from wiretape.formats.inert_yaml import load_yaml
 from wiretape.formats.tape import NOT_UTF_8, damage_in, parse_tape
 from wiretape.formats.vcr import cassette_calls
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.jsontext import storable
 from wiretape.streams.recording import MB, Recording
+from wiretape.streams.sessions import session_from_header
 
 #: A HAR file or a cassette is one document, which has to be in memory whole.
 MAX_DOCUMENT_BYTES = 512 * MB
@@ -38,7 +38,7 @@ def read_calls(path: Path) -> Iterator[Recording | None]:
             yield from parse_tape(file, path)
             return
         try:
-            yield from _document_calls(file, storable(path.stem))
+            yield from _document_calls(file, session_from_header(path.stem) or "imported")
         except RecursionError:
             raise WiretapeError(f"{path}: it is nested too deeply") from None
         except ValueError as error:

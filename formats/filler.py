@@ -26,6 +26,7 @@ _JSON_TOKEN = re.compile(
     re.DOTALL,
 )
 _STRING_TOKEN = re.compile(r'(?P<hex>\\u[0-9a-fA-F]{4})|(?P<syntax>\\["\\/bfnrt]?|")|[^"\\]++')
+_PATH_TOKEN = re.compile(r"""(?P<syntax>\[[0-9]+\]|[$.\[\]'"])|.""", re.DOTALL)
 
 
 def parsed(raw: bytes, *, escaped: bool) -> str:
@@ -47,6 +48,11 @@ def fill(raw: bytes, plan: str, *, escaped: bool) -> bytes:
 def json_plan(text: str) -> str:
     """Keeps the syntax and nothing else, so that valid JSON stays valid and broken JSON stays broken."""
     return _JSON_TOKEN.sub(_token_plan, text)
+
+
+def path_plan(text: str) -> str:
+    """Keeps the syntax of a JSON path, such as $.stops[0].city."""
+    return _PATH_TOKEN.sub(_token_plan, text)
 
 
 def _token_plan(token: re.Match[str]) -> str:

@@ -24,7 +24,6 @@ from wiretape.streams.recording import MB, End, Ending, Headers, Mark, Recording
 #: Browsers keep this much of a body, unless they are set to keep more.
 _BROWSER_BODY_LIMIT = MB
 _ABORTS = ("ERR_ABORTED", "NS_BINDING_ABORTED", "cancelled")
-# Without a charset, browsers read a stream as windows-1252 and mitmproxy as Latin-1. This undoes both.
 _AS_LATIN_1 = {
     ord(character): byte
     for byte in range(0x80, 0xA0)
@@ -136,6 +135,7 @@ def _call(entry: _Entry, session: str, completer: Completer) -> Recording | None
         marks=frozenset(observed.marks if observed else _losses(entry, response, body)),
         machine=observed.machine if observed else None,
     )
+    body = body if observed else _as_sent(body, content_type or "")
     return completer.complete(draft, body, str(draft.started_us))
 
 
@@ -166,13 +166,17 @@ def _body(content: _Content | None) -> bytes:
             return base64.b64decode("".join(content.text.split()), validate=True)
         except ValueError:
             raise ValueError("a body is marked base64, but is not") from None
-    if content.size == len(content.text):
-        # The size is in bytes, so the text was decoded a byte to a character.
-        try:
-            return content.text.translate(_AS_LATIN_1).encode("latin-1").decode().encode()
-        except UnicodeError:
-            pass
     return wire_bytes(content.text)
+
+
+def _as_sent(body: bytes, content_type: str) -> bytes:
+    """Without a charset, Chrome reads a stream as windows-1252 and mitmproxy as Latin-1. This undoes both."""
+    if content_type.strip().lower() != "text/event-stream" or body.isascii():
+        return body
+    try:
+        return body.decode().translate(_AS_LATIN_1).encode("latin-1").decode().encode()
+    except UnicodeError:
+        return body
 
 
 def _ending(response: _Response) -> tuple[Ending, str | None]:

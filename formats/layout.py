@@ -15,7 +15,7 @@ from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
 
 _CRC_BYTES = 4
-_SSE_LINE = re.compile(rb"(?:(data|event|id|retry|): ?)?([^\r\n]*+)(?:\r\n?|\n|\Z)")
+_SSE_LINE = re.compile(rb"(?:(data|event|error|id|retry|): ?)?([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+[\[{"])')
 # Bedrock's InvokeModel wraps the model's own events in base64.
 _WRAPPED = re.compile(
@@ -70,17 +70,25 @@ class Layout:
 
     def _sse_events(self) -> Iterator[EventFields]:
         name, spans = "", []
+        # Gemini ends a failed stream with bare JSON over several lines, and llama.cpp with an "error" field.
+        stray: list[Span] = []
         for line in _SSE_LINE.finditer(self.data, self._start):
-            if line[1] == b"data":
+            field, value = line.groups()
+            if field == b"data":
                 spans.append(line.span(2))
-            elif line[1] == b"event":
-                name = line[2].decode(errors="replace")
-            elif line[1] is None and not line[2]:
+            elif field == b"event":
+                name = value.decode(errors="replace")
+            elif field == b"error":
+                yield from self._payload("error", [line.span(2)])
+            elif field is None and not value:
                 yield from self._payload(name, spans)
                 name, spans = "", []
-            elif line[1] is None and not (b"data".startswith(line[2]) or b"event".startswith(line[2])):
+            elif field is None and (stray or value.startswith(b"{")):
+                stray.append(line.span(2))
+            elif field is None and not (b"data".startswith(value) or b"event".startswith(value)):
                 yield from self._payload("", [line.span(2)])
         yield from self._payload(name, spans)
+        yield from self._payload("", stray)
 
     def _payload(self, name: str, spans: list[Span]) -> Iterator[EventFields]:
         if spans and _JSON_START.match(self.data, *spans[0]):

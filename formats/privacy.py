@@ -34,6 +34,8 @@ _MESSAGES = _names(
 _OWN_OBJECTS = _names("args arguments json properties $defs metadata variables structuredContent logit_bias")
 #: These do so only below the top, where they are the protocol's own wrappers.
 _NESTED_OWN_OBJECTS = _names("input response parameters result data")
+#: A token that was sent as a number, or one of the tool arguments that Vertex streams by path.
+_GENERATED_NUMBERS = _names("content text response delta numberValue")
 _LOGPROB_KEYS = _names(
     "content refusal token tokens logprob token_logprobs top_logprobs bytes text_offset id text special"
     " topCandidates chosenCandidates candidates tokenId logProbability"
@@ -87,7 +89,11 @@ def scrubbed_bare(field: Field, raw: bytes) -> bytes:
         return raw
     if not _NUMBER.fullmatch(raw):
         return b"x" * len(raw)
-    public = field.key_span and not (_in_own_object(field) or _in_logprobs(field))
+    public = (
+        field.key_span
+        and field.path[-1] not in _GENERATED_NUMBERS
+        and not (_in_own_object(field) or _in_logprobs(field))
+    )
     return raw if public else raw.translate(_ONES)
 
 

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from wiretape.formats import privacy
 from wiretape.formats.compressed import edit_request, edit_response
 from wiretape.formats.fields import Field, Kind, Span
-from wiretape.formats.filler import FILL, KEEP, fill, json_plan, parsed
+from wiretape.formats.filler import FILL, KEEP, fill, json_plan, parsed, path_plan
 from wiretape.formats.layout import Layout
+from wiretape.streams.answer import describe_error
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Mark, Recording
@@ -36,8 +37,7 @@ _QUERY_VALUE = re.compile(
 def scrub(recording: Recording, rules: Rules) -> Recording:
     """The call with filler of the same size for its text. Times, ending, notices and errors stay."""
     failed = recording.response is not None and recording.response.status >= 400
-    body = read_recording(recording).body
-    scrubber = _Scrubber(_notice_texts(body, rules), list(_generated_texts(body)), failed)
+    scrubber = _Scrubber(read_recording(recording).body, rules, failed)
     request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
     url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
     return replace(
@@ -72,7 +72,7 @@ class _Text:
         self._raws = [data[start:stop] for start, stop in self._spans]
         self._escaped = fields[0].kind is Kind.STRING
         self._pieces = [parsed(raw, escaped=self._escaped) for raw in self._raws]
-        self._is_arguments = fields[0].path[-1:] == (b"arguments",)
+        self._key = fields[0].path[-1] if fields[0].path else None
 
     @cached_property
     def text(self) -> str:
@@ -80,7 +80,9 @@ class _Text:
 
     def plan(self, notices: list[str]) -> str:
         text = self.text
-        plan = json_plan(text) if self._is_arguments or text.lstrip().startswith("{") else ""
+        if self._key == b"jsonPath":
+            return path_plan(text)
+        plan = json_plan(text) if self._key == b"arguments" or text.lstrip().startswith("{") else ""
         for notice in notices:
             if (start := text.rfind(notice)) >= 0:
                 plan = _marked(plan or FILL * len(text), [_with_decoration(text, start, len(notice))], KEEP)
@@ -99,10 +101,11 @@ class _Text:
 class _Scrubber:
     """Give it the request first, so that it knows when an error quotes the prompt."""
 
-    def __init__(self, notices: list[str], generated: list[str], failed: bool) -> None:
-        self._notices = notices
+    def __init__(self, body: BodyReader, rules: Rules, failed: bool) -> None:
+        self._notices = _notice_texts(body, rules)
+        self._error = body.answer.error
+        self._private = list(_generated_texts(body))
         self._failed = failed
-        self._private = generated
 
     def request(self, body: bytes) -> bytes:
         layout = Layout(body, "")
@@ -122,7 +125,7 @@ class _Scrubber:
         for event in layout.events():
             in_error = self._failed or privacy.is_error_event(event, layout.data)
             for field in _text_fields(event.fields, layout.data, edited):
-                if privacy.is_error_message(field, in_error=in_error):
+                if privacy.is_error_message(field, in_error=in_error) or self._is_the_error(field, layout):
                     errors.append(_Text(layout.data, [field]))
                 else:
                     channels[field.kind, field.channel].append(field)
@@ -132,6 +135,14 @@ class _Scrubber:
         for error, quotes in _quotes(errors, self._private).items():
             error.write(edited, _marked(KEEP * len(error.text), quotes, FILL))
         return layout.seal(edited)
+
+    def _is_the_error(self, field: Field, layout: Layout) -> bool:
+        """Whether this is the message that the verdict quotes, wherever the provider put it."""
+        raw = layout.data[slice(*field.span)] if self._error else b""
+        return (
+            bool(raw.strip())
+            and describe_error(parsed(raw, escaped=field.kind is Kind.STRING)) == self._error
+        )
 
 
 def _text_fields(fields: list[Field], data: bytes, edited: bytearray) -> Iterator[Field]:

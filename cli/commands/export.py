@@ -1,7 +1,8 @@
 """`wiretape export`"""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -76,13 +77,20 @@ def command(
         if not tally.chosen and not rows_only:
             raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
         exporter = Exporter(connection, file_format, settings.rules, scrub)
-        with _opened(output) as file:
+        with _stdout() if output == _STDOUT else replacing(Path(output)) as file:
             exporter.write(progress(selection.rows(by_start=not rows_only), "Exporting", tally.chosen), file)
     _report(exporter, tally, "stdout" if output == _STDOUT else output)
 
 
-def _opened(output: str) -> AbstractContextManager[IO[bytes]]:
-    return nullcontext(sys.stdout.buffer) if output == _STDOUT else replacing(Path(output))
+@contextmanager
+def _stdout() -> Iterator[IO[bytes]]:
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise  # Click ends quietly on this, as `| head` expects.
+    except OSError as error:
+        raise WiretapeError(f"cannot write to stdout: {error.strerror}") from error
 
 
 def _omissions(tally: Tally) -> list[str]:

@@ -41,7 +41,7 @@ def test_each_kind_of_file_is_judged_redacted_and_imported_once(database, files)
 def test_a_session_can_be_named(database, files):
     invoke("import", *files, "--session", "brought")
     assert rows(database, "session") == [("brought",)] * 3
-    assert "session name" in refusal("import", *files, "--session", "")
+    assert "session's name" in refusal("import", *files, "--session", "")
 
 
 def test_the_settings_apply(database, files):

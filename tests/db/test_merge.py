@@ -70,7 +70,7 @@ def test_an_interrupted_merge_leaves_whole_calls_holds_no_lock_meanwhile_and_res
         return call
 
     with open_database(database, create=True) as target, pytest.raises(KeyboardInterrupt):
-        merging.merge(target, merging.list_source(SOURCE)[0], merging.Imported(SOURCE), admit)
+        merging.merge(target, [1, 2, 3, 4, 5], merging.Imported(SOURCE), admit)
     assert contents(database) == contents(SOURCE)[:2]
     invoke("import", SOURCE)
     assert contents(database) == contents(SOURCE)

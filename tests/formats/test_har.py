@@ -85,7 +85,12 @@ def test_a_decoded_body_loses_its_content_encoding_and_a_compressed_one_keeps_it
 @pytest.mark.parametrize("charset", ["latin-1", "cp1252", "utf-8"])
 def test_a_stream_that_was_read_a_byte_to_a_character_is_restored(charset):
     body = content("çığ €") + DONE
-    assert one(content={"size": len(body), "text": body.decode(charset)}).body == body
+    assert one(content={"text": body.decode(charset)}).body == body
+
+
+def test_a_stream_that_names_its_charset_is_taken_as_it_is():
+    body = content("Ã§") + DONE
+    assert one(body, headers={"content-type": "text/event-stream; charset=utf-8"}).body == body
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,9 @@ def test_a_key_is_found_between_the_deltas_of_another_choice():
 
 def test_a_key_is_found_between_the_arguments_of_another_tool_call():
     def arguments(index, text):
-        return chat.delta(tool_calls=[{"function": {"arguments": text}, "index": index}])
+        return chat.delta(
+            tool_calls=[{"function": {"name": f"tool_{index}", "arguments": text}, "index": index}]
+        )
 
     pieces = map("".join, batched(json.dumps({"key": f"\n{KEY}"}), 2))
     masked = mask_keys(

@@ -32,6 +32,8 @@ TEXTS = ("prompt", "text", "reasoning", "tool_calls")
 def figures(call, rules=None):
     """All that is derived, with each text's length in its place."""
     values = asdict(judge(call, rules))
+    # What follows a colon can quote the body.
+    values["reason"] = values["reason"].partition(": ")[0]
     tools = [(each.name, len(each.arguments) > 2) for each in values["tool_calls"]]
     return {**values, **{name: len(values[name]) for name in TEXTS}, "tool_calls": tools, "byte_count": None}
 
@@ -157,6 +159,18 @@ def test_tool_arguments_keep_only_their_syntax(arguments, expected):
     assert judge(result).tool_calls[0].arguments == expected
 
 
+def test_arguments_streamed_by_path_keep_only_their_syntax():
+    fragments = [
+        {"jsonPath": "$.stops[0].city", "stringValue": "Van"},
+        {"jsonPath": "$.pin", "numberValue": 47},
+    ]
+    payload = dialects.gemini_payload(
+        {"functionCall": {"name": "book", "partialArgs": fragments}}, reason="STOP"
+    )
+    result = scrubbed(recording([sse(payload)], url=dialects.STREAMS["gemini"].request.url))
+    assert json.loads(judge(result).tool_calls[0].arguments) == {"xxxxx": [{"xxxx": "xxx"}], "xxx": 11}
+
+
 def test_logprobs_token_ids_and_embeddings_are_scrubbed():
     token = {"token": "sky", "logprob": -0.25, "bytes": [115, 107, 121]}
     choices = [
@@ -208,6 +222,23 @@ def test_an_error_keeps_its_message_but_not_what_it_quotes():
         "code": "too_long",
         "failed_generation": "xxxx",
     }
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        b"data: Internal server error\n\n",
+        b'error: {"code": 500, "message": "Internal server error"}\n\n',
+        b'{\n  "error": {\n    "message": "Internal server error"\n  }\n}\n',
+        chat.event([], base_resp={"status_code": 1000, "status_msg": "Internal server error"}),
+    ],
+)
+def test_an_error_stays_wherever_the_server_put_it(ending):
+    assert judge(scrubbed(recording([*WORDS, ending]))).error == "Internal server error"
+
+
+def test_a_token_sent_as_a_number_is_scrubbed():
+    assert judge(scrubbed(recording([content(4072), finish(), DONE]))).text == "1111"
 
 
 def test_an_error_page_stays_and_another_page_does_not():

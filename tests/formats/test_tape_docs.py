@@ -1,0 +1,63 @@
+"""Keeps docs/tapes.md true."""
+
+import io
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.formats.calls import judge
+from wiretape.formats import checks, detection, inert_yaml, tape_records
+from wiretape.formats.key_shapes import SHAPES
+from wiretape.formats.tape import parse_tape
+from wiretape.formats.tape_writing import write_tape
+from wiretape.streams.jsontext import MAX_DEPTH
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
+
+PAGE = (Path(__file__).parents[2] / "docs" / "tapes.md").read_text(encoding="utf-8")
+KEYS = {(kind, key): text for kind, key, text in re.findall(r"^\| `(\w+)` \| `(\w+)` \| (.*)", PAGE, re.M)}
+
+
+def quoted(text):
+    return set(re.findall("`([^`]+)`", text))
+
+
+def test_the_example_is_what_wiretape_writes():
+    example = re.search("```jsonl\n(.*?)```", PAGE, re.S)[1].encode()
+    calls = list(parse_tape(io.BytesIO(example), "example"))
+    write_tape(calls, file := io.BytesIO())
+    assert file.getvalue() == example
+    assert [judge(call).outcome for call in calls] == ["incomplete", "unreachable"]
+
+
+def test_every_key_and_value_is_described():
+    kinds = tape_records.Record.__value__.__args__
+    assert set(KEYS) == {
+        (kind.__struct_config__.tag, key) for kind in kinds for key in kind.__struct_fields__
+    }
+    assert quoted(KEYS["call", "request"]) == set(tape_records.RequestRecord.__struct_fields__)
+    assert quoted(KEYS["call", "response"]) == set(tape_records.ResponseRecord.__struct_fields__)
+    assert (quoted(KEYS["call", "marks"]), quoted(KEYS["end", "ending"])) == (set(Mark), set(Ending))
+
+
+def test_every_masked_prefix_is_listed():
+    table = PAGE.partition("| Kind | Starts with |")[2].partition("\n\n")[0]
+    assert quoted(table) == {prefix for prefixes in SHAPES for prefix in prefixes}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        f"A line of a tape | {tape_records.MAX_LINE_CHARACTERS // MB} MB",
+        f"A request body | {MAX_REQUEST_BYTES // MB} MB",
+        f"A response body | {checks.MAX_RESPONSE_BYTES // MB:,} MB",
+        f"or a response | {checks.MAX_HEAD_BYTES // MB} MB",
+        f"within a call | {checks.MAX_AT_US // 86_400_000_000} days",
+        f"{tape_records.expansion_allowed(0) // MB} MB plus {tape_records.MAX_EXPANSION} times",
+        f"A HAR file or a cassette | {detection.MAX_DOCUMENT_BYTES // MB} MB",
+        f"Nesting in a cassette | {MAX_DEPTH} levels",
+        f"1 MB plus {inert_yaml.MAX_ALIAS_EXPANSION} times",
+    ],
+)
+def test_the_limits_are_the_code_s(row):
+    assert row in PAGE
