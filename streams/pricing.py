@@ -3,6 +3,7 @@
 import hashlib
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import Any
 
 import msgspec
 
@@ -55,7 +56,8 @@ def _listed_cost(usage: Usage, model: str, origin: str, when: datetime) -> float
 
     # A gateway's address names no provider, and then the model's name has to. The names of OpenAI's
     # embedding models are not recognised as OpenAI's.
-    for url, provider in ((origin, None), (None, None), (None, "openai")):
+    hints: list[dict[str, Any]] = [{"provider_api_url": origin}, {}, {"provider_id": "openai"}]
+    for hint in hints:
         try:
             tokens = genai_prices.Usage(
                 input_tokens=usage.input_tokens,
@@ -63,9 +65,7 @@ def _listed_cost(usage: Usage, model: str, origin: str, when: datetime) -> float
                 cache_read_tokens=usage.cached_tokens,
                 cache_write_tokens=usage.cache_write_tokens,
             )
-            price = genai_prices.calc_price(
-                tokens, model, provider_id=provider, provider_api_url=url, genai_request_timestamp=when
-            )
+            price = genai_prices.calc_price(tokens, model, genai_request_timestamp=when, **hint)
         except (LookupError, ValueError):
             continue
         return float(price.total_price)
