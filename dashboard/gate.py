@@ -17,6 +17,7 @@ type Message = dict[str, Any]
 type Send = Callable[[Message], Awaitable[None]]
 type App = Callable[[Message, Any, Send], Awaitable[None]]
 
+OVERVIEW_PATH = "/-/wiretape/"
 _LOOPBACK_HOST = re.compile(r"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 # For Datasette's own pages, which have inline scripts. The dashboard's pages bring a stricter one.
 _POLICY = (
@@ -35,6 +36,8 @@ class Gate:
     async def __call__(self, scope: Message, receive: Any, send: Send) -> None:
         if scope["type"] == "http" and (answer := self._intercept(Request(scope, receive))):
             await answer.asgi_send(send)
+        elif scope.get("path") == "/":
+            await Response.redirect(OVERVIEW_PATH).asgi_send(send)
         else:
             await self._app(scope, receive, _with_policy(send))
 

@@ -14,11 +14,10 @@ import uvicorn
 from datasette.app import Datasette
 from datasette.database import Database
 
-from wiretape.dashboard.gate import Gate
+from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
 from wiretape.db.connection import open_database
 from wiretape.streams.errors import WiretapeError
 
-OVERVIEW_PATH = "/-/wiretape/"
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {
     "default_cache_ttl": 0,

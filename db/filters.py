@@ -3,15 +3,35 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import reduce
+from typing import Any, Literal
 
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.recording import to_timestamp, to_unix_us
 
-#: The model that a call counts under: the one that answered or, if none did, the one asked for.
-MODEL = "coalesce(response_model, request_model)"
+#: The model that a call counts under: the one asked for or, if none was, the one that answered. An HTTP
+#: error has no answering model, so the other order would put all of those under a name of their own.
+MODEL = "coalesce(request_model, response_model)"
+#: A failure that an app which checks only the status takes for a success.
+SILENT = "(failed = 1 AND status BETWEEN 200 AND 299)"
+#: What a failed call said or, if it said nothing, how it ended.
+CAUSE = "coalesce(error, notice, ending, '')"
 # The search index finds words, and these scripts do not separate theirs.
 _UNINDEXED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|^[\\W_]*$")
+_RETRY = {
+    "none": "retry_id IS NULL",
+    "any": "retry_id IS NOT NULL",
+    "worked": "(SELECT failed = 0 FROM calls AS retry WHERE retry.id = retry_id)",
+}
+_LACKING = {
+    "usage": "coalesce(input_tokens, output_tokens) IS NULL",
+    "price": "cost_usd IS NULL AND coalesce(input_tokens, output_tokens) IS NOT NULL",
+}
+
+
+def wording(text: str) -> str:
+    """SQL for a text without its digits, so that "retry in 3 s" and "retry in 20 s" are one cause."""
+    return reduce(lambda inner, digit: f"replace({inner}, '{digit}', '')", range(10), text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,30 +47,68 @@ class Filters:
     until: datetime | None = None
     grep: str | None = None
 
+    # The rest let each figure on the dashboard lead to exactly its calls. "" is a call with no model.
+    silent: bool = False
+    status: int | None = None
+    counted_model: str | None = None
+    response_model: str | None = None
+    cause: str | None = None
+    retry: Literal["none", "any", "worked"] | None = None
+    lacking: Literal["usage", "price"] | None = None
+    min_events: int | None = None
+    max_events: int | None = None
+    min_first_token_ms: float | None = None
+    min_gap_ms: float | None = None
+
+    @property
+    def only_failures(self) -> bool:
+        by_outcome = bool(self.outcomes) and all(Outcome(each).failed for each in self.outcomes)
+        return self.failed or self.silent or by_outcome or (self.cause, self.retry) != (None, None)
+
+    @property
+    def needs_each_call(self) -> bool:
+        """Whether it asks about something that the hourly and daily sums do not keep."""
+        return any(self._conditions_on_details().values())
+
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on `calls`, and its named parameters."""
-        conditions = {
-            "session = :session": self.session is not None,
-            "failed = 1": self.failed,
-            f"outcome IN ({', '.join(repr(Outcome(each).value) for each in self.outcomes)})": self.outcomes,
-            "instr(warnings, json_quote(:warning))": self.warning,
-            ":model IN (request_model, response_model)": self.model is not None,
-            "host = :host": self.host is not None,
-            "started_at >= :since": self.since,
-            "started_at < :until": self.until,
-            self._search(): self.grep,
-        }
+        conditions = self._conditions_on_keys() | self._conditions_on_details()
         words = (self.grep or "").replace("\0", " ").replace('"', '""')
-        return " AND ".join(sql for sql, wanted in conditions.items() if wanted) or "1", {
-            "session": self.session,
-            "warning": self.warning,
-            "model": self.model,
+        return " AND ".join(sql for sql, wanted in conditions.items() if wanted) or "1", vars(self) | {
             "host": self.host and self.host.lower(),
             "since": self.since and to_timestamp(to_unix_us(self.since)),
             "until": self.until and to_timestamp(to_unix_us(self.until)),
-            "grep": self.grep,
             # Quoted, so that the user's text is never FTS syntax.
             "phrase": f'"{words}" *',
+        }
+
+    def _conditions_on_keys(self) -> dict[str, object]:
+        return {
+            "session = :session": self.session is not None,
+            # Also where other conditions imply it, because it opens a small index.
+            "failed = 1": self.only_failures,
+            SILENT: self.silent,
+            f"outcome IN ({', '.join(repr(Outcome(each).value) for each in self.outcomes)})": self.outcomes,
+            "status = :status": self.status is not None,
+            ":model IN (request_model, response_model)": self.model is not None,
+            f"{MODEL} IS nullif(:counted_model, '')": self.counted_model is not None,
+            "response_model IS nullif(:response_model, '')": self.response_model is not None,
+            "host = :host": self.host is not None,
+            "started_at >= :since": self.since,
+            "started_at < :until": self.until,
+        }
+
+    def _conditions_on_details(self) -> dict[str, object]:
+        return {
+            "instr(warnings, json_quote(:warning))": self.warning,
+            self._search(): self.grep,
+            f"{wording(CAUSE)} = {wording(':cause')}": self.cause is not None,
+            f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
+            _LACKING[self.lacking or "usage"]: self.lacking,
+            "event_count >= :min_events": self.min_events is not None,
+            "event_count <= :max_events": self.max_events is not None,
+            "streamed AND first_token_ms >= :min_first_token_ms": self.min_first_token_ms is not None,
+            "streamed AND max_gap_ms >= :min_gap_ms": self.min_gap_ms is not None,
         }
 
     def _search(self) -> str:

@@ -1,3 +1,158 @@
 -- Part of the first migration: what the dashboards and `wiretape stats` read.
 
 CREATE INDEX calls_by_time ON calls (started_at);
+CREATE INDEX calls_by_model ON calls (coalesce(request_model, response_model), started_at);
+CREATE INDEX calls_that_failed ON calls (started_at) WHERE failed = 1;
+CREATE INDEX calls_in_progress ON calls (started_at) WHERE outcome = 'in_progress';
+-- Finds retries. An agent's requests share their first parts and differ in their last.
+CREATE INDEX _exchanges_by_request ON _exchanges (substr(request_parts, -64));
+
+-- Each call as numbers that can be added up. A known_ column tells a sum of 0 from an unknown one.
+CREATE VIEW _figures AS
+SELECT *, CAST(strftime('%s', substr(started_at, 1, 19)) AS INTEGER) AS second, 1 AS calls,
+    coalesce(input_tokens, output_tokens) IS NOT NULL AS known_usage,
+    input_tokens IS NOT NULL AS known_input_tokens,
+    output_tokens IS NOT NULL AS known_output_tokens,
+    cached_tokens IS NOT NULL AS known_cached_tokens,
+    cache_write_tokens IS NOT NULL AS known_cache_write_tokens,
+    reasoning_tokens IS NOT NULL AS known_reasoning_tokens,
+    cost_usd IS NOT NULL AS known_cost_usd
+FROM calls;
+
+-- Sums of _figures by hour and by day, for each session and for all together. The triggers keep them
+-- exact, and a row goes with its last call. A key cannot be NULL, so '' and 0 stand in for that.
+CREATE TABLE _rollups (
+    per_session INTEGER NOT NULL,
+    span INTEGER NOT NULL,
+    session TEXT NOT NULL,
+    second INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    request_model TEXT NOT NULL,
+    response_model TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    status INTEGER NOT NULL,
+    failed INTEGER,
+    calls INTEGER NOT NULL,
+    known_usage INTEGER NOT NULL,
+    known_input_tokens INTEGER NOT NULL,
+    known_output_tokens INTEGER NOT NULL,
+    known_cached_tokens INTEGER NOT NULL,
+    known_cache_write_tokens INTEGER NOT NULL,
+    known_reasoning_tokens INTEGER NOT NULL,
+    known_cost_usd INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cached_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    cost_usd REAL NOT NULL,
+    PRIMARY KEY (per_session, span, session, second, host, request_model, response_model, outcome, status)
+) STRICT, WITHOUT ROWID;
+
+CREATE TRIGGER _rollups_emptied AFTER UPDATE OF calls ON _rollups WHEN new.calls = 0 BEGIN
+    DELETE FROM _rollups
+    WHERE (per_session, span, session, second, host, request_model, response_model, outcome, status) = (
+        new.per_session, new.span, new.session, new.second, new.host,
+        new.request_model, new.response_model, new.outcome, new.status
+    );
+END;
+
+-- SQLite has no procedures. Inserting a row here adds a call to the sums, or with -1 takes it out.
+CREATE VIEW _roll_up (call_id, sign) AS SELECT NULL, NULL WHERE 0;
+CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
+    INSERT INTO _rollups
+    SELECT per_session, span, iif(per_session, session, ''), second - (second % span + span) % span, host,
+        coalesce(request_model, ''), coalesce(response_model, ''), outcome, coalesce(status, 0), failed,
+        new.sign,
+        new.sign * known_usage,
+        new.sign * known_input_tokens,
+        new.sign * known_output_tokens,
+        new.sign * known_cached_tokens,
+        new.sign * known_cache_write_tokens,
+        new.sign * known_reasoning_tokens,
+        new.sign * known_cost_usd,
+        new.sign * coalesce(input_tokens, 0),
+        new.sign * coalesce(output_tokens, 0),
+        new.sign * coalesce(cached_tokens, 0),
+        new.sign * coalesce(cache_write_tokens, 0),
+        new.sign * coalesce(reasoning_tokens, 0),
+        new.sign * coalesce(cost_usd, 0)
+    FROM (
+        SELECT 0 AS per_session, 3600 AS span UNION ALL SELECT 0, 86400
+        UNION ALL SELECT 1, 3600 UNION ALL SELECT 1, 86400
+    ) CROSS JOIN _figures
+    WHERE id = new.call_id
+    ON CONFLICT DO UPDATE SET
+        calls = calls + excluded.calls,
+        known_usage = known_usage + excluded.known_usage,
+        known_input_tokens = known_input_tokens + excluded.known_input_tokens,
+        known_output_tokens = known_output_tokens + excluded.known_output_tokens,
+        known_cached_tokens = known_cached_tokens + excluded.known_cached_tokens,
+        known_cache_write_tokens = known_cache_write_tokens + excluded.known_cache_write_tokens,
+        known_reasoning_tokens = known_reasoning_tokens + excluded.known_reasoning_tokens,
+        known_cost_usd = known_cost_usd + excluded.known_cost_usd,
+        input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens,
+        cached_tokens = cached_tokens + excluded.cached_tokens,
+        cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
+        reasoning_tokens = reasoning_tokens + excluded.reasoning_tokens,
+        cost_usd = cost_usd + excluded.cost_usd;
+END;
+
+-- Open calls stay out of the sums, so that opening a call and noting its status cost nothing here.
+CREATE TRIGGER _call_inserted AFTER INSERT ON calls WHEN new.outcome != 'in_progress' BEGIN
+    INSERT INTO _roll_up VALUES (new.id, 1);
+END;
+CREATE TRIGGER _call_deleting BEFORE DELETE ON calls WHEN old.outcome != 'in_progress' BEGIN
+    INSERT INTO _roll_up VALUES (old.id, -1);
+END;
+CREATE TRIGGER _call_updating BEFORE UPDATE OF
+    session, started_at, host, request_model, response_model, outcome, status, failed,
+    input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd
+ON calls WHEN old.outcome != 'in_progress' BEGIN
+    INSERT INTO _roll_up VALUES (old.id, -1);
+END;
+CREATE TRIGGER _call_updated AFTER UPDATE OF
+    session, started_at, host, request_model, response_model, outcome, status, failed,
+    input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost_usd
+ON calls WHEN new.outcome != 'in_progress' BEGIN
+    INSERT INTO _roll_up VALUES (new.id, 1);
+END;
+
+-- The calls that failed, newest first. A silent one failed under a 2xx status.
+CREATE VIEW failures AS
+SELECT id, started_at, session, host, coalesce(request_model, response_model) AS model, outcome, status,
+    coalesce(status BETWEEN 200 AND 299, 0) AS silent, coalesce(error, notice) AS message, reason, cost_usd
+FROM calls WHERE failed = 1 ORDER BY started_at DESC;
+
+-- Each failed call that still has its request, and the call that sent it again within ten minutes, if any.
+CREATE VIEW retries AS
+SELECT failure.id AS call_id, failure.outcome, (
+    SELECT retry.id
+    FROM (
+        SELECT call_id FROM _exchanges AS later
+        WHERE substr(later.request_parts, -64) = substr(sent.request_parts, -64)
+            AND later.call_id > sent.call_id AND later.request_parts = sent.request_parts
+        ORDER BY later.call_id LIMIT 100
+    ) CROSS JOIN calls AS retry ON retry.id = call_id
+    WHERE (retry.session, retry.method, retry.url) = (failure.session, failure.method, failure.url)
+        -- The app can send its retry a moment before the recorder sees the first call end.
+        AND (julianday(retry.started_at) - julianday(failure.started_at)) * 86400000
+            - coalesce(failure.duration_ms, 0) BETWEEN -50 AND 600000
+    LIMIT 1
+) AS retry_id
+FROM calls AS failure CROSS JOIN _exchanges AS sent ON sent.call_id = failure.id
+WHERE failure.failed = 1 AND NOT instr(failure.marks, 'pruned') AND NOT instr(failure.marks, 'request_dropped');
+
+-- Ended calls, failures, tokens and cost for each UTC day, host and model.
+CREATE VIEW daily_usage AS
+SELECT date(second, 'unixepoch') AS day, host,
+    coalesce(nullif(request_model, ''), nullif(response_model, '')) AS model,
+    sum(calls) AS calls, sum(calls * (failed IS 1)) AS failed,
+    1.0 * sum(calls * failed) / sum(calls * (failed IS NOT NULL)) AS failure_rate,
+    iif(sum(known_input_tokens), sum(input_tokens), NULL) AS input_tokens,
+    iif(sum(known_output_tokens), sum(output_tokens), NULL) AS output_tokens,
+    sum(calls - known_usage) AS calls_without_usage,
+    iif(sum(known_cost_usd), round(sum(cost_usd), 9), NULL) AS cost_usd,
+    sum(calls - known_cost_usd) AS calls_without_cost
+FROM _rollups WHERE per_session = 0 AND span = 86400 GROUP BY 1, 2, 3 ORDER BY 1 DESC, 2, 3;

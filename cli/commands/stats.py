@@ -1,0 +1,145 @@
+"""`wiretape stats`"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from wiretape.cli.options import Parsed, database_option, filter_options, json_option, recorded_calls
+from wiretape.cli.output import console, outcome_label, print_json, printable, say
+from wiretape.db.connection import snapshot
+from wiretape.db.filters import Filters
+from wiretape.db.statistics import Summary, format_rate, summarize
+from wiretape.db.totals import Key
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import UNKNOWN, format_cost, format_count, format_ms, plural
+
+
+def _parse_rate(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        # Shifting the exponent keeps 7% equal to 0.07, which dividing by 100 does not always do.
+        rate = float(number if number == text.strip() else f"{number.strip()}e-2")
+    except ValueError:
+        rate = -1
+    if not 0 <= rate <= 1:
+        raise WiretapeError(f"{text!r} is neither a share from 0 to 1, such as 0.05, nor one such as 5%")
+    return rate
+
+
+@click.command("stats")
+@database_option
+@filter_options
+@click.option(
+    "--by",
+    type=click.Choice(["model", "host", "session", "day"], case_sensitive=False),
+    help="A row for each model, host, session or UTC day.",
+)
+@click.option(
+    "--fail-above",
+    type=Parsed("RATE", _parse_rate),
+    help="Exit with status 1 if the failure rate of all the calls is above this: 0.05 or 5%.",
+)
+@json_option
+def command(
+    database: Path, filters: Filters, by: Key | None, fail_above: float | None, as_json: bool
+) -> None:
+    """Sum up failures, tokens, cost and latency.
+
+    A silent failure is one that came under a 2xx status. The failure rate leaves out calls that are open,
+    that cannot be judged, or that the client left.
+
+    \b
+    Example:
+      wiretape stats --since 7d --by model
+      wiretape stats --session nightly --fail-above 2%
+    """
+    with recorded_calls(database, filters.session) as connection, snapshot(connection):
+        whole, groups = summarize(connection, filters, by)
+    if as_json:
+        print_json([{by: key, **group} for key, group in groups.items()] if by else whole)
+    elif not whole["calls"]:
+        say("No calls match.")
+    elif by:
+        console().print(_group_table(by, groups, whole))
+        for note in filter(None, _omissions(whole).values()):
+            say(f"{note[0].upper()}{note[1:]}.", "dim")
+    else:
+        console().print(Text("\n").join(_summary_lines(whole)))
+    if fail_above is not None:
+        _enforce(whole, fail_above)
+
+
+def _enforce(whole: Summary, limit: float) -> None:
+    rate = whole["failure_rate"]
+    if rate is None:
+        say("There is no failure rate to check: no call failed or succeeded.", "yellow")
+    elif rate > limit:
+        say(f"The failure rate, {rate * 100:.4g}%, is above {limit * 100:.4g}%.", "bold red")
+        sys.exit(1)
+
+
+def _summary_lines(whole: Summary) -> list[Text]:
+    lines = []
+    notes = _omissions(whole)
+
+    def row(name: str, value: str | Text, note: str = "") -> None:
+        lines.append(Text.assemble((name.ljust(17), "bold"), value, (note and f"  ({note})", "dim")))
+
+    row("Calls", f"{whole['calls']:,}")
+    for outcome, calls in whole["outcomes"].items():
+        row("", Text.assemble(f"{calls:>{len(format_count(whole['calls']))},} ", outcome_label(outcome)))
+    row("Failed", f"{whole['failed']:,}, of which {whole['silent_failures']:,} under a 2xx status")
+    row("Failure rate", format_rate(whole["failure_rate"]), notes["rate"])
+    row("Input tokens", _with_part(whole["input_tokens"], whole["cached_tokens"], "cached"), notes["tokens"])
+    row("Output tokens", _with_part(whole["output_tokens"], whole["reasoning_tokens"], "reasoning"))
+    row("Cost", format_cost(whole["cost_usd"]), notes["cost"])
+    row("First token", _spread(whole["first_token_ms"]))
+    row("Longest gap", _spread(whole["max_gap_ms"]))
+    speed = whole["tokens_per_second"]["p50"]
+    row("Tokens a second", UNKNOWN if speed is None else f"p50 {speed:,.0f}")
+    return lines
+
+
+def _group_table(by: str, groups: dict[Any, Summary], whole: Summary) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 0, 0, 2))
+    table.add_column(by, overflow="fold")
+    for name in ("calls", "failed", "silent", "rate", "input", "output", "cost", "first token\np50 / p95"):
+        table.add_column(name, justify="right", no_wrap=True)
+    for key, group in groups.items():
+        table.add_row(UNKNOWN if key is None else printable(key), *_cells(group))
+    table.add_row("all", *_cells(whole), style="bold")
+    return table
+
+
+def _cells(summary: Summary) -> list[str]:
+    return [
+        *(format_count(summary[name]) for name in ("calls", "failed", "silent_failures")),
+        format_rate(summary["failure_rate"]),
+        *(format_count(summary[name]) for name in ("input_tokens", "output_tokens")),
+        format_cost(summary["cost_usd"]),
+        " / ".join(format_ms(summary["first_token_ms"][name]) for name in ("p50", "p95")),
+    ]
+
+
+def _omissions(whole: Summary) -> dict[str, str]:
+    notes = {
+        "rate": ("calls_without_verdict", "the rate leaves out {} that neither failed nor succeeded"),
+        "tokens": ("calls_without_usage", "tokens leave out {} without usage"),
+        "cost": ("calls_without_cost", "the cost leaves out {} without usage or a price"),
+    }
+    return {
+        name: text.format(plural(whole[field], "call")) if whole[field] else ""
+        for name, (field, text) in notes.items()
+    }
+
+
+def _with_part(total: int | None, part: int | None, name: str) -> str:
+    return format_count(total) + (f", of which {part:,} {name}" if part else "")
+
+
+def _spread(percentiles: dict[str, float | None]) -> str:
+    return "   ".join(f"{name} {format_ms(value)}" for name, value in percentiles.items())

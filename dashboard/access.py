@@ -1,0 +1,48 @@
+"""Which of a Datasette's databases are wiretape's, and who may see them."""
+
+from sqlite3 import Connection
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from wiretape.db.connection import is_wiretape
+from wiretape.db.schema import SCHEMA_VERSION
+
+# Datasette loads its plugins before it has defined its own class, so they cannot import that.
+type Datasette = Any
+
+# The pages mix all of these, so they are for someone who may see every one.
+_TABLES_SHOWN = ("sessions", "calls", "chunks", "answers", "_exchanges", "_part_data")
+
+_found: WeakKeyDictionary[Datasette, list[str]] = WeakKeyDictionary()
+
+
+async def find_databases(datasette: Datasette) -> None:
+    databases = datasette.databases.items()
+    _found[datasette] = [name for name, each in databases if await each.execute_fn(_is_readable)]
+
+
+def wiretape_databases(datasette: Datasette) -> list[str]:
+    """Their names. The dashboard shows the first."""
+    return _found.get(datasette, [])
+
+
+async def may_view(datasette: Datasette, actor: Any, database: str) -> bool:
+    """Datasette checks nothing on a plugin's routes, so this asks what its own table pages would."""
+    return all([await _may_view_table(datasette, actor, database, table) for table in _TABLES_SHOWN])
+
+
+async def _may_view_table(datasette: Datasette, actor: Any, database: str, table: str) -> bool:
+    if hasattr(datasette, "allowed"):  # Datasette 1.0
+        from datasette.resources import TableResource
+
+        resource = TableResource(database, table)
+        return bool(await datasette.allowed(action="view-table", resource=resource, actor=actor))
+    chain = [("view-table", (database, table)), ("view-database", database), "view-instance"]
+    visible, _ = await datasette.check_visibility(actor, permissions=chain)
+    return bool(visible)
+
+
+def _is_readable(connection: Connection) -> bool:
+    return (
+        is_wiretape(connection) and connection.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION
+    )

@@ -1,0 +1,158 @@
+"""What a chart shows, and where each of its points leads. static/charts.js draws it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from sqlite3 import Connection
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from wiretape.dashboard.scope import Scope, url_time
+from wiretape.db.browsing import extent
+from wiretape.db.totals import DAY, HOUR
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.units import format_cost, format_count, format_ms
+
+MAX_PERIODS = 60
+MAX_SERIES = 7
+_STEPS = {1: "second", 5: "5 seconds", 15: "15 seconds", 60: "minute", 300: "5 minutes", 900: "15 minutes"}
+_STEPS |= {HOUR: "hour", 3 * HOUR: "3 hours", 6 * HOUR: "6 hours", DAY: "day"}
+_FORMATS: dict[str, Callable[[Any], str]] = {"count": format_count, "dollars": format_cost, "ms": format_ms}
+#: From the bottom of a stack to its top. Failures come first, so that they share a baseline.
+OUTCOME_ORDER = sorted(Outcome, key=lambda each: [True, None, False].index(each.failed))
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    #: The filters that narrow a series' link to this column, as a query string.
+    query: str
+    x: str
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    #: The name of a colour in the style sheet.
+    colour: str
+    values: list[Any]
+    #: The filters that pick its calls.
+    filters: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chart:
+    scope: Scope
+    columns: list[Column]
+    series: list[Series]
+    unit: Literal["count", "dollars", "ms"] = "count"
+    kind: Literal["bars", "lines"] = "bars"
+    #: The seconds in a column, if the columns are periods.
+    step: int | None = None
+
+    def text(self, value: Any) -> str:
+        return _FORMATS[self.unit](value)
+
+    def link_start(self, series: Series) -> str:
+        """A link to the series' calls, once a column's query is put after it."""
+        link = self.scope.calls(**{**({"since": None, "until": None} if self.step else {}), **series.filters})
+        return link + ("&" if "?" in link else "?")
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(any(series.values) for series in self.series)
+
+    def spec(self) -> dict[str, Any]:
+        series = [
+            {
+                "name": each.name,
+                "colour": each.colour,
+                "values": each.values,
+                "texts": [self.text(value) for value in each.values],
+                "link": self.link_start(each),
+            }
+            for each in self.series
+        ]
+        columns = [vars(each) for each in self.columns]
+        return {"kind": self.kind, "unit": self.unit, "step": self.step, "columns": columns, "series": series}
+
+
+class Periods:
+    """The time range of a page, cut into columns."""
+
+    def __init__(self, connection: Connection, scope: Scope) -> None:
+        self._scope = scope
+        since, until = scope.filters.since, scope.filters.until
+        first, last = extent(connection, scope.filters.session) or (scope.now, scope.now)
+        end = until - timedelta(microseconds=1) if until else max(last, scope.now) if since else last
+        stop = int(end.timestamp() // 1)
+        start = min(int((since or first).timestamp() // 1), stop)
+        self.step = _step(stop - start)
+        self.starts = range(start - start % self.step, stop + 1, self.step)
+
+    @property
+    def name(self) -> str:
+        return _STEPS.get(self.step) or f"{self.step // DAY} days"
+
+    def values(self, by_start: Mapping[int, Any]) -> list[Any]:
+        return [by_start.get(start) for start in self.starts]
+
+    def chart(self, series: Iterable[Series], **options: Any) -> Chart:
+        return Chart(
+            self._scope, list(map(self._column, self.starts)), list(series), step=self.step, **options
+        )
+
+    def by_outcome(self, counts: Mapping[tuple[Any, ...], int]) -> Chart:
+        split = _split(counts)
+        return self.chart(
+            outcome_series(each, self.values(split[each])) for each in OUTCOME_ORDER if each in split
+        )
+
+    def by_name(
+        self, amounts: Mapping[tuple[Any, ...], Any], key: str, unit: str, **filters: object
+    ) -> Chart:
+        """A series for each of the largest models or hosts, and one for all the rest."""
+        split = _split(amounts)
+        names = sorted(split, key=lambda name: -sum(split[name].values()))
+        series = [
+            named_series(name, number, self.values(split[name]), key, **filters)
+            for number, name in enumerate(sorted(names[:MAX_SERIES], key=str))
+        ]
+        rest: Counter[int] = Counter()
+        for name in names[MAX_SERIES:]:
+            rest.update(split[name])
+        others = (
+            [Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), filters)] if rest else []
+        )
+        return self.chart(series + others, unit=unit)
+
+    def _column(self, start: int) -> Column:
+        filters = self._scope.filters
+        begins, ends = (datetime.fromtimestamp(each, UTC) for each in (start, start + self.step))
+        bounds = {"since": max(begins, filters.since or begins), "until": min(ends, filters.until or ends)}
+        query = urlencode({name: url_time(value) for name, value in bounds.items()}, safe=":")
+        label = "%b %d, %Y" if self.step >= DAY else "%b %d, %H:%M" if self.step >= 60 else "%b %d, %H:%M:%S"
+        return Column(f"{begins:{label}}", query, url_time(begins))
+
+
+def outcome_series(outcome: Outcome, values: list[Any], **filters: object) -> Series:
+    return Series(outcome.value, outcome.value, values, {"outcome": outcome.value, **filters})
+
+
+def named_series(name: str | None, number: int, values: list[Any], key: str, **filters: object) -> Series:
+    return Series(name or "no model", f"series-{number}", values, {key: name or "", **filters})
+
+
+def _step(seconds: int) -> int:
+    # From half a day up the steps are whole hours, which the database has summed already.
+    steps = (each for each in _STEPS if seconds <= each * MAX_PERIODS and (each >= HOUR or seconds < DAY / 2))
+    return next(steps, None) or -(-seconds // (DAY * MAX_PERIODS)) * DAY
+
+
+def _split(amounts: Mapping[tuple[Any, ...], Any]) -> dict[Any, dict[int, Any]]:
+    split: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
+    for (start, name), amount in amounts.items():
+        if amount:
+            split[name][start] = amount
+    return split

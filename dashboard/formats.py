@@ -1,0 +1,51 @@
+"""Values as the pages spell them."""
+
+import re
+from datetime import datetime
+
+from wiretape.streams.recording import Ending
+from wiretape.streams.units import UNKNOWN, format_size
+
+ENDINGS = {
+    Ending.CLEAN: "ended cleanly",
+    Ending.UPSTREAM_CUT: "connection cut",
+    Ending.TIMED_OUT: "idle limit reached",
+    Ending.CLIENT_CLOSED: "client left",
+    Ending.CONNECT_FAILED: "could not connect",
+    Ending.RECORDER_STOPPED: "recorder stopped",
+}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SPAN_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def compact(count: float | None) -> str:
+    if count is None:
+        return UNKNOWN
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= max(size * 0.9995, 10_000):
+            return f"{count / size:.3g}{suffix}" if count < 999.5 * size else f"{count / size:,.0f}{suffix}"
+    return f"{count:,.0f}"
+
+
+def span(seconds: float) -> str:
+    """A length of time in its largest unit that leaves it at two or more."""
+    unit, size = next((each for each in _SPAN_UNITS if seconds >= 2 * each[1]), _SPAN_UNITS[-1])
+    return f"{max(seconds, 0) / size:.0f} {unit}"
+
+
+def moment(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp):%Y-%m-%d %H:%M:%S}"
+
+
+def spell_bytes(data: bytes, limit: int) -> str:
+    """Text as it is, with control characters and bytes that are not UTF-8 written as escapes."""
+    text = data[:limit].decode(errors="backslashreplace")
+    rest = f" … and {format_size(len(data) - limit)} more" if len(data) > limit else ""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text) + rest
+
+
+def abridge(text: str, limit: int) -> str:
+    """Drops the middle, because the end of an answer is where it broke."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n\n… {len(text) - limit:,} characters left out …\n\n{text[-(limit // 2) :]}"

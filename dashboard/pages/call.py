@@ -1,0 +1,129 @@
+"""One call: its verdict, what was said, when each chunk came, and the bytes themselves."""
+
+import json
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from wiretape.dashboard.conversation import conversation
+from wiretape.dashboard.formats import ENDINGS, abridge, spell_bytes
+from wiretape.dashboard.scope import Scope
+from wiretape.dashboard.timeline import Timeline, trace
+from wiretape.db.browsing import neighbours
+from wiretape.db.failures import retry_of
+from wiretape.db.listing import get_call
+from wiretape.db.load import load_analysis, load_recording
+from wiretape.streams.analysis import Analysis, analyze
+from wiretape.streams.decoding import codings
+from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.recording import Mark, Recording, Request, to_unix_us
+from wiretape.streams.requests import request_json
+from wiretape.streams.rules import Rules
+
+CHUNKS_A_PAGE = 200
+MAX_BYTES_SHOWN = 2000
+MAX_TEXT_CHARACTERS = 200_000
+MAX_TOOL_CALLS_SHOWN = 100
+
+_REMARKS = {
+    CallWarning.POSSIBLE_NOTICE: "The text ends with something that may be a failure notice.",
+    CallWarning.EMPTY_ANSWER: "The answer has no text and no tool call.",
+    CallWarning.NO_FINISH_REASON: "No finish reason came.",
+    CallWarning.BROKEN_TOOL_ARGUMENTS: "A tool call's arguments are not valid JSON.",
+    CallWarning.MISSING_USAGE: "Usage was due, and none came.",
+    CallWarning.LONG_GAP: "Output stopped for a long time.",
+    CallWarning.UNTERMINATED_EVENT: "The last event has no terminator, so some clients drop it.",
+    Mark.REDACTED: "A credential in the body was masked.",
+    Mark.LOST: "Some chunks could not be recorded.",
+    Mark.CAPPED: "The response was over the capture limit, so only its start was kept.",
+    Mark.REQUEST_DROPPED: "The request's body was not kept.",
+    Mark.SCRUBBED: "Its text was replaced when it was exported.",
+    Mark.PRUNED: "Its request, chunks and text were deleted. The verdict and figures remain.",
+}
+
+
+def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
+    call, recording = get_call(connection, call_id), load_recording(connection, call_id)
+    is_open = call["outcome"] == Outcome.IN_PROGRESS
+    analysis = analyze(recording, Rules()) if is_open else load_analysis(connection, call_id)
+    first = min(scope.position or 0, max(len(recording.chunks) - 1, 0)) // CHUNKS_A_PAGE * CHUNKS_A_PAGE
+    shown = range(first, min(first + CHUNKS_A_PAGE, len(recording.chunks)))
+    timeline = trace(recording, shown, analysis.max_gap_ms)
+    answer = _answer(analysis)
+    return {
+        "call": call,
+        "recording": recording,
+        "analysis": analysis,
+        "is_open": is_open,
+        "is_pruned": Mark.PRUNED in recording.marks,
+        "ending": recording.end and ENDINGS[recording.end.ending],
+        "remarks": {
+            name: text for name, text in _REMARKS.items() if name in call["warnings"] + call["marks"]
+        },
+        "retry": retry_of(connection, call_id),
+        "neighbours": neighbours(connection, call_id, call["session"]),
+        "answer": answer,
+        "playable": bool(timeline.points) and answer["is_whole"] and not is_open,
+        "timeline": _timeline_spec(recording, analysis, timeline, scope),
+        "shown": shown,
+        "page_size": CHUNKS_A_PAGE,
+        "chunks": [(seq, recording.chunks[seq]) for seq in shown],
+        "events": timeline.events,
+        "spell": lambda data: spell_bytes(data, MAX_BYTES_SHOWN),
+        "codings": codings(recording.response.headers) if recording.response else [],
+        **_request(recording.request),
+    }
+
+
+def _request(request: Request) -> dict[str, Any]:
+    value = request_json(request)
+    messages, left_out = conversation(value if isinstance(value, dict) else {})
+    if value is None:
+        body = spell_bytes(request.body, MAX_TEXT_CHARACTERS)
+    else:
+        body = abridge(json.dumps(value, indent=2, ensure_ascii=False), MAX_TEXT_CHARACTERS)
+    return {"messages": messages, "messages_left_out": left_out, "request_body": body}
+
+
+def _answer(analysis: Analysis) -> dict[str, Any]:
+    text, reasoning = (abridge(each, MAX_TEXT_CHARACTERS) for each in (analysis.text, analysis.reasoning))
+    tool_calls = [
+        msgspec.structs.replace(each, arguments=abridge(each.arguments, MAX_TEXT_CHARACTERS // 4))
+        for each in analysis.tool_calls[:MAX_TOOL_CALLS_SHOWN]
+    ]
+    is_whole = (text, reasoning, tuple(tool_calls)) == (
+        analysis.text,
+        analysis.reasoning,
+        analysis.tool_calls,
+    )
+    # The notice can also end another choice than the one that is shown.
+    marked = analysis.notice and analysis.notice in text
+    return {
+        "text": text.rpartition(analysis.notice or "") if marked else (text, "", ""),
+        "reasoning": reasoning,
+        "tool_calls": tool_calls,
+        "is_empty": not (text or reasoning or tool_calls),
+        "is_whole": is_whole,
+    }
+
+
+def _timeline_spec(
+    recording: Recording, analysis: Analysis, timeline: Timeline, scope: Scope
+) -> dict[str, Any] | None:
+    if not timeline.points and (
+        recording.chunks or analysis.duration_ms is None or Mark.PRUNED in recording.marks
+    ):
+        return None
+    last_ms = timeline.points[-1].at_ms if timeline.points else 0
+    open_ms = None if recording.end else (to_unix_us(scope.now) - recording.started_us) / 1000
+    return {
+        "kind": "timeline",
+        "points": timeline.points,
+        "outcome": analysis.outcome,
+        "first_token_ms": analysis.first_token_ms,
+        "end_ms": max(analysis.duration_ms or open_ms or 0, last_ms),
+        "ending": ENDINGS[recording.end.ending] if recording.end else "still open",
+        "gap": None if timeline.gap_start_ms is None else [timeline.gap_start_ms, analysis.max_gap_ms],
+        "notice_from": analysis.text.rfind(analysis.notice) if analysis.notice else -1,
+    }

@@ -1,0 +1,36 @@
+"""The calls behind any figure."""
+
+from sqlite3 import Connection
+from typing import Any
+from urllib.parse import urlencode
+
+from wiretape.dashboard.scope import Scope
+from wiretape.db.browsing import count_up_to, page_of_calls
+from wiretape.db.filters import Filters
+
+ROWS = 50
+MAX_COUNTED = 1000
+
+
+def build(connection: Connection, scope: Scope) -> dict[str, Any]:
+    count = count_up_to(connection, scope.filters, MAX_COUNTED)
+    limit = ROWS + 1 if count is None else min(count, ROWS + 1)
+    rows = page_of_calls(connection, scope.filters, limit, after=scope.position)
+    return {
+        "calls": rows[:ROWS],
+        "more": len(rows) > ROWS,
+        "count": count,
+        "max_counted": MAX_COUNTED,
+        "sql_query": _sql_query(scope.filters),
+    }
+
+
+def _sql_query(filters: Filters) -> str:
+    """For Datasette's SQL page, which can also give the calls as CSV or JSON."""
+    where, values = filters.where()
+    # Datasette binds every parameter as text, which a number would never equal.
+    for name, value in values.items():
+        if isinstance(value, int | float):
+            where = where.replace(f":{name}", str(value))
+    used = {name: value for name, value in values.items() if f":{name}" in where}
+    return urlencode({"sql": f"SELECT * FROM calls\nWHERE {where}\nORDER BY started_at DESC", **used})

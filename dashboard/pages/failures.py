@@ -1,0 +1,63 @@
+"""What fails, when and why, how far it got, what it cost, and whether the app tried again."""
+
+from dataclasses import replace
+from itertools import zip_longest
+from sqlite3 import Connection
+from typing import Any
+
+from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
+from wiretape.dashboard.scope import Scope
+from wiretape.db.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
+from wiretape.db.filters import Filters
+from wiretape.db.totals import Key, Totals, counts_by, totals, totals_by
+
+ROWS = 25
+#: These are read one by one, so beyond this many the page looks at the latest, and says so.
+MAX_FAILURES_READ = 100_000
+MAX_RETRIES_TRACED = 2000
+
+
+def build(connection: Connection, scope: Scope) -> dict[str, Any]:
+    filters = scope.filters
+    failed = replace(filters, failed=True)
+    periods = Periods(connection, scope)
+    read = latest_failures(connection, filters, MAX_FAILURES_READ)
+    traced = latest_failures(connection, filters, MAX_RETRIES_TRACED)
+
+    def over_time(key: Key) -> dict[tuple[Any, ...], int]:
+        return counts_by(connection, failed, periods.step, key)
+
+    return {
+        "totals": totals(connection, filters),
+        "wasted": totals(connection, failed),
+        "periods": periods,
+        "by_outcome": periods.by_outcome(over_time("outcome")),
+        "by_model": periods.by_name(over_time("model"), "counted_model", "count", failed=1),
+        "by_host": periods.by_name(over_time("host"), "host", "count", failed=1),
+        "models": _worst(connection, filters, "model"),
+        "hosts": _worst(connection, filters, "host"),
+        "read": scope.narrowed_to(read.since),
+        "causes": causes(connection, read, ROWS),
+        "progress": _progress_chart(progress(connection, read), scope.narrowed_to(read.since)),
+        "traced": scope.narrowed_to(traced.since),
+        "retries": retry_counts(connection, traced),
+    }
+
+
+def _worst(connection: Connection, filters: Filters, key: Key) -> list[tuple[Any, Totals]]:
+    groups = [(name, sums) for (name,), sums in totals_by(connection, filters, key).items()]
+    return sorted(groups, key=lambda each: -each[1].failed)[:ROWS]
+
+
+def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:
+    columns = []
+    for low, following in zip_longest(EVENT_STEPS, EVENT_STEPS[1:]):
+        label = f"{low}+" if following is None else "0" if low == 0 else f"{low}–{following - 1}"
+        query = f"min_events={low}" + (f"&max_events={following - 1}" if following else "")
+        columns.append(Column(f"{label} events", query, label))
+    unbounded = {"silent": 1, "min_events": None, "max_events": None}
+    series = [
+        outcome_series(outcome, [counts.get((step, outcome)) for step in EVENT_STEPS], **unbounded)
+        for outcome in OUTCOME_ORDER
+    ]
+    return Chart(scope, columns, [each for each in series if any(each.values)])

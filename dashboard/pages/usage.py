@@ -1,0 +1,73 @@
+"""Tokens and cost, and how many calls they leave out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import date, timedelta
+from sqlite3 import Connection
+from typing import Any
+
+from wiretape.dashboard.charts import Chart, Periods, Series
+from wiretape.dashboard.scope import Scope, url_time
+from wiretape.db.totals import Key, Totals, costliest, totals, totals_by
+
+ROWS = 20
+DAYS = 31
+
+#: A table row: its name, the filters that lead to its calls, and their totals.
+type Row = tuple[str | None, dict[str, str], Totals]
+
+
+def build(connection: Connection, scope: Scope) -> dict[str, Any]:
+    filters = scope.filters
+    periods = Periods(connection, scope)
+    over_time = {start: sums for (start,), sums in totals_by(connection, filters, periods.step).items()}
+    costs = {
+        key: sums.cost_usd for key, sums in totals_by(connection, filters, periods.step, "model").items()
+    }
+    pairs = totals_by(connection, filters, "model", "response_model").items()
+    sessions = costliest(connection, filters, "session", ROWS)
+    return {
+        "totals": totals(connection, filters),
+        "periods": periods,
+        "cost_chart": periods.by_name(costs, "counted_model", "dollars"),
+        "input_chart": _split_chart(periods, over_time, "input", "cached", "not cached"),
+        "output_chart": _split_chart(periods, over_time, "output", "reasoning", "answer"),
+        "models": _costliest_rows(connection, scope, "model", "counted_model"),
+        "hosts": _costliest_rows(connection, scope, "host", "host"),
+        "sessions": [
+            (name, {"session": name}, totals(connection, replace(filters, session=name))) for name in sessions
+        ],
+        "days": _day_rows(connection, scope),
+        "pairs": sorted(pairs, key=lambda each: -each[1].calls)[: 2 * ROWS],
+        "limits": {"rows": ROWS, "days": DAYS},
+    }
+
+
+def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, part: str, rest: str) -> Chart:
+    def values(amount: Callable[[Totals], int]) -> list[Any]:
+        return periods.values({start: amount(sums) or None for start, sums in over_time.items()})
+
+    def tokens(sums: Totals, kind: str) -> int:
+        return getattr(sums, f"{kind}_tokens") or 0
+
+    remainder = values(lambda sums: max(tokens(sums, whole) - tokens(sums, part), 0))
+    return periods.chart(
+        [Series(rest, whole, remainder), Series(part, part, values(lambda sums: tokens(sums, part)))]
+    )
+
+
+def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> list[Row]:
+    groups = totals_by(connection, scope.filters, key).items()
+    rows: list[Row] = [(name, {parameter: name or ""}, sums) for (name,), sums in groups]
+    return sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls))[:ROWS]
+
+
+def _day_rows(connection: Connection, scope: Scope) -> list[Row]:
+    since, until = (each and url_time(each) for each in (scope.filters.since, scope.filters.until))
+    rows: list[Row] = []
+    for (day,), sums in list(totals_by(connection, scope.filters, "day").items())[::-1][:DAYS]:
+        following = str(date.fromisoformat(day) + timedelta(days=1))
+        rows.append(
+            (day, {"since": max(day, since or day), "until": min(following, until or following)}, sums)
+        )
+    return rows

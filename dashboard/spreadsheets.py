@@ -1,0 +1,40 @@
+"""Keeps recorded text from running as a formula when Datasette's CSV is opened in a spreadsheet."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from wiretape.dashboard.gate import App, Message, Send
+
+# Datasette sends each row as a message of its own, so no field is ever split between two.
+_FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|[^,\r\n]+')
+_FORMULA = re.compile(rb'("?)(?=[\t\r]|\s*[-+=@])(?!-[\d.]+(?:e[-+]\d+)?\Z)')
+
+
+def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
+    async def wrapped(scope: Message, receive: Any, send: Send) -> None:
+        is_csv = False
+
+        async def send_defused(message: Message) -> None:
+            nonlocal is_csv
+            if message["type"] == "http.response.start":
+                is_csv = is_wanted() and _is_csv(scope, message)
+            elif is_csv and message.get("body"):
+                message = {**message, "body": _FIELD.sub(_defuse, message["body"])}
+            await send(message)
+
+        await app(scope, receive, send_defused)
+
+    return wrapped
+
+
+def _is_csv(scope: Message, head: Message) -> bool:
+    # Unless it is a download, Datasette calls its CSV plain text.
+    kind = {name.lower(): value for name, value in head.get("headers", ())}.get(b"content-type", b"")
+    asked = scope["path"].endswith(".csv") or b"csv" in scope["query_string"]
+    return bool(kind.startswith(b"text/csv") or (asked and kind.startswith(b"text/plain")))
+
+
+def _defuse(field: re.Match[bytes]) -> bytes:
+    found = _FORMULA.match(field[0])
+    return field[0][: found.end()] + b"'" + field[0][found.end() :] if found else field[0]
