@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from sqlite3 import Connection
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.browsing import extent
-from wiretape.db.totals import DAY, HOUR
+from wiretape.db.filters import Filters
+from wiretape.db.totals import DAY, HOUR, Key, counts_by
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_cost, format_count, format_ms
 
@@ -39,6 +41,8 @@ class Series:
     values: list[Any]
     #: The filters that pick its calls.
     filters: Mapping[str, object] = field(default_factory=dict)
+    #: A filter that takes the point's own value, so that a percentile leads to the calls at or above it.
+    threshold: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,21 @@ class Chart:
     def text(self, value: Any) -> str:
         return _FORMATS[self.unit](value)
 
-    def link_start(self, series: Series) -> str:
-        """A link to the series' calls, once a column's query is put after it."""
-        link = self.scope.calls(**{**({"since": None, "until": None} if self.step else {}), **series.filters})
-        return link + ("&" if "?" in link else "?")
+    @cached_property
+    def links(self) -> list[list[str | None]]:
+        """To the calls behind each point of each series."""
+        return [self._links(series) for series in self.series]
+
+    def _links(self, series: Series) -> list[str | None]:
+        replaced = ["since", "until"] * bool(self.step) + [series.threshold or ""]
+        start = self.scope.calls(**{**dict.fromkeys(replaced), **series.filters})
+        start += "&" if "?" in start else "?"
+        return [
+            start + column.query + (f"&{series.threshold}={value}" if series.threshold else "")
+            if value
+            else None
+            for column, value in zip(self.columns, series.values, strict=True)
+        ]
 
     @property
     def is_empty(self) -> bool:
@@ -70,11 +85,11 @@ class Chart:
                 "colour": each.colour,
                 "values": each.values,
                 "texts": [self.text(value) for value in each.values],
-                "link": self.link_start(each),
+                "links": links,
             }
-            for each in self.series
+            for each, links in zip(self.series, self.links, strict=True)
         ]
-        columns = [vars(each) for each in self.columns]
+        columns = [{"label": each.label, "x": each.x} for each in self.columns]
         return {"kind": self.kind, "unit": self.unit, "step": self.step, "columns": columns, "series": series}
 
 
@@ -82,7 +97,7 @@ class Periods:
     """The time range of a page, cut into columns."""
 
     def __init__(self, connection: Connection, scope: Scope) -> None:
-        self._scope = scope
+        self._connection, self._scope = connection, scope
         since, until = scope.filters.since, scope.filters.until
         first, last = extent(connection, scope.filters.session) or (scope.now, scope.now)
         end = until - timedelta(microseconds=1) if until else max(last, scope.now) if since else last
@@ -110,14 +125,15 @@ class Periods:
         )
 
     def by_name(
-        self, amounts: Mapping[tuple[Any, ...], Any], key: str, unit: str, **filters: object
+        self, amounts: Mapping[tuple[Any, ...], Any], key: Key, unit: str, **filters: object
     ) -> Chart:
         """A series for each of the largest models or hosts, and one for all the rest."""
         split = _split(amounts)
         names = sorted(split, key=lambda name: -sum(split[name].values()))
+        parameter = "counted_model" if key == "model" else key
         series = [
-            named_series(name, number, self.values(split[name]), key, **filters)
-            for number, name in enumerate(sorted(names[:MAX_SERIES], key=str))
+            Series(name or "no model", colour, self.values(split[name]), {parameter: name or "", **filters})
+            for name, colour in self._colours(names[:MAX_SERIES], key).items()
         ]
         rest: Counter[int] = Counter()
         for name in names[MAX_SERIES:]:
@@ -126,6 +142,13 @@ class Periods:
             [Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), filters)] if rest else []
         )
         return self.chart(series + others, unit=unit)
+
+    def _colours(self, names: list[Any], key: Key) -> dict[Any, str]:
+        """The database's busiest names keep one colour on every page. Others take those that are free."""
+        busiest = [name for (name,) in counts_by(self._connection, Filters(), key)][:MAX_SERIES]
+        own = {name: number for number, name in enumerate(busiest) if name in names}
+        free = (number for number in range(MAX_SERIES) if number not in own.values())
+        return {name: f"series-{own[name] if name in own else next(free)}" for name in names}
 
     def _column(self, start: int) -> Column:
         filters = self._scope.filters
@@ -138,10 +161,6 @@ class Periods:
 
 def outcome_series(outcome: Outcome, values: list[Any], **filters: object) -> Series:
     return Series(outcome.value, outcome.value, values, {"outcome": outcome.value, **filters})
-
-
-def named_series(name: str | None, number: int, values: list[Any], key: str, **filters: object) -> Series:
-    return Series(name or "no model", f"series-{number}", values, {key: name or "", **filters})
 
 
 def _step(seconds: int) -> int:

@@ -89,7 +89,7 @@ def _html(page: str, status: int = 200) -> Response:
 def _guarded(view: View) -> Any:
     async def respond(datasette: Datasette, request: Request) -> Response:
         if not (names := wiretape_databases(datasette)):
-            raise NotFound("This Datasette serves no database of this version of wiretape.")
+            return Response.text("This Datasette serves no database of this version of wiretape.\n", 404)
         if not await may_view(datasette, request.actor, names[0]):
             raise Forbidden("You may not view the recorded calls.")
         database = datasette.get_database(names[0])

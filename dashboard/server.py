@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from datasette.app import Datasette
@@ -31,10 +31,7 @@ _SETTINGS = {
 def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
     with open_database(database), _listen(host, port) as listener:
-        address, port = listener.getsockname()[:2]
-        token = None if ip_address(address).is_loopback else secrets.token_urlsafe(24)
-        name = socket.gethostname() if ip_address(address).is_unspecified else address
-        url = f"http://{f'[{name}]' if ':' in name else name}:{port}{OVERVIEW_PATH}"
+        url, token = entrance(*listener.getsockname()[:2])
         config = uvicorn.Config(
             Gate(_datasette(database).app(), token),
             log_level="warning",
@@ -45,8 +42,20 @@ def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None])
         server = uvicorn.Server(config)
         with _stopped_by_signals(server):
             # The socket is listening, so a browser that comes now is kept waiting, not refused.
-            on_ready(f"{url}?token={token}" if token else url)
+            on_ready(url)
             server.run([listener])
+
+
+class Entrance(NamedTuple):
+    url: str
+    token: str | None
+
+
+def entrance(address: str, port: int) -> Entrance:
+    token = None if ip_address(address).is_loopback else secrets.token_urlsafe(24)
+    name = socket.gethostname() if ip_address(address).is_unspecified else address
+    url = f"http://{f'[{name}]' if ':' in name else name}:{port}{OVERVIEW_PATH}"
+    return Entrance(f"{url}?token={token}" if token else url, token)
 
 
 def _datasette(path: Path) -> Datasette:

@@ -2,6 +2,7 @@
 
 from functools import cache
 from typing import Any
+from urllib.parse import quote
 
 from markupsafe import Markup
 
@@ -9,7 +10,8 @@ from wiretape.dashboard.formats import spell_bytes
 from wiretape.db.schema import public_tables
 
 MAX_CELL_BYTES = 600
-_CALL_ID_COLUMNS = {("calls", "id"), ("failures", "id"), ("retries", "call_id"), ("retries", "retry_id")}
+# Datasette links calls.id to its own page for the row, and does not ask.
+_CALL_COLUMNS = {("calls", "uid"), ("failures", "id"), ("retries", "retry_id")}
 _PRIVATE_TABLES = (
     "_exchanges",
     "_parts",
@@ -52,7 +54,7 @@ def render_cell(value: Any, column: str, table: str | None, base_path: str | Non
         text = spell_bytes(value, MAX_CELL_BYTES)
         return Markup('<code style="white-space: pre-wrap; overflow-wrap: anywhere">{}</code>').format(text)
     # Datasette hands over a foreign key together with its label.
-    call_id = value.get("value") if isinstance(value, dict) else value
-    if base_path and type(call_id) is int and ((table, column) in _CALL_ID_COLUMNS or column == "call_id"):
-        return Markup('<a href="{0}calls/{1}">{1}</a>').format(base_path, call_id)
+    call = value.get("value") if isinstance(value, dict) else value
+    if base_path and call and ((table, column) in _CALL_COLUMNS or column == "call_id"):
+        return Markup('<a href="{}calls/{}">{}</a>').format(base_path, quote(str(call), safe=""), call)
     return None

@@ -5,7 +5,6 @@ from sqlite3 import Connection, Row
 
 from wiretape.db.filters import MODEL, Filters
 from wiretape.db.totals import totals
-from wiretape.streams.outcomes import Outcome
 
 _SUMMARY = f"""*, {MODEL} AS model,
     (SELECT substr(prompt, 1, 200) FROM answers WHERE call_id = calls.id) AS prompt"""
@@ -25,10 +24,9 @@ def page_of_calls(
     order = f"ORDER BY started_at {direction}, id {direction}"
     if after is not None:
         where += f" AND (started_at, id) {beyond} (SELECT started_at, id FROM calls WHERE id = {after:d})"
-    index = "INDEXED BY calls_in_progress" if filters.outcomes == (Outcome.IN_PROGRESS,) else ""
     return connection.execute(
         f"SELECT {_SUMMARY} FROM calls"
-        f" WHERE id IN (SELECT id FROM calls {index} WHERE {where} {order} LIMIT {limit:d}) {order}",
+        f" WHERE id IN (SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}) {order}",
         values,
     ).fetchall()
 
@@ -39,7 +37,7 @@ def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | N
         return totals(connection, filters).calls
     where, values = filters.where()
     (count,) = connection.execute(
-        f"SELECT count(*) FROM (SELECT 1 FROM calls WHERE {where} LIMIT {limit + 1:d})", values
+        f"SELECT count(*) FROM (SELECT 1 FROM {filters.source} WHERE {where} LIMIT {limit + 1:d})", values
     ).fetchone()
     return None if count > limit else int(count)
 

@@ -15,7 +15,8 @@ def latest_failures(connection: Connection, filters: Filters, limit: int) -> Fil
     filters = replace(filters, failed=True)
     where, values = filters.where()
     rows = connection.execute(
-        f"SELECT started_at FROM calls WHERE {where} ORDER BY started_at DESC LIMIT 2 OFFSET {limit - 1:d}",
+        f"SELECT started_at FROM {filters.source} WHERE {where}"
+        f" ORDER BY started_at DESC LIMIT 2 OFFSET {limit - 1:d}",
         values,
     ).fetchall()
     return replace(filters, since=datetime.fromisoformat(rows[0][0])) if len(rows) == 2 else filters
@@ -29,7 +30,7 @@ def causes(connection: Connection, failures: Filters, limit: int) -> list[Row]:
         WITH texts AS (
             SELECT outcome, status, {CAUSE} AS text, count(*) AS calls,
                    min(started_at) AS first_seen, max(started_at) AS last_seen
-            FROM calls WHERE {where} GROUP BY 1, 2, 3
+            FROM {failures.source} WHERE {where} GROUP BY 1, 2, 3
         )
         SELECT outcome, status, substr(max(last_seen || text), length(last_seen) + 1) AS text,
                sum(calls) AS calls, min(first_seen) AS first_seen, max(last_seen) AS last_seen,
@@ -46,7 +47,8 @@ def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str],
     where, values = replace(failures, silent=True).where()
     steps = " ".join(f"WHEN event_count >= {step} THEN {step}" for step in reversed(EVENT_STEPS))
     rows = connection.execute(
-        f"SELECT CASE {steps} END, outcome, count(*) FROM calls WHERE {where} GROUP BY 1, 2", values
+        f"SELECT CASE {steps} END, outcome, count(*) FROM {failures.source} WHERE {where} GROUP BY 1, 2",
+        values,
     )
     return {(step, outcome): calls for step, outcome, calls in rows}
 
@@ -58,7 +60,7 @@ def retry_counts(connection: Connection, failures: Filters) -> list[Row]:
         f"""
         WITH pairs AS MATERIALIZED (
             SELECT outcome, retry_id
-            FROM (SELECT id FROM calls WHERE {where}) CROSS JOIN retries ON call_id = id
+            FROM (SELECT id FROM {failures.source} WHERE {where}) CROSS JOIN retries ON call_id = id
         )
         SELECT pairs.outcome, count(*) AS calls, count(retry_id) AS retried,
                count(*) FILTER (WHERE failed = 0) AS recovered

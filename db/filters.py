@@ -70,6 +70,13 @@ class Filters:
         """Whether it asks about something that the hourly and daily sums do not keep."""
         return any(self._conditions_on_details().values())
 
+    @property
+    def source(self) -> str:
+        """`calls`, by the index that suits best. SQLite would take that of a session, however long."""
+        if self.outcomes == (Outcome.IN_PROGRESS,):
+            return "calls INDEXED BY calls_in_progress"
+        return "calls INDEXED BY calls_that_failed" if self.only_failures else "calls"
+
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on `calls`, and its named parameters."""
         conditions = self._conditions_on_keys() | self._conditions_on_details()
@@ -83,12 +90,14 @@ class Filters:
         }
 
     def _conditions_on_keys(self) -> dict[str, object]:
+        outcomes = ", ".join(repr(Outcome(each).value) for each in self.outcomes)
         return {
             "session = :session": self.session is not None,
             # Also where other conditions imply it, because it opens a small index.
             "failed = 1": self.only_failures,
             SILENT: self.silent,
-            f"outcome IN ({', '.join(repr(Outcome(each).value) for each in self.outcomes)})": self.outcomes,
+            f"outcome IN ({outcomes})": len(self.outcomes) > 1,
+            f"outcome = {outcomes}": len(self.outcomes) == 1,
             "status = :status": self.status is not None,
             ":model IN (request_model, response_model)": self.model is not None,
             f"{MODEL} IS nullif(:counted_model, '')": self.counted_model is not None,

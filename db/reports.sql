@@ -2,7 +2,11 @@
 
 CREATE INDEX calls_by_time ON calls (started_at);
 CREATE INDEX calls_by_model ON calls (coalesce(request_model, response_model), started_at);
-CREATE INDEX calls_that_failed ON calls (started_at) WHERE failed = 1;
+-- Holds all that the failures page groups or filters by, so that the page need not read the calls.
+CREATE INDEX calls_that_failed ON calls (
+    started_at, id, failed, outcome, status, session, host, request_model, response_model,
+    event_count, ending, notice, error
+) WHERE failed = 1;
 CREATE INDEX calls_in_progress ON calls (started_at) WHERE outcome = 'in_progress';
 -- Finds retries. An agent's requests share their first parts and differ in their last.
 CREATE INDEX _exchanges_by_request ON _exchanges (substr(request_parts, -64));
@@ -132,7 +136,16 @@ SELECT failure.id AS call_id, failure.outcome, (
     FROM (
         SELECT call_id FROM _exchanges AS later
         WHERE substr(later.request_parts, -64) = substr(sent.request_parts, -64)
-            AND later.call_id > sent.call_id AND later.request_parts = sent.request_parts
+            AND later.request_parts = sent.request_parts AND later.call_id > sent.call_id
+            -- A test suite sends the same request in every run, and only this session's can be a retry.
+            AND later.call_id <= (
+                SELECT max(id) FROM (
+                    SELECT id FROM calls WHERE session = failure.session AND started_at < strftime(
+                        '%Y-%m-%dT%H:%M:%f', failure.started_at,
+                        printf('%f seconds', coalesce(failure.duration_ms, 0) / 1000 + 601)
+                    ) ORDER BY started_at DESC LIMIT 10
+                )
+            )
         ORDER BY later.call_id LIMIT 100
     ) CROSS JOIN calls AS retry ON retry.id = call_id
     WHERE (retry.session, retry.method, retry.url) = (failure.session, failure.method, failure.url)

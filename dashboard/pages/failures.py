@@ -32,7 +32,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "wasted": totals(connection, failed),
         "periods": periods,
         "by_outcome": periods.by_outcome(over_time("outcome")),
-        "by_model": periods.by_name(over_time("model"), "counted_model", "count", failed=1),
+        "by_model": periods.by_name(over_time("model"), "model", "count", failed=1),
         "by_host": periods.by_name(over_time("host"), "host", "count", failed=1),
         "models": _worst(connection, filters, "model"),
         "hosts": _worst(connection, filters, "host"),

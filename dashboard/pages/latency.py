@@ -21,19 +21,20 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "sample_size": SAMPLE_SIZE,
         "percentiles": PERCENTILES,
         "periods": periods,
-        "first_token_chart": _chart(periods, survey, "first_token_ms"),
-        "gap_chart": _chart(periods, survey, "max_gap_ms"),
+        "first_token_chart": _chart(periods, survey, "first_token_ms", "min_first_token_ms"),
+        "gap_chart": _chart(periods, survey, "max_gap_ms", "min_gap_ms"),
         "models": sorted(models, key=lambda each: -each[1].max_gap_ms.calls)[:ROWS],
     }
 
 
-def _chart(periods: Periods, survey: Survey, measure: str) -> Chart:
+def _chart(periods: Periods, survey: Survey, measure: str, threshold: str) -> Chart:
     distributions = {start: getattr(timings, measure) for start, timings in survey.groups.items()}
     series = (
         Series(
             f"p{percent}",
             f"p{percent}",
             periods.values({start: each.percentile(percent) for start, each in distributions.items()}),
+            threshold=threshold,
         )
         for percent in PERCENTILES
     )

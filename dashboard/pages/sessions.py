@@ -11,7 +11,7 @@ from wiretape.db.totals import latest_sessions, totals
 
 SESSIONS = 50
 CALLS = 200
-#: A longer time with no call open is drawn as short as this, or hours of it would leave no room for calls.
+#: A longer time with no call open is folded away, or hours of it would leave no room for calls.
 MAX_IDLE_SECONDS = 2
 
 
@@ -60,9 +60,10 @@ def lay_out(calls: list[Row], now: datetime) -> list[Bar]:
         if not bars:
             origin = busy_until = started
         idle = started - busy_until
-        origin += max(idle - MAX_IDLE_SECONDS, 0)
+        folded = idle if idle > MAX_IDLE_SECONDS else None
+        origin += folded or 0
         length = (call["duration_ms"] or 0) / 1000 if call["ending"] else max(now.timestamp() - started, 0)
         wait = min((call["first_token_ms"] or 0) / 1000, length)
-        bars.append(Bar(call, started - origin, wait, length, idle if idle > MAX_IDLE_SECONDS else None))
+        bars.append(Bar(call, started - origin, wait, length, folded))
         busy_until = max(busy_until, started + length)
     return bars

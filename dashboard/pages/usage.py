@@ -29,7 +29,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     return {
         "totals": totals(connection, filters),
         "periods": periods,
-        "cost_chart": periods.by_name(costs, "counted_model", "dollars"),
+        "cost_chart": periods.by_name(costs, "model", "dollars"),
         "input_chart": _split_chart(periods, over_time, "input", "cached", "not cached"),
         "output_chart": _split_chart(periods, over_time, "output", "reasoning", "answer"),
         "models": _costliest_rows(connection, scope, "model", "counted_model"),

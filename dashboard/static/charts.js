@@ -47,7 +47,7 @@ function columns(spec) {
     // A period's mark is in its middle, so that it lies between the ticks of its start and its end.
     x: isTimed ? x.map((start) => at(start + stepMs / 2)) : x,
     y: series.values,
-    customdata: spec.columns.map((column) => series.link + column.query),
+    customdata: series.links,
     hovertext: spec.columns.map(
       (column, index) => `<b>${escapeLabel(series.texts[index])}</b> ${escapeLabel(series.name)}<br>${column.label}`,
     ),
@@ -64,7 +64,7 @@ function bars(series, width) {
   const fill = colour(series.colour);
   const shape = PATTERNS[series.colour];
   const pattern = shape && { shape, bgcolor: fill, fgcolor: colour("card"), fgopacity: 0.6, size: 5, solidity: 0.2 };
-  return { type: "bar", width, marker: { color: fill, pattern } };
+  return { type: "bar", width, marker: { color: fill, line: { width: 0 }, pattern } };
 }
 
 function line(series) {

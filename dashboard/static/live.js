@@ -44,9 +44,11 @@ function isInUse(results) {
 function swap(old, fresh) {
   const pairs = (selector) => {
     const after = fresh.querySelectorAll(selector);
-    return [...old.querySelectorAll(selector)].map((each, index) => [each, after[index]]);
+    return [...old.querySelectorAll(selector)].map((each, index) => [each, each.id ? fresh.querySelector(`#${each.id}`) : after[index]]);
   };
-  const focused = pairs("a, button, summary").find(([before]) => before === document.activeElement)?.[1];
+  const name = (control) => control.getAttribute("href") ?? control.firstChild?.textContent;
+  const active = old.contains(document.activeElement) && name(document.activeElement);
+  const focused = [...fresh.querySelectorAll("a, button, summary")].find((control) => name(control) === active);
   const scrolled = pairs(".scroll").map(([before, after]) => [after, before.scrollLeft, before.scrollTop]);
   for (const [before, after] of pairs("details")) if (after) after.open = before.open;
   for (const [before, after] of pairs(".chart")) {

@@ -55,10 +55,10 @@ function markers(kind, points) {
 
 function annotate({ shapes, annotations }, spec) {
   const label = (ms, text, options) => annotations.push({ x: ms / 1000, yref: "paper", y: 1, text, showarrow: false, ...options });
-  const across = (from, to, options) => shapes.push({ x0: from / 1000, x1: to / 1000, yref: "paper", y0: 0, y1: 1, layer: "below", ...options });
+  const across = (from, to, options) => shapes.push({ x0: from / 1000, x1: to / 1000, yref: "paper", y0: 0, y1: 1, ...options });
   const [gapStart, gap] = spec.gap ?? [0, 0];
   if (gap >= NOTABLE_GAP_MS || gap > spec.end_ms / 4) {
-    across(gapStart, gapStart + gap, { type: "rect", fillcolor: colour("stalled"), opacity: 0.16, line: { width: 0 } });
+    across(gapStart, gapStart + gap, { type: "rect", layer: "below", fillcolor: colour("stalled"), opacity: 0.16, line: { width: 0 } });
     label(gapStart + gap / 2, `${formatMs(gap)} without output`, { y: 0.12, font: { color: colour("ink") } });
   }
   if (spec.first_token_ms !== null) {

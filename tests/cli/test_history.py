@@ -1,0 +1,26 @@
+from datetime import UTC, datetime, timedelta
+
+from wiretape.cli.demo.history import DEMO_RULES, add_history
+from wiretape.db.connection import open_database
+from wiretape.db.filters import Filters
+from wiretape.db.totals import counts_by, totals
+from wiretape.streams.outcomes import Outcome
+
+
+def test_the_made_up_week_is_labelled_and_shows_every_kind_of_failure(database):
+    now = datetime(2026, 3, 8, tzinfo=UTC)
+    week = Filters(since=now - timedelta(days=7), until=now)
+    with open_database(database, create=True) as connection:
+        added = add_history(connection, now, DEMO_RULES)
+        names = {
+            key: [name for (name,) in counts_by(connection, week, key)]
+            for key in ("session", "host", "outcome")
+        }
+        sums = totals(connection, week)
+        retried = totals(connection, Filters(retry="worked"))
+    assert sums.calls == added > 500
+    assert min(sums.cost_usd, sums.without_price, retried.calls) > 0
+    assert all(name.startswith("made-up-") for name in names["session"])
+    assert all(host.partition(":")[0].endswith((".example", ".invalid")) for host in names["host"])
+    assert {each for each in Outcome if each.failed} <= set(names["outcome"])
+    assert "unknown" not in names["outcome"]

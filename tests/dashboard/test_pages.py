@@ -1,0 +1,179 @@
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support import chat
+from tests.support.known_calls import START, call
+
+PAGES = ["", "failures", "usage", "latency", "sessions", "calls"]
+
+
+def minutes_from_start(ago):
+    return (datetime.now(UTC) - START).total_seconds() / 60 - ago
+
+
+def test_the_overview_has_the_known_figures(known, visit):
+    page = visit("")
+    assert page.tile("Calls") == "12 1 in flight"
+    assert page.tile("Failure rate") == "50.0% 5 of 10 failed Leaves out 2 undecided"
+    assert page.tile("Silent failures").startswith("2 ")
+    assert page.tile("Tokens") == "450 407 in, 43 out Leaves out 6 without usage"
+    assert page.tile("Cost") == "$0.4800 Leaves out 6 without usage , 1 without a price"
+    assert page.tile("First token") == "400 ms Median. p95 is 800 ms"
+    assert page.call_ids() == [12, 10, 7, 5, 4, 3]
+
+
+def test_the_overview_compares_with_the_period_before(known, visit):
+    page = visit("?since=2026-03-02&until=2026-03-03")
+    assert page.tile("Calls").startswith("6 no change vs previous 24 h")
+    assert page.tile("Cost").startswith("$0.0480 ▼ 89% vs")
+    assert page.tile("First token").startswith("600 ms ▲ 3.0× vs")
+    assert "previous" not in visit("?since=2026-03-01&until=2026-03-02").text
+
+
+def test_the_failures_page_has_the_known_figures(known, visit):
+    page = visit("failures")
+    assert page.tile("Tokens spent on them") == "55 Leaves out 4 without usage"
+    assert page.tile("Money spent on them").startswith("$0.0600")
+    assert page.rows("causes")[0].startswith("2 ✗ http_error 429 Try again in 20 s")
+    assert page.rows("causes")[2].startswith("1 ✗ incomplete 200 No message: connection cut")
+    assert page.rows("retries")[:2] == ["✗ http_error 0 2 1", "✗ incomplete 1 0 0"]
+
+
+def test_the_usage_page_has_the_known_figures(known, visit):
+    page = visit("usage")
+    assert page.rows("by-model") == ["tai-4.1 11 400 – 40 – 6 0 $0.4800", "free 1 7 – 3 – 0 1 –"]
+    assert page.rows("by-day") == ["2026-03-02 6 47 – 7 – 4 1 $0.0480", "2026-03-01 6 360 – 36 – 2 0 $0.4320"]
+    assert page.rows("by-session")[0] == "one 6 360 – 36 – 2 0 $0.4320"
+    assert page.rows("by-host")[1] == "other.invalid 6 47 – 7 – 4 1 $0.0480"
+    assert page.rows("answering")[0] == "tai-4.1 → tai-4.0.6P 8 440 $0.4800"
+    cost, inputs, outputs = (sum(filter(None, each["series"][0]["values"])) for each in page.charts())
+    assert (cost, inputs, outputs) == (pytest.approx(0.48), 407, 43)
+
+
+def test_the_latency_page_has_the_known_figures(known, visit):
+    assert visit("latency").rows("by-model") == [
+        "tai-4.1 7 400 ms 800 ms 800 ms 10 ms 10 ms 10 ms 196 78",
+        "free 1 700 ms 700 ms 700 ms 10 ms 10 ms 10 ms 59 59",
+    ]
+
+
+def test_a_waterfall_places_calls_in_time_and_leaves_out_long_waits(database, visit):
+    second = {"first_ms": 999, "chunks": chat.WORDS[:1]}
+    chat.store(database, call(0, **second), call(0.5 / 60, **second), call(60, **second))
+    page = visit(visit("sessions").link("one"))
+    assert re.findall(r"margin-left: ([\d.]+)%; width: ([\d.]+)%", page.html) == [
+        ("0.000", "40.000"),
+        ("20.000", "40.000"),
+        ("60.000", "40.000"),
+    ]
+    assert "60 min" in page.rows("waterfall")[2]
+
+
+@pytest.mark.parametrize(
+    "query", ["", "?since=2026-03-01T12:31:30&until=2026-03-02T12:34", "?host=llm.invalid"]
+)
+def test_every_count_and_bar_leads_to_just_that_many_calls(known, visit, query):
+    counts = set()
+    for name in ("", "failures", "usage", "sessions"):
+        page = visit(name + query)
+        for address, text in page.links():
+            found = re.fullmatch(
+                r"(?:All |Calls |Silent failures |Failed calls )?(\d+)( (without|un|in|→).*)?", text
+            )
+            # On the usage page, a bare number under "As a table" is of tokens.
+            if found and "/calls?" in address and not (name == "usage" and "lacking" not in address):
+                counts.add((address, int(found[1])))
+        for series in (series for chart in page.charts() if name != "usage" for series in chart["series"]):
+            counts |= {pair for pair in zip(series["links"], series["values"], strict=True) if pair[1]}
+    assert len(counts) > 25
+    for address, count in counts:
+        assert len(visit(address).call_ids()) == count, address
+
+
+def test_a_percentile_leads_to_the_calls_at_or_above_it(known, visit):
+    page = visit("latency?session=one")
+    assert visit(page.link("First token, p50 200 ms")).call_ids() == [6, 3, 2]
+    assert visit(next(filter(None, page.charts()[0]["series"][0]["links"]))).call_ids() == [1]
+
+
+@pytest.mark.parametrize(
+    ("query", "ids"),
+    [
+        ("q=marmalade", [2]),
+        ("q=Generation+fail", [3]),
+        ("q=%22NEAR(+*+-", []),
+        ("outcome=Notice&outcome=incomplete", [7, 3]),
+        ("session=two&model=free&host=OTHER.invalid", [9]),
+        ("session=&model=&until=&_size=3&silent=1", [7, 3]),
+    ],
+)
+def test_the_list_of_calls_obeys_its_url(known, visit, query, ids):
+    assert visit(f"calls?{query}").call_ids() == ids
+
+
+def test_the_list_opens_as_the_same_calls_in_sql(known, visit):
+    address = visit("calls?since=2026-03-01&min_first_token_ms=300&silent=1").link("As SQL, CSV or JSON →")
+    rows = visit(address.replace("?", ".json?_shape=array&")).response.json()
+    assert [row["id"] for row in rows] == [7, 3]
+
+
+def test_long_lists_are_paged_without_gaps_or_repeats(database, visit):
+    chat.store(database, *(call(n // 3, chat.WORDS[:1], session=f"s{n}") for n in range(70)))
+    first = visit("calls")
+    assert first.call_ids() + visit(first.link("Older →")).call_ids() == list(range(70, 0, -1))
+    first = visit("sessions")
+    rows = first.rows("sessions") + visit(first.link("Older →")).rows("sessions")
+    assert [row.split()[0] for row in rows] == [f"s{n}" for n in reversed(range(70))]
+
+
+def test_a_chart_of_many_models_still_adds_up(database, visit):
+    chat.store(database, *(call(0, chat.NOTICE, model=f"model-{n}") for n in range(10)))
+    series = visit("failures").charts()[2]["series"]
+    assert series[-1]["name"] == "3 more"
+    assert len({each["colour"] for each in series}) == len(series)
+    assert sum(sum(filter(None, each["values"])) for each in series) == 10
+
+
+@pytest.mark.parametrize(
+    ("ages", "since"), [([5], "1h"), ([5, 300], "24h"), ([5, 50_000], "7d"), ([50_000], "all")]
+)
+def test_the_default_range_is_never_empty(database, visit, ages, since):
+    chat.store(database, *(call(minutes_from_start(age)) for age in ages))
+    assert visit("").link("Failures") == f"/-/wiretape/failures?since={since}"
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_an_empty_database_says_how_to_record(database, visit, name):
+    chat.store(database)
+    assert "wiretape record -- python app.py" in visit(name).text
+
+
+def test_a_range_without_calls_says_so(known, visit):
+    for name in PAGES:
+        for query in ("since=2030-01-01", "until=1901-01-01", "since=all&model=nobody"):
+            assert "No calls match" in visit(f"{name}?{query}").text
+        assert "No calls match" not in visit(f"{name}?since=1900-01-01&until=2999-01-01").text
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "message"),
+    [
+        ("?since=yesterday", 400, "Cannot read the filter since: 'yesterday' is neither"),
+        ("?since=0001-01-01", 400, "between the years"),
+        ("?since=1h&until=2h", 400, "The range is empty"),
+        ("?sesion=one", 400, "There is no filter 'sesion'"),
+        ("?host=a&host=b", 400, "given twice"),
+        ("calls?outcome=fine", 400, "'fine' is not one of in_progress,"),
+        ("calls?min_gap_ms=nan", 400, "not a number"),
+        ("calls?from=1.5", 400, "not a whole number"),
+        ("calls?from=99999999999999999999", 400, "not a number"),
+        ("usage?session=One", 404, "did you mean 'one'?"),
+        ("calls/13", 404, "There is no call 13"),
+        ("calls/99999999999999999999/body", 404, "There is no call"),
+        ("costs", 404, "There is no page 'costs'"),
+    ],
+)
+def test_a_bad_address_gets_a_clear_answer(known, visit, path, status, message):
+    assert message in visit(path, status).text
