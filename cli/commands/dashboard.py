@@ -1,0 +1,35 @@
+"""`wiretape dashboard`"""
+
+from pathlib import Path
+
+import click
+
+from wiretape.cli.options import database_option, host_option, port_option, recorded_calls
+from wiretape.cli.output import say
+
+DEFAULT_PORT = 8001
+
+
+@click.command("dashboard")
+@database_option
+@host_option
+@port_option(str(DEFAULT_PORT))
+def command(database: Path, host: str, port: int | None) -> None:
+    """Open the usage and failure dashboards.
+
+    They only read the database, and keep up with a recorder that is writing to it. On an address other
+    than loopback they need a login: the address that is printed then holds a token.
+
+    \b
+    Example:
+      wiretape dashboard --port 9000
+    """
+    with recorded_calls(database):
+        # Datasette is slow to load, so a wrong file is refused first.
+        from wiretape.dashboard.server import serve
+
+    def announce(url: str) -> None:
+        say(f"The dashboard of {database} is ready. Press Ctrl-C to stop it.")
+        click.echo(url)
+
+    serve(database, host, DEFAULT_PORT if port is None else port, announce)

@@ -1,0 +1,182 @@
+"""The dashboard in headless Chromium. Any console error, or request to another address, fails a test."""
+
+import os
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import chat
+from tests.support.known_calls import RULES, answer, call, store_known_calls
+from tests.support.pages import dashboard
+
+HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
+PAGES = [
+    "",
+    "failures",
+    "usage",
+    "latency",
+    "sessions",
+    "sessions?session=two",
+    "calls",
+    "calls/3",
+    "calls/10",
+]
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    path = tmp_path_factory.mktemp("browser") / "wiretape.db"
+    store_known_calls(path)
+    chunks = answer(5, 5, chat.content(HOSTILE), chat.content(f"[Error {HOSTILE}]"))
+    headers = (*chat.SSE, ("X-Request-Id", HOSTILE))
+    hostile = call(-5000, chunks, model=HOSTILE, session=HOSTILE, prompt=HOSTILE, headers=headers)
+    chat.store(path, hostile, rules=RULES)
+    return path
+
+
+@pytest.fixture(scope="module")
+def url(recordings):
+    with dashboard(recordings) as (_, address):
+        yield address
+
+
+@pytest.fixture(scope="module")
+def context():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is missing: `make test` installs it")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+        browser.close()
+
+
+@pytest.fixture
+def page(context, url):
+    page, problems = context.new_page(), []
+    origin = url.removesuffix("-/wiretape/")
+    page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url.startswith(origin) or problems.append(request.url))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def open_page(page, address):
+    page.goto(address)
+    expect(page.locator(".chart:not([data-drawn])")).to_have_count(0)
+
+
+def point_at(page, element):
+    """Charts have a layer over their marks, which takes the pointer."""
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(*middle)
+    expect(page.locator(".hovertext")).to_be_visible()
+    return middle
+
+
+def test_clicks_lead_from_the_overview_to_a_failed_call_and_its_command(page, url, recordings):
+    open_page(page, f"{url}?session=one")
+    page.get_by_role("link", name="Silent failures").click()
+    page.get_by_role("cell", name=chat.NOTICE_TEXT).click()
+    expect(page.locator(".verdict h2")).to_contain_text("Failed silently")
+    expect(page.locator("mark")).to_have_text(chat.NOTICE_TEXT)
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == f"wiretape replay --call 3 --db {recordings}"
+
+
+def test_a_bar_leads_to_its_calls(page, url):
+    open_page(page, f"{url}?since=2026-03-01&until=2026-03-04&outcome=http_error")
+    bars = page.locator(".bars .point path").all()
+    page.mouse.click(*point_at(page, next(bar for bar in bars if (bar.bounding_box() or {}).get("height"))))
+    expect(page.locator(".row-link")).to_have_text(["#5", "#4"])
+
+
+def test_the_keyboard_alone_filters_and_reaches_a_call(page, url):
+    def tab_to(name):
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.name || document.activeElement.textContent") == name:
+                return
+        pytest.fail(f"{name} cannot be reached")
+
+    open_page(page, f"{url}calls")
+    tab_to("session")
+    page.keyboard.type("two")
+    tab_to("Apply")
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{url}calls?session=two&since=all")
+    tab_to("#7")
+    page.keyboard.press("Enter")
+    expect(page.locator(".reason")).to_contain_text("The connection was cut")
+
+
+def test_playback_shows_what_had_arrived_at_each_moment(page, url):
+    open_page(page, f"{url}calls/3")
+    said = page.locator(".answer .said")
+    for milliseconds, text in {299: "", 315: "The sky", 329: "The sky is"}.items():
+        page.get_by_role("slider").fill(str(milliseconds))
+        expect(said).to_have_text(text)
+    page.get_by_role("button", name="Play").click()
+    expect(said).to_have_text(f"The sky is{chat.NOTICE_TEXT}")
+
+
+def test_the_timeline_leads_to_a_chunks_bytes_and_zooms(page, url):
+    open_page(page, f"{url}calls/3")
+    notice = page.locator(".scatterlayer .trace").last.locator(".point")
+    page.mouse.click(*point_at(page, notice))
+    expect(page.locator("#chunk-3")).to_be_in_viewport()
+    expect(page.locator("#chunk-3")).to_contain_text(chat.NOTICE_TEXT)
+    x, y = point_at(page, notice)
+    page.mouse.down()
+    page.mouse.move(x - 150, y, steps=3)
+    page.mouse.up()
+    expect(page.locator(".xtick").first).to_have_text(re.compile(r"0\.2\d* s"))
+
+
+def test_recorded_text_stays_text_in_pages_and_charts(page, url):
+    for path in ("", "failures", "latency", "sessions", "calls", "calls/13", "usage"):
+        open_page(page, f"{url}{path}?until=2026-03-01")
+        expect(page.locator("main")).to_contain_text("<img src=x onerror=")
+        expect(page.locator("main img, main a[href*='//x.invalid']")).to_have_count(0)
+    point_at(page, page.locator(".bars .point path").first)
+    expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
+
+
+def test_no_page_is_wider_than_a_phone(page, url):
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in [*PAGES, "calls/13"]:
+        open_page(page, url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, url):
+    page.emulate_media(color_scheme="dark")
+    open_page(page, f"{url}sessions")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+    page.get_by_role("button", name="Switch between light and dark").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
+
+
+def test_the_overview_keeps_itself_current_without_losing_the_users_place(page, url, recordings):
+    open_page(page, f"{url}?since=2026-03-02&model=free")
+    page.get_by_text("As a table").click()
+    chat.store(recordings, call(1500, chat.NOTICE, model="free", session="later"))
+    expect(page.locator("[data-figure='Silent failures'] strong")).to_have_text("1")
+    expect(page.locator(".barlayer .trace")).to_have_count(2)
+    expect(page.locator(".as-table table")).to_be_visible()
+    expect(page.get_by_text("As a table")).to_be_focused()
