@@ -21,6 +21,7 @@ from wiretape.streams.requests import is_ambiguous_path, request_fields, request
 
 MAX_EVENTS = 1_000_000
 _OPENING_BYTES = 4096
+_PLAIN_ERROR_BYTES = 200
 _SLICE_BYTES = 256 * 1024
 _BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
@@ -218,8 +219,8 @@ class BodyReader:
             self.answer.fail(data.decode(errors="replace") or name)
         elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
-        elif self._recognised and has_failure_word(text := data[:_OPENING_BYTES].decode(errors="replace")):
-            self.answer.fail(text)
+        elif self._recognised and has_failure_word(data[:_PLAIN_ERROR_BYTES].decode(errors="replace")):
+            self.answer.fail(data.decode(errors="replace"))
         elif self._recognised or self._trusts_path or not data or name == "ping":
             self.answer.keep_alives += 1
 

@@ -13,8 +13,12 @@ class Ollama(Dialect):
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
+        # Google's long-running operations have "done" and "response" too.
         return isinstance(payload.get("done"), bool) and (
-            len(payload) == 1 or not payload.keys().isdisjoint(("model", "message", "response"))
+            len(payload) == 1
+            or "model" in payload
+            or isinstance(payload.get("message"), dict)
+            or isinstance(payload.get("response"), str)
         )
 
     def read(self, name: str, payload: Payload) -> None:

@@ -43,6 +43,7 @@ def test_a_dialect_is_known_by_its_payloads_on_any_path(name, path):
         ("/messages/?session_id=1", {"jsonrpc": "2.0"}, b"Accepted"),
         ("/v1/threads/1/messages", {"content": "Hi"}, b'{"object":"thread.message"}'),
         ("/api/chat", question(), b'data: {"type":"text-delta","message":"Hi"}\n\n'),
+        ("/v1beta/operations/1", {}, b'{"name":"1","done":true,"response":{"videos":[]}}'),
         ("/api/chat", question(), b'0:"Hi"\n'),
     ],
 )
