@@ -31,6 +31,7 @@ SCOPES = (
     "since=all",
     "since=7d",
     "since=24h",
+    "since=6h",
     "session=gateway",
     "since=all&model=tai-4.1&host=api.tai.example",
 )

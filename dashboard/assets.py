@@ -16,6 +16,10 @@ ASSETS = {
 }
 
 
+def asset_url(base_path: str, name: str) -> str:
+    return f"{base_path}static/{asset_version()}/{name}"
+
+
 @cache
 def asset_version() -> str:
     """Part of each file's URL, so that a browser can keep them until any of them changes."""

@@ -12,12 +12,14 @@ from urllib.parse import urlencode
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.browsing import extent
 from wiretape.db.filters import Filters
-from wiretape.db.totals import DAY, HOUR, Key, counts_by
+from wiretape.db.totals import DAY, HOUR, Key, counts_by, totals
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_cost, format_count, format_ms
 
 MAX_PERIODS = 60
 MAX_SERIES = 7
+#: Periods under an hour are summed from the calls themselves, so a range with more than this gets hours.
+MAX_CALLS_READ = 20_000
 _STEPS = {1: "second", 5: "5 seconds", 15: "15 seconds", 60: "minute", 300: "5 minutes", 900: "15 minutes"}
 _STEPS |= {HOUR: "hour", 3 * HOUR: "3 hours", 6 * HOUR: "6 hours", DAY: "day"}
 _FORMATS: dict[str, Callable[[Any], str]] = {"count": format_count, "dollars": format_cost, "ms": format_ms}
@@ -104,6 +106,8 @@ class Periods:
         stop = int(end.timestamp() // 1)
         start = min(int((since or first).timestamp() // 1), stop)
         self.step = _step(stop - start)
+        if self.step < HOUR < (stop - start) / 3 and totals(connection, scope.filters).calls > MAX_CALLS_READ:
+            self.step = HOUR
         self.starts = range(start - start % self.step, stop + 1, self.step)
 
     @property
@@ -164,8 +168,7 @@ def outcome_series(outcome: Outcome, values: list[Any], **filters: object) -> Se
 
 
 def _step(seconds: int) -> int:
-    # From half a day up the steps are whole hours, which the database has summed already.
-    steps = (each for each in _STEPS if seconds <= each * MAX_PERIODS and (each >= HOUR or seconds < DAY / 2))
+    steps = (each for each in _STEPS if seconds <= each * MAX_PERIODS)
     return next(steps, None) or -(-seconds // (DAY * MAX_PERIODS)) * DAY
 
 

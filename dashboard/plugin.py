@@ -7,6 +7,7 @@ from datasette import hookimpl
 
 from wiretape.dashboard import routes, tables
 from wiretape.dashboard.access import Datasette, find_databases, may_view, wiretape_databases
+from wiretape.dashboard.assets import asset_url
 from wiretape.dashboard.gate import App
 from wiretape.dashboard.spreadsheets import without_formulas
 
@@ -44,6 +45,12 @@ def render_cell(value: Any, column: str, table: str | None, database: str, datas
     return tables.render_cell(
         value, column, table, routes.base_path(datasette) if database == names[0] else None
     )
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def extra_css_urls(database: str | None, datasette: Datasette) -> list[str]:
+    is_ours = database in wiretape_databases(datasette)
+    return [asset_url(routes.base_path(datasette), "tables.css")] if is_ours else []
 
 
 # Datasette 1.0 has no such hook. Its table pages then lack only descriptions and default facets.

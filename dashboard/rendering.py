@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from wiretape.dashboard import formats
-from wiretape.dashboard.assets import asset_version
+from wiretape.dashboard.assets import asset_url
 from wiretape.dashboard.scope import Scope
 from wiretape.db.filters import Filters
 from wiretape.db.statistics import format_rate
@@ -32,7 +32,7 @@ class Site:
         return "" if is_default else f" --db {shlex.quote(str(self.file.absolute()))}"
 
     def asset(self, name: str) -> str:
-        return f"{self.base_path}static/{asset_version()}/{name}"
+        return asset_url(self.base_path, name)
 
 
 def render(template: str, site: Site, scope: Scope, **content: Any) -> str:

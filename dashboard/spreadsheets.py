@@ -29,8 +29,10 @@ def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
 
 
 def _is_csv(scope: Message, head: Message) -> bool:
+    headers = {name.lower(): value for name, value in head.get("headers", ())}
+    # A body of stated length is some other plugin's, and must not grow.
+    kind = b"" if b"content-length" in headers else headers.get(b"content-type", b"")
     # Unless it is a download, Datasette calls its CSV plain text.
-    kind = {name.lower(): value for name, value in head.get("headers", ())}.get(b"content-type", b"")
     asked = scope["path"].endswith(".csv") or b"csv" in scope["query_string"]
     return bool(kind.startswith(b"text/csv") or (asked and kind.startswith(b"text/plain")))
 

@@ -52,7 +52,7 @@ def render_cell(value: Any, column: str, table: str | None, base_path: str | Non
     """Shows a chunk as text, and links a call's id to its page if the dashboard shows this database."""
     if isinstance(value, bytes) and column == "data":
         text = spell_bytes(value, MAX_CELL_BYTES)
-        return Markup('<code style="white-space: pre-wrap; overflow-wrap: anywhere">{}</code>').format(text)
+        return Markup('<code class="wiretape-bytes">{}</code>').format(text)
     # Datasette hands over a foreign key together with its label.
     call = value.get("value") if isinstance(value, dict) else value
     if base_path and call and ((table, column) in _CALL_COLUMNS or column == "call_id"):

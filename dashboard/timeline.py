@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from heapq import nlargest
+from itertools import islice
 from typing import NamedTuple
 
 from wiretape.streams.answer import Choice
@@ -11,6 +12,8 @@ from wiretape.streams.recording import Recording
 
 MAX_POINTS = 2000
 MAX_EVENTS_SHOWN = 1000
+# Only the latest tool calls are checked for growth, or each chunk would cost as much as there are calls.
+_OPEN_TOOL_CALLS = 100
 
 
 class Point(NamedTuple):
@@ -33,6 +36,7 @@ class Timeline:
     points: list[Point] = field(default_factory=list)
     #: The number, chunk and content of each event that the wanted chunks completed.
     events: list[tuple[int, int, Event]] = field(default_factory=list)
+    has_more_events: bool = False
     #: When the longest time without output began, in milliseconds.
     gap_start_ms: float | None = None
 
@@ -50,6 +54,7 @@ def trace(recording: Recording, wanted: range, max_gap_ms: float | None) -> Time
         if seq in wanted:
             first = reader.event_count - len(events) + 1
             room = MAX_EVENTS_SHOWN - len(timeline.events)
+            timeline.has_more_events |= len(events) > room
             timeline.events += [(number, seq, event) for number, event in enumerate(events[:room], first)]
         size += len(chunk.data)
         kind = lengths.update(reader.answer.choices.get(0))
@@ -74,7 +79,7 @@ class _Lengths:
         kind = "other"
         if choice is None:
             return kind
-        arguments = [draft.pieces for draft in choice.tool_calls.values()]
+        arguments = [draft.pieces for draft in islice(reversed(choice.tool_calls.values()), _OPEN_TOOL_CALLS)]
         channels = {"text": [choice.deltas], "reasoning": [choice.reasoning], "tool call": arguments}
         for number, (name, lists) in enumerate(channels.items()):
             if added := sum(map(self._new_characters, lists)):

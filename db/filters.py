@@ -75,7 +75,10 @@ class Filters:
         """`calls`, by the index that suits best. SQLite would take that of a session, however long."""
         if self.outcomes == (Outcome.IN_PROGRESS,):
             return "calls INDEXED BY calls_in_progress"
-        return "calls INDEXED BY calls_that_failed" if self.only_failures else "calls"
+        if self.only_failures:
+            return "calls INDEXED BY calls_that_failed"
+        # Or it would fetch and sort every call that has a common word.
+        return "calls INDEXED BY calls_by_time" if self.grep and self.session is None else "calls"
 
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on `calls`, and its named parameters."""

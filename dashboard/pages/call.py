@@ -70,6 +70,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         "page_size": CHUNKS_A_PAGE,
         "chunks": [(seq, recording.chunks[seq]) for seq in shown],
         "events": timeline.events,
+        "has_more_events": timeline.has_more_events,
         "spell": lambda data: spell_bytes(data, MAX_BYTES_SHOWN),
         "codings": codings(recording.response.headers) if recording.response else [],
         **_request(recording.request),

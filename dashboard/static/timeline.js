@@ -33,7 +33,7 @@ export function timeline(spec) {
   layout.margin.t = 22;
   layout.legend = { orientation: "h", x: 0, y: -0.14, yanchor: "top", itemclick: false, itemdoubleclick: false };
   Object.assign(layout.xaxis, { ticksuffix: " s", tickformat: "~r", range: [0, (spec.end_ms || 1) * 0.00102] });
-  Object.assign(layout.yaxis, { ticksuffix: "B", tickformat: "~s", range: [-0.03 * total, total * 1.12 || 1], showticklabels: total > 0 });
+  Object.assign(layout.yaxis, { ticksuffix: "B", tickformat: "~s", range: [-0.03 * total, total * 1.2 || 1], showticklabels: total > 0 });
   annotate(layout, spec);
   return { traces: [steps, ...marks], layout };
 }
@@ -57,7 +57,7 @@ function annotate({ shapes, annotations }, spec) {
   const label = (ms, text, options) => annotations.push({ x: ms / 1000, yref: "paper", y: 1, text, showarrow: false, ...options });
   const across = (from, to, options) => shapes.push({ x0: from / 1000, x1: to / 1000, yref: "paper", y0: 0, y1: 1, ...options });
   const [gapStart, gap] = spec.gap ?? [0, 0];
-  if (gap >= NOTABLE_GAP_MS || gap > spec.end_ms / 4) {
+  if (gap >= NOTABLE_GAP_MS || gap > Math.max(spec.end_ms / 4, NOTABLE_GAP_MS / 4)) {
     across(gapStart, gapStart + gap, { type: "rect", layer: "below", fillcolor: colour("stalled"), opacity: 0.16, line: { width: 0 } });
     label(gapStart + gap / 2, `${formatMs(gap)} without output`, { y: 0.12, font: { color: colour("ink") } });
   }
