@@ -47,7 +47,7 @@ class Filters:
     until: datetime | None = None
     grep: str | None = None
 
-    # The rest let each figure on the dashboard lead to exactly its calls. "" is a call with no model.
+    # The rest let each figure on the dashboard lead to exactly its calls. "" and 0 stand for none.
     silent: bool = False
     status: int | None = None
     counted_model: str | None = None
@@ -101,7 +101,7 @@ class Filters:
             SILENT: self.silent,
             f"outcome IN ({outcomes})": len(self.outcomes) > 1,
             f"outcome = {outcomes}": len(self.outcomes) == 1,
-            "status = :status": self.status is not None,
+            "status IS nullif(:status, 0)": self.status is not None,
             ":model IN (request_model, response_model)": self.model is not None,
             f"{MODEL} IS nullif(:counted_model, '')": self.counted_model is not None,
             "response_model IS nullif(:response_model, '')": self.response_model is not None,

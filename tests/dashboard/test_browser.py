@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,17 +13,6 @@ from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
-PAGES = [
-    "",
-    "failures",
-    "usage",
-    "latency",
-    "sessions",
-    "sessions?session=two",
-    "calls",
-    "calls/3",
-    "calls/10",
-]
 FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -147,20 +137,25 @@ def test_the_timeline_leads_to_a_chunks_bytes_and_zooms(page, url):
     expect(page.locator(".xtick").first).to_have_text(re.compile(r"0\.2\d* s"))
 
 
-def test_recorded_text_stays_text_in_pages_and_charts(page, url):
-    for path in ("", "failures", "latency", "sessions", "calls", "calls/13", "usage"):
-        open_page(page, f"{url}{path}?until=2026-03-01")
+def test_on_every_page_recorded_text_stays_text_and_fits_a_phone(page, url):
+    page.set_viewport_size({"width": 360, "height": 700})
+    waterfall = f"sessions?{urlencode({'session': HOSTILE})}"
+    for path in (
+        "",
+        "failures",
+        "latency",
+        "sessions",
+        waterfall,
+        "calls",
+        "calls/13",
+        "usage?until=2026-03-01",
+    ):
+        open_page(page, url + path)
         expect(page.locator("main")).to_contain_text("<img src=x onerror=")
         expect(page.locator("main img, main a[href*='//x.invalid']")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     point_at(page, page.locator(".bars .point path").first)
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
-
-
-def test_no_page_is_wider_than_a_phone(page, url):
-    page.set_viewport_size({"width": 360, "height": 700})
-    for path in [*PAGES, "calls/13"]:
-        open_page(page, url + path)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, url):

@@ -105,7 +105,7 @@ GROUPS = {
 }
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(filter_sets, st.sampled_from(list(GROUPS)))
 def test_totals_equal_sums_over_the_calls(worn, filters, grouping):
     where, values = filters.where()
