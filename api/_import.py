@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -22,8 +22,8 @@ from wiretape.streams.redaction import redact
 from wiretape.streams.rules import Rules
 from wiretape.streams.sessions import checked_session
 
-#: Yields the items, given a description and how many there are, if that is known.
-type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+#: Gives the items back, given a description and how many there are, if that is known.
+type Progress = Callable[[Iterable[Any], str, int | None], AbstractContextManager[Iterable[Any]]]
 
 
 def import_files(
@@ -37,9 +37,9 @@ def import_files(
     with _scratch_file() as staged:
         for number, result in enumerate(results):
             if number not in listings:
-                for recording in progress(_wanted_calls(result), f"Reading {result.path.name}", None):
-                    admitted = _admit(recording, session)
-                    pickle.dump((number, admitted, analyze(admitted, rules)), staged)
+                with progress(_wanted_calls(result), "Reading", None) as recordings:
+                    for call in (_admit(recording, session) for recording in recordings):
+                        pickle.dump((number, call, analyze(call, rules)), staged)
         with open_database(database, create=True) as target:
             with transaction(target):
                 for number, recording, analysis in _unstage(staged):
@@ -47,8 +47,8 @@ def import_files(
             for number, (calls, still_open) in listings.items():
                 results[number].still_open = still_open
                 missing = missing_calls(target, calls, results[number])
-                tracked = progress(missing, f"Merging {paths[number].name}", len(missing))
-                merge(target, tracked, results[number], partial(_vet, session=session))
+                with progress(missing, "Merging", len(missing)) as tracked:
+                    merge(target, tracked, results[number], partial(_vet, session=session))
     return results
 
 

@@ -12,7 +12,8 @@ import click
 from wiretape._export import Exporter, Format
 from wiretape._settings import load_settings
 from wiretape.cli.options import MOMENT, database_option, recorded_calls
-from wiretape.cli.output import progress, say, warn
+from wiretape.cli.output import say, warn
+from wiretape.cli.tracking import tracking
 from wiretape.db.connection import snapshot
 from wiretape.db.selection import Selection, Tally
 from wiretape.formats.files import replacing
@@ -77,8 +78,11 @@ def command(
         if not tally.chosen and not rows_only:
             raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
         exporter = Exporter(connection, file_format, settings.rules, scrub)
-        with _stdout() if output == _STDOUT else replacing(Path(output)) as file:
-            exporter.write(progress(selection.rows(by_start=not rows_only), "Exporting", tally.chosen), file)
+        with (
+            _stdout() if output == _STDOUT else replacing(Path(output)) as file,
+            tracking(selection.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
+        ):
+            exporter.write(rows, file)
     _report(exporter, tally, "stdout" if output == _STDOUT else output)
 
 

@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from tests.support.chat import (
     recording,
     store,
 )
-from tests.support.command import invoke, refusal
+from tests.support.command import WIRETAPE, invoke, refusal
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.store import drop_bodies
@@ -129,6 +130,17 @@ def test_a_database_is_never_overwritten(three, database, name):
 def test_a_mistake_is_named_and_nothing_is_written(three, arguments, message):
     assert message in refusal("export", *arguments)
     assert not TAPE.exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("output", ["-", "/dev/full"])
+def test_a_full_disk_ends_the_command_with_one_line(database, output):
+    store(database, *(recording([DONE] * 500) for _ in range(20)))
+    with open("/dev/full", "wb") as full:
+        command = [WIRETAPE, "export", "-o", output]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=30)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, line.endswith("No space left on device")) == (1, True)
 
 
 def test_parquet_cannot_be_scrubbed_and_names_its_extra(three, monkeypatch):
