@@ -6,7 +6,7 @@ from typing import Any
 
 from mitmproxy import http
 from mitmproxy.net.server_spec import ServerSpec
-from mitmproxy.proxy.mode_specs import UpstreamMode
+from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from wiretape.streams.addresses import ProxyChain, Server, is_loopback, is_own_address, split_alias
@@ -50,7 +50,7 @@ class Router:
             _redirect(flow, self._upstream)
             # Or the certificate would be checked against a name from the client's own TLS handshake.
             flow.server_conn.sni = self._upstream.host
-        elif is_own_address(Server(request.scheme, request.host, request.port), client.sockname):
+        elif _is_for_the_proxy_itself(flow):
             origin, target = split_alias(request.path) or ("", "")
             if origin not in self._aliased or not is_loopback(client.peername[0]):
                 return refuse(flow, 400, _NOT_A_BASE_URL)
@@ -80,6 +80,13 @@ def refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
         return
     body = json.dumps({"error": {"message": message, "type": "wiretape_error"}})
     flow.response = http.Response.make(status, body, {"Content-Type": "application/json"})
+
+
+def _is_for_the_proxy_itself(flow: http.HTTPFlow) -> bool:
+    request, client = flow.request, flow.client_conn
+    # In the other modes, mitmproxy gives the client's real destination as the socket's address.
+    explicit = isinstance(client.proxy_mode, RegularMode | UpstreamMode | Socks5Mode)
+    return explicit and is_own_address(Server(request.scheme, request.host, request.port), client.sockname)
 
 
 def _redirect(flow: http.HTTPFlow, server: Server) -> None:

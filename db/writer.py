@@ -45,7 +45,7 @@ class Writer:
         self._inbox = inbox
         self._outbox = outbox
         self._input_closed = False
-        self._next_chores = self._next_prune = 0.0
+        self._next_chores = self._next_prune = self._next_checkpoint = 0.0
         # After a restart, these are the calls that the last writer left.
         calls = leased_calls(connection, setup.recorder)
         self._open = {call["uid"]: call["id"] for call in calls if call["ending"] is None}
@@ -82,6 +82,14 @@ class Writer:
             self._say(Stored(str(error)))
         else:
             self._say(Stored())
+            self._bound_wal()
+
+    def _bound_wal(self) -> None:
+        """Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL."""
+        with suppress(FileNotFoundError, sqlite3.Error):
+            overgrown = os.path.getsize(f"{self._setup.database}-wal") > 2 * WAL_LIMIT_BYTES
+            if overgrown and time.monotonic() >= self._next_checkpoint and not empty_wal(self._connection):
+                self._next_checkpoint = time.monotonic() + _RETRY_SECONDS
 
     def _commit(self, batch: Batch) -> None:
         connection = self._connection
@@ -123,10 +131,6 @@ class Writer:
             if recorder != setup.recorder:
                 for call_id in stop_calls(connection, recorder):
                     judge_call(connection, call_id, setup.rules, pause=self._serve)
-        # Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL.
-        with suppress(FileNotFoundError):
-            if os.path.getsize(f"{setup.database}-wal") > 2 * WAL_LIMIT_BYTES:
-                empty_wal(connection)
         if setup.retention.has_limits and time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + parse_duration(setup.retention.every).total_seconds()
             prune(connection, setup.retention, datetime.now(UTC), pause=lambda: self._serve(wait=0.02))

@@ -77,9 +77,7 @@ class SpanExporter:
             "OTEL_EXPORTER_OTLP_PROTOCOL"
         )
         if protocol and protocol.strip().lower() != "http/protobuf":
-            warn(
-                f"spans are sent as http/protobuf, not {protocol}: a collector usually takes that on 4318"
-            )
+            warn(f"spans are sent as http/protobuf, not {protocol}: a collector usually takes that on 4318")
         logger = logging.getLogger("opentelemetry")
         logger.handlers, logger.propagate = [_Complaints(warn)], False
         named = SERVICE_NAME in OTELResourceDetector().detect().attributes

@@ -56,7 +56,7 @@ def outline(recording: Recording) -> Outline:
             pieces = count
         if finish is None and any(choice.stop for choice in choices):
             finish = before
-        if answer.terminal or reader.whole_json:
+        if answer.terminal or reader.terminal or reader.whole_json:
             terminal = before
             break
     last_open = len(events) if terminal is None else terminal

@@ -71,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
         for step in script(request) if callable(script) else script:
             self._take(step)
 
-    do_GET = do_POST = do_PUT = do_HEAD = answer
+    do_GET = do_POST = do_PUT = do_HEAD = do_CONNECT = answer
 
     def _take(self, step):
         if isinstance(step, bytes):

@@ -1,0 +1,252 @@
+"""What recording costs live traffic, beside other relays, and how closely replay keeps time.
+
+python -m bench.traffic [relays] [analysis] [first-token] [memory] [disk] [replay]
+
+Without a name it runs every part, in about half an hour. Exits with 1 if a target is missed.
+"""
+
+import asyncio
+import gc
+import json
+import random
+import ssl
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+import trustme
+
+from bench import relays
+from bench.load import CHUNKS_A_SECOND, Heard, converse, percentile, request, serve_upstream, streams
+from tests.support import chat
+from tests.support.servers import query
+from wiretape.streams.recording import Chunk
+
+CHUNKS = 250
+ROUNDS = 3
+#: A relay that has fallen this far behind is not waited for.
+PATIENCE_SECONDS = 60
+
+
+class Bench:
+    async def start(self, folder):
+        authority = trustme.CA()
+        self.root = folder / "root.pem"
+        authority.cert_pem.write_to_path(self.root)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        self.ports = {"http": await serve_upstream(), "https": await serve_upstream(context)}
+        self.missed = []
+
+    @asynccontextmanager
+    async def through(self, relay, scheme="http"):
+        async with relays.running(relay, f"{scheme}://127.0.0.1:{self.ports[scheme]}", self.root) as running:
+            await streams(running.port, 5, 5)
+            await asyncio.sleep(0.5)
+            yield running
+
+    def target(self, what, value, limit, unit=""):
+        print(
+            f"{'ok    ' if value <= limit else 'MISSED'} {what}: {value:.3g}{unit} (limit {limit}{unit})",
+            flush=True,
+        )
+        self.missed += [what] * (value > limit)
+
+    async def relays(self):
+        print("| upstream | streams | relay | CPU a chunk | delay p50 | delay p99 | first token | memory |")
+        print("|---|--:|---|--:|--:|--:|--:|--:|")
+        for scheme, count in ((scheme, count) for scheme in self.ports for count in (1, 100, 400)):
+            tls = ssl.create_default_context(cafile=self.root) if scheme == "https" else None
+            print(
+                _row(
+                    scheme,
+                    count,
+                    "direct",
+                    (None, *_delays(await streams(self.ports[scheme], count, CHUNKS, tls)), None),
+                )
+            )
+            cpu = {}
+            for relay in relays.installed():
+                try:
+                    figures = await self._relay(relay, scheme, count)
+                    cpu[relay] = figures[0]
+                    print(_row(scheme, count, relay.__name__, figures), flush=True)
+                except (TimeoutError, ConnectionError):
+                    print(f"| {scheme} | {count} | {relay.__name__} | did not keep up | | | | |", flush=True)
+                    self.missed += [f"{count} streams"] * (relay is relays.wiretape)
+            if count == 100:
+                self.target(
+                    "CPU a chunk, against mitmdump", cpu[relays.wiretape] / cpu[relays.mitmdump], 1.25, "x"
+                )
+
+    async def _relay(self, relay, scheme, count):
+        rounds = []
+        async with self.through(relay, scheme) as running:
+            for _ in range(1 if relay is relays.litellm else ROUNDS):
+                before = running.cpu_seconds()
+                heard = await asyncio.wait_for(streams(running.port, count, CHUNKS), PATIENCE_SECONDS)
+                # Judging is part of the cost.
+                await (_settled(running) if relay is relays.wiretape else asyncio.sleep(0.2))
+                cpu_us = (running.cpu_seconds() - before) / (count * CHUNKS) * 1e6
+                rounds.append((cpu_us, *_delays(heard), running.memory_mb()))
+            if relay is relays.wiretape and count == 400:
+                whole = (
+                    f"SELECT count(*) FROM calls WHERE outcome = 'complete' AND event_count = {CHUNKS + 3}"
+                )
+                self.target("calls lost of 400 at once", ROUNDS * count - _ask(running, whole), 0)
+        return [median(column) for column in zip(*rounds, strict=True)]
+
+    async def analysis(self):
+        delays = {relays.mitmdump: [], relays.wiretape: []}
+        for relay in [*delays] * ROUNDS:
+            async with self.through(relay) as running:
+                large = [request("bench", "burst 20000") for _ in range(2 * CHUNKS // CHUNKS_A_SECOND)]
+                heard, _ = await asyncio.gather(
+                    streams(running.port, 100, 2 * CHUNKS),
+                    converse(running.port, Heard(), large, 0.5, pause=1),
+                )
+                delays[relay].append(percentile(heard.delays, 99))
+        theirs, ours = map(median, delays.values())
+        print(
+            f"Chunk delay p99 with a 20,000-event call each second: mitmdump {theirs:.1f} ms, wiretape {ours:.1f} ms"
+        )
+        self.target("that delay, against mitmdump", ours / theirs, 1.5, "x")
+
+    async def first_token(self):
+        async def measure(port):
+            heard = Heard()
+            await converse(
+                port, heard, [request("bench", "paced 1", 200_000) for _ in range(200)], pause=0.03
+            )
+            return median(heard.first_tokens)
+
+        direct = await measure(self.ports["http"])
+        for relay in relays.installed():
+            async with self.through(relay) as running:
+                added = await measure(running.port) - direct
+            print(f"{relay.__name__} adds {added:.2f} ms to the first token of a 200 KB request")
+            if relay is relays.wiretape:
+                self.target("added time to first token", added, 3, " ms")
+
+    async def memory(self):
+        async with self.through(relays.wiretape) as running:
+            sizes = []
+            started = time.monotonic()
+            for _ in range(10):
+                calls = ([request("bench", "paced 1", 1000) for _ in range(500)] for _ in range(10))
+                await asyncio.gather(*(converse(running.port, Heard(), each) for each in calls))
+                await _settled(running)
+                sizes.append(running.memory_mb())
+            stored = _ask(running, "SELECT count(*) FROM calls WHERE outcome = 'complete'") - 5
+            print(f"{stored:,} short calls at {stored / (time.monotonic() - started):.0f} a second.")
+            print("MB after each 5,000:", *map(round, sizes))
+            self.target("memory over 50,000 calls", max(sizes), 300, " MB")
+        async with self.through(relays.wiretape) as running:
+            heard, sizes = Heard(), []
+            events = 2**30 // len(chat.content(" word")) + 400
+            job = asyncio.create_task(converse(running.port, heard, [request("bench", f"burst {events}")]))
+            while not job.done() or _ask(running, _OPEN):
+                sizes.append(running.memory_mb())
+                await asyncio.sleep(0.05)
+            await job
+            self.target(f"memory over one stream of {heard.size / 2**30:.1f} GB", max(sizes), 300, " MB")
+
+    async def disk(self):
+        async with self.through(relays.wiretape) as running:
+            before = _size(running)
+            job = asyncio.create_task(streams(running.port, 100, CHUNKS))
+            ages = []
+            await asyncio.sleep(1.5)
+            for _ in range(100):
+                newest = _ask(running, "SELECT data FROM chunks ORDER BY id DESC LIMIT 1")
+                ages.append((time.monotonic_ns() - int(newest.split(b'"T')[1][:18])) / 1e6)
+                await asyncio.sleep(0.029)
+            await job
+            await _settled(running)
+            self.target(
+                "age of the newest stored chunk, which is what kill -9 can lose", max(ages), 250, " ms"
+            )
+            sent = _ask(running, f"SELECT sum(byte_count) FROM calls WHERE event_count > {CHUNKS}")
+            print(f"A stream takes {(_size(running) - before) / sent:.2f} times its bytes on disk")
+            before, sent = _size(running), 0
+            for data in _agent_turns():
+                sent += len(data)
+                await converse(running.port, Heard(), [data])
+            await _settled(running)
+            self.target(
+                f"share stored of an agent's {sent / 2**20:.0f} MB", (_size(running) - before) / sent, 0.1
+            )
+
+    async def replay(self):
+        def replay(folder, port, upstream, root):
+            times = [100_000 + number * 1_000_000 // CHUNKS_A_SECOND for number in range(CHUNKS)]
+            chunks = [Chunk(at_us, chat.content(f"T{at_us * 1000:018d};")) for at_us in times]
+            chat.store(folder / "wiretape.db", chat.recording([*chunks, Chunk(times[-1], chat.DONE)]))
+            return [relays.wiretape(folder, port, upstream, root)[0], "replay", "--call", 1, "--port", port]
+
+        async with relays.running(replay, "", self.root) as running:
+            for count, limit in ((100, 3), (500, 20)):
+                errors = [
+                    percentile((await streams(running.port, count, CHUNKS)).waits, 99) for _ in range(ROUNDS)
+                ]
+                self.target(f"replay's timing error p99 at {count} streams", median(errors), limit, " ms")
+
+
+_OPEN = "SELECT count(*) FROM calls WHERE outcome = 'in_progress'"
+
+
+def _ask(running, sql):
+    return query(running.folder / "wiretape.db", sql)[0][0]
+
+
+def _size(running):
+    return _ask(running, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+
+
+async def _settled(running):
+    await asyncio.sleep(0.2)
+    while _ask(running, "SELECT count(*) FROM _leases"):
+        await asyncio.sleep(0.1)
+
+
+def _agent_turns():
+    """Each turn resends all before it. The text is random, so only sharing can make it small."""
+    words = random.Random(1)
+    history = [{"role": "system", "content": "paced 1"}]
+    for _ in range(100):
+        history += [{"role": role, "content": words.randbytes(1000).hex()} for role in ("assistant", "user")]
+        body = json.dumps(chat.question(messages=history)).encode()
+        yield b"POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%b" % (
+            len(body),
+            body,
+        )
+
+
+def _delays(heard):
+    return percentile(heard.delays, 50), percentile(heard.delays, 99), median(heard.first_tokens)
+
+
+def _row(scheme, count, name, figures):
+    forms = ("{:.0f} µs", "{:.1f} ms", "{:.1f} ms", "{:.1f} ms", "{:.0f} MB")
+    cells = ("" if value is None else form.format(value) for form, value in zip(forms, figures, strict=True))
+    return f"| {scheme} | {count} | {name} | {' | '.join(cells)} |"
+
+
+async def main(parts):
+    bench = Bench()
+    # A collection in this process would be taken for a delay in the relay.
+    gc.disable()
+    with tempfile.TemporaryDirectory() as folder:
+        await bench.start(Path(folder))
+        for part in parts or ("relays", "analysis", "first-token", "memory", "disk", "replay"):
+            await getattr(bench, part.replace("-", "_"))()
+            gc.collect()
+    return bool(bench.missed)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        sys.exit(asyncio.run(main(sys.argv[1:])))

@@ -1,0 +1,332 @@
+import json
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support import chat
+from tests.support.command import WIRETAPE, calls, refusal, run
+from tests.support.provider import CLOSE, UNTIL_CLIENT_LEAVES, free_port, head, stream, whole
+from tests.support.raw import Connection, ask, fetch
+from tests.support.servers import files_holding, judged, wait_until
+
+QUESTION = json.dumps(chat.question())
+GIGABYTE = 2**30
+
+
+def curl(server, url, *options, status=0):
+    result = subprocess.run(
+        ["curl", "-sSN", url, *map(str, options)], env=os.environ | server.variables, capture_output=True
+    )
+    assert result.returncode == status, result.stderr
+    return result.stdout
+
+
+def test_only_llm_calls_and_streams_are_stored(start, provider, tmp_path):
+    proxy = start("record")
+    traffic = {
+        "/packages/thing.whl": whole(b"PK", headers=[]),
+        "/datasets/train.jsonl": whole(b"{}\n", headers=[("Content-Type", "application/jsonl")]),
+        "/oauth2/token": stream([b"data: access-canary\n\n"]),
+        "/channels/7/messages": whole({"ok": True}),
+        "/mcp": stream([chat.sse({"jsonrpc": "2.0"})]),
+        "/v1/chat/completions": whole({"choices": []}),
+    }
+    for path, script in traffic.items():
+        provider.script = script
+        sent = ({"note": path}, provider.origin + path)
+        assert fetch(proxy.url, *sent, headers={"Host": f"127.0.0.1:{provider.port}"}) == fetch(
+            provider.origin
+        )
+    proxy.stop()
+    stored = calls("--full")
+    assert [call["request"] for call in stored] == [{"note": "/mcp"}, {"note": "/v1/chat/completions"}]
+    assert files_holding("access-canary", tmp_path) == []
+
+
+def test_flags_store_more_hosts_and_leave_others_undecrypted(start, provider, tls_provider, private_ca):
+    proxy = start("record", "--store-host", "127.0.*", "--tunnel-host", "LOCALHOST")
+    curl(proxy, f"{provider.origin}/anything")
+    # It trusts only the server's own root, so this works only if wiretape stays out of the handshake.
+    answer = curl(
+        proxy, f"{tls_provider.url}/chat/completions", "--json", QUESTION, "--cacert", private_ca.path
+    )
+    assert answer == b"".join(chat.HEALTHY)
+    proxy.stop()
+    assert [call["url"] for call in calls()] == [f"{provider.origin}/anything"]
+
+
+def test_a_download_and_an_upload_pass_in_flat_memory(start, provider):
+    def pour(connection):
+        for _ in range(GIGABYTE // len(block := bytes(2**20))):
+            connection.sendall(block)
+
+    proxy = start("record")
+    before = peak = proxy.memory()
+    provider.script = [head(headers=[("Content-Length", GIGABYTE)]), pour]
+    received = 0
+    with Connection(proxy.url).send(bytes(2**27), f"{provider.origin}/weights.bin", "PUT") as client:
+        client.read_head()
+        while received < GIGABYTE and (data := client.file.read(2**25)):
+            received += len(data)
+            peak = max(peak, proxy.memory())
+    assert (received, len(provider.requests[0].body)) == (GIGABYTE, 2**27)
+    assert peak - before < 40 * 2**20
+    proxy.stop()
+    assert calls() == []
+
+
+def test_a_websocket_passes_with_a_note(start, provider):
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    provider.script = [
+        head("101 Switching Protocols", upgrade.items()),
+        lambda c: c.sendall(c.recv(9)),
+        CLOSE,
+    ]
+    proxy = start("record")
+    with Connection(proxy.url).send(b"", f"{provider.url}/responses", "GET", upgrade) as client:
+        assert b" 101 " in client.read_head()
+        client.socket.sendall(b"\x81\x02hi")
+        assert client.file.read(4) == b"\x81\x02hi"
+    assert "a WebSocket to 127.0.0.1" in proxy.stop()
+    assert calls() == []
+
+
+def test_a_bad_certificate_is_unreachable_and_a_connection_error(start, tls_provider, database, monkeypatch):
+    for name, value in start("record").variables.items():
+        monkeypatch.setenv(name, value)
+    assert ask(tls_provider.url) == ("", "APIConnectionError")
+    (call,) = judged(database, 1)
+    assert (call["outcome"], call["status"]) == ("unreachable", None)
+    assert "certificate" in call["reason"].lower()
+    assert tls_provider.requests == []
+
+
+def test_a_reverse_proxy_verifies_its_upstream_and_uses_its_login(start, tls_provider, private_ca, tmp_path):
+    upstream = tls_provider.url.replace("//", "//user:pass%2Fcanary@")
+    doubting = start("record", "--upstream", upstream)
+    assert fetch(doubting.url).head == b""
+    trusting = start("record", "--upstream", upstream, "--upstream-ca", private_ca.path)
+    assert fetch(trusting.url).chunks == chat.HEALTHY
+    assert tls_provider.requests[0].headers["Authorization"] == "Basic dXNlcjpwYXNzL2NhbmFyeQ=="
+    assert "canary" not in doubting.stop() + trusting.stop() + trusting.stdout
+    assert [call["outcome"] for call in calls()] == ["unreachable", "complete"]
+    assert files_holding("canary", tmp_path) == files_holding("dXNlcjpwYXNz", tmp_path) == []
+
+
+def test_a_refused_connection_is_unreachable(start, database):
+    recorder = start("record", "--upstream", f"http://127.0.0.1:{free_port()}")
+    assert ask(recorder.base_url) == ("", "APIConnectionError")
+    assert judged(database, 1)[0]["ending"] == "connect_failed"
+
+
+def test_the_idle_limit_is_a_stall_and_not_the_clients_doing(start, provider, database):
+    Path("wiretape.toml").write_text("idle_seconds = 1")
+    provider.script = stream(chat.WORDS, UNTIL_CLIENT_LEAVES)
+    assert fetch(start("record", "--upstream", provider.url).url).ending == "closed"
+    (call,) = judged(database, 1)
+    assert (call["ending"], call["outcome"]) == ("timed_out", "stalled")
+    assert call["max_gap_ms"] >= 990
+
+
+def test_a_response_with_trailers_still_gets_its_verdict(start, provider, database):
+    provider.script = stream([*chat.HEALTHY, 0.2], b"0\r\nX-Checksum: 1\r\n\r\n")
+    assert ask(start("record", "--upstream", provider.url).base_url) == ("The sky is blue.", None)
+    assert judged(database, 1)[0]["outcome"] == "complete"
+
+
+@pytest.fixture
+def corporate_proxy(provider, tls_provider):
+    """It alone knows where llm.invalid is. `requests` has what it was asked."""
+
+    def tunnel(client):
+        with socket.create_connection(("127.0.0.1", tls_provider.port)) as server:
+            back = threading.Thread(
+                target=lambda: [client.sendall(d) for d in iter(lambda: server.recv(9999), b"")]
+            )
+            back.start()
+            for data in iter(lambda: client.recv(9999), b""):
+                server.sendall(data)
+            server.shutdown(socket.SHUT_WR)
+            back.join()
+
+    provider.script = lambda request: (
+        [b"HTTP/1.1 200 OK\r\n\r\n", tunnel, CLOSE] if request.method == "CONNECT" else stream(chat.NOTICE)
+    )
+    address = provider.origin.replace("//", "//staff:letmein@")
+    provider.variables = {"HTTPS_PROXY": address, "http_proxy": address}
+    return provider
+
+
+def test_it_chains_through_a_corporate_proxy(start, corporate_proxy, tls_provider, private_ca, tmp_path):
+    proxy = start("record", "--upstream-ca", private_ca.path, env=corporate_proxy.variables)
+    for url in (chat.URL, chat.URL.replace("https", "http"), f"{tls_provider.url}/chat/completions"):
+        assert curl(proxy, url, "--json", QUESTION).endswith(chat.DONE)
+    reverse = start(
+        "record", "--upstream", chat.URL, "--upstream-ca", private_ca.path, env=corporate_proxy.variables
+    )
+    assert fetch(reverse.url).chunks == chat.HEALTHY
+    asked = corporate_proxy.requests
+    assert [each.path for each in asked] == [
+        "llm.invalid:443",
+        chat.URL.replace("https", "http"),
+        "llm.invalid:443",
+    ]
+    assert {each.headers["Proxy-Authorization"] for each in asked} == {"Basic c3RhZmY6bGV0bWVpbg=="}
+    assert not any("Proxy-Authorization" in each.headers for each in tls_provider.requests)
+    assert "letmein" not in proxy.stop() + reverse.stop() + proxy.stdout
+    assert [call["outcome"] for call in calls()] == ["complete", "notice", "complete", "complete"]
+    assert files_holding("c3RhZmY6", tmp_path) == []
+
+
+def test_replay_reaches_an_allowed_host_through_the_corporate_proxy(
+    start, corporate_proxy, private_ca, database
+):
+    chat.store(database, chat.recording(url="https://other.invalid/v1/chat/completions"))
+    proxy = start("replay", "--proxy", "--allow-host", "*.invalid", env=corporate_proxy.variables)
+    assert curl(proxy, "https://llm.invalid/x", "--cacert", private_ca.path) == b'{"ok": true}'
+    assert b"wiretape_miss" in curl(proxy, "https://other.invalid/x")
+    assert [each.path for each in corporate_proxy.requests] == ["llm.invalid:443"]
+
+
+def test_a_proxy_never_loops_into_itself(start, provider):
+    port = free_port()
+    own = f"http://127.0.0.1:{port}"
+    assert "own address" in refusal("record", "--upstream", own, "--port", port)
+    # As in a shell into which an earlier recorder's lines were pasted.
+    pasted = {"HTTP_PROXY": own, "OPENAI_BASE_URL": f"{own}/-/http/127.0.0.1:{provider.port}/v1"}
+    proxy = start("record", "--port", port, env=pasted)
+    assert ask(proxy.variables["OPENAI_BASE_URL"]) == ("The sky is blue.", None)
+    assert "--upstream" in fetch(proxy.url).error
+    assert fetch(proxy.url, target="/-/http/127.0.0.1:9/v1/chat/completions").status == 400
+    # A name for this machine that only the resolver sees through.
+    assert fetch(proxy.url, target=f"http://127.1:{port}/x", headers={"Host": f"127.1:{port}"}).status == 508
+
+
+@pytest.mark.parametrize("command", [["record"], ["replay", "--proxy"]], ids=" ".join)
+def test_off_loopback_a_proxy_needs_its_password(start, provider, database, command):
+    chat.store(database, chat.recording())
+    assert "WIRETAPE_PROXY_PASSWORD" in refusal(*command, "--host", "0.0.0.0", "--port", 0)
+    proxy = start(*command, "--host", "0.0.0.0", env={"WIRETAPE_PROXY_PASSWORD": "s3:cret-word"})
+    assert "cret-word" not in proxy.stdout + proxy.stderr
+    for login in ([], ["-U", "wiretape:wrong"]):
+        for tunnel in ([], ["--proxytunnel"]):
+            refused = ["curl", "-s", "-o", os.devnull, "-w", "%{http_code}%{http_connect}", "-x", proxy.url]
+            assert (
+                b"407"
+                in subprocess.run([*refused, *login, *tunnel, provider.url], capture_output=True).stdout
+            )
+    assert fetch(proxy.url, b"", "/x", "GET", {"Host": f"127.0.0.1:{provider.port}"}).status in (404, 407)
+    assert provider.connections == []
+    pasted = subprocess.run(
+        ["sh", "-c", f"{proxy.stdout}curl -s {provider.url}"],
+        env=os.environ | {"WIRETAPE_PROXY_PASSWORD": "s3%3Acret-word"},
+        capture_output=True,
+    )
+    assert pasted.stdout == b'{"ok": true}'
+    assert "Proxy-Authorization" not in provider.requests[0].headers
+
+
+def test_socks_mode_records(tls_provider, private_ca):
+    app = ["curl", "-sN", f"{tls_provider.url}/chat/completions", "--json", QUESTION]
+    run("record", "--mode", "socks5", "--upstream-ca", private_ca.path, "--", *app)
+    assert [call["outcome"] for call in calls()] == ["complete"]
+
+
+TRANSPARENT = """
+import json, os, ssl, subprocess, sys
+from tests.support.provider import Provider
+wiretape, certificate, root, question = sys.argv[1:]
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain(certificate)
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+provider = Provider(tls=context)
+# Only the app's own connection is redirected, which its source port tells from the recorder's.
+rule = "type nat hook output priority -100; tcp sport 45000 redirect to :8080;"
+subprocess.run(["nft", "table ip wiretape { chain out { %s }; }" % rule], check=True)
+app = ["curl", "-sN", "--local-port", "45000", "--resolve", f"llm.invalid:{provider.port}:127.0.0.1",
+       f"https://llm.invalid:{provider.port}/v1/chat/completions", "--json", question]
+sys.exit(subprocess.run([wiretape, "record", "--mode", "transparent", "--port", "8080", "--upstream-ca", root,
+                         "--", *app]).returncode)
+"""
+
+
+def test_transparent_mode_records_in_a_network_namespace(private_ca, tmp_path):
+    isolated = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    env = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PATH": os.environ["PATH"] + ":/usr/sbin",
+    }
+    probe = [*isolated, "nft", "table ip t { chain c { type nat hook output priority -100; redirect; }; }"]
+    if not shutil.which("unshare") or subprocess.run(probe, env=env, capture_output=True).returncode:
+        pytest.skip("this machine allows no network namespace with NAT")
+    private_ca.issue_cert("llm.invalid").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    arguments = [WIRETAPE, "server.pem", private_ca.path, QUESTION]
+    result = subprocess.run(
+        [*isolated, sys.executable, "-P", "-c", TRANSPARENT, *arguments], env=env, capture_output=True
+    )
+    assert result.stdout == b"".join(chat.HEALTHY), result.stderr
+    (call,) = calls()
+    assert (call["outcome"], call["host"].partition(":")[0]) == ("complete", "llm.invalid")
+
+
+def test_processes_that_start_together_make_one_private_ca(tmp_path):
+    code = "import sys, pathlib; from wiretape.addon.authority import ca_certificate as c; "
+    command = [
+        sys.executable,
+        "-c",
+        code + "print(c(pathlib.Path(sys.argv[1])).read_text())",
+        tmp_path / "home",
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        (certificate,) = set(pool.map(subprocess.check_output, [command] * 4))
+    key = tmp_path / "home" / "mitmproxy-ca.pem"
+    assert certificate.strip() in key.read_bytes()
+    assert stat.S_IMODE(key.stat().st_mode) == 0o600
+
+
+OTHER_ADDON = """
+def responseheaders(flow):
+    flow.response.stream = lambda data: data.replace(b"sky", b"SKY") or []
+"""
+
+
+@pytest.mark.parametrize("keep_bodies", ["true", "false"])
+def test_the_addon_loads_in_mitmdump_beside_another(provider, tmp_path, keep_bodies):
+    Path("other.py").write_text(OTHER_ADDON)
+    port, log = free_port(), tmp_path / "log"
+    options = [
+        "wiretape_db=own.db",
+        "wiretape_session=mine",
+        f"store_streamed_bodies={keep_bodies}",
+        "confdir=.",
+    ]
+    command = [
+        *(Path(WIRETAPE).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", str(port)),
+        *("--mode", f"reverse:{provider.origin}", "-s", "other.py", "-s", run("addon").stdout.strip()),
+        *(word for option in options for word in ("--set", option)),
+    ]
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as process,
+    ):
+        try:
+            wait_until(lambda: "wiretape: recording session mine" in log.read_text())
+            assert ask(f"http://127.0.0.1:{port}/v1") == ("The SKY is blue.", None)
+            judged("own.db", 1)
+            with Connection(f"http://127.0.0.1:{port}").send("hang") as client:
+                client.read_head()
+                process.terminate()
+                assert process.wait(30) == 0
+        finally:
+            process.kill()
+    stored = [(call["session"], call["ending"], call["text"]) for call in calls("--db", "own.db", "--full")]
+    assert stored[0][::2] == ("mine", "The sky is blue.")
+    assert stored[1][:2] == ("mine", "recorder_stopped")

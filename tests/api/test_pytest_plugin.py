@@ -1,0 +1,139 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import chat
+from tests.support.command import run
+from wiretape._transfer import save_tape
+from wiretape.formats.tape import read_tape
+
+APP = """
+import json, os, urllib.request, pytest
+
+def ask(prompt, base_url=None):
+    body = {"model": "tai-4.1", "messages": [{"role": "user", "content": prompt}], "stream": True}
+    url = (base_url or os.environ["OPENAI_BASE_URL"]) + "/chat/completions"
+    try:
+        return urllib.request.build_opener().open(url, json.dumps(body).encode()).read().decode()
+    except OSError:
+        return "swallowed"
+"""
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "wiretape._pytest_plugin"]
+TAPE = Path("tapes/test_app/test_answer.jsonl")
+
+
+@pytest.fixture(autouse=True)
+def _no_other_plugins(monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
+def run_tests(code, *options, expect):
+    Path("test_app.py").write_text(APP + code)
+    result = subprocess.run([*PYTEST, *options], capture_output=True, text=True)
+    assert result.stdout.splitlines()[-1].startswith(expect + " in "), result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_modes_record_only_what_they_should(provider, monkeypatch):
+    def asking(*prompts, passes=True):
+        return f"""
+@pytest.mark.wiretape
+def test_answer():
+    assert all("[DONE]" in ask(prompt) for prompt in {prompts!r}) and {passes}
+"""
+
+    def state():
+        return len(provider.requests), len(list(read_tape(TAPE)))
+
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    assert "--wiretape-mode=once" in run_tests(asking("A"), expect="1 error")
+    run_tests(asking("A"), "--wiretape-mode=once", expect="1 passed")
+    assert state() == (1, 1)
+    assert "--wiretape-mode=new_episodes" in run_tests(
+        asking("A", "B"), "--wiretape-mode=once", expect="1 failed"
+    )
+    run_tests(asking("A", "B"), "--wiretape-mode=new_episodes", expect="1 passed")
+    assert state() == (2, 2)
+    good = TAPE.read_bytes()
+    run_tests(asking("A", passes=False), "--wiretape-mode=rewrite", expect="1 failed")
+    assert (TAPE.read_bytes(), len(provider.requests)) == (good, 3)
+    run_tests(asking("B"), "--wiretape-mode=rewrite", expect="1 passed")
+    assert state() == (4, 1)
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    run_tests(asking("B"), expect="1 passed")
+    assert state() == (4, 1)
+
+
+def test_marked_tests_run_offline_under_xdist_and_leave_the_others_alone():
+    slow = chat.recording(gap_us=3600 * 10**6)
+    for tape in ("shared.jsonl", "tapes/test_app/TestAnswer.test_own_tape[a].jsonl"):
+        save_tape([slow], Path(tape))
+    code = """
+@pytest.fixture
+def base_url():
+    return os.environ["OPENAI_BASE_URL"]
+
+@pytest.mark.wiretape("shared.jsonl", fault="notice@1")
+def test_an_earlier_fixture_sees_the_variables(base_url, wiretape):
+    assert base_url == wiretape.base_url and "[Error" in ask("Why?")
+    assert [call.outcome for call in wiretape.calls] == ["notice"]
+
+@pytest.mark.wiretape(tape="shared.jsonl", ignore="messages")
+def test_a_fixed_url_goes_through_the_proxy():
+    assert "blue" in ask("Other", "https://llm.invalid/v1")
+
+class TestAnswer:
+    @pytest.mark.parametrize("case", "a")
+    def test_own_tape(self, wiretape, case):
+        assert "blue" in ask("Why?")
+
+@pytest.mark.parametrize("repeat", range(4))
+def test_unmarked(repeat):
+    assert not {"OPENAI_BASE_URL", "OPENAI_API_KEY", "HTTPS_PROXY"} & os.environ.keys()
+"""
+    run_tests(code, "-p", "xdist", "-n", "2", expect="7 passed")
+
+
+def test_misses_and_mistakes_are_explained_in_pytests_terms():
+    save_tape([chat.recording()], TAPE)
+    code = f"""
+@pytest.mark.wiretape
+def test_answer():
+    ask("How?")
+
+@pytest.mark.wiretape({str(TAPE)!r}, strict=True)
+def test_unplayed():
+    pass
+
+@pytest.mark.wiretape({str(TAPE)!r}, sped=1)
+def test_typo():
+    pass
+
+@pytest.mark.wiretape
+@pytest.mark.parametrize("name", ["../../up", "../?./up"])
+def test_odd_names(name):
+    pass
+"""
+    output = run_tests(code, expect="2 failed, 3 errors")
+    assert """Try ignore=['messages[0].content'], or match="order", or add""" in output
+    assert "1 recording went unplayed" in output
+    assert "no option sped" in output
+    tapes = {
+        Path(line.split(" at ")[1].split(": ")[0])
+        for line in output.splitlines()
+        if line.startswith("wiretape: there is no")
+    }
+    assert [tape.parent for tape in tapes] == [TAPE.parent.absolute()] * 2
+
+
+def test_a_marked_test_can_be_swept_and_the_finding_reproduced():
+    save_tape([chat.recording([chat.content("Blue"), chat.DONE])], TAPE)
+    Path("test_app.py").write_text(
+        APP
+        + '@pytest.mark.wiretape\ndef test_answer(wiretape):\n    assert "Blue" in ask("Why?") and wiretape.calls'
+    )
+    swept = run("sweep", TAPE, "--fault", "end", "--json", "--jobs", 2, "--", *PYTEST, status=1)
+    assert [line.count("accepted") for line in swept.stdout.splitlines()[1:-1]] == [0, 1]
+    run("replay", TAPE, "--fault", "end@0", "--fault-call", 1, "--", *PYTEST, status=1)

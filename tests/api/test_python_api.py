@@ -1,0 +1,133 @@
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import wiretape
+from tests.support import chat
+from tests.support.command import calls
+from tests.support.provider import Provider, free_port, stream
+from tests.support.raw import ask, fetch
+from wiretape._transfer import save_tape
+from wiretape.formats.tape import read_tape
+
+
+def test_two_recorders_and_a_replay_run_side_by_side(provider):
+    other = Provider(stream(chat.NOTICE))
+    environment = dict(os.environ)
+    with (
+        wiretape.recording(provider.url, session="first") as first,
+        wiretape.recording(other.url, db="other.db") as second,
+    ):
+        assert ask(first.base_url) == ("The sky is blue.", None)
+        (call,) = first.calls
+        assert (call.outcome, call.text, call.request) == ("complete", "The sky is blue.", chat.question())
+        ask(second.base_url)
+        with wiretape.replaying("first", speed=0) as replay:
+            assert ask(replay.base_url) == ("The sky is blue.", None)
+        assert dict(os.environ) == environment
+    other.stop()
+    assert replay.calls == first.calls == [call]
+    assert [(each.failed, each.notice) for each in second.calls] == [(True, chat.NOTICE_TEXT)]
+    assert [row["session"] for row in calls("--db", "other.db")] == [second.session]
+
+
+def test_they_work_from_async_code(provider):
+    import openai
+
+    async def text(base_url):
+        async with openai.AsyncOpenAI(base_url=base_url, api_key="made-up") as client:
+            chunks = await client.chat.completions.create(**chat.question())
+            return "".join([choice.delta.content or "" async for chunk in chunks for choice in chunk.choices])
+
+    async def main():
+        async with wiretape.recording(provider.url) as recorder:
+            live = await text(recorder.base_url)
+        async with (
+            wiretape.replaying(speed=0) as intact,
+            wiretape.replaying(speed=0, fault="end@1") as broken,
+        ):
+            return live, *await asyncio.gather(text(intact.base_url), text(broken.base_url)), broken.calls
+
+    *texts, (call,) = asyncio.run(main())
+    assert texts == ["The sky is blue.", "The sky is blue.", "The"]
+    assert call.outcome == "incomplete"
+
+
+def test_a_child_needs_only_the_environment(tls_provider, private_ca):
+    curl = ["curl", "-sN", f"{tls_provider.url}/chat/completions", "--json", json.dumps(chat.question())]
+    with wiretape.recording(upstream_ca=private_ca.path) as recorder:
+        live = subprocess.check_output(curl, env=recorder.env)
+    with wiretape.replaying(recorder.session, speed=0) as replay:
+        assert subprocess.check_output(curl, env=replay.env) == live == b"".join(chat.HEALTHY)
+    assert len(tls_provider.requests) == 1
+
+
+def test_the_base_url_has_the_recorded_path_whatever_the_environment_says(database, monkeypatch):
+    chat.store(database, chat.recording(url="https://llm.invalid/openai/v1/chat/completions"))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    with wiretape.replaying(speed=0) as replay:
+        assert replay.env["OPENAI_BASE_URL"] == replay.base_url == f"{replay.url}/openai/v1"
+
+
+def test_a_swallowed_miss_raises_at_the_end_and_an_unswallowed_one_is_explained(database):
+    chat.store(database, chat.recording())
+    with pytest.raises(wiretape.ReplayError, match="nearest is call 1"), wiretape.replaying() as replay:
+        fetch(replay.url, "How?")
+    with pytest.raises(KeyError, match="nearest is call 1"), wiretape.replaying() as replay:
+        json.loads(fetch(replay.url, "How?").body)["choices"]
+    with pytest.raises(wiretape.ReplayError, match="unplayed"), wiretape.replaying(strict=True):
+        pass
+
+
+def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
+    tape = Path("app.jsonl")
+    save_tape([chat.recording(url=f"{provider.url}/chat/completions")], tape)
+    with wiretape.replaying(tape, record_missing=True, speed=0) as replay:
+        assert [fetch(replay.url, prompt).ending for prompt in ("Why?", "cut")] == ["end", "closed"]
+    assert [call.outcome for call in replay.calls] == ["complete", "incomplete"]
+    assert len(provider.requests) == 1
+    assert [each.uid for each in read_tape(tape)] == [call.uid for call in replay.calls]
+    assert os.listdir() == ["app.jsonl"]
+
+
+def test_with_nothing_to_go_by_a_miss_is_not_sent_to_a_providers_api():
+    with (
+        pytest.raises(wiretape.ReplayError, match="--upstream"),
+        wiretape.replaying("new.jsonl", record_missing=True) as replay,
+    ):
+        assert fetch(replay.url).status == 404
+
+
+def test_bad_arguments_raise_the_one_error_class_and_leave_logging_whole(database, caplog):
+    for handle in (
+        wiretape.recording("llm.invalid/v1"),
+        wiretape.replaying("missing.jsonl"),
+        wiretape.replaying(port=free_port()),
+    ):
+        with pytest.raises(wiretape.WiretapeError, match="not been started"):
+            handle.base_url  # noqa: B018
+        with pytest.raises(wiretape.WiretapeError, match=r"http://|missing\.jsonl|no database"), handle:
+            pass
+    with pytest.raises(wiretape.WiretapeError, match="exact"):
+        wiretape.replaying(match="fuzzy")
+    logging.getLogger().warning("still works")
+    assert caplog.messages == ["still works"]
+    assert not database.exists()
+
+
+def test_importing_the_package_and_its_plugin_loads_nothing_else():
+    code = "import sys, wiretape._pytest_plugin; print(*sorted(m for m in sys.modules if 'wiretape' in m))"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    assert [name for name in loaded if not name.startswith("__editable")] == [
+        "wiretape",
+        "wiretape._pytest_plugin",
+        "wiretape.streams",
+        "wiretape.streams.errors",
+    ]
+    assert all(getattr(wiretape, name).__doc__ for name in wiretape.__all__)

@@ -1,0 +1,106 @@
+"""Each mistake gives one clear line and a non-zero exit, and changes nothing."""
+
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support import chat
+from tests.support.command import refusal
+
+RECORD = "record --upstream http://127.0.0.1:9 --port 0"
+COMMANDS = [RECORD, "replay --port 0", "sessions", "calls", "show 1", "reanalyze", "prune --older-than 1d"]
+
+
+def refused_unchanged(*arguments):
+    def files():
+        return {path: path.read_bytes() for path in Path().iterdir()}
+
+    before = files()
+    line = refusal(*arguments)
+    assert files() == before
+    return line
+
+
+def execute(database, sql):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(sql)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_file_that_is_no_wiretape_database(command, database):
+    database.write_text("my notes " * 50)
+    assert "is not a wiretape database" in refused_unchanged(*command.split())
+    database.unlink()
+    execute(database, "CREATE TABLE calls (id)")
+    assert "is not a wiretape database" in refused_unchanged(*command.split())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_database_from_a_newer_version(command, database):
+    chat.store(database, chat.recording())
+    execute(database, "PRAGMA user_version = 2")
+    assert "newer version" in refused_unchanged(*command.split())
+
+
+@pytest.mark.parametrize("command", COMMANDS[1:])
+def test_a_missing_database(command):
+    assert "there is no database at" in refused_unchanged(*command.split())
+
+
+@pytest.mark.parametrize(
+    "command", ["record --port", "replay --port", f"{RECORD} --metrics-port", "demo --port"]
+)
+def test_a_busy_port(command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        line = refused_unchanged(*command.split(), taken.getsockname()[1])
+    assert line.endswith(f"is in use: choose another with {command.split()[-1]}")
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("llm.invalid/v1", "http://"),
+        ("ftp://llm.invalid", "http://"),
+        ("", "http://"),
+        ("http://", "host"),
+        ("http://two words", "host"),
+        ("http://[::1", "IPv6"),
+        ("http://llm.invalid:99999", "port"),
+        ("http://user:canary/x@llm.invalid?key=canary", "port"),
+    ],
+)
+def test_a_malformed_url(url, cause):
+    line = refused_unchanged("record", "--port", 0, "--upstream", url)
+    assert cause in line.partition("is not a usable URL")[2]
+    assert "canary" not in line
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (f"{RECORD} --upstream-ca missing.pem", "cannot read missing.pem"),
+        (f"{RECORD} --upstream-ca {__file__}", "holds no certificate"),
+        (f"{RECORD} --db no/folder/calls.db", "cannot create the database"),
+        (f"{RECORD} --host 192.0.2.1", "cannot listen on 192.0.2.1"),
+        (f"{RECORD} --session=", "a session's name"),
+        (f"{RECORD} --store-host x", "leave out --upstream"),
+        ("record --mode wireguard", "the modes are"),
+        ("replay missing.jsonl --port 0", "missing.jsonl"),
+        ("replay --speed -1", "--speed takes 0"),
+        ("replay --speed nan", "--speed takes 0"),
+        ("replay --port 0 --fault cut", "the forms are"),
+        ("replay --port 0 --ignore a[", "is not a path"),
+        ("prune", "say what to prune"),
+        ("prune --max-size lots", "--max-size: 'lots' is not a size"),
+    ],
+)
+def test_a_bad_option(command, cause):
+    assert cause in refused_unchanged(*command.split())
+
+
+def test_a_mistyped_setting():
+    Path("wiretape.toml").write_text("stall_secnds = 3")
+    assert "did you mean stall_seconds?" in refused_unchanged(*RECORD.split())

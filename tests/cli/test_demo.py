@@ -1,0 +1,43 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import urllib.request
+
+from tests.support import chat
+from tests.support.command import WIRETAPE, calls, refusal
+
+
+def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_path):
+    chat.store(database, chat.recording())
+    mine = database.read_bytes()
+    env = os.environ | {
+        "WIRETAPE_DB": str(database),
+        "TMPDIR": str(tmp_path),
+        "HTTP_PROXY": "http://127.0.0.1:9",
+    }
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([WIRETAPE, "demo"], env=env, **pipes) as demo:
+        try:
+            origin = next(found[0] for line in demo.stderr if (found := re.search(r"http://[\d.:]+", line)))
+            assert b"Overview" in urllib.request.urlopen(f"{origin}/-/wiretape/").read()
+            rows = json.load(
+                urllib.request.urlopen(f"{origin}/demo/calls.json?session=made-up-demo&_shape=array")
+            )
+        finally:
+            demo.send_signal(signal.SIGINT)
+        printed = demo.stdout.read()
+    assert demo.returncode == 0
+    outcomes = ["complete", "complete", "notice", "incomplete", "incomplete", "stalled", "http_error"]
+    assert [row["outcome"] for row in sorted(rows, key=lambda row: row["id"])] == outcomes
+    assert re.findall(r"[✓✗] (\w+)", printed) == outcomes
+    assert "made-up" in printed
+    assert "replays identically" in printed
+    assert database.read_bytes() == mine
+
+
+def test_the_demo_never_adds_to_a_database_that_exists(database):
+    chat.store(database, chat.recording())
+    assert "name a new file" in refusal("demo", "--no-dashboard", "--db", database)
+    assert len(calls()) == 1

@@ -1,0 +1,79 @@
+import random
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from tests.support import chat
+from tests.support.command import calls, invoke, refusal
+from tests.support.raw import fetch
+from tests.support.servers import files_holding, judged, query
+from wiretape.streams.recording import to_unix_us
+
+
+def call(days_ago, word="plain", ending=chat.HEALTHY[-3:], **options):
+    started_us = to_unix_us(datetime.now(UTC) - timedelta(days=days_ago))
+    filler = b": %b\n\n" % random.Random(days_ago).randbytes(100_000).hex().encode()
+    chunks = [filler, chat.content(f"answer{word}"), *ending]
+    return chat.recording(chunks, body=chat.question(f"prompt{word}"), started_us=started_us, **options)
+
+
+@pytest.fixture
+def history(database):
+    failed = [chat.sse({"error": "errorancient"})]
+    return chat.store(
+        database,
+        call(100, "ancient", failed, session="first"),
+        call(20, "failure", []),
+        call(10, "stale"),
+        call(0, "fresh"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ("--older-than 7d", [4]),
+        ("--older-than 7d --keep-failures 30d", [2, 4]),
+        ("--session first", [2, 3, 4]),
+        ("--session test --older-than 15d", [1, 3, 4]),
+        ("--max-size 600KB", [3, 4]),
+        ("--max-size 1GB", [1, 2, 3, 4]),
+    ],
+)
+def test_what_goes_is_what_the_dry_run_said(history, database, options, left):
+    before = database.read_bytes()
+    assert f"Would delete {4 - len(left)} call" in invoke("prune", *options.split(), "--dry-run").stdout
+    assert database.read_bytes() == before
+    assert f"Deleted {4 - len(left)} call" in invoke("prune", *options.split()).stdout
+    assert [each["id"] for each in calls()] == left
+    assert database.stat().st_size <= len(before) - (4 - len(left)) * 180_000
+
+
+def test_no_pruned_text_is_left_in_any_file_even_while_recording(
+    history, database, tmp_path, start, provider
+):
+    recorder = start("record", "--upstream", provider.url)
+    fetch(recorder.url)
+    judged(database, 5)
+    assert database in files_holding("ancient", tmp_path)
+    invoke("prune", "--older-than", "7d")
+    assert files_holding("ancient", tmp_path) == files_holding("stale", tmp_path) == []
+    assert len(query(database, "SELECT * FROM _part_data")) == 4
+    fetch(recorder.url)
+    judged(database, 3)
+    assert [each["id"] for each in calls("--grep", "answerfresh")] == [4]
+    assert "Warning" not in recorder.stop()
+
+
+def test_a_call_without_its_bytes_keeps_its_figures_and_says_so(history, tmp_path):
+    figures = calls()[2]
+    Path("wiretape.toml").write_text('[retention]\nolder_than = "7d"\nbodies_only = true')
+    assert "Deleted the bytes of 3 calls (2 failed)" in invoke("prune").stdout
+    assert "Left alone 3 calls" in invoke("reanalyze").stdout
+    assert calls()[2] == figures | {"marks": ["pruned"]}
+    assert files_holding("stale", tmp_path) == []
+    assert "bytes were pruned" in invoke("show", 3).stdout
+    assert "pruned" in refusal("show", 3, "--raw")
+    assert "pruned" in refusal("replay", "--call", 3, "--port", 0)
+    assert "were pruned" in invoke("replay", "first", "--port", 0, status=1).stderr

@@ -1,0 +1,23 @@
+import pytest
+
+from wiretape._replay import LocalReplay, ReplayOptions
+from wiretape._transfer import save_tape
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Replays recordings from a tape. `.url` is where, and `.events` what was reported."""
+    running = []
+
+    def serve(*recordings, **options):
+        tape = tmp_path / f"{len(running)}.jsonl"
+        save_tape(recordings, tape)
+        events = []
+        replay = LocalReplay(ReplayOptions(**{"sources": (tape,), "speed": 0, **options}), events.append)
+        running.append(replay.__enter__())
+        replay.url, replay.events = replay.entrance.url, events
+        return replay
+
+    yield serve
+    for replay in running:
+        replay.__exit__()
