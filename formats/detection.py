@@ -27,7 +27,7 @@ _SIGNATURES = {
     b"\x1f\x8b": "this file is compressed: unpack it first",
     b"PK\x03\x04": "this file is a zip archive: unpack it first",
     b"PAR1": "a Parquet file holds no bodies, so it cannot be imported: import the database or a tape",
-    b"SQLite format": "a database cannot be read from a pipe, or with its header cut off",
+    b"SQLite format": "this database comes through a pipe, or its header is damaged",
 }
 
 

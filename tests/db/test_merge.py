@@ -89,8 +89,12 @@ def test_a_session_can_be_named_for_the_merged_calls(database):
         (lambda: execute(SOURCE, "PRAGMA user_version = 99"), "web-1.db is from a newer version"),
         (lambda: execute(SOURCE, "DROP TABLE _leases"), "cannot use the database web-1.db: no such table"),
         (lambda: SOURCE.write_bytes(SOURCE.read_bytes()[:9000]), "cannot use the database web-1.db"),
+        (
+            lambda: SOURCE.write_bytes(SOURCE.read_bytes().replace(b"STRICT", b"STR\xffCT")),
+            "schema is damaged",
+        ),
     ],
-    ids=["foreign", "newer", "altered", "cut off"],
+    ids=["foreign", "newer", "altered", "cut off", "garbled"],
 )
 def test_an_unusable_source_is_named_and_nothing_is_written(database, spoil, message):
     store(SOURCE, *CALLS)
