@@ -9,12 +9,14 @@ export function keepCurrent(afterSwap) {
   async function refresh() {
     const response = await fetch(location.href);
     if (!response.ok) throw new Error(`HTTP ${response.status}`);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = page.querySelector("main");
     const [results, old] = [fresh, main].map((each) => each.querySelector("#results"));
     if (results && !old) location.reload();
     if (!results || !old || results.innerHTML === shown || isInUse(old)) return;
     shown = results.innerHTML;
     swap(old, results);
+    document.title = page.title;
     main.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
     await afterSwap();
   }
