@@ -73,16 +73,17 @@ class Completer:
             whole = draft.end is not None and draft.end.ending is Ending.CLEAN
             response = replace(response, headers=_describing(response.headers, body, whole=whole))
             draft = replace(draft, response=response, chunks=(Chunk(None, body),) if body else ())
-        recording = unfolded(replace(draft, uid=draft.uid or self._uid(draft, moment)))
+        # Checked before its uid is derived, so that only sound values are hashed.
+        recording = unfolded(replace(draft, uid=draft.uid or "pending"))
         check_recording(recording)
-        return recording
+        return replace(recording, uid=draft.uid or self._uid(recording, moment))
 
     def _uid(self, call: Recording, moment: str) -> str:
         """The same whatever the file is named, however it is laid out, and whatever else it holds."""
         request, status = call.request, call.response and call.response.status
         identity = (
-            storable(moment),
-            storable(request.method),
+            moment,
+            request.method,
             redact_url(request.url),
             request.body,
             status,

@@ -122,6 +122,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ),
         ("interactions:\n- request: {}\n", "interaction 1: request: Object missing required field `method`"),
         ("interactions:\n<<<<<<< HEAD\n", "line 2: this is a merge conflict"),
+        (cassette(interaction(status=2**70)), "interaction 1: the status should be from 100 to 999"),
         ("interactions: 3\n", "interactions are not a list"),
         ("interactions: !!bool maybe\n", "not valid YAML"),
         ("interactions:\n" + "- " * 200_000, "nested more than 200 deep"),
