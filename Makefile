@@ -2,7 +2,7 @@
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 RUN := $(UV) run --quiet --all-extras
 
-.PHONY: demo test lint format uv
+.PHONY: demo test lint format docs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
@@ -20,6 +20,9 @@ lint: uv
 format: uv
 	$(RUN) ruff format .
 	$(RUN) ruff check --fix .
+
+docs: uv
+	$(RUN) python -m tests.support.references
 
 uv:
 	@$(UV) --version >/dev/null 2>&1 || { python3 -m venv .tools && .tools/bin/pip install --quiet uv; }

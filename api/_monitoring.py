@@ -31,8 +31,8 @@ class Monitoring:
         if self._listener:
             from wiretape.formats.metrics import Metrics, MetricsServer
 
-            metrics = Metrics()
-            self._stack.callback(MetricsServer(self._listener, metrics, spool.health).close)
+            metrics = Metrics(spool.health)
+            self._stack.callback(MetricsServer(self._listener, metrics).close)
             self._sinks.append(lambda judged: metrics.observe(judged.call))
         if _wants_spans():
             # The variables may be meant for the app alone, so a missing extra does not stop the recorder.

@@ -15,7 +15,7 @@ from wiretape.streams.errors import WiretapeError
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        unnamed = socket.create_server((host, port), family=family)
+        unnamed = socket.create_server((host.strip("[]"), port), family=family)
     except (OSError, TypeError, OverflowError) as error:
         code = getattr(error, "errno", None) or 0
         if code == errno.EADDRINUSE:
@@ -28,7 +28,7 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
 
 def own_url(host: str, port: int) -> str:
     """How a program on this machine reaches a server that listens there."""
-    reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
+    reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host.strip("[]"))
     return f"http://{Server('http', reachable, port).address}"
 
 

@@ -20,7 +20,7 @@ _BLOCK_EVENTS = 400
 
 
 def request(host, prompt, padding=0, unique=True):
-    """The prompt says what to stream: "paced N" chunks, or a "burst N" of events as fast as they are taken."""
+    """The prompt says what to stream: "paced N" chunks, or a "burst N" of events at full speed."""
     # Some relays would answer a repeated request from their own recording.
     history = [
         {"role": "user", "content": f"{prompt} {uuid.uuid4().hex * unique} {'word ' * (padding // 5)}"}

@@ -110,9 +110,7 @@ class Bench:
                 )
                 delays[relay].append(percentile(heard.delays, 99))
         theirs, ours = map(median, delays.values())
-        print(
-            f"Chunk delay p99 with a 20,000-event call each second: mitmdump {theirs:.1f} ms, wiretape {ours:.1f} ms"
-        )
+        print(f"Delay p99 beside 20,000-event calls: mitmdump {theirs:.1f} ms, wiretape {ours:.1f} ms")
         self.target("that delay, against mitmdump", ours / theirs, 1.5, "x")
 
     async def first_token(self):

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -38,7 +39,12 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 def say(message: str | Text = "", style: str = "") -> None:
     text = message if isinstance(message, Text) else Text(printable(message, lines=True), style)
-    console(stderr=True).print(text, soft_wrap=True)
+    # A server prints a line for each call, and Rich takes longer over it than the call does.
+    if sys.stderr.isatty():
+        console(stderr=True).print(text, soft_wrap=True)
+    else:
+        sys.stderr.write(text.plain + "\n")
+        sys.stderr.flush()
 
 
 def warning_line(message: str) -> Text:
@@ -90,8 +96,9 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return json.dumps(json.loads(json.dumps(value), parse_constant=str), indent=indent)
 
 
-def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Yields the items under a progress bar, which shows only on a terminal."""
+@contextmanager
+def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[Iterator[T]]:
+    """Gives the items under a progress bar, which shows only on a terminal."""
     from rich.progress import MofNCompleteColumn, Progress
 
     screen = console(stderr=True)
@@ -99,7 +106,14 @@ def progress[T](items: Iterable[T], description: str, total: int | None = None) 
     with Progress(
         *columns, console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal
     ) as bar:
-        yield from bar.track(items, total, description=description)
+        task = bar.add_task(description, total=total)
+
+        def counted() -> Iterator[T]:
+            for item in items:
+                yield item
+                bar.advance(task)
+
+        yield counted()
 
 
 def outcome_label(outcome: str) -> Text:

@@ -27,7 +27,7 @@ def command_line(database: Path, *words: object) -> str:
 
 def model_of(call: CallRow) -> str:
     """The model or, for a call that has none, the route."""
-    name = call["response_model"] or call["request_model"] or f"{call['method']} {urlsplit(call['url']).path}"
+    name = call["request_model"] or call["response_model"] or f"{call['method']} {urlsplit(call['url']).path}"
     return printable(shorten(name, 40))
 
 

@@ -14,9 +14,9 @@ import uvicorn
 from datasette.app import Datasette
 from datasette.database import Database
 
+from wiretape._serving import listen
 from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
 from wiretape.db.connection import open_database
-from wiretape.streams.errors import WiretapeError
 
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {
@@ -30,7 +30,7 @@ _SETTINGS = {
 
 def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
-    with open_database(database), _listen(host, port) as listener:
+    with open_database(database), listen(host, port) as listener:
         url, token = entrance(*listener.getsockname()[:2])
         config = uvicorn.Config(
             Gate(_datasette(database).app(), token),
@@ -70,17 +70,6 @@ class _ReadOnlyFile(Database):  # type: ignore[misc]
         # Datasette puts the path into a URI unquoted, so that one with # or ? would name another file.
         uri = f"{Path(self.path).resolve().as_uri()}?mode=ro"
         return sqlite3.connect(uri, uri=True, check_same_thread=False)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]"), port), family=family)
-    except (OSError, TypeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise WiretapeError(
-            f"cannot listen on {host}:{port}: {cause}. Choose another address with --host or --port"
-        ) from error
 
 
 @contextmanager

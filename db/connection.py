@@ -22,7 +22,11 @@ def open_database(
     """A connection in autocommit mode. SQLite's errors leave the block as a WiretapeError."""
     try:
         with closing(_connect(path, create, read_only)) as connection:
-            _prepare(connection, path, create, read_only)
+            try:
+                _prepare(connection, path, create, read_only)
+            except UnicodeDecodeError as error:
+                # SQLite's message quotes the damaged bytes, and Python fails to decode it.
+                raise sqlite3.DatabaseError("its schema is damaged") from error
             yield connection
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:

@@ -51,14 +51,6 @@ class Imported:
 
 def list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
     """The id and uid of each judged call, oldest first, and how many calls are still open."""
-    try:
-        return _list_source(path)
-    except UnicodeDecodeError as error:
-        # SQLite's message quotes the damaged bytes, and Python fails to decode it.
-        raise WiretapeError(f"cannot use the database {path}: its schema is damaged") from error
-
-
-def _list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
     with open_database(path, read_only=True) as source, snapshot(source):
         rows = source.execute(
             "SELECT id, uid FROM calls WHERE id NOT IN (SELECT call_id FROM _leases) AND ending IS NOT NULL"

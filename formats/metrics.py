@@ -24,8 +24,10 @@ _BY = ("model", "host")
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, health: Health) -> None:
+        self.health = health
         registry = self.registry = CollectorRegistry()
+        registry.register(_HealthCollector(health))
         self._pairs: set[tuple[str, str]] = set()
         self._calls = Counter(
             "wiretape_calls", "Calls that ended.", ("outcome", "failed", *_BY), registry=registry
@@ -63,7 +65,7 @@ class Metrics:
                 histogram.labels(*pair).observe(call[field] / 1000)
 
     def _pair(self, call: CallRow) -> tuple[str, str]:
-        model = call["response_model"] or call["request_model"] or "unknown"
+        model = call["request_model"] or call["response_model"] or "unknown"
         pair = (model[:MAX_LABEL_CHARACTERS], call["host"][:MAX_LABEL_CHARACTERS])
         if pair not in self._pairs and len(self._pairs) >= MAX_MODEL_HOST_PAIRS:
             pair = ("other", "other")
@@ -111,15 +113,14 @@ class _QuietHandler(WSGIRequestHandler):
 class MetricsServer(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
-    def __init__(self, listener: socket.socket, metrics: Metrics, health: Health) -> None:
+    def __init__(self, listener: socket.socket, metrics: Metrics) -> None:
         super().__init__(listener.getsockname()[:2], _QuietHandler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
         self.server_name, self.server_port = listener.getsockname()[:2]
         self.setup_environ()
         self.set_app(self._route)
-        self._health = health
-        metrics.registry.register(_HealthCollector(health))
+        self._health = metrics.health
         self._metrics = make_wsgi_app(metrics.registry)
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
 

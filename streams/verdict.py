@@ -14,7 +14,7 @@ type Verdict = tuple[Outcome, str]
 
 _UNJUDGEABLE = {
     Mark.PRUNED: "The call's bytes were pruned.",
-    Mark.LOST: "The recorder could not keep up or could not write, so part of the response is missing.",
+    Mark.LOST: "Part of the response is missing, because whatever recorded it could not keep all of it.",
     Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
 }
 # A background response that has yet to run, and Ollama loading or unloading a model.

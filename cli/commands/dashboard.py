@@ -1,4 +1,4 @@
-"""`wiretape dashboard`"""
+"""`wiretape dashboard`."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def command(database: Path, host: str, port: int | None) -> None:
         from wiretape.dashboard.server import serve
 
     def announce(url: str) -> None:
-        say(f"The dashboard of {database} is ready. Press Ctrl-C to stop it.")
+        say(f"The dashboard of {database} is ready. Ctrl-C stops it.")
         click.echo(url)
 
     serve(database, host, DEFAULT_PORT if port is None else port, announce)

@@ -101,7 +101,7 @@ def _replay(database: Path, call: CallRow, live: Received) -> None:
 
 
 def _open(url: str) -> None:
-    say(f"\nThe dashboard is at {url}. Ctrl-C stops it.", "bold")
+    say(f"\nThe dashboard is at {url} until you press Ctrl-C.", "bold")
     if sys.stdout.isatty():
         # On a thread, because a browser that runs in the terminal would block the server that it waits for.
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()

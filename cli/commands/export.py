@@ -12,8 +12,7 @@ import click
 from wiretape._export import Exporter, Format
 from wiretape._settings import load_settings
 from wiretape.cli.options import MOMENT, database_option, recorded_calls
-from wiretape.cli.output import say, warn
-from wiretape.cli.tracking import tracking
+from wiretape.cli.output import progress, say, warn
 from wiretape.db.connection import snapshot
 from wiretape.db.selection import Selection, Tally
 from wiretape.formats.files import replacing
@@ -80,7 +79,7 @@ def command(
         exporter = Exporter(connection, file_format, settings.rules, scrub)
         with (
             _stdout() if output == _STDOUT else replacing(Path(output)) as file,
-            tracking(selection.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
+            progress(selection.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
         ):
             exporter.write(rows, file)
     _report(exporter, tally, "stdout" if output == _STDOUT else output)

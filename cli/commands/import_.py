@@ -7,8 +7,7 @@ import click
 from wiretape._import import import_files
 from wiretape._settings import load_settings
 from wiretape.cli.options import database_option
-from wiretape.cli.output import say
-from wiretape.cli.tracking import tracking
+from wiretape.cli.output import progress, say
 from wiretape.db.merge import Imported
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
@@ -32,7 +31,7 @@ def command(files: tuple[Path, ...], session: str | None, database: Path) -> Non
       wiretape import tests/cassettes/*.yaml --session cassettes
       wiretape import web-1.db web-2.db --db fleet.db
     """
-    results = import_files(files, database, session, load_settings().rules, tracking)
+    results = import_files(files, database, session, load_settings().rules, progress)
     for result in results:
         say(_summary(result))
     if broken := next((result for result in results if result.damaged), None):

@@ -27,7 +27,8 @@ def command(session: str | None, database: Path) -> None:
     rules = load_settings().rules
     with recorded_calls(database) as connection:
         call_ids = judged_call_ids(connection, session)
-        result = reanalyze(connection, progress(call_ids, "Reanalyzing", len(call_ids)), rules)
+        with progress(call_ids, "Reanalyzing", len(call_ids)) as counted:
+            result = reanalyze(connection, counted, rules)
     print(f"Reanalyzed {plural(result.calls, 'call')}, of which {result.changed:,} changed.")
     for (old, new), count in result.outcomes.most_common():
         print(f"  {old} → {new}: {plural(count, 'call')}")

@@ -111,7 +111,8 @@ def command(
 def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[Finding]:
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            results = list(progress(pool.map(sweep.run, trials), "Sweeping", len(trials)))
+            with progress(pool.map(sweep.run, trials), "Sweeping", len(trials)) as counted:
+                results = list(counted)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             sweep.stop()

@@ -132,7 +132,7 @@ def test_a_marked_test_can_be_swept_and_the_finding_reproduced():
     save_tape([chat.recording([chat.content("Blue"), chat.DONE])], TAPE)
     Path("test_app.py").write_text(
         APP
-        + '@pytest.mark.wiretape\ndef test_answer(wiretape):\n    assert "Blue" in ask("Why?") and wiretape.calls'
+        + '@pytest.mark.wiretape\ndef test_answer(wiretape): assert "Blue" in ask("Why?") and wiretape.calls'
     )
     swept = run("sweep", TAPE, "--fault", "end", "--json", "--jobs", 2, "--", *PYTEST, status=1)
     assert [line.count("accepted") for line in swept.stdout.splitlines()[1:-1]] == [0, 1]

@@ -90,7 +90,10 @@ def test_show_gives_the_verdict_first_and_the_replay_command_last(stored, databa
 def test_recorded_text_cannot_steer_the_terminal(database, command):
     hostile = "[bold]\x1b]0;title\x07\x9b2J\u202e[/nothing]"
     events = [chat.event([{"delta": {"content": hostile}}], model=hostile), chat.sse({"error": hostile})]
-    chat.store(database, chat.recording(events, session=hostile, body=chat.question(hostile, x=float("nan"))))
+    chat.store(
+        database,
+        chat.recording(events, session=hostile, body=chat.question(hostile, model=hostile, x=float("nan"))),
+    )
     output = invoke(*command.split()).output
     assert "[bold]" in output
     assert "[/nothing]" in output

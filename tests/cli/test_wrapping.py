@@ -18,7 +18,8 @@ from tests.support.provider import Provider
 PYTHON = [sys.executable, clients.__file__]
 NODE = ["node", Path(clients.__file__).with_name("node") / "client.js"]
 CURL = """for prompt in 'Why?' notice cut; do
-    curl -sN -o body "$0/chat/completions" --json "{\\"model\\": \\"tai-4.1\\", \\"prompt\\": \\"$prompt\\"}" \\
+    curl -sN -o body "$0/chat/completions" \\
+        --json "{\\"model\\": \\"tai-4.1\\", \\"prompt\\": \\"$prompt\\"}" \\
         && wc -c < body || echo " raised $?"
 done"""
 # The command, and whether its URL is fixed in it instead of set in the environment.

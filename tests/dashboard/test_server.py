@@ -69,9 +69,7 @@ def test_only_loopback_goes_without_a_token(address, url):
 def test_a_busy_port_is_one_clear_line(known):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert f"cannot listen on 127.0.0.1:{port}: Address already in use" in refusal(
-            "dashboard", "--port", port
-        )
+        assert f"port {port} on 127.0.0.1 is in use" in refusal("dashboard", "--port", port)
 
 
 def test_a_missing_or_foreign_file_is_refused_and_left_alone(database):

@@ -1,17 +1,19 @@
 """Prometheus and OpenTelemetry, against a real Prometheus and the real protobuf."""
 
+import asyncio
 import json
+import re
 import socket
 import subprocess
 import sys
 import urllib.parse
 import urllib.request
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import chdb
+from datasette.app import Datasette
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from prometheus_client import generate_latest
@@ -21,6 +23,7 @@ from tests.support.command import calls, invoke, refusal
 from tests.support.provider import Provider, free_port, whole
 from tests.support.raw import fetch
 from tests.support.servers import judged, wait_until
+from wiretape.db.spool import Health
 from wiretape.formats.metrics import MAX_MODEL_HOST_PAIRS, Metrics
 from wiretape.formats.otlp import ATTRIBUTES
 
@@ -30,6 +33,12 @@ TRAFFIC = {
     "b": ["Why?", "cut", "limit"],
     "c": ["notice", "unfinished", "Why?", "Why?"],
 }
+
+
+async def outcomes_on_the_overview():
+    page = (await Datasette(["wiretape.db"]).client.get("/-/wiretape/")).text
+    table = page.partition("How calls ended")[2].partition("</table>")[0]
+    return {name: int(count) for name, count in re.findall(r"outcome=(\w+)[^>]*>(\d+)</a>", table)}
 
 
 def test_three_recorders_count_the_same_merged_in_prometheus_and_in_clickhouse(start, provider):
@@ -69,7 +78,7 @@ def test_three_recorders_count_the_same_merged_in_prometheus_and_in_clickhouse(s
     subprocess.run(["promtool", "check", "metrics"], input=page, check=True)
 
     invoke("import", *(f"{name}.db" for name in TRAFFIC))
-    assert Counter(call["outcome"] for call in calls()) == expected
+    assert asyncio.run(outcomes_on_the_overview()) == expected
     for name in TRAFFIC:
         invoke("export", "--db", f"{name}.db", "-o", f"{name}.parquet")
     counted = chdb.query(
@@ -103,9 +112,9 @@ def test_the_example_alerts_fire_on_failures_and_not_without_them():
 def test_clients_cannot_make_labels_without_bound(database):
     chat.store(database, chat.recording())
     (call,) = calls()
-    metrics = Metrics()
+    metrics = Metrics(Health())
     for number in range(MAX_MODEL_HOST_PAIRS + 50):
-        metrics.observe(call | {"response_model": f'{number}"\n' + "x" * 150})
+        metrics.observe(call | {"request_model": f'{number}"\n' + "x" * 150})
     page = generate_latest(metrics.registry).decode()
     assert page.count("\nwiretape_calls_without_cost_total{") == MAX_MODEL_HOST_PAIRS + 1
     assert 'wiretape_calls_without_cost_total{host="other",model="other"} 50.0' in page

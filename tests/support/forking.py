@@ -1,7 +1,7 @@
 """Runs a script many times without paying for the OpenAI SDK's import each time.
 
-`forking.py serve SCRIPT` waits on a socket. `forking.py` has it run the script under the caller's environment,
-and exits with the script's status.
+`forking.py serve SCRIPT` waits on a socket. `forking.py` has it run the script under the caller's
+environment, and exits with the script's status.
 """
 
 import json
