@@ -27,6 +27,7 @@ from wiretape.streams.recording import Chunk
 
 CHUNKS = 250
 ROUNDS = 3
+NOISY_ROUNDS = 7
 #: A relay that has fallen this far behind is not waited for.
 PATIENCE_SECONDS = 60
 
@@ -101,7 +102,7 @@ class Bench:
 
     async def analysis(self):
         delays = {relays.mitmdump: [], relays.wiretape: []}
-        for relay in [*delays] * ROUNDS:
+        for relay in [*delays] * NOISY_ROUNDS:
             async with self.through(relay) as running:
                 large = [request("bench", "burst 20000") for _ in range(2 * CHUNKS // CHUNKS_A_SECOND)]
                 heard, _ = await asyncio.gather(

@@ -25,7 +25,8 @@ from wiretape.streams.redaction import Redactor
 from wiretape.streams.rules import Rules
 
 BATCH_SECONDS = 0.05
-MAX_BATCH_BYTES = 2 * MB
+# Small, because the proxy waits for the GIL while a batch is being made.
+MAX_BATCH_BYTES = MB // 4
 MAX_CHUNKS_PER_CALL = 500_000
 WARNING_INTERVAL_SECONDS = 30
 CLOSE_TIMEOUT_SECONDS = 20

@@ -34,6 +34,9 @@ from wiretape.streams.units import parse_duration
 _LOCK_WAIT_MS = 2000
 _CHORES_EVERY_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
+_PAUSE_SECONDS = 0.0002
+# Open calls' chunks lie scattered among each other, and each call is read back when it ends.
+_CACHE_KB = 16 * 1024
 
 type Inbox = queue.SimpleQueue[ToWriter | None]
 
@@ -84,6 +87,10 @@ class Writer:
             self._say(Stored())
             self._bound_wal()
 
+    def _pause(self) -> None:
+        """A real wait, however short, also lets the proxy have a core that it shares with this process."""
+        self._serve(wait=_PAUSE_SECONDS)
+
     def _bound_wal(self) -> None:
         """Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL."""
         with suppress(FileNotFoundError, sqlite3.Error):
@@ -119,7 +126,7 @@ class Writer:
         keep = setup.retention.keep_bodies == "all"
         try:
             traceparent = header(request_headers(connection, call_id), "traceparent")
-            judge_call(connection, call_id, setup.rules, keep_healthy_bodies=keep, pause=self._serve)
+            judge_call(connection, call_id, setup.rules, keep_healthy_bodies=keep, pause=self._pause)
             self._say(Judged(get_call(connection, call_id), traceparent))
         except WiretapeError as error:
             self._say(Trouble(f"cannot judge a call: {error}"))
@@ -130,7 +137,7 @@ class Writer:
         for recorder in dead_recorders(connection, Path(setup.database)):
             if recorder != setup.recorder:
                 for call_id in stop_calls(connection, recorder):
-                    judge_call(connection, call_id, setup.rules, pause=self._serve)
+                    judge_call(connection, call_id, setup.rules, pause=self._pause)
         if setup.retention.has_limits and time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + parse_duration(setup.retention.every).total_seconds()
             prune(connection, setup.retention, datetime.now(UTC), pause=lambda: self._serve(wait=0.02))
@@ -158,6 +165,7 @@ def main() -> None:
             price_version(setup.rules)  # loads the price tables now, and not while a batch waits
             with open_database(Path(setup.database), create=True) as connection:
                 connection.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS}")
+                connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
                 Writer(connection, setup, inbox, sys.stdout.buffer).run()
         except WiretapeError as error:
             with suppress(OSError):

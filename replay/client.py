@@ -1,10 +1,11 @@
-"""One client's connection: reads its requests with h11, and writes raw bytes to it on schedule.
+"""One client's connection, whose requests h11 reads.
 
 h11 does not write the responses, because it would tidy their headers and refuse to leave one unfinished.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from typing import SupportsIndex
 
 import h11
 
@@ -12,16 +13,24 @@ from wiretape.streams.recording import MAX_REQUEST_BYTES
 
 READ_BYTES = 256 * 1024
 _MAX_HEAD_BYTES = 128 * 1024
-# So that a long stream at full speed does not hold the others up.
-_WRITES_PER_TURN = 256
 
 
 class RequestTooLargeError(Exception):
     pass
 
 
+class StampingReader(asyncio.StreamReader):
+    """Notes when bytes last came, so that a request that waits its turn is not served late throughout."""
+
+    arrived = 0.0
+
+    def feed_data(self, data: Iterable[SupportsIndex]) -> None:
+        self.arrived = asyncio.get_running_loop().time()
+        super().feed_data(data)
+
+
 class Client:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, reader: StampingReader, writer: asyncio.StreamWriter) -> None:
         self.reader = reader
         self.writer = writer
         self._parser = h11.Connection(h11.SERVER)
@@ -59,34 +68,6 @@ class Client:
             self._parser.receive_data(data)
             if len(self.unparsed) > _MAX_HEAD_BYTES:
                 await self.writer.wait_closed()
-
-    async def perform(self, writes: list[tuple[int, bytes]], start: float) -> None:
-        """Make each write at its time. All count from `start`, so lateness does not build up."""
-        loop = asyncio.get_running_loop()
-        transport = self.writer.transport
-        done = loop.create_future()
-        position = 0
-        timer: asyncio.Handle | None = None
-
-        # A callback for each chunk costs half of what a sleeping task does.
-        def write_due() -> None:
-            nonlocal position, timer
-            now_us = (loop.time() - start) * 1e6
-            stop = min(position + _WRITES_PER_TURN, len(writes))
-            while position < stop and writes[position][0] <= now_us and not transport.is_closing():
-                transport.write(writes[position][1])
-                position += 1
-            if position < len(writes) and not transport.is_closing():
-                timer = loop.call_at(start + writes[position][0] / 1e6, write_due)
-            elif not done.done():
-                done.set_result(None)
-
-        write_due()
-        try:
-            await done
-        finally:
-            if timer:
-                timer.cancel()
 
     async def _next_event(self) -> object:
         while (event := self._parser.next_event()) is h11.NEED_DATA:

@@ -15,8 +15,9 @@ import h11
 from msgspec.structs import replace
 
 from wiretape.replay.access import Access
-from wiretape.replay.client import Client, RequestTooLargeError
+from wiretape.replay.client import Client, RequestTooLargeError, StampingReader
 from wiretape.replay.misses import Miss
+from wiretape.replay.pacer import Pacer
 from wiretape.replay.player import Play, Player
 from wiretape.replay.relay import connect, relay, tunnel
 from wiretape.replay.script import Finale, Script, error_script, write_script
@@ -94,10 +95,19 @@ class ReplayServer:
         self._report = report
         self._access = access
         self._recorder = recorder
+        self._pacer = Pacer()
         self._clients: dict[asyncio.Task[None], Client] = {}
 
     async def start(self, listener: socket.socket) -> None:
-        self._server = await asyncio.start_server(self._accept, sock=listener, backlog=_BACKLOG)
+        def protocol() -> asyncio.Protocol:
+            reader = StampingReader()
+            return asyncio.StreamReaderProtocol(
+                reader, lambda _, writer: self._accept(Client(reader, writer))
+            )
+
+        self._server = await asyncio.get_running_loop().create_server(
+            protocol, sock=listener, backlog=_BACKLOG
+        )
 
     async def stop(self) -> None:
         self._server.close()
@@ -106,8 +116,7 @@ class ReplayServer:
             task.cancel()
         await asyncio.gather(*self._clients, return_exceptions=True)
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        client = Client(reader, writer)
+    def _accept(self, client: Client) -> None:
         task = asyncio.create_task(self._serve(client))
         self._clients[task] = client
         task.add_done_callback(self._clients.pop)
@@ -190,12 +199,11 @@ class ReplayServer:
         if is_websocket(request.headers):
             return await self._send(client, _NO_WEBSOCKETS)
         request = replace(request, body=await client.body())
-        start = asyncio.get_running_loop().time()
         if not (passes and not is_llm_call(request)):
             if played := self._player.play(request):
                 self._report(played[0])
                 script = write_script(played[1], request, self._rules, http_10=asked.http_10)
-                return await self._send(client, script, start)
+                return await self._send(client, script)
             if not (self._recorder or (server and access and access.is_allowed(server))):
                 miss = self._player.explain_miss(request)
                 self._report(miss)
@@ -222,8 +230,8 @@ class ReplayServer:
         self._report(message)
         return await self._send(client, error_script(403, "wiretape_offline", message))
 
-    async def _send(self, client: Client, script: Script, start: float = 0) -> bool:
-        await client.perform(script.writes, start)
+    async def _send(self, client: Client, script: Script) -> bool:
+        await self._pacer.perform(client.writer.transport, script.writes, client.reader.arrived)
         if script.finale is Finale.HOLD:
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.departure(), MAX_HOLD_SECONDS)

@@ -1,6 +1,7 @@
 """Reads a response body: decodes it, frames it, and hands each event to the call's dialect."""
 
 import base64
+from collections.abc import Callable
 from contextlib import suppress
 
 from wiretape.streams.answer import Answer, OverLimitError, describe_error, is_error
@@ -20,6 +21,7 @@ from wiretape.streams.recording import Request, Response, header
 from wiretape.streams.requests import is_ambiguous_path, request_fields, requested_model
 
 MAX_EVENTS = 1_000_000
+_BYTES_BETWEEN_PAUSES = 16 * 1024
 _OPENING_BYTES = 4096
 _PLAIN_ERROR_BYTES = 200
 _SLICE_BYTES = 256 * 1024
@@ -36,7 +38,12 @@ def is_stream_type(content_type: str) -> bool:
 class BodyReader:
     """Feed it chunks, then close it. No body makes it raise: what it cannot read sets `problem`."""
 
-    def __init__(self, request: Request, response: Response | None) -> None:
+    def __init__(
+        self, request: Request, response: Response | None, pause: Callable[[], None] | None = None
+    ) -> None:
+        """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody."""
+        self._pause = pause
+        self._unpaused_bytes = 0
         headers = response.headers if response else ()
         self.request_fields = request_fields(request)
         self.request_model = requested_model(request, self.request_fields)
@@ -68,7 +75,10 @@ class BodyReader:
         if not self._stopped:
             try:
                 for piece in self._decoder.feed(data):
-                    self._frame(piece, events)
+                    if self._pause is None:
+                        self._frame(piece, events)
+                    else:
+                        self._frame_in_slices(piece, events, self._pause)
             except UndecodableError as error:
                 self._stopped = True
                 self.problem = str(error)
@@ -130,6 +140,14 @@ class BodyReader:
     @property
     def ends_mid_event(self) -> bool:
         return self._broken_off or (isinstance(self.framer, JsonArray) and self.framer.mid_event)
+
+    def _frame_in_slices(self, piece: bytes, events: list[Event], pause: Callable[[], None]) -> None:
+        for start in range(0, len(piece), _BYTES_BETWEEN_PAUSES):
+            self._frame(part := piece[start : start + _BYTES_BETWEEN_PAUSES], events)
+            self._unpaused_bytes += len(part)
+            if self._unpaused_bytes >= _BYTES_BETWEEN_PAUSES:
+                self._unpaused_bytes = 0
+                pause()
 
     def _frame(self, piece: bytes, events: list[Event], *, ended: bool = False) -> None:
         if len(piece) > _SLICE_BYTES:

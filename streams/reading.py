@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import batched
 
 from wiretape.streams.dialects.embeddings import Embeddings
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Ending, Recording
 from wiretape.streams.rules import Rules
-
-_CHUNKS_BETWEEN_PAUSES = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,32 +35,28 @@ class Reading:
 
 
 def read_recording(recording: Recording, pause: Callable[[], None] | None = None) -> Reading:
-    """`pause` is called every few milliseconds of work, so that a long read need not block its caller."""
-    body = BodyReader(recording.request, recording.response)
+    body = BodyReader(recording.request, recording.response, pause)
     answer = body.answer
     first_token = first_text = None
     last_output = recording.chunks[0].at_us if recording.chunks else None
     max_gap = keep_alives = 0
     silent = True
-    for batch in batched(recording.chunks, _CHUNKS_BETWEEN_PAUSES):
-        for chunk in batch:
-            events = body.feed(chunk.data)
-            at_us = chunk.at_us
-            idle = answer.keep_alives - keep_alives
-            keep_alives = answer.keep_alives
-            # Comments and pings keep a connection open, but they are not output.
-            if len(events) <= idle and (events or not (body.framer and body.framer.mid_event)):
-                continue
-            silent = False
-            if at_us is not None and last_output is not None:
-                if at_us - last_output > max_gap:
-                    max_gap = at_us - last_output
-                last_output = at_us
-            if first_text is None and answer.outputs:
-                first_token = at_us if first_token is None else first_token
-                first_text = at_us if any(choice.deltas for choice in answer.choices.values()) else None
-        if pause:
-            pause()
+    for chunk in recording.chunks:
+        events = body.feed(chunk.data)
+        at_us = chunk.at_us
+        idle = answer.keep_alives - keep_alives
+        keep_alives = answer.keep_alives
+        # Comments and pings keep a connection open, but they are not output.
+        if len(events) <= idle and (events or not (body.framer and body.framer.mid_event)):
+            continue
+        silent = False
+        if at_us is not None and last_output is not None:
+            if at_us - last_output > max_gap:
+                max_gap = at_us - last_output
+            last_output = at_us
+        if first_text is None and answer.outputs:
+            first_token = at_us if first_token is None else first_token
+            first_text = at_us if any(choice.deltas for choice in answer.choices.values()) else None
     if body.close() and answer.outputs:
         first_token = last_output if first_token is None else first_token
         if first_text is None and any(choice.deltas for choice in answer.choices.values()):

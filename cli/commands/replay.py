@@ -1,5 +1,6 @@
 """`wiretape replay`."""
 
+import gc
 import sys
 from typing import Any
 
@@ -91,6 +92,8 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
                 raise WiretapeError(
                     "there is nothing to replay: no call there has ended and still has its bytes"
                 )
+            # Or each full collection would walk the whole library while streams wait.
+            gc.freeze()
             if wrapped:
                 status = foreground.run_command(replay.entrance.variables | _handoff(replay))
             else:

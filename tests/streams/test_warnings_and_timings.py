@@ -147,7 +147,9 @@ def test_a_source_without_times_gives_no_timings():
     assert {getattr(result, name) for name in result.__struct_fields__ if name.endswith("_ms")} == {None}
 
 
-def test_a_long_read_pauses_for_its_caller():
+@pytest.mark.parametrize("chunks", [[WORDS[0]] * 2000, [WORDS[0] * 2000]], ids=["many chunks", "one"])
+def test_a_long_read_pauses_for_its_caller_and_gives_the_same_result(chunks):
     pauses = []
-    analyze(recording([WORDS[0]] * 2000), Rules(), lambda: pauses.append(1))
-    assert len(pauses) == 4
+    call = recording(chunks)
+    assert analyze(call, Rules(), lambda: pauses.append(1)) == analyze(call, Rules())
+    assert len(pauses) == len(call.body) // (16 * 1024)
