@@ -13,6 +13,7 @@ from tests.support import chat
 from tests.support.provider import TERMINATOR, framed, head
 
 CHUNKS_A_SECOND = 50
+KEY = f"sk-{uuid.uuid4().hex}"
 _STAMP = re.compile(rb"T(\d{18});")
 _STAMPED = framed(chat.content("T" + "0" * 18 + ";")).replace(b"0" * 18, b"%018d")
 _ENDING = [chat.finish(), chat.usage(), chat.DONE]
@@ -29,7 +30,7 @@ def request(host, prompt, padding=0, unique=True):
     lines = [
         "POST /v1/chat/completions HTTP/1.1",
         f"Host: {host}",
-        "Authorization: Bearer sk-made-up-for-the-benchmark",
+        f"Authorization: Bearer {KEY}",
         "Content-Type: application/json",
         f"Content-Length: {len(body)}",
     ]

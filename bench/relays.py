@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from bench.load import KEY
 from tests.support.provider import free_port
 
 _BESIDE_PYTHON = Path(sys.executable).parent
@@ -118,6 +119,7 @@ async def running(relay, upstream, root):
         folder, port = Path(name), free_port()
         env = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
         env |= {"WIRETAPE_HOME": name, "WIRETAPE_DB": "wiretape.db", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        env["LITELLM_MASTER_KEY"] = KEY
         env |= dict.fromkeys(("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"), str(root))
         command = list(map(str, relay(folder, port, upstream, root)))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -126,8 +128,8 @@ async def running(relay, upstream, root):
                 await _until_ready(process, port)
                 yield Running(port, folder, process)
             finally:
-                process.terminate()
-                with suppress(psutil.TimeoutExpired):
+                with suppress(psutil.TimeoutExpired, psutil.NoSuchProcess):
+                    process.terminate()
                     await asyncio.to_thread(process.wait, 20)
                 with suppress(psutil.NoSuchProcess):
                     process.kill()

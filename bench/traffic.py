@@ -116,19 +116,24 @@ class Bench:
 
     async def first_token(self):
         async def measure(port):
-            heard = Heard()
-            await converse(
-                port, heard, [request("bench", "paced 1", 200_000) for _ in range(200)], pause=0.03
-            )
-            return median(heard.first_tokens)
+            """Back to back, and after pauses in which the processor's caches go cold."""
+            medians = []
+            for pause in (0, 0.03):
+                heard = Heard()
+                calls = [request("bench", "paced 1", 200_000) for _ in range(200)]
+                await converse(port, heard, calls, pause=pause)
+                medians.append(median(heard.first_tokens))
+            return medians
 
         direct = await measure(self.ports["http"])
         for relay in relays.installed():
             async with self.through(relay) as running:
-                added = await measure(running.port) - direct
-            print(f"{relay.__name__} adds {added:.2f} ms to the first token of a 200 KB request")
+                warm, cold = (
+                    ms - least for ms, least in zip(await measure(running.port), direct, strict=True)
+                )
+            print(f"{relay.__name__} adds {warm:.1f} ms to the first token, and {cold:.1f} ms after a pause")
             if relay is relays.wiretape:
-                self.target("added time to first token", added, 3, " ms")
+                self.target("added time to first token", max(warm, cold), 3, " ms")
 
     async def memory(self):
         async with self.through(relays.wiretape) as running:
@@ -189,7 +194,8 @@ class Bench:
         async with relays.running(replay, "", self.root) as running:
             for count, limit in ((100, 3), (500, 20)):
                 errors = [
-                    percentile((await streams(running.port, count, CHUNKS)).waits, 99) for _ in range(ROUNDS)
+                    percentile((await streams(running.port, count, CHUNKS)).waits, 99)
+                    for _ in range(NOISY_ROUNDS)
                 ]
                 self.target(f"replay's timing error p99 at {count} streams", median(errors), limit, " ms")
 
