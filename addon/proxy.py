@@ -102,6 +102,8 @@ def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
         "confdir": str(chosen.home),
         "ssl_verify_upstream_trusted_ca": str(chosen.upstream_roots),
         "upstream_cert": False,
+        # It would turn an odd response that clients accept into a 502. The router checks requests instead.
+        "validate_inbound_headers": False,
         "tcp_timeout": chosen.idle_seconds,
         "stream_large_bodies": str(MAX_REQUEST_BYTES),
         "ignore_hosts": [_host_regex(pattern) for pattern in chosen.tunnel_hosts],

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mitmproxy import http
+from mitmproxy.net.http.validate import validate_headers
 from mitmproxy.net.server_spec import ServerSpec
 from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
@@ -41,11 +42,18 @@ class Router:
                 flow.request.headers["Proxy-Authorization"] = proxy.authorization
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if not (flow.response or flow.error) and (refusal := self._route(flow)):
+            _refuse(flow, *refusal)
+
+    def _route(self, flow: http.HTTPFlow) -> tuple[int, str] | None:
+        """Returns a status and a message if the request can go nowhere."""
         request, client = flow.request, flow.client_conn
-        if flow.response or flow.error:
-            return None
+        try:
+            validate_headers(request)
+        except ValueError:
+            return 400, "the request's headers are malformed, or leave its length in doubt"
         if _socket_pair(client.peername, client.sockname) in self._own_sockets:
-            return refuse(flow, 508, "this request would make wiretape connect to itself")
+            return 508, "this request would make wiretape connect to itself"
         if self._upstream:
             _redirect(flow, self._upstream)
             # Or the certificate would be checked against a name from the client's own TLS handshake.
@@ -53,7 +61,7 @@ class Router:
         elif _is_for_the_proxy_itself(flow):
             origin, target = split_alias(request.path) or ("", "")
             if origin not in self._aliased or not is_loopback(client.peername[0]):
-                return refuse(flow, 400, _NOT_A_BASE_URL)
+                return 400, _NOT_A_BASE_URL
             request.path = target
             _redirect(flow, self._aliased[origin])
         self._choose_proxy(flow)
@@ -74,12 +82,14 @@ class Router:
             request.headers["Proxy-Authorization"] = proxy.authorization
 
 
-def refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
+def _refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
     if flow.request.stream:
         flow.kill()  # mitmproxy cannot answer a request that it has decided to stream
         return
     body = json.dumps({"error": {"message": message, "type": "wiretape_error"}})
-    flow.response = http.Response.make(status, body, {"Content-Type": "application/json"})
+    flow.response = http.Response.make(
+        status, body, {"Content-Type": "application/json", "Connection": "close"}
+    )
 
 
 def _is_for_the_proxy_itself(flow: http.HTTPFlow) -> bool:

@@ -4,6 +4,7 @@ Invariants: every chunk is handed back unchanged, nothing here waits, and no err
 which would drop the chunk. A call ends once, in `response` or in `error`, never on an empty chunk.
 """
 
+import re
 import socket
 import time
 import uuid
@@ -24,6 +25,7 @@ from wiretape.streams.sessions import SESSION_HEADER, session_from_header
 #: How much is kept of a request that is passing unbuffered, in case its response turns out to be a stream.
 MAX_UNEXPECTED_REQUEST_BYTES = MB
 _MAX_DETAIL_CHARACTERS = 500
+_QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
 _EVERYTHING = Selection(["*"])
 
 type _Stream = Callable[[bytes], bytes | Iterable[bytes]]
@@ -38,8 +40,8 @@ class _Watch:
         self.client = client
         self.call: OpenCall | None = None
         self.responded = False
-        #: The request's body as it passes. None if it was too large to keep.
-        self.upload: bytearray | None = bytearray()
+        #: The body of a request that passes unbuffered. None if it is not being kept, or was too large.
+        self.upload: bytearray | None = None
         self.start_clock()
 
     def start_clock(self) -> None:
@@ -80,6 +82,7 @@ class Tee:
             session = session_from_header(named) or self._session
             watch = self._watches[flow.id] = _Watch(head, session, flow.client_conn)
             if flow.request.stream or not selection.expects(head):
+                watch.upload = bytearray()
                 flow.request.stream = self._tap(watch.keep_upload, flow.request.stream)
 
     def request(self, flow: http.HTTPFlow) -> None:
@@ -104,6 +107,8 @@ class Tee:
             flow.response.http_version,
         )
         watch.responded = True
+        if response.status in (102, 103):
+            self._spool.warn(f"{watch.request.host} sent an interim response, which mitmproxy cannot pass on")
         if watch.call is None:
             self._consider(flow, watch, response)
         if (call := watch.call) is None:
@@ -121,7 +126,8 @@ class Tee:
             self._end(watch, Ending.CLEAN)
 
     def error(self, flow: http.HTTPFlow) -> None:
-        detail = flow.error.msg if flow.error else None
+        # mitmproxy quotes what it could not parse, and a response's head can hold a cookie.
+        detail = _QUOTED_BYTES.sub("", flow.error.msg) if flow.error else None
         if watch := self._watches.pop(flow.id, None):
             if not flow.client_conn.connected:
                 self._end(watch, _ending_without_client(watch))

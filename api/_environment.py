@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from wiretape.addon.authority import CA_VARIABLES
+from wiretape.addon.authority import CA_VARIABLES, ca_certificate, trust_bundle
 from wiretape.streams.addresses import (
     ProxyChain,
     Server,
@@ -24,6 +23,14 @@ type Variables = dict[str, str]
 
 PASSWORD_VARIABLE = "WIRETAPE_PROXY_PASSWORD"
 _NODE_PRELOAD = Path(__file__).with_name("_node_proxy.cjs")
+
+
+class Entrance(NamedTuple):
+    """How an app reaches a running server."""
+
+    url: str
+    base_url: str
+    variables: Variables
 
 
 class Provider(NamedTuple):
@@ -59,21 +66,16 @@ def users_base(provider: Provider, environ: Mapping[str, str]) -> Server | None:
     return None
 
 
-def left_to_dotenv(provider: Provider) -> bool:
-    """A .env file does not override the environment, so a default set here would hide the app's real API."""
-    with suppress(OSError), open(".env", errors="replace") as file:
-        return re.search("|".join(provider.variables), file.read(1_000_000)) is not None
-    return False
-
-
-def bases_at(upstream: Server) -> dict[Provider, Server]:
-    """Each SDK's base URL for one API, unless that is the other's own, which must not get its key."""
-    bases = {
-        OPENAI: replace(upstream, path=upstream.path or "/v1"),
-        ANTHROPIC: replace(upstream, path=upstream.path.removesuffix("/v1")),
-    }
-    owner = [provider for provider in PROVIDERS if provider.default.host == upstream.host]
-    return {provider: bases[provider] for provider in owner or PROVIDERS}
+def bases_at(upstream: Server, environ: Mapping[str, str]) -> dict[Provider, Server]:
+    """The base URL at one API for each SDK that it serves. The other SDK's key must not be sent there."""
+    theirs = {provider: users_base(provider, environ) for provider in PROVIDERS}
+    named = [each for each in PROVIDERS if (theirs[each] or each.default).origin == upstream.origin]
+    if not named:
+        named = [ANTHROPIC if "anthropic" in upstream.host + upstream.path else OPENAI]
+    # A server on this machine may well speak both, and is trusted with either key.
+    named += [each for each in PROVIDERS if is_loopback(upstream.host) and not theirs[each]]
+    paths = {OPENAI: upstream.path or "/v1", ANTHROPIC: upstream.path.removesuffix("/v1")}
+    return {provider: replace(upstream, path=paths[provider]) for provider in PROVIDERS if provider in named}
 
 
 def proxy_chain(environ: Mapping[str, str], listening: tuple[str, int]) -> ProxyChain:
@@ -124,6 +126,7 @@ def direct_variables(url: str, environ: Mapping[str, str]) -> Variables:
 def proxy_variables(url: str, password: str | None, environ: Mapping[str, str]) -> Variables:
     proxy = url.replace("://", f"://wiretape:{quote(password, safe='')}@") if password else url
     variables = {
+        "WIRETAPE_URL": url,
         **dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), proxy),
         # Or local model servers, and whatever else it names, would pass wiretape by.
         **dict.fromkeys(("NO_PROXY", "no_proxy"), ""),
@@ -135,8 +138,8 @@ def proxy_variables(url: str, password: str | None, environ: Mapping[str, str]) 
     return variables
 
 
-def trust_variables(bundle: Path) -> Variables:
-    return dict.fromkeys(CA_VARIABLES, str(bundle))
+def trust_variables(home: Path, environ: Mapping[str, str], extra_roots: list[Path]) -> Variables:
+    return dict.fromkeys(CA_VARIABLES, str(trust_bundle(home, environ, [*extra_roots, ca_certificate(home)])))
 
 
 def _either_case(environ: Mapping[str, str], name: str) -> tuple[str, str] | None:

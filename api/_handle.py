@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from wiretape._call import Call
-from wiretape._recorder import Entrance
+from wiretape._environment import Entrance
 from wiretape.streams.errors import WiretapeError
 
 type PathLike = str | os.PathLike[str]

@@ -23,7 +23,8 @@ class MissRecording:
 
     def __init__(self, options: RecorderOptions, tape: Path | None, rewrite: bool) -> None:
         self.destination = str(tape) if tape else f"session {options.session}"
-        self._options = options
+        # Whatever the settings keep of other calls, these are recorded to be replayed.
+        self._options = replace(options, settings=replace(options.settings, retention=Retention()))
         self._tape = tape and tape.absolute()
         self._rewrite = rewrite
         self._process: RecorderProcess | None = None
@@ -33,11 +34,7 @@ class MissRecording:
     def __enter__(self) -> Self:
         self._scratch = tempfile.TemporaryDirectory(prefix="wiretape-")
         if self._tape:
-            self._options = replace(
-                self._options,
-                database=str(Path(self._scratch.name, "misses.db")),
-                settings=replace(self._options.settings, retention=Retention()),
-            )
+            self._options = replace(self._options, database=str(Path(self._scratch.name, "misses.db")))
         return self
 
     def __exit__(self, *_: object) -> None:

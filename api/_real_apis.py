@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from wiretape._environment import ANTHROPIC, OPENAI, PROVIDERS, Provider, bases_at, left_to_dotenv, users_base
+from wiretape._environment import ANTHROPIC, OPENAI, PROVIDERS, Provider, bases_at, users_base
 from wiretape.replay.keys import route_of
 from wiretape.replay.library import Library
 from wiretape.streams.addresses import Server, is_own_address, parse_server
@@ -12,7 +12,10 @@ from wiretape.streams.recording import Request, header
 
 
 class RealApis:
-    """In order of trust: `upstream`, the user's variables, the recordings, and the SDK's own default."""
+    """In order of trust: `upstream`, the user's variables, and the recordings.
+
+    A real API is never guessed at, since a request's key may be for another.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,7 @@ class RealApis:
         """`live` says that misses will really go there."""
         self._library = library
         self._upstream = None if upstream is None else parse_server(upstream)
-        self.bases: dict[Provider, Server] = bases_at(self._upstream) if self._upstream else {}
+        self.bases: dict[Provider, Server] = bases_at(self._upstream, environ) if self._upstream else {}
         for provider in PROVIDERS:
             if provider in self.bases:
                 continue
@@ -35,7 +38,7 @@ class RealApis:
             fits = theirs and (live or not recorded or theirs.path in {base.path for base in recorded})
             if theirs and fits and not is_own_address(theirs, listening):
                 self.bases[provider] = theirs
-            elif not (live and left_to_dotenv(provider)):
+            elif recorded or not live:
                 self.bases[provider] = next(iter(recorded), provider.default)
 
     def upstream_of(self, request: Request, alias: str | None) -> Server:
@@ -43,13 +46,12 @@ class RealApis:
         if known := self._upstream if alias is None else self._aliased(alias):
             return known
         anthropic = header(request.headers, "anthropic-version") or ANTHROPIC.routes.search(request.path)
-        provider = ANTHROPIC if anthropic else OPENAI
-        if (base := self.bases.get(provider, provider.default)) != provider.default:
-            return base
-        # A provider's own API is never guessed at, since the request's key may be for another.
-        origins = self._library.origin_of
-        if recorded := origins.get(route_of(request)) or next(iter(origins.values()), None):
+        base = self.bases.get(ANTHROPIC if anthropic else OPENAI)
+        recorded = self._library.origin_of.get(route_of(request))
+        if recorded and not (base and (anthropic or OPENAI.routes.search(request.path))):
             return parse_server(recorded)
+        if base:
+            return base
         raise WiretapeError("nothing says which API to record this request from: give --upstream URL")
 
     def _aliased(self, origin: str) -> Server | None:

@@ -1,19 +1,21 @@
 """A recorder in this process: the proxy, the spool and whatever watches them. A process can run only one."""
 
 import gc
+import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
 from wiretape import _environment as environment
+from wiretape._environment import Entrance
 from wiretape._monitoring import Monitoring
 from wiretape._serving import LoopThread, listen, own_url
 from wiretape._settings import Settings
-from wiretape.addon.authority import ca_certificate, check_roots, load_authority, trust_bundle
+from wiretape.addon.authority import check_roots, load_authority, trust_bundle
 from wiretape.addon.selection import Selection
 from wiretape.db.messages import Judged
 from wiretape.db.spool import Spool
@@ -44,14 +46,6 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     outer_address: tuple[str, int] | None = None
 
 
-class Entrance(Struct, frozen=True):
-    """How an app reaches a running recorder."""
-
-    url: str
-    base_url: str
-    variables: environment.Variables
-
-
 def open_spool(
     database: Path, settings: Settings, on_judged: Callable[[Judged], None], on_warning: Callable[[str], None]
 ) -> Spool:
@@ -64,6 +58,18 @@ def open_spool(
         on_judged=on_judged,
         on_warning=on_warning,
     )
+
+
+@contextmanager
+def _without_dataframes() -> Iterator[None]:
+    """sqlite-utils loads these if they are installed, and a recorder would carry their 80 MB for good."""
+    hidden = [name for name in ("numpy", "pandas") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 class LocalRecorder:
@@ -95,7 +101,10 @@ class LocalRecorder:
             # Closed last, when it has had the last verdicts.
             self.monitoring = Monitoring(options.host, options.metrics_port, stack.enter_context(ExitStack()))
             # Before the proxy, so that the writer process starts while mitmproxy loads.
-            self.spool = open_spool(Path(options.database), options.settings, self._judged, self._on_warning)
+            with _without_dataframes():
+                self.spool = open_spool(
+                    Path(options.database), options.settings, self._judged, self._on_warning
+                )
             stack.callback(self.spool.close)
             self.monitoring.start(self.spool)
             self._loop = LoopThread()
@@ -126,15 +135,12 @@ class LocalRecorder:
 
     def _real_bases(self) -> dict[environment.Provider, Server]:
         if self._upstream:
-            return environment.bases_at(self._upstream)
+            return environment.bases_at(self._upstream, self._options.environ)
         if self._options.mode != "regular" or self._password:
             return {}
+        # Never an SDK's default: the app may have one of its own, and its key would go to the wrong API.
         bases = {each: environment.users_base(each, self._options.environ) for each in environment.PROVIDERS}
-        return {
-            provider: base or provider.default
-            for provider, base in bases.items()
-            if base or not environment.left_to_dotenv(provider)
-        }
+        return {provider: base for provider, base in bases.items() if base}
 
     async def _start_proxy(self) -> tuple["Proxy", int]:
         # Imported late: mitmproxy takes most of a second to load.
@@ -173,7 +179,5 @@ class LocalRecorder:
         if self._is_proxy:
             proxy = url if options.mode == "regular" else url.replace("http", "socks5h", 1)
             variables |= environment.proxy_variables(proxy, self._password, options.environ)
-        bundle = trust_bundle(home, options.environ, [*self._extra_roots, ca_certificate(home)])
-        return Entrance(
-            url, variables.get("OPENAI_BASE_URL", url), variables | environment.trust_variables(bundle)
-        )
+        variables |= environment.trust_variables(home, options.environ, self._extra_roots)
+        return Entrance(url, variables.get("OPENAI_BASE_URL", url), variables)

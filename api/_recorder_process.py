@@ -7,11 +7,13 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
-from wiretape._recorder import Entrance, LocalRecorder, RecorderOptions
+from wiretape._environment import Entrance
+from wiretape._recorder import LocalRecorder, RecorderOptions
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.messages import Judged, receive, send
@@ -24,6 +26,11 @@ LAST_CALLS_SECONDS = 2.0
 _VERDICT_SECONDS = 20.0
 
 log = logging.getLogger("wiretape")
+
+
+class _Request(Struct):
+    #: Closing the pipe would not do: a process that the program forked may hold it open too.
+    stop: bool = False
 
 
 class _Report(Struct):
@@ -40,6 +47,7 @@ class RecorderProcess:
         self._database = Path(options.database)
         self._lock = threading.Lock()
         self._call_ids: list[int] = []
+        self._died = False
         # In a session of its own, so that Ctrl-C leaves it to the program to stop it.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -58,7 +66,9 @@ class RecorderProcess:
     def calls(self) -> list[tuple[Recording, Analysis]]:
         """Those that have ended, oldest first."""
         if self._process.returncode is None:
-            self._ask(_Report())
+            self._ask(_Request())
+        if self._died:
+            raise WiretapeError("the recorder's process died, so its calls are not all known")
         if not self._call_ids:
             return []
         with open_database(self._database) as connection, snapshot(connection):
@@ -69,15 +79,18 @@ class RecorderProcess:
 
     def stop(self) -> None:
         if self._process.returncode is None:
-            with self._process:
-                self._ask(None)
+            with suppress(BrokenPipeError), self._process:
+                self._ask(_Request(stop=True))
 
-    def _ask(self, request: Struct | None) -> _Report:
+    def _ask(self, request: Struct) -> _Report:
         assert self._process.stdin
         with self._lock:
             with suppress(OSError):
-                self._process.stdin.close() if request is None else send(self._process.stdin, request)
-            report: _Report = next(self._reports, _Report())
+                send(self._process.stdin, request)
+            report: _Report | None = next(self._reports, None)
+        if report is None:
+            self._died = True
+            return _Report()
         self._call_ids += report.call_ids
         for warning in report.warnings:
             log.warning("%s", warning)
@@ -95,7 +108,7 @@ class _Child:
         try:
             with LocalRecorder(options, self._note, self._warnings.append) as recorder:
                 self._report(entrance=recorder.entrance)
-                for _ in receive(sys.stdin.buffer, _Report):
+                for _ in takewhile(lambda request: not request.stop, receive(sys.stdin.buffer, _Request)):
                     self._settle(recorder)
                     self._report()
                 recorder.drain(LAST_CALLS_SECONDS)

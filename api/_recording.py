@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from wiretape._call import Call, describe_call
+from wiretape._environment import Entrance
 from wiretape._handle import Handle, PathLike, as_tuple
-from wiretape._recorder import Entrance, RecorderOptions
+from wiretape._recorder import RecorderOptions
 from wiretape._recorder_process import RecorderProcess
 from wiretape._settings import default_database, home_folder, load_settings
 from wiretape.streams.sessions import checked_session, default_session

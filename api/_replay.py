@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Self
 
 from wiretape import _environment as environment
+from wiretape._environment import Entrance
 from wiretape._handle import PathLike
 from wiretape._miss_recording import MissRecording
 from wiretape._real_apis import RealApis
-from wiretape._recorder import Entrance
 from wiretape._recording import recorder_options
 from wiretape._serving import LoopThread, listen, own_url
 from wiretape._settings import default_database, home_folder, load_settings
 from wiretape._sources import Sources
-from wiretape.addon.authority import ca_certificate, check_roots, server_context, trust_bundle
+from wiretape.addon.authority import check_roots, server_context, trust_bundle
 from wiretape.formats.masking import mask_request
 from wiretape.replay.access import Access
 from wiretape.replay.fault_specs import parse_fault
@@ -198,11 +198,9 @@ class LocalReplay:
         variables = environment.base_url_variables(
             url, self.apis.bases, aliased=options.record_missing and options.proxy
         )
-        base_url = variables.get("OPENAI_BASE_URL", url)
-        if not options.proxy:
-            return Entrance(url, base_url, variables | environment.direct_variables(url, self._environ))
-        bundle = trust_bundle(home, self._environ, [*self._extra_roots, ca_certificate(home)])
-        variables |= environment.proxy_variables(url, password, self._environ) | environment.trust_variables(
-            bundle
-        )
-        return Entrance(url, base_url, variables | {"WIRETAPE_URL": url})
+        if options.proxy:
+            variables |= environment.proxy_variables(url, password, self._environ)
+            variables |= environment.trust_variables(home, self._environ, self._extra_roots)
+        else:
+            variables |= environment.direct_variables(url, self._environ)
+        return Entrance(url, variables.get("OPENAI_BASE_URL", f"{url}/v1"), variables)

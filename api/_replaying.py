@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from wiretape._call import Call, describe_call
+from wiretape._environment import Entrance
 from wiretape._handle import Handle, PathLike, as_tuple
-from wiretape._recorder import Entrance
 from wiretape._replay import LocalReplay, ReplayOptions
 from wiretape._settings import default_database
 from wiretape.replay.player import Play

@@ -46,10 +46,10 @@ def home_folder() -> Path:
     return Path(os.environ.get("WIRETAPE_HOME") or user_data_path("wiretape")).expanduser().absolute()
 
 
-def load_settings(folder: Path = Path()) -> Settings:
-    """From the file that WIRETAPE_SETTINGS names, or else from wiretape.toml in `folder` if there is one."""
+def load_settings() -> Settings:
+    """From the file that WIRETAPE_SETTINGS names, or else from ./wiretape.toml if there is one."""
     named = os.environ.get("WIRETAPE_SETTINGS")
-    path = Path(named).expanduser() if named else folder / SETTINGS_FILE
+    path = Path(named).expanduser() if named else Path(SETTINGS_FILE)
     if not named and not path.exists():
         return Settings()
     try:

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 
 from wiretape._handle import PathLike
 from wiretape.db.connection import open_database
-from wiretape.db.leases import recover_orphans
+from wiretape.db.judging import recover_orphans
 from wiretape.db.load import (
     UnknownCallError,
     find_call,

@@ -8,13 +8,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
-
-import msgspec
+from typing import IO, Literal
 
 from wiretape._command import start_command
-from wiretape._handoff import Handoff, Seen
+from wiretape._handoff import Seen, handing_off
 from wiretape._replay import LocalReplay, ReplayOptions
 from wiretape.replay.fault_specs import parse_fault
 from wiretape.replay.faults import UnfitFaultError, apply_fault, last_boundary
@@ -81,7 +78,7 @@ class Sweep:
         #: What could not be tried, and why.
         self.skipped: list[str] = []
         started = time.monotonic()
-        intact = self._run(options, None, timeout or INTACT_TIMEOUT_SECONDS)
+        intact = self._run(options, timeout or INTACT_TIMEOUT_SECONDS)
         crowding = max(jobs / (os.cpu_count() or 1), 1)
         usual = time.monotonic() - started
         self.timeout = timeout or max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * usual * crowding)
@@ -112,7 +109,7 @@ class Sweep:
             # An app that takes half an answer sends it on. A miss would stop it, and pass for noticing.
             match="closest" if self._options.match == "exact" else self._options.match,
         )
-        run = self._run(options, trial.uid, self.timeout)
+        run = self._run(options, self.timeout)
         if not (broken := next((seen for seen in run.seen if seen.broken), None)):
             return None
         retried = len(run.seen) > len(self._intact) or self._repeats(run.seen, broken) > self._repeats(
@@ -149,32 +146,27 @@ class Sweep:
         ]
         return trials
 
-    def _run(self, options: ReplayOptions, uid: str | None, timeout: float) -> _Run:
-        with tempfile.TemporaryDirectory(prefix="wiretape-") as scratch:
-            log, output = Path(scratch, "requests.jsonl"), Path(scratch, "output")
-            log.touch()
-            handoff = Handoff(faults=options.faults, attempts=1, uid=uid, match=options.match, log=str(log))
-
-            def note(event: Event) -> None:
-                if not isinstance(event, str):
-                    handoff.write(Seen.of(event))
-
-            with LocalReplay(options, note) as replay:
-                status = self._wait(replay.entrance.variables | handoff.variables, output, timeout)
-            seen = msgspec.json.Decoder(Seen).decode_lines(log.read_bytes())
+    def _run(self, options: ReplayOptions, timeout: float) -> _Run:
+        events: list[Event] = []
+        with (
+            tempfile.TemporaryFile() as output,
+            LocalReplay(options, events.append) as replay,
+            handing_off(replay) as handoff,
+        ):
+            status = self._wait(replay.entrance.variables | handoff.variables, output, timeout)
+            seen = [Seen.of(event) for event in events if not isinstance(event, str)] + handoff.read()
             return _Run(status, seen, replay.problems(), _tail(output))
 
-    def _wait(self, variables: dict[str, str], output: Path, timeout: float) -> int | None:
-        with output.open("wb") as file:
-            # In a session of its own, so that everything it starts can be ended with it.
-            child = start_command(
-                self._command,
-                variables,
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
+    def _wait(self, variables: dict[str, str], output: IO[bytes], timeout: float) -> int | None:
+        # In a session of its own, so that everything it starts can be ended with it.
+        child = start_command(
+            self._command,
+            variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
         self._children.add(child)
         try:
             return child.wait(0 if self._stopped else timeout)
@@ -199,7 +191,6 @@ def _end_group(child: subprocess.Popen[bytes]) -> None:
         os.killpg(child.pid, signal.SIGKILL)
 
 
-def _tail(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _SHOWN_OUTPUT_BYTES, 0))
-        return file.read().decode(errors="replace")
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _SHOWN_OUTPUT_BYTES, 0))
+    return file.read().decode(errors="replace")

@@ -56,7 +56,10 @@ class Upstream(asyncio.Protocol):
             if isinstance(event, h11.Data):
                 self.body = self.body or bytes(event.data)
             elif isinstance(event, h11.EndOfMessage):
-                kind, count = re.search(rb"(paced|burst) (\d+)", self.body).groups()
+                if not (asked := re.search(rb"(paced|burst) (\d+)", self.body)):
+                    self.transport.close()  # some relays ask for a list of models when they start
+                    return
+                kind, count = asked.groups()
                 self.parser, self.body = h11.Connection(h11.SERVER), b""
                 self.transport.write(head())
                 if kind == b"paced":

@@ -2,7 +2,7 @@
 
 python -m bench.traffic [relays] [analysis] [first-token] [memory] [disk] [replay]
 
-Without a name it runs every part, in about half an hour. Exits with 1 if a target is missed.
+Without a name it runs every part, in about twenty minutes. Exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -71,6 +71,8 @@ class Bench:
             )
             cpu = {}
             for relay in relays.installed():
+                if relay is relays.litellm and count > 100:
+                    continue  # it is seconds behind at 100 already
                 try:
                     figures = await self._relay(relay, scheme, count)
                     cpu[relay] = figures[0]

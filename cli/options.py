@@ -14,7 +14,7 @@ import click
 from wiretape._settings import default_database, load_settings
 from wiretape.db.connection import open_database
 from wiretape.db.filters import Filters
-from wiretape.db.leases import recover_orphans
+from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome

@@ -5,20 +5,23 @@ dies, so there is no heartbeat to miss while the database is locked, and no proc
 containers.
 """
 
+import errno
+import glob
+import os
 import sqlite3
+import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from wiretape.db.connection import impatient, transaction
-from wiretape.db.load import load_recording
-from wiretape.db.store import drop_bodies, set_answer, set_end, set_figures
-from wiretape.streams.analysis import analyze
+from wiretape.db.connection import transaction
+from wiretape.db.store import set_end
+from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import End, Ending
-from wiretape.streams.rules import Rules
+
+_STALE_SECONDS = 60
 
 
 class Lease:
@@ -27,7 +30,13 @@ class Lease:
     def __init__(self, database: Path) -> None:
         self.recorder = uuid.uuid4().hex[:12]
         self._lock = _lock(database, self.recorder)
-        self._lock.acquire()
+        try:
+            if not os.access(database, os.W_OK):
+                raise PermissionError(errno.EACCES, "it is read-only")
+            _clear_stale_locks(database)
+            self._lock.acquire()
+        except OSError as error:
+            raise WiretapeError(f"cannot record into {database}: {error.strerror}") from error
 
     def release(self) -> None:
         self._lock.release()
@@ -42,26 +51,6 @@ def leased_calls(connection: sqlite3.Connection, recorder: str) -> list[sqlite3.
     return connection.execute(
         "SELECT id, uid, ending FROM _leases CROSS JOIN calls ON id = call_id WHERE recorder = ?", [recorder]
     ).fetchall()
-
-
-def judge_call(
-    connection: sqlite3.Connection,
-    call_id: int,
-    rules: Rules,
-    *,
-    keep_healthy_bodies: bool = True,
-    pause: Callable[[], None] | None = None,
-) -> None:
-    """Store the verdict on a call that has ended, and end its lease."""
-    analysis = analyze(load_recording(connection, call_id), rules, pause)
-    with transaction(connection):
-        # Of several processes that found the same orphan, the first one judges it.
-        if connection.execute("DELETE FROM _leases WHERE call_id = ?", [call_id]).rowcount:
-            set_figures(connection, call_id, analysis)
-            if analysis.failed or keep_healthy_bodies:
-                set_answer(connection, call_id, analysis)
-            else:
-                drop_bodies(connection, call_id)
 
 
 def stop_calls(connection: sqlite3.Connection, recorder: str) -> list[int]:
@@ -79,12 +68,14 @@ def dead_recorders(connection: sqlite3.Connection, database: Path) -> list[str]:
     return [recorder for recorder in recorders if not _is_alive(database, recorder)]
 
 
-def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:
-    """Judge the calls of recorders that died. If the database is busy or read-only, they wait."""
-    with suppress(sqlite3.OperationalError), impatient(connection, 500):
-        for recorder in dead_recorders(connection, database):
-            for call_id in stop_calls(connection, recorder):
-                judge_call(connection, call_id, rules)
+def _clear_stale_locks(database: Path) -> None:
+    """A recorder that was killed with no call open leaves a file that nothing else would look at."""
+    real = database.resolve()
+    for path in real.parent.glob(f"{glob.escape(real.name)}-recorder-*"):
+        # A new one may be about to be locked.
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _STALE_SECONDS:
+                _is_alive(database, path.name.rpartition("-")[2])
 
 
 def _is_alive(database: Path, recorder: str) -> bool:

@@ -75,7 +75,7 @@ def prune(
     wiped = True
     # Sizes are estimates, so one round can fall short of a size limit.
     while doomed:
-        _delete(connection, doomed, drop_bodies if retention.bodies_only else delete_call, pause)
+        doomed = _delete(connection, doomed, retention, pause)
         wiped = _reclaim(connection, pause)
         calls += len(doomed)
         failed += sum(row["failed"] == 1 for row in doomed)
@@ -107,12 +107,12 @@ def _choose(
         excess = over / _bytes_per_weight(connection)
     doomed = []
     rows = connection.execute(
-        f"SELECT id, started_at, failed, {_WEIGHT} AS weight FROM calls"
+        f"SELECT id, failed, started_at < ? AS expired, {_WEIGHT} AS weight FROM calls"
         f" WHERE {' AND '.join(conditions)} ORDER BY started_at",
-        values,
+        [old, *values],
     )
     for row in rows:
-        if retention.has_limits and row["started_at"] >= old and excess <= 0:
+        if retention.has_limits and not row["expired"] and excess <= 0:
             break
         doomed.append(row)
         excess -= row["weight"]
@@ -121,20 +121,24 @@ def _choose(
 
 
 def _delete(
-    connection: sqlite3.Connection,
-    doomed: list[sqlite3.Row],
-    remove: Callable[[sqlite3.Connection, int], None],
-    pause: Callable[[], None],
-) -> None:
-    waiting = doomed[::-1]
-    while waiting:
+    connection: sqlite3.Connection, doomed: list[sqlite3.Row], retention: Retention, pause: Callable[[], None]
+) -> list[sqlite3.Row]:
+    """Returns those that went, which are fewer if a size limit is met sooner than was estimated."""
+    remove = drop_bodies if retention.bodies_only else delete_call
+    max_bytes = parse_size(retention.max_size) if retention.max_size else -1
+    done = 0
+    while done < len(doomed):
         weight = 0
         with transaction(connection):
-            while waiting and weight < _WEIGHT_PER_TRANSACTION:
-                row = waiting.pop()
+            while done < len(doomed) and weight < _WEIGHT_PER_TRANSACTION:
+                row = doomed[done]
+                if not row["expired"] and _used_bytes(connection) <= max_bytes:
+                    return doomed[:done]
                 remove(connection, row["id"])
                 weight += row["weight"] + 5000
+                done += 1
         pause()
+    return doomed
 
 
 def _reclaim(connection: sqlite3.Connection, pause: Callable[[], None]) -> bool:

@@ -30,6 +30,7 @@ MAX_BATCH_BYTES = MB // 4
 MAX_CHUNKS_PER_CALL = 500_000
 WARNING_INTERVAL_SECONDS = 30
 CLOSE_TIMEOUT_SECONDS = 20
+_OBSERVATIONS_PER_TURN = 32
 _RETRY_SECONDS = 0.25
 _MAX_DEATHS_PER_BATCH = 3
 # The memory that a queued chunk or call takes beside its bytes.
@@ -206,6 +207,8 @@ class Spool:
             call, observation, size = self._queue.popleft()
             total += size
             calls.append(call)
+            if len(calls) % _OBSERVATIONS_PER_TURN == 0:
+                time.sleep(0)  # lets the proxy have the GIL, if it is waiting
             try:
                 _add_redacted(batch, call, observation)
             except Exception as error:

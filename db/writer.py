@@ -20,12 +20,12 @@ from typing import IO
 
 from wiretape.db import store
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, transaction
-from wiretape.db.leases import dead_recorders, judge_call, lease_call, leased_calls, stop_calls
+from wiretape.db.judging import analyze_or_give_up, judge_call
+from wiretape.db.leases import dead_recorders, lease_call, leased_calls, stop_calls
 from wiretape.db.listing import get_call
 from wiretape.db.load import holds_uid, request_headers
 from wiretape.db.messages import Batch, FromWriter, Judged, Setup, Stored, ToWriter, Trouble, receive, send
 from wiretape.db.retention import empty_wal, prune
-from wiretape.streams.analysis import analyze
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.pricing import price_version
 from wiretape.streams.recording import header
@@ -100,7 +100,7 @@ class Writer:
 
     def _commit(self, batch: Batch) -> None:
         connection = self._connection
-        opened = [(each, analyze(each, self._setup.rules)) for each in batch.opened]
+        opened = [(each, analyze_or_give_up(each, self._setup.rules)) for each in batch.opened]
         ids = dict(self._open)
         with transaction(connection):
             for recording, analysis in opened:
@@ -121,13 +121,15 @@ class Writer:
         self._open = ids
         self._unjudged += [call_id for call_id, _ in ended]
 
+    def _store_verdict(self, call_id: int) -> None:
+        keep = self._setup.retention.keep_bodies == "all"
+        judge_call(self._connection, call_id, self._setup.rules, keep_healthy_bodies=keep, pause=self._pause)
+
     def _judge(self, call_id: int) -> None:
-        setup, connection = self._setup, self._connection
-        keep = setup.retention.keep_bodies == "all"
         try:
-            traceparent = header(request_headers(connection, call_id), "traceparent")
-            judge_call(connection, call_id, setup.rules, keep_healthy_bodies=keep, pause=self._pause)
-            self._say(Judged(get_call(connection, call_id), traceparent))
+            traceparent = header(request_headers(self._connection, call_id), "traceparent")
+            self._store_verdict(call_id)
+            self._say(Judged(get_call(self._connection, call_id), traceparent))
         except WiretapeError as error:
             self._say(Trouble(f"cannot judge a call: {error}"))
 
@@ -137,7 +139,7 @@ class Writer:
         for recorder in dead_recorders(connection, Path(setup.database)):
             if recorder != setup.recorder:
                 for call_id in stop_calls(connection, recorder):
-                    judge_call(connection, call_id, setup.rules, pause=self._pause)
+                    self._store_verdict(call_id)
         if setup.retention.has_limits and time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + parse_duration(setup.retention.every).total_seconds()
             prune(connection, setup.retention, datetime.now(UTC), pause=lambda: self._serve(wait=0.02))

@@ -17,7 +17,7 @@ from wiretape.replay.misses import Miss
 from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Recording, Request
+from wiretape.streams.recording import Mark, Recording, Request
 from wiretape.streams.redaction import Redactor
 
 _MAX_CHECKED_RECORDINGS = 200
@@ -88,6 +88,8 @@ class Player:
             return None
         faults = self._faults_for(entry)
         original = entry.load()
+        if Mark.PRUNED in original.marks:
+            raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
         try:
             recording = _broken(entry, original, faults, self._speed)
         except UnfitFaultError as error:

@@ -42,6 +42,7 @@ from wiretape.streams.recording import (
 )
 from wiretape.streams.requests import has_llm_path, is_llm_call
 from wiretape.streams.rules import Rules
+from wiretape.streams.sessions import SESSION_HEADER
 
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
@@ -165,7 +166,7 @@ class ReplayServer:
         if own or not access.speaks_tls(server):
             client.writer.write(_ESTABLISHED)
             return replace(server, scheme="http")
-        context = access.certify(server.host)
+        context = await asyncio.to_thread(access.certify, server.host)
         client.writer.write(_ESTABLISHED)
         try:
             await client.writer.start_tls(context)
@@ -242,6 +243,6 @@ def _addressed(request: Request, server: Server) -> Headers:
     login = server.authorization and not header(request.headers, "authorization")
     return (
         ("Host", server.authority),
-        *without_headers(request.headers, "host"),
+        *without_headers(request.headers, "host", SESSION_HEADER),
         *([("Authorization", server.authorization or "")] if login else []),
     )

@@ -9,7 +9,7 @@ from wiretape.streams.errors import WiretapeError
 SESSION_HEADER = "x-wiretape-session"
 MAX_NAME_CHARACTERS = 200
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_LAUNCHERS = re.compile(r"(python|node|ruby|bash|sh|env|uv|uvx|npx|npm|bun|deno|poetry|run)[\d.]*|-.*|.*=.*")
+_LAUNCHERS = re.compile(r"(python|node|ruby|bash|sh|env|uv|uvx|npx|npm|bun|deno|poetry|run)[\d.]*|-.*")
 
 
 def checked_session(name: str) -> str:
@@ -28,7 +28,7 @@ def session_from_header(value: str | None) -> str:
 
 def default_session(command: Sequence[str], now: datetime) -> str:
     """Such as "app-20260131-140000" for `python app.py`. Later arguments may be secret, and are not used."""
-    names = [re.split(r"[/\\]", word)[-1] for word in command]
+    names = [re.split(r"[/\\]", word)[-1] for word in command if "=" not in word]
     program = next((name for name in names if not _LAUNCHERS.fullmatch(name)), "")
     if "-c" in command or "-e" in command or not re.fullmatch(r"[\w.-]{1,40}", program):
         program = re.sub(r"[^\w.-]", "", names[0])[:40] if names else ""

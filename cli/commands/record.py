@@ -108,9 +108,12 @@ def command(
                 _announce(recorder, options, database)
                 if foreground.wait_for_signal() != signal.SIGINT:
                     _let_calls_finish(recorder, options.settings.drain_seconds, foreground)
-    _sum_up(tally, options, database, wrapped=bool(wrapped))
-    if lost := recorder.spool.health.lost_calls:
-        warn(f"{plural(lost, 'more call')} passed unrecorded")
+    health = recorder.spool.health
+    unstored = health.ended_calls + health.lost_calls - tally.outcomes.total()
+    if tally.outcomes or not unstored:
+        _sum_up(tally, options, database, wrapped=bool(wrapped))
+    if unstored > 0:
+        warn(f"{plural(unstored, 'call')} passed through, but could not be stored or judged")
     sys.exit(status)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from rich.text import Text
 
-from wiretape._handoff import Handoff
+from wiretape._handoff import handing_off
 from wiretape._replay import LocalReplay, ReplayOptions
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
@@ -95,7 +95,9 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
             # Or each full collection would walk the whole library while streams wait.
             gc.freeze()
             if wrapped:
-                status = foreground.run_command(replay.entrance.variables | _handoff(replay))
+                with handing_off(replay) as handoff:
+                    status = foreground.run_command(replay.entrance.variables | handoff.variables)
+                    journal.served += sum(seen.uid is not None for seen in handoff.read())
             else:
                 _announce(replay)
                 foreground.wait_for_signal()
@@ -128,16 +130,6 @@ class _Journal:
             self._foreground.warn(event)
 
 
-def _handoff(replay: LocalReplay) -> dict[str, str]:
-    options, target = replay.options, replay.player.faults.target
-    if not options.faults:
-        return {}
-    uid = target.load().uid if target else None
-    return Handoff(
-        faults=options.faults, attempts=options.fault_attempts, uid=uid, match=options.match
-    ).variables
-
-
 def _announce(replay: LocalReplay) -> None:
     options, entries = replay.options, replay.player.library.entries
     what = plural(len(entries), "call") if options.call is None else f"{entries[0].label} to any request"
@@ -150,7 +142,7 @@ def _announce(replay: LocalReplay) -> None:
 
 def _sum_up(replay: LocalReplay, served: int, *, wrapped: bool) -> None:
     added = replay.miss_recording.calls() if replay.miss_recording else []
-    if wrapped and not (served or added or replay.miss_count or replay.options.faults):
+    if wrapped and not (served or added or replay.miss_count):
         warn(
             "the command made no calls through wiretape. If its client ignores HTTPS_PROXY, as aiohttp does"
             " without trust_env=True, it may have reached the real API."

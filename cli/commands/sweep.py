@@ -85,7 +85,9 @@ def command(
         )
     check_command(wrapped)
     # The runs are in sessions of their own, so they have to be ended from here.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     options = ReplayOptions(
         sources=(source,), database=database, speed=0, match=match, ignore=ignore, allow_hosts=allow_hosts
     )

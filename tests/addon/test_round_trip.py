@@ -84,6 +84,11 @@ ENDINGS = {
         "clean",
         "complete",
     ),
+    "chunked under HTTP/1.0": (
+        [head().replace(b"1.1", b"1.0"), *stream(chat.HEALTHY)[1:], CLOSE],
+        "clean",
+        "complete",
+    ),
     "odd bytes and headers": (
         stream(
             [b'data: {"cho', b'ices":[],  "a":1.0}   \r\n\r\n', b": \xff\n\n", *chat.HEALTHY],
@@ -246,6 +251,19 @@ def test_a_request_past_the_limit_flows_and_is_marked(rig):
     assert fetch(rig.url, bytes(65 * 2**20)).chunks == chat.HEALTHY
     assert len(rig.provider.requests.pop().body) == 65 * 2**20
     assert (rig.call()["marks"], rig.call()["outcome"]) == ('["request_dropped"]', "complete")
+
+
+def test_a_request_whose_length_is_in_doubt_goes_nowhere(rig):
+    asked = len(rig.provider.requests)
+    assert fetch(rig.url, b"0\r\n\r\n", headers={"Transfer-Encoding": "chunked"}).status == 400
+    assert len(rig.provider.requests) == asked
+
+
+def test_half_a_head_is_not_quoted(rig):
+    rig.expect([b"HTTP/1.1 200 OK\r\nSet-Cookie: canary", CLOSE])
+    assert fetch(rig.url).head == b""
+    assert rig.call()["outcome"] == "unreachable"
+    assert "canary" not in rig.call()["error"]
 
 
 def test_a_reverse_proxy_reaches_only_its_upstream(rig, provider):

@@ -37,6 +37,18 @@ def test_two_recorders_and_a_replay_run_side_by_side(provider):
     assert [row["session"] for row in calls("--db", "other.db")] == [second.session]
 
 
+def test_a_fork_does_not_keep_a_recorder_from_stopping_and_its_death_is_told(provider):
+    with wiretape.recording(provider.url) as recorder:
+        holder = subprocess.Popen(["sleep", "600"], pass_fds=[recorder._process._process.stdin.fileno()])
+    holder.kill()
+    holder.wait()
+    assert recorder.calls == []
+    with wiretape.recording(provider.url) as recorder:
+        recorder._process._process.kill()
+        with pytest.raises(wiretape.WiretapeError, match="died"):
+            recorder.calls  # noqa: B018
+
+
 def test_they_work_from_async_code(provider):
     import openai
 
@@ -96,12 +108,15 @@ def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
     assert os.listdir() == ["app.jsonl"]
 
 
-def test_with_nothing_to_go_by_a_miss_is_not_sent_to_a_providers_api():
+def test_a_miss_is_not_sent_to_an_api_that_is_only_a_guess(provider):
+    save_tape([chat.recording(url=f"{provider.url}/chat/completions")], Path("app.jsonl"))
     with (
         pytest.raises(wiretape.ReplayError, match="--upstream"),
-        wiretape.replaying("new.jsonl", record_missing=True) as replay,
+        wiretape.replaying("app.jsonl", record_missing=True) as replay,
     ):
-        assert fetch(replay.url).status == 404
+        assert fetch(replay.url, target="/v1/messages").status == 404
+    assert "ANTHROPIC_BASE_URL" not in replay.env
+    assert provider.connections == []
 
 
 def test_bad_arguments_raise_the_one_error_class_and_leave_logging_whole(database, caplog):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import wiretape
 from tests.support import chat
 from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
@@ -48,6 +49,18 @@ def test_what_goes_is_what_the_dry_run_said(history, database, options, left):
     assert f"Deleted {4 - len(left)} call" in invoke("prune", *options.split()).stdout
     assert [each["id"] for each in calls()] == left
     assert database.stat().st_size <= len(before) - (4 - len(left)) * 180_000
+
+
+def test_a_size_limit_takes_no_more_calls_than_it_must(database):
+    image = random.Random(1).randbytes(2**20).hex()
+    chat.store(database, chat.recording(body=chat.question(image)), *(chat.recording() for _ in range(50)))
+    assert "Deleted 1 call" in invoke("prune", "--max-size", "600KB").stdout
+
+
+def test_a_call_that_is_pruned_during_a_replay_is_not_served_empty(history):
+    with pytest.raises(wiretape.ReplayError, match="were pruned"), wiretape.replaying(speed=0) as replay:  # noqa: PT012
+        invoke("prune", "--session", "test", "--bodies-only")
+        assert fetch(replay.url, "promptfresh").status == 404
 
 
 def test_no_pruned_text_is_left_in_any_file_even_while_recording(

@@ -149,10 +149,11 @@ def test_a_client_that_refuses_the_ca_is_named_as_the_cause(tls_provider, privat
     assert "localhost, so it probably refused wiretape's CA" in result.stderr
 
 
-def test_a_dotenv_file_keeps_the_say_over_the_base_url():
-    Path(".env").write_text("OPENAI_BASE_URL=http://127.0.0.1:9/v1\n")
-    shown = run("record", "--", "sh", "-c", 'echo "$OPENAI_BASE_URL|$ANTHROPIC_BASE_URL"').stdout
-    assert re.fullmatch(r"\|http://127.0.0.1:\d+/-/https/api.anthropic.com\n", shown)
+def test_no_base_url_is_guessed_for_an_app_that_may_have_its_own():
+    shown = run(
+        "record", "--", "sh", "-c", 'echo "$OPENAI_BASE_URL|$ANTHROPIC_BASE_URL|$WIRETAPE_URL"'
+    ).stdout
+    assert re.fullmatch(r"\|\|http://127.0.0.1:\d+\n", shown)
 
 
 def test_a_command_that_does_not_exist_changes_nothing(database):

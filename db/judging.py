@@ -1,0 +1,61 @@
+"""Gives calls that have ended their verdicts."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wiretape.db.connection import impatient, transaction
+from wiretape.db.leases import dead_recorders, stop_calls
+from wiretape.db.load import load_recording
+from wiretape.db.store import drop_bodies, set_answer, set_figures
+from wiretape.streams.analysis import Analysis, analyze
+from wiretape.streams.recording import Mark, Recording
+from wiretape.streams.rules import Rules
+
+
+def analyze_or_give_up(
+    recording: Recording, rules: Rules, pause: Callable[[], None] | None = None
+) -> Analysis:
+    """A bug in a parser has to cost one verdict, and not the writer, which would meet it again and again."""
+    try:
+        return analyze(recording, rules, pause)
+    except Exception as error:
+        request = replace(recording.request, body=b"")
+        bare = replace(recording, request=request, chunks=(), marks=frozenset([Mark.LOST]))
+        return replace(
+            analyze(bare, rules),
+            reason=f"wiretape could not analyze this call, because of a bug ({type(error).__name__}).",
+            chunk_count=len(recording.chunks),
+            byte_count=len(recording.body),
+        )
+
+
+def judge_call(
+    connection: sqlite3.Connection,
+    call_id: int,
+    rules: Rules,
+    *,
+    keep_healthy_bodies: bool = True,
+    pause: Callable[[], None] | None = None,
+) -> None:
+    """Store the verdict on a call that has ended, and end its lease."""
+    analysis = analyze_or_give_up(load_recording(connection, call_id), rules, pause)
+    with transaction(connection):
+        # Of several processes that found the same orphan, the first one judges it.
+        if connection.execute("DELETE FROM _leases WHERE call_id = ?", [call_id]).rowcount:
+            set_figures(connection, call_id, analysis)
+            if analysis.failed or keep_healthy_bodies:
+                set_answer(connection, call_id, analysis)
+            else:
+                drop_bodies(connection, call_id)
+
+
+def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:
+    """Judge the calls of recorders that died. If the database is busy or read-only, they wait."""
+    with suppress(sqlite3.OperationalError), impatient(connection, 500):
+        for recorder in dead_recorders(connection, database):
+            for call_id in stop_calls(connection, recorder):
+                judge_call(connection, call_id, rules)

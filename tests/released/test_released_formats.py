@@ -1,0 +1,69 @@
+"""What each released format stored must open whole in every later release. Never change these files.
+
+N.sqlite and N.jsonl hold the same made-up calls in format N, and N.json is their `calls --json --full`.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import wiretape
+from tests.support import chat
+from tests.support.command import calls, invoke
+from tests.support.raw import fetch
+from tests.support.servers import query
+from wiretape.db.schema import SCHEMA_VERSION
+from wiretape.formats.tape import read_tape
+
+HERE = Path(__file__).parent
+VERSIONS = [path.stem for path in HERE.glob("*.sqlite")]
+OBSERVED = (
+    "uid",
+    "session",
+    "machine",
+    "started_at",
+    "url",
+    "status",
+    "ending",
+    "marks",
+    "request",
+    "chunks",
+)
+
+
+def released_calls(version):
+    return json.loads((HERE / f"{version}.json").read_text())
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_released_database_opens_whole_and_takes_new_calls(version, database):
+    shutil.copy(HERE / f"{version}.sqlite", database)
+    released = released_calls(version)
+    assert [
+        {name: call[name] for name in then} for call, then in zip(calls("--full"), released, strict=True)
+    ] == released
+    assert json.loads(invoke("stats", "--json").stdout)["failed"] == sum(
+        call["failed"] is True for call in released
+    )
+    assert calls("--grep", "blue")
+    invoke("export", "-o", "again.jsonl")
+    assert list(read_tape(Path("again.jsonl"))) == list(read_tape(HERE / f"{version}.jsonl"))
+    assert chat.store(database, chat.recording()) == [len(released) + 1]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_released_tape_imports_whole_and_replays(version):
+    invoke("import", HERE / f"{version}.jsonl")
+    for call, then in zip(calls("--full"), released_calls(version), strict=True):
+        assert [call[name] for name in OBSERVED] == [then[name] for name in OBSERVED]
+    with wiretape.replaying(HERE / f"{version}.jsonl", call=1, speed=0) as replay:
+        assert fetch(replay.url).chunks == chat.HEALTHY
+
+
+def test_the_schema_changes_only_through_a_new_migration(database):
+    shutil.copy(HERE / f"{SCHEMA_VERSION}.sqlite", "released.db")
+    chat.store(database)
+    schema = "SELECT sql FROM sqlite_master WHERE name NOT LIKE '%migrations%' ORDER BY name"
+    assert list(map(tuple, query(database, schema))) == list(map(tuple, query("released.db", schema)))
