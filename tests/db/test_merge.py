@@ -8,7 +8,8 @@ from tests.support.chat import NOTICE, STARTED_US, WORDS, recording, store
 from tests.support.command import invoke, refusal
 from wiretape.db import merge as merging
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.leases import Lease, judge_call, lease_call
+from wiretape.db.judging import judge_call
+from wiretape.db.leases import Lease, lease_call
 from wiretape.db.load import judged_call_ids, load_analysis, load_recording
 from wiretape.db.store import drop_bodies, set_end
 from wiretape.streams.recording import End, Ending

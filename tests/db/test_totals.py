@@ -13,7 +13,8 @@ from tests.support import chat
 from tests.support.known_calls import OTHER_URL, RULES, START, answer, call, limited, store_known_calls
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.filters import Filters
-from wiretape.db.leases import judge_call, lease_call
+from wiretape.db.judging import judge_call
+from wiretape.db.leases import lease_call
 from wiretape.db.reanalysis import reanalyze
 from wiretape.db.retention import Retention, prune
 from wiretape.db.store import delete_call, set_end

@@ -12,7 +12,8 @@ import pytest
 from tests.support.chat import NOTICE, NOTICE_TEXT, STARTED_US, WORDS, recording, store
 from tests.support.command import invoke
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.leases import Lease, judge_call, lease_call
+from wiretape.db.judging import judge_call
+from wiretape.db.leases import Lease, lease_call
 from wiretape.db.store import drop_bodies, set_end
 from wiretape.formats import parquet
 from wiretape.streams.recording import End, Ending, to_datetime, to_timestamp

@@ -34,7 +34,7 @@ EXAMPLES = [
     ("stream_error", True, "in its body: gone.", [*WORDS, ERROR], {"marks": {Mark.LOST}, **CUT}),
     ("stream_error", True, '"abort"', [*WORDS, finish("abort"), DONE], {}),
     ("stream_error", True, '"error"', [*WORDS, finish("error"), finish("stop"), DONE], {}),
-    ("unknown", None, "part of the response is missing", HEALTHY, {"marks": {Mark.LOST}}),
+    ("unknown", None, "Part of the response is missing", HEALTHY, {"marks": {Mark.LOST}}),
     ("unknown", None, "capture limit", WORDS, {"marks": {Mark.CAPPED}}),
     ("unknown", None, "pruned", [], {"marks": {Mark.PRUNED}}),
     ("unknown", None, "recorder stopped", WORDS, {"ending": Ending.RECORDER_STOPPED}),
