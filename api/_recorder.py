@@ -13,7 +13,7 @@ from msgspec import Struct
 from wiretape import _environment as environment
 from wiretape._environment import Entrance
 from wiretape._monitoring import Monitoring
-from wiretape._serving import LoopThread, listen, own_url
+from wiretape._serving import LoopThread, bind, own_url
 from wiretape._settings import Settings
 from wiretape.addon.authority import check_roots, load_authority, trust_bundle
 from wiretape.addon.selection import Selection
@@ -91,7 +91,7 @@ class LocalRecorder:
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
-        listen(options.host, options.port).close()
+        bind(options.host, options.port).close()
         if self._upstream and is_own_address(self._upstream, (options.host, options.port)):
             raise WiretapeError("--upstream is the recorder's own address: give the API's, or another --port")
 
@@ -106,11 +106,12 @@ class LocalRecorder:
                     Path(options.database), options.settings, self._judged, self._on_warning
                 )
             stack.callback(self.spool.close)
-            self.monitoring.start(self.spool)
             self._loop = LoopThread()
             stack.callback(self._loop.close)
             self._proxy, port = self._loop.run(self._start_proxy())
             stack.callback(lambda: self._loop.run(self._proxy.stop()))
+            # After the proxy, so that a health check that passes means that it is listening.
+            self.monitoring.start(self.spool)
             self.spool.start()
             self.entrance = self._entrance(own_url(options.host, port))
             self._cleanup = stack.pop_all()

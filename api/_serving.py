@@ -12,18 +12,28 @@ from wiretape.streams.addresses import Server
 from wiretape.streams.errors import WiretapeError
 
 
-def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
+    """A socket that has its address but takes no connection yet, so that nobody thinks the server ready."""
+    # asyncio turns Nagle's algorithm off only on sockets that say that they are TCP.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        unnamed = socket.create_server((host.strip("[]"), port), family=family)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind((host.strip("[]"), port))
     except (OSError, TypeError, OverflowError) as error:
+        bound.close()
         code = getattr(error, "errno", None) or 0
         if code == errno.EADDRINUSE:
             raise WiretapeError(f"port {port} on {host} is in use: choose another with {flag}") from None
         why = os.strerror(code) if code > 0 else "it is not an address of this machine"
         raise WiretapeError(f"cannot listen on {host}, port {port}: {why}") from None
-    # asyncio turns Nagle's algorithm off only on sockets that say that they are TCP.
-    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, unnamed.detach())
+    return bound
+
+
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    listener = bind(host, port, flag)
+    listener.listen()
+    return listener
 
 
 def own_url(host: str, port: int) -> str:

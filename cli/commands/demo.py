@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from wiretape._serving import listen
+from wiretape._serving import bind
 from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.cli.demo.scenes import NOTICE_SCENE, Scene
 from wiretape.cli.demo.traffic import Received, fetch, record_scenes, serving
@@ -47,7 +47,7 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
     if database and database.exists():
         raise WiretapeError(f"{database} exists, and the demo adds made-up calls: name a new file")
     if not no_dashboard:
-        listen(_HOST, port or 0).close()
+        bind(_HOST, port or 0).close()
     database = database or Path(tempfile.mkdtemp(prefix="wiretape-demo-"), "demo.db")
     screen = console()
     screen.print("Recording made-up calls from a stand-in provider on this machine…\n", style="bold")
