@@ -10,12 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from mitmproxy.connection import Server
+from mitmproxy.http import Request
+from mitmproxy.test import tflow
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, calls, refusal, run
 from tests.support.provider import CLOSE, UNTIL_CLIENT_LEAVES, free_port, head, stream, whole
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import files_holding, judged, wait_until
+from wiretape.addon.routing import Router
+from wiretape.streams.addresses import ProxyChain, parse_server
 
 QUESTION = json.dumps(chat.question())
 GIGABYTE = 2**30
@@ -234,6 +239,17 @@ def test_off_loopback_a_proxy_needs_its_password(start, provider, database, comm
     assert "Proxy-Authorization" not in provider.requests[0].headers
 
 
+@pytest.mark.parametrize(("client", "status"), [("127.0.0.1", None), ("192.0.2.7", 400)])
+def test_only_this_machine_reaches_a_local_server_by_its_alias(client, status):
+    # No connection is made: a real one from another machine would leave loopback.
+    flow = tflow.tflow(req=Request.make("GET", "http://127.0.0.1:8080/-/http/127.0.0.1:11434/v1/models"))
+    flow.client_conn.peername, flow.client_conn.sockname = (client, 50000), ("127.0.0.1", 8080)
+    flow.server_conn = Server(address=None)
+    Router(None, [parse_server("http://127.0.0.1:11434")], ProxyChain()).requestheaders(flow)
+    assert (flow.response and flow.response.status_code) == status
+    assert flow.request.port == (8080 if status else 11434)
+
+
 def test_socks_mode_records(tls_provider, private_ca):
     app = ["curl", "-sN", f"{tls_provider.url}/chat/completions", "--json", QUESTION]
     run("record", "--mode", "socks5", "--upstream-ca", private_ca.path, "--", *app)
@@ -290,6 +306,7 @@ def test_processes_that_start_together_make_one_private_ca(tmp_path):
     key = tmp_path / "home" / "mitmproxy-ca.pem"
     assert certificate.strip() in key.read_bytes()
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
+    assert stat.S_IMODE(key.parent.stat().st_mode) == 0o700
 
 
 OTHER_ADDON = """

@@ -229,11 +229,24 @@ def test_credentials_reach_the_server_but_no_file(rig):
     assert b"canary" not in everything + rig.recorder.stderr.encode()
 
 
+def test_a_body_that_breaks_off_inside_a_credential_is_stored_to_its_end_and_masked(rig):
+    rig.expect(stream([b"bad key broken-off-cre"], CLOSE))
+    assert fetch(rig.url, headers={"x-api-key": "broken-off-credential"}).body == b"bad key broken-off-cre"
+    assert rig.recording().body == b"bad key **************"
+
+
 def test_an_app_names_its_session_in_a_header_that_goes_no_further(rig):
     rig.expect(stream(chat.HEALTHY))
     fetch(rig.url, headers={"x-WIRETAPE-session": "ödeme 7".encode().decode("latin-1")})
     assert rig.call()["session"] == "ödeme 7"
     assert "x-wiretape-session" not in rig.provider.requests[-1].headers
+
+
+def test_a_login_that_was_meant_for_a_proxy_goes_no_further(rig):
+    rig.expect(stream(chat.HEALTHY))
+    fetch(rig.url, headers={"Proxy-Authorization": "Basic c3RhZmY6bGV0bWVpbg=="})
+    assert rig.call()["outcome"] == "complete"
+    assert "Proxy-Authorization" not in rig.provider.requests[-1].headers
 
 
 def test_the_request_reaches_the_server_and_the_database_unchanged(rig):

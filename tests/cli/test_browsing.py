@@ -8,6 +8,7 @@ import pytest
 from tests.support import chat
 from tests.support.command import WIRETAPE, calls, invoke, refusal
 from tests.support.raw import Connection, fetch
+from wiretape.cli.output import say, warn
 from wiretape.streams.recording import to_unix_us
 
 PUBLIC_FIELDS = """id uid session started_at method url host status request_id dialect streamed request_model
@@ -99,6 +100,12 @@ def test_recorded_text_cannot_steer_the_terminal(database, command):
     assert "[/nothing]" in output
     assert not set(output) & set("\x1b\x07\x9b\u202e")
     assert ": NaN" not in output
+
+
+@pytest.mark.parametrize("tell", [say, warn])
+def test_a_message_that_quotes_recorded_text_cannot_steer_the_terminal(capsys, tell):
+    tell("session \x1b[2J\u202e")
+    assert capsys.readouterr().err.endswith("session \\x1b[2J\\u202e\n")
 
 
 def test_follow_lists_each_call_once_when_it_has_ended(start, provider):

@@ -9,6 +9,8 @@ from tests.support import chat
 from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
 from tests.support.servers import files_holding, judged, query
+from wiretape.db.connection import open_database
+from wiretape.db.leases import Lease, lease_call
 from wiretape.streams.recording import to_unix_us
 
 
@@ -61,6 +63,16 @@ def test_a_call_that_is_pruned_during_a_replay_is_not_served_empty(history):
     with pytest.raises(wiretape.ReplayError, match="were pruned"), wiretape.replaying(speed=0) as replay:  # noqa: PT012
         invoke("prune", "--session", "test", "--bodies-only")
         assert fetch(replay.url, "promptfresh").status == 404
+
+
+def test_a_call_that_is_still_being_recorded_is_not_pruned(database):
+    _, still_open = chat.store(database, chat.recording(), chat.recording(chat.WORDS, ending=None))
+    lease = Lease(database)
+    with open_database(database) as connection:
+        lease_call(connection, still_open, lease.recorder)
+    invoke("prune", "--session", "test")
+    lease.release()
+    assert [row["id"] for row in query(database, "SELECT id FROM calls")] == [still_open]
 
 
 def test_no_pruned_text_is_left_in_any_file_even_while_recording(

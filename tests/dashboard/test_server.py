@@ -47,6 +47,8 @@ def test_with_a_token_nothing_is_served_before_the_login():
             assert login.headers["location"] == "/-/wiretape/?since=1h"
             assert "HttpOnly" in login.headers["set-cookie"]
             assert (await client.get("/wiretape/calls.json")).text == "recordings"
+            (name,) = login.cookies
+            assert (await client.get("/x", headers={"Cookie": f"{name}=wrong"})).status_code == 401
             elsewhere = await client.get("http://box.example//evil.example?token=sesame")
             assert elsewhere.headers["location"] == "/evil.example"
 

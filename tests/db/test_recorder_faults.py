@@ -22,7 +22,12 @@ from tests.support.command import WIRETAPE, calls, invoke
 from tests.support.provider import UNTIL_CLIENT_LEAVES, framed, free_port, head, stream
 from tests.support.raw import Connection, fetch
 from tests.support.servers import judged, query, wait_until
-from wiretape.db.connection import WAL_LIMIT_BYTES
+from wiretape.db.connection import WAL_LIMIT_BYTES, open_database
+from wiretape.db.leases import lease_call
+from wiretape.db.retention import Retention
+from wiretape.db.spool import Spool
+from wiretape.streams.recording import End, Ending
+from wiretape.streams.rules import Rules
 
 MB = 2**20
 FILLER = b": " + b"x" * 60_000 + b"\n\n"
@@ -89,6 +94,16 @@ def test_when_both_processes_are_killed_the_next_command_closes_their_calls(reco
     assert (call["ending"], call["text"]) == ("recorder_stopped", "The sky is")
     assert intact(database)
     assert not list(Path().glob("*-recorder-*"))
+
+
+def test_a_recorders_name_in_the_database_cannot_have_another_file_deleted(database, tmp_path):
+    (call_id,) = chat.store(database, chat.recording(chat.WORDS, ending=None))
+    with open_database(database) as connection:
+        lease_call(connection, call_id, "x/../notes.txt")
+    Path(f"{database}-recorder-x").mkdir()
+    (tmp_path / "notes.txt").write_text("mine")
+    assert [call["ending"] for call in calls()] == ["recorder_stopped"]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_a_killed_writer_is_replaced_and_nothing_is_lost(record, provider, database):
@@ -244,3 +259,13 @@ def test_the_settings_have_a_recorder_keep_only_failed_bodies_and_prune_by_itsel
         for call in calls("--full")
     ]
     assert kept == [("complete", 3, False, ["pruned"]), ("notice", None, True, [])]
+
+
+def test_a_credential_that_a_connection_error_quotes_is_not_stored(database):
+    limits = {"max_call_bytes": MB, "max_queue_bytes": MB}
+    spool = Spool(database, Rules(), Retention(), **limits, on_judged=print, on_warning=print)
+    spool.start()
+    asked = chat.recording([], status=None, ending=None, request_headers=[("x-api-key", "canary-1234")])
+    spool.end(spool.open(asked), End(Ending.CONNECT_FAILED, 1, "refused canary-1234"))
+    spool.close()
+    assert judged(database, 1)[0]["error"] == "refused ***********"

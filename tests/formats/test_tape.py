@@ -232,6 +232,14 @@ def test_saving_creates_folders_and_no_calls_make_a_valid_tape(tmp_path):
     assert list(read_tape(tmp_path / "a" / "b" / "t.jsonl")) == []
 
 
+def test_saving_masks_keys_in_prompt_and_answer(tmp_path):
+    key = f"sk-proj-{'aB3' * 16}"
+    save_tape([recording([content(key)], body=question(key))], tmp_path / "t.jsonl")
+    (call,) = read_tape(tmp_path / "t.jsonl")
+    assert b"aB3" not in call.request.body + call.body
+    assert call.marks == {Mark.REDACTED}
+
+
 def test_a_save_that_fails_leaves_the_old_tape_and_nothing_else(tmp_path):
     path = tmp_path / "t.jsonl"
     save_tape(CALLS, path)

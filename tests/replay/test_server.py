@@ -131,6 +131,17 @@ def test_a_recorded_or_llm_server_on_loopback_is_never_contacted(serve, provider
     assert provider.connections == tls_provider.connections == []
 
 
+def test_a_request_is_passed_on_only_to_a_server_whose_certificate_is_trusted(
+    serve, tls_provider, private_ca, monkeypatch
+):
+    # With the whole URL in the request, it is the replay that makes the TLS connection.
+    sent = (b"", f"{tls_provider.origin}/health", "GET")
+    assert fetch(serve(chat.recording()).url, *sent).status != 200
+    assert tls_provider.requests == []
+    monkeypatch.setenv("SSL_CERT_FILE", str(private_ca.path))
+    assert fetch(serve(chat.recording()).url, *sent).body == b'{"ok": true}'
+
+
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_any_other_host_is_refused(serve, scheme):
     replay = serve(chat.recording())
