@@ -22,7 +22,8 @@ class CommandError(WiretapeError):
 def check_command(command: Sequence[str]) -> None:
     if command and not shutil.which(command[0]):
         why = "it is not an executable file" if os.path.exists(command[0]) else "there is no such command"
-        raise CommandError(f"cannot run {command[0]}: {why}")
+        hint = " (leave out the quotes around it)" if " " in command[0] else ""
+        raise CommandError(f"cannot run {command[0]}: {why}{hint}")
 
 
 def start_command(

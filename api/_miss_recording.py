@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +12,14 @@ from msgspec.structs import replace
 from wiretape._recorder import RecorderOptions
 from wiretape._recorder_process import RecorderProcess
 from wiretape._transfer import save_tape
+from wiretape.db.connection import open_database, transaction
+from wiretape.db.load import find_call
 from wiretape.db.retention import Retention
+from wiretape.db.store import delete_call
 from wiretape.formats.tape import read_tape
 from wiretape.streams.addresses import Server, parse_server
 from wiretape.streams.analysis import Analysis
+from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Recording
 
 
@@ -50,6 +55,19 @@ class MissRecording:
         if self._final_calls is not None:
             return self._final_calls
         return self._process.calls() if self._process else []
+
+    def forget_unreachable(self, warn: Callable[[str], None]) -> None:
+        """Once stopped, drop the calls that never got to the API, or later runs would replay the outage."""
+        dropped = {
+            each.uid: analysis for each, analysis in self.calls() if analysis.outcome is Outcome.UNREACHABLE
+        }
+        self._final_calls = [call for call in self.calls() if call[0].uid not in dropped]
+        if dropped and not self._tape:
+            with open_database(Path(self._options.database)) as connection, transaction(connection):
+                for uid in dropped:
+                    delete_call(connection, find_call(connection, uid))
+        for reason in {analysis.reason for analysis in dropped.values()}:
+            warn(f"a miss was not added to {self.destination}. {reason}")
 
     def save(self) -> None:
         """Write the tape, if there is one. Calls for a session have been stored all along."""

@@ -46,7 +46,16 @@ def wiretape(request: pytest.FixtureRequest) -> Iterator["Replayer"]:
         for name, value in tape.start().items():
             patch.setenv(name, value)
         yield tape
-    tape.finish()
+    if line := tape.finish():
+        # A report's properties reach the summary from xdist's workers too.
+        request.node.user_properties.append(("wiretape", line))
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    for report in terminalreporter.getreports(""):
+        for name, line in getattr(report, "user_properties", ()):
+            if name == "wiretape":
+                terminalreporter.write_line(f"wiretape: {line}")
 
 
 @pytest.hookimpl(wrapper=True)

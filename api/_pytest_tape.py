@@ -17,6 +17,7 @@ from wiretape._replaying import Replayer, replaying
 from wiretape.formats.tape import read_tape
 from wiretape.replay.server import Event
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.units import plural
 
 _MAX_NAME_CHARACTERS = 100
 # The command line decides whether a test may record, and a test never reads the database.
@@ -37,6 +38,8 @@ class TestTape(Replayer):
         if len(named) > 1:
             _fail("the marker takes one tape")
         self._tape = item.path.parent / named[0] if named else default_tape(item)
+        if named and not self._tape.exists() and (item.config.rootpath / named[0]).is_file():
+            _fail(f"there is no tape at {self._tape}: a marker's path starts from its test file's folder")
         self._handoff = inherited_handoff()
         self._reported: list[str] = []
         self.passed = False
@@ -66,12 +69,19 @@ class TestTape(Replayer):
         if problems := self._new_problems():
             error.add_note(f"wiretape: {problems}")
 
-    def finish(self) -> None:
+    def finish(self) -> str | None:
+        """Returns a line for the run's summary if anything was recorded."""
         self._replay.__exit__()
+        recording = self._replay.miss_recording
         if self.passed:
             self.check()
-            if self._replay.miss_recording:
-                self._replay.miss_recording.save()
+        if recording is None or not (recording.calls() or self._options.rewrite):
+            return None
+        if not self.passed:
+            return f"did not write {self._tape}, because its test did not pass"
+        replaced = ", in place of what it held" if self._options.rewrite and self._tape.exists() else ""
+        recording.save()
+        return f"recorded {plural(len(recording.calls()), 'call')} into {self._tape}{replaced}"
 
     def _for_mode(self, options: ReplayOptions, mode: str) -> ReplayOptions:
         exists = self._tape.exists()
@@ -126,11 +136,9 @@ def _in_pytest_terms(message: str) -> str:
     }.items():
         message = message.replace(flag, option)
     return re.sub(
-        r"(--ignore .*), (?=or match)",
-        lambda found: f"ignore={shlex.split(found[1])[1::2]}, ",
-        message,
+        r"(?m)--ignore .*?(?=, or match|\.$)", lambda found: f"ignore={shlex.split(found[0])[1::2]}", message
     )
 
 
 def _fail(message: str) -> NoReturn:
-    pytest.fail(f"wiretape: {message}", pytrace=False)
+    raise pytest.fail.Exception(f"wiretape: {message}", pytrace=False) from None

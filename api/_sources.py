@@ -1,6 +1,7 @@
 """Finds the recordings that a replay was asked for, in sessions and tapes."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -113,6 +114,8 @@ class Sources:
             raise WiretapeError(
                 f"there is no tape {session}, and no database at {self.database} for a session"
             )
+        if session is not None and not self._exists(session) and shutil.which(session):
+            raise WiretapeError(f"there is no session {session!r}: to run it as a command, put -- before it")
         return judged_call_ids(self._connection, session)
 
     def _tape(self, path: Path) -> list[tuple[Entry, Recording]]:

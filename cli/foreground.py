@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Self
 
@@ -32,7 +32,7 @@ class Foreground:
         self._child: subprocess.Popen[bytes] | None = None
         # A SimpleQueue, because a signal handler may use it.
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._lines: deque[Text] = deque(maxlen=MAX_WAITING_LINES)
+        self._lines: deque[Text | Callable[[], Text]] = deque(maxlen=MAX_WAITING_LINES)
         self._dropped = 0
         self._wake = threading.Event()
         self._closed = False
@@ -57,8 +57,8 @@ class Foreground:
             self._printer.join()
         self._print_waiting()
 
-    def post(self, line: Text) -> None:
-        """Any thread may call this, and it never waits."""
+    def post(self, line: Text | Callable[[], Text]) -> None:
+        """Any thread may call this, and it never waits. A line that takes work to make can be a function."""
         self._dropped += len(self._lines) == MAX_WAITING_LINES
         self._lines.append(line)
         self._wake.set()
@@ -98,7 +98,8 @@ class Foreground:
             if dropped := self._dropped:
                 self._dropped -= dropped
                 say(f"({plural(dropped, 'line')} not shown)", "dim")
-            say(self._lines.popleft())
+            line = self._lines.popleft()
+            say(line if isinstance(line, Text) else line())
 
 
 def print_exports(variables: Mapping[str, str]) -> None:

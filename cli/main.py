@@ -1,6 +1,7 @@
 """The `wiretape` command. It imports only the subcommand that is run, so that it starts quickly."""
 
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -45,6 +46,12 @@ class _Wiretape(click.Group):
         command: click.Command = import_module(f"wiretape.cli.commands.{module}").command
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        names = self.list_commands(ctx)
+        if args[0] not in names and (close := get_close_matches(args[0].lower(), names, n=1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
@@ -58,6 +65,22 @@ class _Wiretape(click.Group):
 
             click.echo(f"Error: {printable(str(error))}", err=True)
             sys.exit(error.exit_status)
+        except click.UsageError as error:
+            if hint := _hint(error, ctx.invoked_subcommand):
+                raise click.UsageError(hint, error.ctx) from None
+            raise
+        except KeyboardInterrupt:
+            # As a shell reports it. Click's 1 would pass for a verdict, such as a sweep's.
+            sys.exit(130)
+
+
+def _hint(error: click.UsageError, command: str | None) -> str | None:
+    """For the mistakes that come of how the commands differ."""
+    if getattr(error, "option_name", None) == "--session" and command in ("replay", "export", "sweep"):
+        return f"{command} takes a session's name as an argument, without --session."
+    if "extra argument" in error.message and command in ("calls", "stats", "prune", "reanalyze"):
+        return f"{error.message}. To choose a session, use --session NAME."
+    return None
 
 
 @click.group(

@@ -1,6 +1,7 @@
 """The options that several commands share, so that each means the same everywhere."""
 
 import functools
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -82,7 +83,17 @@ class Wrapping(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:cut])
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.UsageError as error:
+            if (
+                "--" not in args
+                and any(map(shutil.which, args))
+                and not isinstance(error, click.BadParameter)
+            ):
+                message = f"{error.format_message().rstrip('.')}. To run a command, put -- before it."
+                raise click.UsageError(message, ctx) from None
+            raise
         if args[cut:] == ["--"]:
             raise click.UsageError("Put the command to run after the --.", ctx)
         ctx.params["wrapped"] = tuple(args[cut + 1 :])

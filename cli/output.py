@@ -6,7 +6,7 @@ Recorded text is untrusted, so it passes through `printable`, and Rich never rea
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -55,12 +55,18 @@ def warn(message: str) -> None:
     say(warning_line(message))
 
 
-def print_table(headings: list[str], rows: Iterable[list[str | Text]]) -> None:
-    """A heading that starts with ">" is aligned right. The last column wraps if the screen is narrow."""
+def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that starts with ">" is a figure's. On a narrow screen, the last columns wrap or go."""
     cells = [[Text(name.lstrip(">"), "bold") for name in headings]]
     cells += ([Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
     screen = console()
+    left_out: list[str] = []
+    while (
+        headings[-1].startswith(">") and len(widths) > 2 and sum(widths) + 2 * len(widths) - 2 > screen.width
+    ):
+        left_out.insert(0, headings[-1][1:])
+        headings, widths, cells = headings[:-1], widths[:-1], [row[:-1] for row in cells]
     for row in cells:
         for cell, name, width in zip(row, headings, widths, strict=True):
             cell.align("right" if name.startswith(">") else "left", width)
@@ -73,6 +79,8 @@ def print_table(headings: list[str], rows: Iterable[list[str | Text]]) -> None:
             row[-1] = Text("").join(Text("\n" + " " * _HANGING_INDENT) + line for line in lines)
             row[-1].stylize("dim")
         screen.print(Text("  ").join(row), soft_wrap=True)
+    if left_out:
+        say(f"A wider terminal would also show: {', '.join(left_out)}.", "dim")
 
 
 def print_json(value: Any) -> None:

@@ -67,5 +67,5 @@ class Tally:
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.most_common())
         failed = sum(count for outcome, count in self.outcomes.items() if outcome.failed)
-        silent = f", {self.silent:,} of them under HTTP 200" if self.silent else ""
+        silent = f", {self.silent:,} of them under a 2xx status" if self.silent else ""
         return f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed{silent}"

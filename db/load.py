@@ -65,6 +65,8 @@ def check_session(connection: Connection, name: str) -> None:
         names = {row[0].lower(): row[0] for row in connection.execute("SELECT name FROM sessions")}
         close = get_close_matches(name.lower(), names, n=1)
         hint = f"did you mean {names[close[0]]!r}?" if close else "`wiretape sessions` lists them"
+        if name.isdecimal():
+            hint = f"for one call, use --call {name}"
         raise WiretapeError(f"there is no session {name!r}: {hint}")
 
 

@@ -14,7 +14,7 @@ from wiretape.replay.keys import Compared, Route
 from wiretape.replay.library import Entry, Library
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import MB, Request
+from wiretape.streams.recording import MB, Mark, Request
 from wiretape.streams.requests import has_llm_path
 from wiretape.streams.units import plural
 
@@ -56,6 +56,8 @@ def no_match(request: Request, library: Library, played: set[Entry]) -> Miss:
     if not (same_route := library.by_route.get(sent.route)):
         return Miss(f"{opening} {_other_routes(sent.route, library)}")
     entry, found = _nearest(sent, same_route, library, played)
+    if Mark.SCRUBBED in entry.load().marks:
+        return Miss(f"{opening} The nearest, {entry.label}, was scrubbed of its prompt. Try --match order.")
     paths = [shorten(path, 100) or "the body" for path, _, _ in found]
     more = len(paths) - _SHOWN_DIFFERENCES
     listed = ", ".join(paths[:_SHOWN_DIFFERENCES]) + (f" and {more} more" if more > 0 else "")
@@ -128,7 +130,13 @@ def _remedy(paths: list[str]) -> str:
         paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))
     if not (0 < len(paths) <= _SHOWN_DIFFERENCES and all(0 < len(path) <= 100 for path in paths)):
         return f"Try {others}."
-    return f"Try {' '.join(f'--ignore {shlex.quote(path)}' for path in paths)}, or {others}."
+    ignoring = " ".join(f"--ignore {shlex.quote(path)}" for path in paths)
+    # Ignoring a prompt makes every prompt match, so it is the last resort.
+    return (
+        f"Try {others}, or {ignoring}."
+        if any(map(_PROMPT_PATH.fullmatch, paths))
+        else f"Try {ignoring}, or {others}."
+    )
 
 
 def _preview(path: str, old: Any, new: Any) -> str:

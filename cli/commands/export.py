@@ -1,8 +1,9 @@
-"""`wiretape export`"""
+"""`wiretape export`."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import IO
@@ -15,11 +16,13 @@ from wiretape.cli.options import MOMENT, database_option, recorded_calls
 from wiretape.cli.output import progress, say, warn
 from wiretape.db.connection import snapshot
 from wiretape.db.selection import Selection, Tally
-from wiretape.formats.files import replacing
+from wiretape.formats.files import is_database, replacing
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
 
 _STDOUT = "-"
+_EXPORT_SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".tape", ".har", ".parquet")
+_EXPORT_OPENINGS = (b"{", b"PAR1")
 
 
 @click.command("export")
@@ -62,6 +65,7 @@ def command(
         raise click.UsageError("--scrub is for tapes and HAR files: Parquet holds no prompts or answers.")
     if rows_only and output == _STDOUT and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: name a file with -o, or pipe it.")
+    _check_target(output)
     settings = load_settings()
     with recorded_calls(database) as connection, snapshot(connection):
         selection = Selection(
@@ -83,6 +87,18 @@ def command(
         ):
             exporter.write(rows, file)
     _report(exporter, tally, "stdout" if output == _STDOUT else output)
+
+
+def _check_target(output: str) -> None:
+    """Tab completion makes it easy to name a source file."""
+    path = Path(output)
+    if output.endswith(os.sep):
+        raise WiretapeError(f"{output} is a folder: name a file in it")
+    with suppress(OSError):
+        if path.suffix.lower() not in _EXPORT_SUFFIXES and path.is_file() and not is_database(path):
+            with path.open("rb") as file:
+                if not file.read(20).startswith(_EXPORT_OPENINGS) and path.stat().st_size:
+                    raise WiretapeError(f"{output} exists, and is not an earlier export: name another file")
 
 
 @contextmanager

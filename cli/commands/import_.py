@@ -1,4 +1,4 @@
-"""`wiretape import`"""
+"""`wiretape import`."""
 
 from pathlib import Path
 

@@ -111,7 +111,7 @@ def command(
     health = recorder.spool.health
     unstored = health.ended_calls + health.lost_calls - tally.outcomes.total()
     if tally.outcomes or not unstored:
-        _sum_up(tally, options, database, wrapped=bool(wrapped))
+        _sum_up(tally, options, database, status if wrapped else None)
     if unstored > 0:
         warn(f"{plural(unstored, 'call')} passed through, but could not be stored or judged")
     sys.exit(status)
@@ -135,8 +135,8 @@ def _announce(recorder: LocalRecorder, options: RecorderOptions, database: Path)
     if options.upstream is None:
         say(f"The proxy is at {entrance.url}. Paste these into your app's shell:")
     else:
-        origin = parse_server(options.upstream).origin
-        say(f"Calls to {entrance.base_url} go on to {origin}.\n{PASTE_HINT}")
+        upstream = parse_server(options.upstream)
+        say(f"Calls to {entrance.base_url} go on to {upstream.origin}{upstream.path}.\n{PASTE_HINT}")
     print_exports(entrance.variables)
 
 
@@ -146,9 +146,14 @@ def _let_calls_finish(recorder: LocalRecorder, seconds: float, foreground: Foreg
     recorder.drain(seconds, foreground.signalled)
 
 
-def _sum_up(tally: Tally, options: RecorderOptions, database: Path, *, wrapped: bool) -> None:
+def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int | None) -> None:
+    """`status` is the wrapped command's, if there was one."""
+    wrapped = status is not None
     if not tally.outcomes:
-        warn(_NO_CALLS[options.upstream is not None]) if wrapped else say("No calls were recorded.")
+        if status:
+            warn(f"the command made no LLM calls through wiretape before it exited with {status}")
+        else:
+            warn(_NO_CALLS[options.upstream is not None]) if wrapped else say("No calls were recorded.")
         return
     say(f"Session {options.session} got {tally}.", "bold")
     if tally.last_failure:

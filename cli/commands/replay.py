@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from wiretape._handoff import handing_off
 from wiretape._replay import LocalReplay, ReplayOptions
+from wiretape._settings import load_settings
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
@@ -21,10 +23,11 @@ from wiretape.cli.options import (
     server_port_option,
     upstream_ca_option,
 )
-from wiretape.cli.output import printable, say, warn
+from wiretape.cli.output import outcome_label, printable, say, warn
 from wiretape.replay.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.server import Event
+from wiretape.streams.analysis import analyze
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.units import plural
@@ -86,7 +89,7 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
     options = ReplayOptions(port=server_port(port, wrapped), proxy=proxy or bool(wrapped), **chosen)
     status = 0
     with Foreground(wrapped) as foreground:
-        journal = _Journal(foreground)
+        journal = _Journal(foreground, wrapped=bool(wrapped))
         with LocalReplay(options, journal.note) as replay:
             if not (replay.player.library.entries or options.record_missing):
                 raise WiretapeError(
@@ -102,32 +105,42 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
                 _announce(replay)
                 foreground.wait_for_signal()
         if replay.miss_recording:
+            replay.miss_recording.forget_unreachable(foreground.warn)
             replay.miss_recording.save()
-    _sum_up(replay, journal.served, wrapped=bool(wrapped))
+    _sum_up(replay, journal.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
     sys.exit(status or int(bool(replay.problems()) and (options.proxy or options.strict)))
 
 
 class _Journal:
-    def __init__(self, foreground: Foreground) -> None:
+    def __init__(self, foreground: Foreground, *, wrapped: bool) -> None:
         self.served = 0
         self._foreground = foreground
+        self._wrapped = wrapped
+        self._rules = load_settings().rules
         self._warned: set[str] = set()
 
     def note(self, event: Event) -> None:
         if isinstance(event, Play):
             self.served += 1
-            faults = "".join(f" with {fault.spec}" for fault in event.faults)
-            route = shorten(f"{event.request.method} {event.request.path}", 100)
-            self._foreground.post(
-                Text.assemble(("▶ ", "green"), printable(f"{route}: {event.entry.label}{faults}"))
-            )
+            self._foreground.post(partial(self._play_line, event))
         elif isinstance(event, Miss):
-            self._foreground.post(Text.assemble(("✗ Miss: ", "bold red"), printable(str(event), lines=True)))
+            # A command's misses are given in full when it ends.
+            text = event.message.partition(". ")[0] if self._wrapped else str(event)
+            self._foreground.post(Text.assemble(("✗ Miss: ", "bold red"), printable(text, lines=True)))
         elif event not in self._warned:
             if len(self._warned) < _MAX_REMEMBERED_WARNINGS:
                 self._warned.add(event)
             self._foreground.warn(event)
+
+    def _play_line(self, play: Play) -> Text:
+        faults = "".join(f" with {fault.spec}" for fault in play.faults)
+        route = shorten(f"{play.request.method} {play.request.path}", 100)
+        line = Text.assemble(("▶ ", "green"), printable(f"{route}: {play.entry.label}{faults}"))
+        # A server may be under load, where judging each call again would disturb the pace of the others.
+        if self._wrapped:
+            line += Text("  ") + outcome_label(analyze(play.as_asked(), self._rules).outcome)
+        return line
 
 
 def _announce(replay: LocalReplay) -> None:
@@ -140,14 +153,15 @@ def _announce(replay: LocalReplay) -> None:
     print_exports(replay.entrance.variables)
 
 
-def _sum_up(replay: LocalReplay, served: int, *, wrapped: bool) -> None:
+def _sum_up(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
     added = replay.miss_recording.calls() if replay.miss_recording else []
-    if wrapped and not (served or added or replay.miss_count):
+    if expected_calls and not (served or added or replay.miss_count):
         warn(
             "the command made no calls through wiretape. If its client ignores HTTPS_PROXY, as aiohttp does"
             " without trust_env=True, it may have reached the real API."
         )
-    say(f"Served {plural(served, 'request')}, with {plural(replay.miss_count, 'miss')}.", "bold")
+    misses = plural(replay.miss_count + len(added), "miss")
+    say(f"Served {plural(served, 'request')}, with {misses}.", "bold")
     if replay.miss_recording and added:
         failed = sum(bool(analysis.failed) for _, analysis in added)
         say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recording.destination}.")

@@ -30,16 +30,16 @@ def command(as_json: bool, database: Path) -> None:
         say("Nothing has been recorded yet. Try: wiretape record -- python app.py")
         return
     print_table(
-        ["session", "started", ">calls", ">failed", ">tokens in", ">tokens out", ">cost"],
+        ["session", "started", ">calls", ">failed", ">cost", ">tokens in", ">tokens out"],
         (
             [
                 printable(session["name"]),
-                local_time(session["started_at"]),
+                local_time(session["started_at"])[:16],
                 format_count(session["calls"]),
                 Text(format_count(session["failed"]), "bold red" if session["failed"] else ""),
+                format_cost(session["cost_usd"]),
                 format_count(session["input_tokens"]),
                 format_count(session["output_tokens"]),
-                format_cost(session["cost_usd"]),
             ]
             for session in sessions
         ),

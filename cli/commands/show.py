@@ -16,7 +16,8 @@ from wiretape.db.connection import snapshot
 from wiretape.db.listing import CallRow, call_details, get_call
 from wiretape.db.load import find_call, load_recording
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Mark
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import Ending, Mark
 from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
 
 #: Of a longer text the start and the end are shown, since the end is where a stream breaks.
@@ -97,6 +98,9 @@ def _facts(call: CallRow) -> dict[str, str | None]:
     asked, answered = call["request_model"], call["response_model"]
     details = {name: call[f"{name}_tokens"] for name in ("cached", "reasoning")}
     among = "".join(f", {count:,} {name}" for name, count in details.items() if count)
+    ending = call["ending"]
+    if ending == Ending.CLIENT_CLOSED and (call["failed"] is False or call["outcome"] == Outcome.NOTICE):
+        ending += " once the answer was over"
     return {
         "warnings": ", ".join(call["warnings"]),
         "request": f"{call['method']} {call['url']}",
@@ -104,7 +108,7 @@ def _facts(call: CallRow) -> dict[str, str | None]:
         and f"HTTP {call['status']}, {call['dialect']}: {plural(call['event_count'], 'event')} in"
         f" {plural(call['chunk_count'], 'chunk')}, {format_size(call['byte_count'])}",
         "ending": ", ".join(
-            filter(None, [call["ending"], call["finish_reason"] and f"finish reason {call['finish_reason']}"])
+            filter(None, [ending, call["finish_reason"] and f"finish reason {call['finish_reason']}"])
         ),
         "marks": ", ".join(call["marks"]),
         "model": f"{answered}, asked for as {asked}"

@@ -1,15 +1,14 @@
-"""`wiretape stats`"""
+"""`wiretape stats`."""
 
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.table import Table
 from rich.text import Text
 
 from wiretape.cli.options import Parsed, database_option, filter_options, json_option, recorded_calls
-from wiretape.cli.output import console, outcome_label, print_json, printable, say
+from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
 from wiretape.db.connection import snapshot
 from wiretape.db.filters import Filters
 from wiretape.db.statistics import Summary, format_rate, summarize
@@ -64,7 +63,7 @@ def command(
     elif not whole["calls"]:
         say("No calls match.")
     elif by:
-        console().print(_group_table(by, groups, whole))
+        _print_groups(by, groups, whole)
         for note in filter(None, _omissions(whole).values()):
             say(f"{note[0].upper()}{note[1:]}.", "dim")
     else:
@@ -104,23 +103,30 @@ def _summary_lines(whole: Summary) -> list[Text]:
     return lines
 
 
-def _group_table(by: str, groups: dict[Any, Summary], whole: Summary) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 0, 0, 2))
-    table.add_column(by, overflow="fold")
-    for name in ("calls", "failed", "silent", "rate", "input", "output", "cost", "first token\np50 / p95"):
-        table.add_column(name, justify="right", no_wrap=True)
-    for key, group in groups.items():
-        table.add_row(UNKNOWN if key is None else printable(key), *_cells(group))
-    table.add_row("all", *_cells(whole), style="bold")
-    return table
+def _print_groups(by: str, groups: dict[Any, Summary], whole: Summary) -> None:
+    rows = [[UNKNOWN if key is None else printable(key), *_cells(group)] for key, group in groups.items()]
+    print_table(
+        [
+            by,
+            ">calls",
+            ">failed",
+            ">silent",
+            ">rate",
+            ">cost",
+            ">tokens in",
+            ">tokens out",
+            ">first token p50 / p95",
+        ],
+        [*rows, [Text(cell, "bold") for cell in ("all", *_cells(whole))]],
+    )
 
 
 def _cells(summary: Summary) -> list[str]:
     return [
         *(format_count(summary[name]) for name in ("calls", "failed", "silent_failures")),
         format_rate(summary["failure_rate"]),
-        *(format_count(summary[name]) for name in ("input_tokens", "output_tokens")),
         format_cost(summary["cost_usd"]),
+        *(format_count(summary[name]) for name in ("input_tokens", "output_tokens")),
         " / ".join(format_ms(summary["first_token_ms"][name]) for name in ("p50", "p95")),
     ]
 

@@ -59,7 +59,7 @@ def test_answer():
     good = TAPE.read_bytes()
     run_tests(asking("A", passes=False), "--wiretape-mode=rewrite", expect="1 failed")
     assert (TAPE.read_bytes(), len(provider.requests)) == (good, 3)
-    run_tests(asking("B"), "--wiretape-mode=rewrite", expect="1 passed")
+    assert "in place of what it held" in run_tests(asking("B"), "--wiretape-mode=rewrite", expect="1 passed")
     assert state() == (4, 1)
     monkeypatch.delenv("OPENAI_BASE_URL")
     run_tests(asking("B"), expect="1 passed")
@@ -117,7 +117,10 @@ def test_odd_names(name):
     pass
 """
     output = run_tests(code, expect="2 failed, 3 errors")
-    assert """Try ignore=['messages[0].content'], or match="order", or add""" in output
+    assert (
+        """match="order", or add the call with --wiretape-mode=new_episodes, or ignore=['messages[0].c"""
+        in output
+    )
     assert "1 recording went unplayed" in output
     assert "no option sped" in output
     tapes = {

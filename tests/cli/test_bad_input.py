@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import chat
-from tests.support.command import refusal
+from tests.support.command import invoke, refusal
 
 RECORD = "record --upstream http://127.0.0.1:9 --port 0"
 COMMANDS = [RECORD, "replay --port 0", "sessions", "calls", "show 1", "reanalyze", "prune --older-than 1d"]
@@ -99,6 +99,26 @@ def test_a_malformed_url(url, cause):
 )
 def test_a_bad_option(command, cause):
     assert cause in refused_unchanged(*command.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "hint"),
+    [
+        ("record sh -x app.sh", 2, "put -- before it"),
+        ("sweep test sh app.sh", 2, "put -- before it"),
+        ("replay test sh app.sh --port 0", 1, "put -- before it"),
+        ("replay 1 --port 0", 1, "use --call 1"),
+        ("export --session test -o x.jsonl", 2, "without --session"),
+        ("calls test", 2, "use --session NAME"),
+        ("recrod", 2, "Did you mean 'record'?"),
+        ("export -o app.sh", 1, "is not an earlier export"),
+    ],
+)
+def test_a_likely_slip_gets_the_way_out(database, command, status, hint):
+    chat.store(database, chat.recording())
+    Path("app.sh").write_text("echo mine")
+    assert hint in invoke(*command.split(), status=status).stderr
+    assert Path("app.sh").read_text() == "echo mine"
 
 
 def test_a_mistyped_setting():

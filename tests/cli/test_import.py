@@ -66,7 +66,7 @@ def test_an_import_that_is_interrupted_while_writing_imports_nothing(database, f
         add_call(connection, call, analysis)
 
     monkeypatch.setattr(merge, "add_call", interrupt)
-    invoke("import", *files, status=1)
+    invoke("import", *files, status=130)
     assert rows(database) == [("test", "complete")]
 
 

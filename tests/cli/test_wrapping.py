@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 
 from tests.support import chat, clients
 from tests.support.command import WIRETAPE, calls, run
-from tests.support.provider import Provider
+from tests.support.provider import Provider, free_port
 
 PYTHON = [sys.executable, clients.__file__]
 NODE = ["node", Path(clients.__file__).with_name("node") / "client.js"]
@@ -159,6 +160,16 @@ def test_no_base_url_is_guessed_for_an_app_that_may_have_its_own():
 def test_a_command_that_does_not_exist_changes_nothing(database):
     assert run("record", "--", "no-such-app", status=127).stderr.count("\n") == 1
     assert not database.exists()
+
+
+def test_a_miss_that_never_reached_the_api_is_not_added(database):
+    url = f"http://127.0.0.1:{free_port()}/v1/chat/completions"
+    chat.store(database, chat.recording(chat.NOTICE, url=url))
+    app = ["sh", "-c", f"{shlex.join(curl(url))}; {shlex.join(curl(url, 'How?'))}; true"]
+    told = run("replay", "test", "--record-missing", "--", *app).stderr
+    assert "call 1  ✗ notice" in told
+    assert "a miss was not added to session test. No response came" in told
+    assert len(calls()) == 1
 
 
 def test_record_missing_sends_only_the_misses_and_adds_them(database, private_ca):

@@ -8,6 +8,7 @@ from tests.support.raw import PATH, ask, fetch
 from wiretape import WiretapeError
 from wiretape.replay.json_paths import parse_path, without
 from wiretape.replay.misses import Miss
+from wiretape.streams.recording import Mark
 
 
 def answer(text, prompt="Why?", **options):
@@ -130,6 +131,10 @@ def test_a_miss_never_repeats_a_credential_that_the_body_echoes(serve):
     replay = serve(answer("a"))
     fetch(replay.url, "my key is canary-value", headers={"Authorization": "Bearer canary-value"})
     assert 'sent "my key is ************"' in replay.problems()[0]
+
+
+def test_a_miss_on_a_scrubbed_tape_says_so(serve):
+    assert "was scrubbed" in fetch(serve(answer("x", "xxxx", marks=frozenset([Mark.SCRUBBED]))).url).error
 
 
 def test_a_miss_on_another_path_points_to_the_base_url(serve):
