@@ -8,7 +8,7 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_app
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from wiretape.db.listing import CallRow
@@ -25,6 +25,7 @@ _BY = ("model", "host")
 
 class Metrics:
     def __init__(self, health: Health) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.health = health
         registry = self.registry = CollectorRegistry()
         registry.register(_HealthCollector(health))
