@@ -43,7 +43,8 @@ def find_call(connection: Connection, reference: str) -> int:
         rows = connection.execute("SELECT id FROM calls WHERE id = ?", [int(reference)]).fetchall()
     if not rows and len(reference) >= _MIN_UID_PREFIX:
         rows = connection.execute(
-            "SELECT id FROM calls WHERE uid BETWEEN ?1 AND ?1 || '~' LIMIT 2", [reference.lower()]
+            "SELECT id FROM calls WHERE uid BETWEEN :start AND :start || '~' LIMIT 2",
+            {"start": reference.lower()},
         ).fetchall()
     if len(rows) > 1:
         raise UnknownCallError(f"several calls have a uid that starts with {reference}: give more of it")

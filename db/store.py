@@ -19,14 +19,14 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     """Store a call that the database does not hold yet, and return its id."""
     request = recording.request
     started_at = to_timestamp(recording.started_us)
+    session = {"name": recording.session, "start": started_at}
     connection.execute(
-        "INSERT INTO sessions (name, started_at) SELECT ?1, ?2"
-        " WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE name = ?1)",
-        [recording.session, started_at],
+        "INSERT INTO sessions (name, started_at) SELECT :name, :start"
+        " WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE name = :name)",
+        session,
     )
     connection.execute(
-        "UPDATE sessions SET started_at = ?2 WHERE name = ?1 AND started_at > ?2",
-        [recording.session, started_at],
+        "UPDATE sessions SET started_at = :start WHERE name = :name AND started_at > :start", session
     )
     response, end = recording.response, recording.end
     row = {
@@ -122,8 +122,9 @@ def delete_call(connection: Connection, call_id: int) -> None:
     drop_bodies(connection, call_id)
     for row in connection.execute("DELETE FROM calls WHERE id = ? RETURNING session", [call_id]).fetchall():
         connection.execute(
-            "DELETE FROM sessions WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM calls WHERE session = ?1)",
-            [row[0]],
+            "DELETE FROM sessions WHERE name = :name"
+            " AND NOT EXISTS (SELECT 1 FROM calls WHERE session = :name)",
+            {"name": row[0]},
         )
 
 
