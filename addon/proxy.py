@@ -23,7 +23,7 @@ from msgspec import Struct
 
 from wiretape.addon.routing import Router
 from wiretape.addon.tee import Tee
-from wiretape.streams.addresses import ProxyChain, Server, refused_ca_warning
+from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MAX_REQUEST_BYTES
 
@@ -53,12 +53,12 @@ class Proxy:
         self._master = Master(options.Options())
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
         self._listeners = Proxyserver()
-        self._companion = _Companion(warn)
+        self._lifecycle = _Lifecycle(warn)
         self._log = _ErrorLog(warn)
         guards = [_Password(chosen.password)] if chosen.password else []
         router = Router(chosen.upstream, chosen.aliased, chosen.chain)
         stock = [Core(), DisableH2C(), self._listeners, NextLayer(), TlsConfig()]
-        self._master.addons.add(*stock, *guards, router, tee, self._companion)
+        self._master.addons.add(*stock, *guards, router, tee, self._lifecycle)
         try:
             self._master.options.update(**_mitmproxy_options(chosen))
         except exceptions.OptionsError as error:
@@ -70,7 +70,7 @@ class Proxy:
             logging.getLogger(name).handlers = [self._log]
             logging.getLogger(name).propagate = False
         self._task = asyncio.create_task(self._master.run())
-        await self._companion.started.wait()
+        await self._lifecycle.started.wait()
         if not any(server.is_running for server in self._listeners.servers):
             await self.stop()
             raise WiretapeError(f"the proxy did not start: {self._log.startup_problem}")
@@ -129,7 +129,7 @@ class _Password(ProxyAuth):
         pass
 
 
-class _Companion:
+class _Lifecycle:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.started = asyncio.Event()
         self._warn = warn

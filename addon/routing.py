@@ -10,7 +10,7 @@ from mitmproxy.net.server_spec import ServerSpec
 from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
-from wiretape.streams.addresses import ProxyChain, Server, is_loopback, is_own_address, split_alias
+from wiretape.net.addresses import ProxyChain, Server, is_loopback, is_own_address, split_alias
 
 _NOT_A_BASE_URL = (
     "this is wiretape's forward proxy: set HTTPS_PROXY to its address, "

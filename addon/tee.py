@@ -15,18 +15,19 @@ from mitmproxy.connection import Client
 from mitmproxy.proxy.mode_specs import ReverseMode
 from msgspec.structs import replace
 
-from wiretape.addon.selection import Selection
-from wiretape.db.spool import OpenCall, Spool
-from wiretape.streams.addresses import Server, ascii_target, is_websocket
+from wiretape.capture.choice import CallChoice
+from wiretape.capture.spool import OpenCall, Spool
+from wiretape.net.addresses import Server, ascii_target
+from wiretape.streams.headers import decode_headers, is_websocket
 from wiretape.streams.jsontext import shorten, storable
-from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Request, Response, decode_headers
+from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Request, Response
 from wiretape.streams.sessions import SESSION_HEADER, session_from_header
 
 #: How much is kept of a request that is passing unbuffered, in case its response turns out to be a stream.
 MAX_UNEXPECTED_REQUEST_BYTES = MB
 _MAX_DETAIL_CHARACTERS = 500
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
-_EVERYTHING = Selection(["*"])
+_EVERYTHING = CallChoice(["*"])
 
 type _Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
@@ -60,7 +61,7 @@ class _Watch:
 
 
 class Tee:
-    def __init__(self, spool: Spool, session: str, selection: Selection) -> None:
+    def __init__(self, spool: Spool, session: str, selection: CallChoice) -> None:
         self._spool = spool
         self._session = session
         self._selection = selection
@@ -153,7 +154,7 @@ class Tee:
         while self._watches:
             self._end(self._watches.popitem()[1], Ending.RECORDER_STOPPED)
 
-    def _selection_for(self, flow: http.HTTPFlow) -> Selection:
+    def _selection_for(self, flow: http.HTTPFlow) -> CallChoice:
         return _EVERYTHING if isinstance(flow.client_conn.proxy_mode, ReverseMode) else self._selection
 
     def _consider(self, flow: http.HTTPFlow, watch: _Watch, response: Response | None = None) -> None:

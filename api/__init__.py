@@ -9,21 +9,24 @@ from typing import TYPE_CHECKING
 from wiretape.streams.errors import WiretapeError
 
 if TYPE_CHECKING:
-    from wiretape._call import Call
-    from wiretape._recording import Recorder, recording
-    from wiretape._replaying import Replayer, ReplayError, replaying
+    from wiretape._handles.call import Call
+    from wiretape._recording.public import Recorder, recording
+    from wiretape._replaying.public import Replayer, ReplayError, replaying
 
 __all__ = ["Call", "Recorder", "ReplayError", "Replayer", "WiretapeError", "recording", "replaying"]
+
+_MODULES = {
+    "Call": "_handles.call",
+    **dict.fromkeys(("Recorder", "recording"), "_recording.public"),
+    **dict.fromkeys(("ReplayError", "Replayer", "replaying"), "_replaying.public"),
+}
 
 if not TYPE_CHECKING:
     # Every subpackage loads this module, so each name is imported on its first use.
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _MODULES:
             raise AttributeError(f"module 'wiretape' has no attribute {name!r}")
-        module = (
-            "_call" if name == "Call" else "_recording" if name.lower().startswith("record") else "_replaying"
-        )
-        return getattr(import_module(f"wiretape.{module}"), name)
+        return getattr(import_module(f"wiretape.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -7,12 +7,12 @@ from pathlib import Path
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
-from wiretape._recorder import open_spool
-from wiretape._settings import default_database, load_settings
+from wiretape._config.settings import default_database, load_settings
+from wiretape._recording.local import open_spool
 from wiretape.addon.proxy import FAITHFUL_OPTIONS
-from wiretape.addon.selection import Selection
 from wiretape.addon.tee import Tee
-from wiretape.db.messages import Judged
+from wiretape.capture.choice import CallChoice
+from wiretape.capture.messages import Judged
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.sessions import checked_session, default_session
 
@@ -41,7 +41,7 @@ class Wiretape:
             log.error("wiretape: %s", error)
             return
         ctx.options.update(**FAITHFUL_OPTIONS)
-        self.addons.append(Tee(self._spool, session, Selection([])))
+        self.addons.append(Tee(self._spool, session, CallChoice([])))
         log.info("wiretape: recording session %s into %s", session, ctx.options.wiretape_db)
 
     def done(self) -> None:

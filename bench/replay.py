@@ -19,7 +19,7 @@ from tests.support import chat
 from tests.support.command import WIRETAPE
 from tests.support.raw import Connection
 from wiretape import replaying
-from wiretape._transfer import save_tape
+from wiretape.formats.tape.writing import save_tape
 
 TESTS = 300
 RECORDINGS = 100_000

@@ -13,8 +13,8 @@ from typing import Self
 
 from rich.text import Text
 
-from wiretape._command import check_command, forward_signal, shell_status, start_command
-from wiretape._environment import PASSWORD_VARIABLE
+from wiretape._config.environment import PASSWORD_VARIABLE
+from wiretape.cli.child import check_command, forward_signal, shell_status, start_command
 from wiretape.cli.output import say, warning_line
 from wiretape.streams.units import plural
 

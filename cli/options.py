@@ -12,11 +12,11 @@ from typing import Any
 
 import click
 
-from wiretape._settings import default_database, load_settings
+from wiretape._config.settings import default_database, load_settings
 from wiretape.db.connection import open_database
-from wiretape.db.filters import Filters
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
+from wiretape.db.reports.filters import Filters
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.units import parse_moment

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from rich.text import Text
 
-from wiretape._settings import default_database
+from wiretape._config.settings import default_database
 from wiretape.cli.output import outcome_label, printable
-from wiretape.db.listing import CallRow
+from wiretape.db.reports.listing import CallRow
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_ms, plural

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from wiretape.db.connection import is_wiretape
-from wiretape.db.schema import SCHEMA_VERSION
+from wiretape.db.migrations import SCHEMA_VERSION
 
 # Datasette loads its plugins before it has defined its own class, so they cannot import that.
 type Datasette = Any

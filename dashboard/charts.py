@@ -10,9 +10,9 @@ from typing import Any, Literal
 from urllib.parse import urlencode
 
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.browsing import extent
-from wiretape.db.filters import Filters
-from wiretape.db.totals import DAY, HOUR, Key, counts_by, totals
+from wiretape.db.reports.browsing import extent
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import DAY, HOUR, Key, counts_by, totals
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_cost, format_count, format_ms
 

@@ -12,8 +12,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from wiretape.dashboard import formats
 from wiretape.dashboard.assets import asset_url
 from wiretape.dashboard.scope import Scope
-from wiretape.db.filters import Filters
-from wiretape.db.statistics import format_rate
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.statistics import format_rate
 from wiretape.streams import units
 from wiretape.streams.outcomes import Outcome
 

@@ -14,11 +14,11 @@ from wiretape.dashboard.assets import ASSETS, asset_version
 from wiretape.dashboard.pages import call, calls, failures, latency, overview, sessions, usage
 from wiretape.dashboard.rendering import Site, render, render_problem
 from wiretape.dashboard.scope import BadRequestError, Scope, read_scope
-from wiretape.db.browsing import extent, recent_session_names
 from wiretape.db.connection import snapshot
-from wiretape.db.filters import Filters
 from wiretape.db.load import find_call, load_recording
-from wiretape.db.totals import counts_by
+from wiretape.db.reports.browsing import extent, recent_session_names
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import counts_by
 from wiretape.streams.errors import WiretapeError
 
 MAX_MENU_ENTRIES = 200

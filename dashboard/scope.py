@@ -8,9 +8,9 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-from wiretape.db.browsing import extent
-from wiretape.db.filters import Filters
 from wiretape.db.load import check_session
+from wiretape.db.reports.browsing import extent
+from wiretape.db.reports.filters import Filters
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.units import parse_duration, parse_moment

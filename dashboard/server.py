@@ -14,9 +14,9 @@ import uvicorn
 from datasette.app import Datasette
 from datasette.database import Database
 
-from wiretape._serving import listen
 from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
 from wiretape.db.connection import open_database
+from wiretape.net.listening import listen
 
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {

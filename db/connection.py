@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from wiretape.db.schema import APPLICATION_ID, SCHEMA_VERSION, migrate
+from wiretape.db.migrations import APPLICATION_ID, SCHEMA_VERSION, migrate
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MB
 

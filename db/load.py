@@ -13,17 +13,8 @@ from wiretape.db.request_parts import load_body
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import (
-    Chunk,
-    End,
-    Ending,
-    Headers,
-    Mark,
-    Recording,
-    Request,
-    Response,
-    to_unix_us,
-)
+from wiretape.streams.headers import Headers
+from wiretape.streams.recording import Chunk, End, Ending, Mark, Recording, Request, Response, to_unix_us
 
 _EXCHANGE = "SELECT * FROM calls JOIN _exchanges ON call_id = id"
 _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"

@@ -21,7 +21,7 @@ BATCH_CALLS = 100
 BATCH_CHUNKS = 10_000
 BATCH_BYTES = 4 * MB
 
-type Judged = tuple[Recording, Analysis]
+type JudgedCall = tuple[Recording, Analysis]
 
 
 @dataclass
@@ -81,7 +81,7 @@ def merge(
 
 def _read(
     call_ids: Iterable[int], result: Imported, admit: Callable[[Recording], Recording]
-) -> Iterator[Judged]:
+) -> Iterator[JudgedCall]:
     with open_database(result.path, read_only=True) as source:
         for call_id in call_ids:
             try:
@@ -104,8 +104,8 @@ def _whole(recording: Recording, analysis: Analysis) -> Recording:
     return recording
 
 
-def _batches(calls: Iterable[Judged]) -> Iterator[list[Judged]]:
-    batch: list[Judged] = []
+def _batches(calls: Iterable[JudgedCall]) -> Iterator[list[JudgedCall]]:
+    batch: list[JudgedCall] = []
     chunks = size = 0
     for recording, analysis in calls:
         batch.append((recording, analysis))

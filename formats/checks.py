@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from wiretape.streams.headers import Headers, can_have_body, declared_length, header
 from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Headers, Recording, Response, header
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
 
 MAX_RESPONSE_BYTES = 1024 * MB
 MAX_HEAD_BYTES = MB
@@ -26,7 +27,6 @@ _FOLD = re.compile(r"\r?\n[ \t]+")
 _URL = re.compile("(?i:https?)://[\x21-\x7e\x80-\xff]+")
 _UID = re.compile(r"[0-9A-Za-z_.:-]{1,128}")
 _VERSION = re.compile(r"HTTP/[0-9](\.[0-9])?")
-_LENGTH = re.compile("[0-9]{1,18}")
 _NAME = re.compile(f"[^\0\ud800-\udfff]{{1,{MAX_NAME_CHARACTERS}}}")
 
 
@@ -67,24 +67,6 @@ def _check_name(name: str, what: str) -> None:
 def describe_invalid(error: Exception) -> str:
     """A validation error with the field first."""
     return shorten(re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"\2: \1", str(error)), 200)
-
-
-def declared_length(headers: Headers) -> int | None:
-    """The Content-Length, if there is one and it is one number."""
-    values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
-    value = values.pop()
-    return int(value) if not values and _LENGTH.fullmatch(value) else None
-
-
-def with_length(headers: Headers, length: int) -> Headers:
-    """Corrects a Content-Length in its place, and adds none."""
-    return tuple(
-        (name, str(length) if name.lower() == "content-length" else value) for name, value in headers
-    )
-
-
-def can_have_body(method: str, status: int) -> bool:
-    return method != "HEAD" and status >= 200 and status not in (204, 304)
 
 
 def _check_request(recording: Recording) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from wiretape.formats.files import reading
-from wiretape.formats.har import har_calls
+from wiretape.formats.har.reading import har_calls
 from wiretape.formats.inert_yaml import load_yaml
-from wiretape.formats.tape import NOT_UTF_8, damage_in, parse_tape
+from wiretape.formats.tape.reading import NOT_UTF_8, damage_in, parse_tape
 from wiretape.formats.vcr import cassette_calls
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MB, Recording

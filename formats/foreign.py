@@ -10,12 +10,20 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from wiretape.formats.checks import can_have_body, check_recording, declared_length, unfolded, with_length
+from wiretape.formats.checks import check_recording, unfolded
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
+from wiretape.streams.headers import (
+    Headers,
+    can_have_body,
+    declared_length,
+    header,
+    with_length,
+    without_headers,
+)
 from wiretape.streams.jsontext import storable
+from wiretape.streams.privacy.redaction import redact_url
 from wiretape.streams.reader import is_stream_type
-from wiretape.streams.recording import Chunk, Ending, Headers, Recording, Request, header, without_headers
-from wiretape.streams.redaction import redact_url
+from wiretape.streams.recording import Chunk, Ending, Recording, Request
 from wiretape.streams.requests import is_llm_call
 
 _URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))

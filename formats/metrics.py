@@ -11,8 +11,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from wiretape.db.listing import CallRow
-from wiretape.db.spool import Health
+from wiretape.capture.spool import Health
+from wiretape.db.reports.listing import CallRow
 from wiretape.streams.outcomes import Outcome
 
 #: Clients choose models and hosts. Later pairs than these count under "other".

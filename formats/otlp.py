@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from wiretape.db.listing import CallRow
+from wiretape.db.reports.listing import CallRow
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import to_unix_us
 from wiretape.streams.rules import host_matches

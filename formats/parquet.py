@@ -8,8 +8,8 @@ from sqlite3 import Row
 from typing import IO, Any
 
 from wiretape.db.schema import ColumnDescription, public_tables
-from wiretape.formats.masking import mask_text
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.privacy.masking import mask_text
 
 ROWS_PER_GROUP = 10_000
 

@@ -20,7 +20,8 @@ from wiretape.formats.foreign import (
     wire_bytes,
     wire_text,
 )
-from wiretape.streams.recording import End, Ending, Headers, Recording, Response, header, to_unix_us
+from wiretape.streams.headers import Headers, header
+from wiretape.streams.recording import End, Ending, Recording, Response, to_unix_us
 
 
 class _Message(Struct, kw_only=True):

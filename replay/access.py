@@ -6,9 +6,9 @@ import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from wiretape.streams.addresses import ProxyChain, Server, is_this_machine, parse_server
+from wiretape.net.addresses import ProxyChain, Server, is_this_machine, parse_server
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Headers, header
+from wiretape.streams.headers import Headers, header
 from wiretape.streams.rules import host_matches
 
 

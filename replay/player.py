@@ -7,18 +7,18 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from wiretape.replay import misses
-from wiretape.replay.fault_specs import Fault
-from wiretape.replay.faults import UnfitFaultError, apply_fault
-from wiretape.replay.keys import route_of
-from wiretape.replay.library import Entry, Library
-from wiretape.replay.matching import Match, Matcher
-from wiretape.replay.misses import Miss
+from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault
+from wiretape.replay.faults.specs import Fault
+from wiretape.replay.matching import misses
+from wiretape.replay.matching.keys import route_of
+from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.matcher import Match, Matcher
+from wiretape.replay.matching.misses import Miss
 from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.privacy.redaction import Redactor
 from wiretape.streams.recording import Mark, Recording, Request
-from wiretape.streams.redaction import Redactor
 
 _MAX_CHECKED_RECORDINGS = 200
 

@@ -5,13 +5,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.recording import Chunk, Headers, Recording, header, without_headers
-
-CHUNKED = ("Transfer-Encoding", "chunked")
-
-
-def is_chunked(headers: Headers) -> bool:
-    return "chunked" in (header(headers, "transfer-encoding") or "").lower()
+from wiretape.streams.headers import CHUNKED, is_chunked, without_headers
+from wiretape.streams.recording import Chunk, Recording
 
 
 def at_speed(recording: Recording, speed: float) -> Recording:

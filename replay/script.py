@@ -6,19 +6,11 @@ from enum import Enum, auto
 from http.client import responses
 from typing import NamedTuple
 
-from wiretape.replay.reshaping import CHUNKED, decoded, is_chunked
+from wiretape.replay.reshaping import decoded
 from wiretape.streams.decoding import codings
+from wiretape.streams.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import (
-    Ending,
-    Headers,
-    Mark,
-    Recording,
-    Request,
-    Response,
-    header,
-    without_headers,
-)
+from wiretape.streams.recording import Ending, Mark, Recording, Request, Response
 from wiretape.streams.rules import Rules
 
 _TERMINATOR = b"0\r\n\r\n"
@@ -30,7 +22,7 @@ _PARTIAL = {
 }
 
 
-class Finale(Enum):
+class Afterwards(Enum):
     KEEP_ALIVE = auto()
     CLOSE = auto()
     #: Say nothing more until the client leaves.
@@ -38,9 +30,9 @@ class Finale(Enum):
 
 
 class Script(NamedTuple):
-    #: Microseconds from the request, and bytes, in order. The last time is that of the finale.
+    #: Microseconds from the request, and bytes, in order. The last time is that of the afterwards.
     writes: list[tuple[int, bytes]]
-    finale: Finale
+    afterwards: Afterwards
 
 
 def unfaithful(recording: Recording) -> str | None:
@@ -56,7 +48,7 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
     ending = end.ending if end and not unfaithful(recording) else Ending.UPSTREAM_CUT
     if ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
         ending = Ending.CLEAN
-    finale = Finale.HOLD if ending is Ending.CLIENT_CLOSED else Finale.CLOSE
+    afterwards = Afterwards.HOLD if ending is Ending.CLIENT_CLOSED else Afterwards.CLOSE
     if recording.response and not _accepts(request, codings(recording.response.headers)):
         recording = decoded(recording)
     writes: list[tuple[int, bytes]] = []
@@ -75,10 +67,10 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
             closing = _TERMINATOR if chunked else b""
             delimited = bodiless or chunked or header(headers, "content-length") is not None
             if delimited and not http_10 and _stays_open(request, response):
-                finale = Finale.KEEP_ALIVE
+                afterwards = Afterwards.KEEP_ALIVE
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
-    ends_us = end.at_us if end and finale is not Finale.HOLD else 0
-    return Script([*writes, (ends_us or 0, closing)], finale)
+    ends_us = end.at_us if end and afterwards is not Afterwards.HOLD else 0
+    return Script([*writes, (ends_us or 0, closing)], afterwards)
 
 
 def error_script(status: int, code: str, message: str, extra: Headers = ()) -> Script:
@@ -92,7 +84,7 @@ def error_script(status: int, code: str, message: str, extra: Headers = ()) -> S
         ("Connection", "close"),
         *extra,
     )
-    return Script([(0, _head(Response(status, responses[status]), headers) + body)], Finale.CLOSE)
+    return Script([(0, _head(Response(status, responses[status]), headers) + body)], Afterwards.CLOSE)
 
 
 def _accepts(request: Request, used: list[str]) -> bool:

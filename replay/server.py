@@ -14,32 +14,24 @@ from typing import NamedTuple
 import h11
 from msgspec.structs import replace
 
-from wiretape.replay.access import Access
-from wiretape.replay.client import Client, RequestTooLargeError, StampingReader
-from wiretape.replay.misses import Miss
-from wiretape.replay.pacer import Pacer
-from wiretape.replay.player import Play, Player
-from wiretape.replay.relay import connect, relay, tunnel
-from wiretape.replay.script import Finale, Script, error_script, write_script
-from wiretape.streams.addresses import (
+from wiretape.net.addresses import (
     Server,
     ascii_target,
     is_own_address,
-    is_websocket,
     parse_server,
     refused_ca_warning,
     split_alias,
 )
+from wiretape.net.client import Client, RequestTooLargeError, StampingReader
+from wiretape.relay.forwarding import connect, relay, tunnel
+from wiretape.replay.access import Access
+from wiretape.replay.matching.misses import Miss
+from wiretape.replay.pacer import Pacer
+from wiretape.replay.player import Play, Player
+from wiretape.replay.script import Afterwards, Script, error_script, write_script
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import (
-    MAX_REQUEST_BYTES,
-    MB,
-    Headers,
-    Request,
-    decode_headers,
-    header,
-    without_headers,
-)
+from wiretape.streams.headers import Headers, decode_headers, header, is_websocket, without_headers
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Request
 from wiretape.streams.requests import has_llm_path, is_llm_call
 from wiretape.streams.rules import Rules
 from wiretape.streams.sessions import SESSION_HEADER
@@ -61,7 +53,7 @@ _NO_WEBSOCKETS = error_script(426, "websocket", "WebSockets are not recorded: us
 _TOO_LARGE = error_script(413, "too_large", f"the request is larger than {MAX_REQUEST_BYTES // MB} MB")
 
 #: A string is a warning.
-type Event = Play | Miss | str
+type Report = Play | Miss | str
 
 
 @dataclass(frozen=True)
@@ -87,7 +79,7 @@ class ReplayServer:
         self,
         player: Player,
         rules: Rules,
-        report: Callable[[Event], None],
+        report: Callable[[Report], None],
         access: Access | None,
         recorder: MissRecorder | None,
     ) -> None:
@@ -233,10 +225,10 @@ class ReplayServer:
 
     async def _send(self, client: Client, script: Script) -> bool:
         await self._pacer.perform(client.writer.transport, script.writes, client.reader.arrived)
-        if script.finale is Finale.HOLD:
+        if script.afterwards is Afterwards.HOLD:
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.departure(), MAX_HOLD_SECONDS)
-        return script.finale is Finale.KEEP_ALIVE
+        return script.afterwards is Afterwards.KEEP_ALIVE
 
 
 def _addressed(request: Request, server: Server) -> Headers:

@@ -8,12 +8,13 @@ from msgspec import Struct
 from wiretape.streams.answer import Choice, label
 from wiretape.streams.dialects.embeddings import Embeddings
 from wiretape.streams.dialects.ollama import Ollama
+from wiretape.streams.headers import header
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.pricing import cost_usd, price_version
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Recording, header, to_datetime
+from wiretape.streams.recording import Recording, to_datetime
 from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
 from wiretape.streams.verdict import decide, notice_of, warnings_of

@@ -8,7 +8,8 @@ from typing import Protocol
 import brotli
 
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Headers, header
+from wiretape.streams.headers import Headers, header
+from wiretape.streams.recording import MB
 
 if sys.version_info >= (3, 14):
     from compression import zstd

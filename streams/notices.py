@@ -35,7 +35,7 @@ _LITERALS = re.compile(r"'.*',?|\".*\",?|\{.*\},?", re.DOTALL)
 _SUBSCRIPT = re.compile(r"[\w\]]\[[\w.\[\]]+\]", re.ASCII)
 
 
-class Finding(NamedTuple):
+class Notice(NamedTuple):
     text: str
     #: Why it is a notice, completing "…, which …". None if it only might be one.
     evidence: str | None
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
 def find_notice(
     choice: Choice, *, openai_format: bool, usage_overdue: bool, patterns: tuple[str, ...]
-) -> Finding | None:
+) -> Notice | None:
     if not choice.ends_in_text:
         return None
     last = next(
@@ -52,17 +52,17 @@ def find_notice(
     delta = choice.deltas[last].strip()
     ending = delta[-MAX_NOTICE_CHARACTERS:]
     if any(re.search(pattern, ending) for pattern in patterns):
-        return Finding(ending, "matches a pattern in the settings")
+        return Notice(ending, "matches a pattern in the settings")
     inner = _bracketed(delta) if len(delta) <= MAX_NOTICE_CHARACTERS else None
     if inner is None:
         return _partial_notice(choice.deltas[: last + 1])
     if has_failure_word(inner):
-        return Finding(delta, "is bracketed and names a failure")
+        return Notice(delta, "is bracketed and names a failure")
     if openai_format and _is_phrase(inner) and _token_sized(choice.deltas[:last] or choice.reasoning):
-        return Finding(delta, "arrived as one bracketed phrase in a stream of single tokens")
+        return Notice(delta, "arrived as one bracketed phrase in a stream of single tokens")
     if usage_overdue:
-        return Finding(delta, "is bracketed, and the usage that was due never came")
-    return Finding(delta, None)
+        return Notice(delta, "is bracketed, and the usage that was due never came")
+    return Notice(delta, None)
 
 
 def _bracketed(text: str) -> str | None:
@@ -110,16 +110,16 @@ def _token_sized(earlier: list[str]) -> bool:
     return bool(earlier) and median(map(len, earlier)) <= TOKEN_SIZED_CHARACTERS
 
 
-def _partial_notice(deltas: list[str]) -> Finding | None:
+def _partial_notice(deltas: list[str]) -> Notice | None:
     """A failure group that opens the last delta, or closes the text without being a delta of its own."""
     opening = _undecorated(deltas[-1][:MAX_NOTICE_CHARACTERS])
     length = _group_length(opening)
     if length and opening[length : length + 1] != "(" and _is_failure_group(opening[:length]):
-        return Finding(opening, None)
+        return Notice(opening, None)
     tail = "".join(deltas[-MAX_NOTICE_CHARACTERS:])[-MAX_NOTICE_CHARACTERS:].rstrip(_TRAILING)
     length = _group_length(tail[::-1], _CLOSERS, _OPENERS)
     if length and _is_failure_group(tail[-length:]) and not _SUBSCRIPT.fullmatch(tail[-length - 1 :]):
-        return Finding(tail[-length:], None)
+        return Notice(tail[-length:], None)
     return None
 
 

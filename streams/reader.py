@@ -16,8 +16,9 @@ from wiretape.streams.framings.json_array import JsonArray
 from wiretape.streams.framings.json_lines import JsonLines
 from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
+from wiretape.streams.headers import header
 from wiretape.streams.jsontext import TooDeepError, parse_json
-from wiretape.streams.recording import Request, Response, header
+from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import is_ambiguous_path, request_fields, requested_model
 
 MAX_EVENTS = 1_000_000

@@ -4,19 +4,17 @@ Times are integer microseconds. `started_us` is Unix time; every `at_us` counts 
 request had been received, and is None where the source kept no times.
 """
 
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from wiretape.streams.headers import Headers
+
 MB = 1024 * 1024
 MAX_REQUEST_BYTES = 64 * MB
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-# Latin-1 text, which holds any header byte. Order, letter case and repeats are kept.
-type Headers = tuple[tuple[str, str], ...]
 
 
 class Ending(StrEnum):
@@ -96,20 +94,6 @@ class Recording(Struct, frozen=True):
     @property
     def body(self) -> bytes:
         return b"".join([chunk.data for chunk in self.chunks])
-
-
-def header(headers: Headers, name: str) -> str | None:
-    """The value of the header with this lower-case name, repeats joined by commas."""
-    values = [value for key, value in headers if key.lower() == name]
-    return ", ".join(values) if values else None
-
-
-def without_headers(headers: Headers, *names: str) -> Headers:
-    return tuple((key, value) for key, value in headers if key.lower() not in names)
-
-
-def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
 
 
 def to_datetime(unix_us: int) -> datetime:

@@ -3,7 +3,7 @@
 from wiretape.streams.answer import Choice, Stop, ToolCallDraft
 from wiretape.streams.framings.base import Opaque
 from wiretape.streams.jsontext import parse_json, shorten
-from wiretape.streams.notices import Finding, find_notice
+from wiretape.streams.notices import Notice, find_notice
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
@@ -21,7 +21,7 @@ _UNJUDGEABLE = {
 _NOTHING_GENERATED = ("queued", "in_progress", "load", "unload")
 
 
-def notice_of(body: BodyReader, rules: Rules) -> Finding | None:
+def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
     """The notice that ends any choice. A certain one comes before a possible one."""
     owes_usage = _usage_promised(body) and _usage_missing(body)
     findings = [
@@ -37,7 +37,7 @@ def notice_of(body: BodyReader, rules: Rules) -> Finding | None:
     return min(filter(None, findings), key=lambda finding: finding.evidence is None, default=None)
 
 
-def decide(reading: Reading, notice: Finding | None, rules: Rules) -> Verdict:
+def decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
     end = reading.recording.end
     if end is None:
         return Outcome.IN_PROGRESS, "The call is still open."
@@ -103,7 +103,7 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     return Outcome.INCOMPLETE, f"{what} {where}{missing}."
 
 
-def _finished(body: BodyReader, notice: Finding | None) -> Verdict:
+def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
     if notice and notice.evidence:
         return Outcome.NOTICE, f"The text ends with {shorten(notice.text, 120)}, which {notice.evidence}."
     if choice := _stopped_by(body, Stop.FILTERED):
@@ -125,7 +125,7 @@ def _finished(body: BodyReader, notice: Finding | None) -> Verdict:
 
 
 def warnings_of(
-    reading: Reading, outcome: Outcome, notice: Finding | None, rules: Rules
+    reading: Reading, outcome: Outcome, notice: Notice | None, rules: Rules
 ) -> tuple[CallWarning, ...]:
     body = reading.body
     choices = body.answer.choices.values()

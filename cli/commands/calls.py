@@ -21,8 +21,8 @@ from wiretape.cli.output import (
 )
 from wiretape.cli.wording import call_line, explanation, model_of
 from wiretape.db.connection import snapshot
-from wiretape.db.filters import Filters
-from wiretape.db.listing import CallRow, Follower, call_details, count_calls, list_calls
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_count, format_ms

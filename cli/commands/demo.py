@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from wiretape._serving import bind
 from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.cli.demo.scenes import NOTICE_SCENE, Scene
 from wiretape.cli.demo.traffic import Received, fetch, record_scenes, serving
@@ -18,7 +17,8 @@ from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
 from wiretape.cli.wording import command_line, explanation, model_of
 from wiretape.db.connection import open_database
-from wiretape.db.listing import CallRow
+from wiretape.db.reports.listing import CallRow
+from wiretape.net.listening import bind
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
 

@@ -10,12 +10,12 @@ from typing import IO
 
 import click
 
-from wiretape._export import Exporter, Format
-from wiretape._settings import load_settings
+from wiretape._config.settings import load_settings
 from wiretape.cli.options import MOMENT, database_option, recorded_calls
 from wiretape.cli.output import progress, say, warn
 from wiretape.db.connection import snapshot
-from wiretape.db.selection import Selection, Tally
+from wiretape.db.reports.export_query import ExportCounts, ExportQuery
+from wiretape.formats.exporting import Exporter, Format
 from wiretape.formats.files import is_database, replacing
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
@@ -68,7 +68,7 @@ def command(
     _check_target(output)
     settings = load_settings()
     with recorded_calls(database) as connection, snapshot(connection):
-        selection = Selection(
+        query = ExportQuery(
             connection,
             sessions=sessions,
             calls=calls,
@@ -76,14 +76,14 @@ def command(
             idle_seconds=settings.idle_seconds,
             with_pruned=rows_only,
         )
-        tally = selection.tally()
+        tally = query.counts()
         # A quiet hour is no error to a scheduled load, but an empty tape must not replace a good one.
         if not tally.chosen and not rows_only:
             raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
         exporter = Exporter(connection, file_format, settings.rules, scrub)
         with (
             _stdout() if output == _STDOUT else replacing(Path(output)) as file,
-            progress(selection.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
+            progress(query.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
         ):
             exporter.write(rows, file)
     _report(exporter, tally, "stdout" if output == _STDOUT else output)
@@ -112,12 +112,12 @@ def _stdout() -> Iterator[IO[bytes]]:
         raise WiretapeError(f"cannot write to stdout: {error.strerror}") from error
 
 
-def _omissions(tally: Tally) -> list[str]:
+def _omissions(tally: ExportCounts) -> list[str]:
     counts = {"still open": tally.still_open, "whose bytes were pruned": tally.pruned}
     return [f"left out {plural(count, 'call')} {why}" for why, count in counts.items() if count]
 
 
-def _report(exporter: Exporter, tally: Tally, destination: str) -> None:
+def _report(exporter: Exporter, tally: ExportCounts, destination: str) -> None:
     wrote = (
         f"Wrote {plural(tally.chosen, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
     )

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from wiretape._import import import_files
-from wiretape._settings import load_settings
+from wiretape._config.settings import load_settings
 from wiretape.cli.options import database_option
 from wiretape.cli.output import progress, say
 from wiretape.db.merge import Imported
+from wiretape.formats.importing import import_files
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from wiretape._settings import load_settings
+from wiretape._config.settings import load_settings
 from wiretape.cli.options import database_option, recorded_calls
 from wiretape.cli.output import console, warn
 from wiretape.db.load import check_session

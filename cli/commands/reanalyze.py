@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from wiretape._settings import load_settings
+from wiretape._config.settings import load_settings
 from wiretape.cli.options import database_option, recorded_calls
 from wiretape.cli.output import progress
 from wiretape.db.load import judged_call_ids

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from wiretape._recorder import LocalRecorder, RecorderOptions
-from wiretape._recorder_process import LAST_CALLS_SECONDS
-from wiretape._recording import recorder_options
+from wiretape._recording.local import LocalRecorder, RecorderOptions
+from wiretape._recording.process import LAST_CALLS_SECONDS
+from wiretape._recording.public import recorder_options
+from wiretape.capture.messages import Judged
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
@@ -21,8 +22,7 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import say, warn
 from wiretape.cli.wording import Tally, call_line, command_line
-from wiretape.db.messages import Judged
-from wiretape.streams.addresses import parse_server
+from wiretape.net.addresses import parse_server
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 from rich.text import Text
 
-from wiretape._handoff import handing_off
-from wiretape._replay import LocalReplay, ReplayOptions
-from wiretape._settings import load_settings
+from wiretape._config.settings import load_settings
+from wiretape._replaying.handoff import handing_off
+from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
@@ -24,9 +24,9 @@ from wiretape.cli.options import (
     upstream_ca_option,
 )
 from wiretape.cli.output import outcome_label, printable, say, warn
-from wiretape.replay.misses import Miss
+from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
-from wiretape.replay.server import Event
+from wiretape.replay.server import Report
 from wiretape.streams.analysis import analyze
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
@@ -120,7 +120,7 @@ class _Journal:
         self._rules = load_settings().rules
         self._warned: set[str] = set()
 
-    def note(self, event: Event) -> None:
+    def note(self, event: Report) -> None:
         if isinstance(event, Play):
             self.served += 1
             self._foreground.post(partial(self._play_line, event))

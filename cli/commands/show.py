@@ -13,8 +13,8 @@ from wiretape.cli.options import database_option, json_option, recorded_calls
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable
 from wiretape.cli.wording import command_line
 from wiretape.db.connection import snapshot
-from wiretape.db.listing import CallRow, call_details, get_call
 from wiretape.db.load import find_call, load_recording
+from wiretape.db.reports.listing import CallRow, call_details, get_call
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Ending, Mark

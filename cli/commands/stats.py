@@ -10,9 +10,9 @@ from rich.text import Text
 from wiretape.cli.options import Parsed, database_option, filter_options, json_option, recorded_calls
 from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
 from wiretape.db.connection import snapshot
-from wiretape.db.filters import Filters
-from wiretape.db.statistics import Summary, format_rate, summarize
-from wiretape.db.totals import Key
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.statistics import Summary, format_rate, summarize
+from wiretape.db.reports.totals import Key
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import UNKNOWN, format_cost, format_count, format_ms, plural
 

@@ -13,9 +13,8 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from wiretape._command import check_command
-from wiretape._replay import ReplayOptions
-from wiretape._sweep import Finding, IntactRunError, Sweep, Trial
+from wiretape._replaying.local import ReplayOptions
+from wiretape.cli.child import check_command
 from wiretape.cli.options import (
     Wrapping,
     allow_host_option,
@@ -25,9 +24,10 @@ from wiretape.cli.options import (
     match_option,
 )
 from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
+from wiretape.cli.sweep_runs import IntactRunError, Sweep, Trial, TrialResult
 from wiretape.cli.wording import command_line
-from wiretape.replay.fault_specs import BREAKING_KINDS
-from wiretape.replay.matching import Match
+from wiretape.replay.faults.specs import BREAKING_KINDS
+from wiretape.replay.matching.matcher import Match
 from wiretape.streams.units import plural
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
@@ -110,7 +110,7 @@ def command(
     sys.exit(int(counts["noticed"] < len(findings) or not findings))
 
 
-def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[Finding]:
+def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[TrialResult]:
     with ThreadPoolExecutor(jobs) as pool:
         try:
             with progress(pool.map(sweep.run, trials), "Sweeping", len(trials)) as counted:
@@ -123,7 +123,7 @@ def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[Finding]:
     return [finding for finding in results if finding]
 
 
-def _print_map(findings: list[Finding]) -> None:
+def _print_map(findings: list[TrialResult]) -> None:
     screen = console()
     for call, group in groupby(findings, lambda finding: finding.trial.call):
         results = {(finding.trial.kind, finding.trial.boundary): finding.result for finding in group}
@@ -139,9 +139,9 @@ def _print_map(findings: list[Finding]) -> None:
 
 
 def _print_reproductions(
-    findings: Iterable[Finding], options: ReplayOptions, wrapped: tuple[str, ...]
+    findings: Iterable[TrialResult], options: ReplayOptions, wrapped: tuple[str, ...]
 ) -> None:
-    groups: dict[tuple[str, str], list[Finding]] = {}
+    groups: dict[tuple[str, str], list[TrialResult]] = {}
     for finding in findings:
         if finding.result != "noticed":
             groups.setdefault((finding.result, finding.trial.kind), []).append(finding)

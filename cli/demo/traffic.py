@@ -7,15 +7,15 @@ from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiretape._recorder import LocalRecorder, RecorderOptions
-from wiretape._recorder_process import LAST_CALLS_SECONDS
-from wiretape._replay import LocalReplay, ReplayOptions
-from wiretape._settings import Settings
-from wiretape._transfer import save_tape
+from wiretape._config.settings import Settings
+from wiretape._recording.local import LocalRecorder, RecorderOptions
+from wiretape._recording.process import LAST_CALLS_SECONDS
+from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape.cli.demo.history import DEMO_RULES
 from wiretape.cli.demo.scenes import PATH, SCENES, STALL_SECONDS, Scene
 from wiretape.cli.output import warn
-from wiretape.db.listing import CallRow
+from wiretape.db.reports.listing import CallRow
+from wiretape.formats.tape.writing import save_tape
 
 SESSION = "made-up-demo"
 

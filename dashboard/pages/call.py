@@ -10,10 +10,10 @@ from wiretape.dashboard.conversation import conversation
 from wiretape.dashboard.formats import ENDINGS, abridge, spell_bytes
 from wiretape.dashboard.scope import Scope
 from wiretape.dashboard.timeline import Timeline, trace
-from wiretape.db.browsing import neighbours
-from wiretape.db.failures import retry_of
-from wiretape.db.listing import get_call
 from wiretape.db.load import load_analysis, load_recording
+from wiretape.db.reports.browsing import neighbours
+from wiretape.db.reports.failures import retry_of
+from wiretape.db.reports.listing import get_call
 from wiretape.streams.analysis import Analysis, analyze
 from wiretape.streams.decoding import codings
 from wiretape.streams.outcomes import CallWarning, Outcome

@@ -7,9 +7,9 @@ from typing import Any
 
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
 from wiretape.dashboard.scope import Scope
-from wiretape.db.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
-from wiretape.db.filters import Filters
-from wiretape.db.totals import Key, Totals, counts_by, totals, totals_by
+from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by
 
 ROWS = 25
 #: These are read one by one, so beyond this many the page looks at the latest, and says so.

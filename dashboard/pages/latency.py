@@ -5,7 +5,7 @@ from typing import Any
 
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.scope import Scope
-from wiretape.db.timings import Survey, sample_timings
+from wiretape.db.reports.timings import Survey, sample_timings
 
 ROWS = 50
 SAMPLE_SIZE = 20_000

@@ -6,10 +6,10 @@ from typing import Any
 
 from wiretape.dashboard.charts import Periods
 from wiretape.dashboard.scope import Scope
-from wiretape.db.browsing import page_of_calls
-from wiretape.db.filters import Filters
-from wiretape.db.timings import sample_timings
-from wiretape.db.totals import counts_by, totals, totals_by
+from wiretape.db.reports.browsing import page_of_calls
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.timings import sample_timings
+from wiretape.db.reports.totals import counts_by, totals, totals_by
 from wiretape.streams.outcomes import Outcome
 
 ROWS = 8

@@ -6,8 +6,8 @@ from sqlite3 import Connection, Row
 from typing import Any
 
 from wiretape.dashboard.scope import Scope
-from wiretape.db.browsing import extent, page_of_calls
-from wiretape.db.totals import latest_sessions, totals
+from wiretape.db.reports.browsing import extent, page_of_calls
+from wiretape.db.reports.totals import latest_sessions, totals
 
 SESSIONS = 50
 CALLS = 200

@@ -8,7 +8,7 @@ from typing import Any
 
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.totals import Key, Totals, costliest, totals, totals_by
+from wiretape.db.reports.totals import Key, Totals, costliest, totals, totals_by
 
 ROWS = 20
 DAYS = 31

@@ -20,7 +20,7 @@ from tests.support.provider import CLOSE, UNTIL_CLIENT_LEAVES, free_port, head, 
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import files_holding, judged, wait_until
 from wiretape.addon.routing import Router
-from wiretape.streams.addresses import ProxyChain, parse_server
+from wiretape.net.addresses import ProxyChain, parse_server
 
 QUESTION = json.dumps(chat.question())
 GIGABYTE = 2**30
@@ -294,7 +294,7 @@ def test_transparent_mode_records_in_a_network_namespace(private_ca, tmp_path):
 
 
 def test_processes_that_start_together_make_one_private_ca(tmp_path):
-    code = "import sys, pathlib; from wiretape.addon.authority import ca_certificate as c; "
+    code = "import sys, pathlib; from wiretape.net.authority import ca_certificate as c; "
     command = [
         sys.executable,
         "-c",

@@ -3,8 +3,8 @@ from datetime import datetime
 import pytest
 
 from wiretape import WiretapeError
-from wiretape._environment import base_url_variables, bases_at, direct_variables, proxy_chain
-from wiretape.streams.addresses import parse_server
+from wiretape._config.environment import base_url_variables, bases_at, direct_variables, proxy_chain
+from wiretape.net.addresses import parse_server
 from wiretape.streams.sessions import default_session
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import run
-from wiretape._transfer import save_tape
-from wiretape.formats.tape import read_tape
+from wiretape.formats.tape.reading import read_tape
+from wiretape.formats.tape.writing import save_tape
 
 APP = """
 import json, os, urllib.request, pytest

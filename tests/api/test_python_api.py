@@ -13,8 +13,8 @@ from tests.support import chat
 from tests.support.command import calls
 from tests.support.provider import Provider, free_port, stream
 from tests.support.raw import ask, fetch
-from wiretape._transfer import save_tape
-from wiretape.formats.tape import read_tape
+from wiretape.formats.tape.reading import read_tape
+from wiretape.formats.tape.writing import save_tape
 
 
 def test_two_recorders_and_a_replay_run_side_by_side(provider):

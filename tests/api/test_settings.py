@@ -4,7 +4,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from wiretape._settings import MAX_SETTINGS_BYTES, Settings, default_database, home_folder, load_settings
+from wiretape._config.settings import (
+    MAX_SETTINGS_BYTES,
+    Settings,
+    default_database,
+    home_folder,
+    load_settings,
+)
 from wiretape.db.retention import Retention
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.rules import Price, Rules

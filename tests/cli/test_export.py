@@ -22,7 +22,7 @@ from tests.support.command import WIRETAPE, invoke, refusal
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.store import drop_bodies
-from wiretape.formats.tape import read_tape
+from wiretape.formats.tape.reading import read_tape
 
 KEY = "sk-" + "Zq7" * 14
 TAPE = Path("out.jsonl")

@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.db.connection import open_database
-from wiretape.db.filters import Filters
-from wiretape.db.totals import counts_by, totals
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import counts_by, totals
 from wiretape.streams.outcomes import Outcome
 
 

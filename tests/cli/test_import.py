@@ -8,8 +8,8 @@ import pytest
 from tests.formats.foreign_files import CANARY, cassette, entry, har, interaction
 from tests.support.chat import NOTICE, recording, store
 from tests.support.command import invoke, refusal, run
-from wiretape._transfer import save_tape
 from wiretape.db import merge
+from wiretape.formats.tape.writing import save_tape
 
 
 def rows(database, columns="session, outcome"):

@@ -11,8 +11,8 @@ from tests.support import chat
 from tests.support.command import WIRETAPE, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.servers import wait_until
-from wiretape._sweep import MAX_BOUNDARIES, sample
-from wiretape.replay.outline import outline
+from wiretape.cli.sweep_runs import MAX_BOUNDARIES, sample
+from wiretape.replay.faults.outline import outline
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHORT = [chat.content("Blue"), chat.finish(), chat.DONE]

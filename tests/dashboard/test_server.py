@@ -86,5 +86,5 @@ def test_a_missing_or_foreign_file_is_refused_and_left_alone(database):
 def test_other_commands_load_neither_datasette_nor_plotly(known):
     command = [sys.executable, "-X", "importtime", "-m", "wiretape", "stats"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "wiretape.db.totals" in imports
+    assert "wiretape.db.reports.totals" in imports
     assert not re.search(r"\| +(datasette|plotly|wiretape\.dashboard)", imports)

@@ -3,10 +3,10 @@ import pytest
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, call, limited, store_known_calls
 from wiretape.db.connection import open_database
-from wiretape.db.failures import causes, latest_failures, progress, retry_counts, retry_of
-from wiretape.db.filters import Filters
+from wiretape.db.reports.failures import causes, latest_failures, progress, retry_counts, retry_of
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import totals
 from wiretape.db.store import drop_bodies
-from wiretape.db.totals import totals
 
 FAILED = Filters(failed=True)
 

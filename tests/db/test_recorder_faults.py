@@ -22,10 +22,10 @@ from tests.support.command import WIRETAPE, calls, invoke
 from tests.support.provider import UNTIL_CLIENT_LEAVES, framed, free_port, head, stream
 from tests.support.raw import Connection, fetch
 from tests.support.servers import judged, query, wait_until
+from wiretape.capture.spool import Spool
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database
 from wiretape.db.leases import lease_call
 from wiretape.db.retention import Retention
-from wiretape.db.spool import Spool
 from wiretape.streams.recording import End, Ending
 from wiretape.streams.rules import Rules
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, RULES, START, answer, call, limited, store_known_calls
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.filters import Filters
 from wiretape.db.judging import judge_call
 from wiretape.db.leases import lease_call
 from wiretape.db.reanalysis import reanalyze
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import HOUR, costliest, counts_by, latest_sessions, totals, totals_by
 from wiretape.db.retention import Retention, prune
 from wiretape.db.store import delete_call, set_end
-from wiretape.db.totals import HOUR, costliest, counts_by, latest_sessions, totals, totals_by
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import End, Ending
 from wiretape.streams.rules import Price, Rules

@@ -13,9 +13,10 @@ from tests.formats.foreign_files import STREAM, entry, har
 from tests.support import dialects
 from tests.support.chat import DONE, NOTICE, WORDS, content, recording
 from wiretape.formats.detection import read_calls
-from wiretape.formats.har_writing import write_har
+from wiretape.formats.har.writing import write_har
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Chunk, Ending, Mark, header, to_timestamp
+from wiretape.streams.headers import header
+from wiretape.streams.recording import MB, Chunk, Ending, Mark, to_timestamp
 from wiretape.streams.rules import Rules
 
 PATH = Path("shop.har")

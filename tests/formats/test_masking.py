@@ -10,7 +10,7 @@ from tests.formats.calls import invoked_on_bedrock, judge, plain, rechunked, sha
 from tests.support import chat, corpus, dialects
 from tests.support.chat import DONE, content, finish, question, recording
 from wiretape.formats.checks import check_recording
-from wiretape.formats.masking import mask_keys, mask_request
+from wiretape.streams.privacy.masking import mask_keys, mask_request
 from wiretape.streams.recording import Ending, Mark
 
 # Put together here, so that no scanner takes this file for a leak.

@@ -11,11 +11,11 @@ from tests.formats.calls import events, invoked_on_bedrock, judge, plain, rechun
 from tests.support import chat, corpus, dialects
 from tests.support.chat import DONE, NOTICE, NOTICE_TEXT, WORDS, content, finish, question, recording, sse
 from wiretape.formats.checks import check_recording
-from wiretape.formats.scrubbing import scrub
 from wiretape.streams.jsontext import parse_json
+from wiretape.streams.privacy.redaction import redact
+from wiretape.streams.privacy.scrubbing import scrub
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Chunk, End, Ending, Mark
-from wiretape.streams.redaction import redact
 from wiretape.streams.requests import request_fields
 from wiretape.streams.rules import Rules
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from tests.formats.calls import spoiled
 from tests.support import corpus, dialects
 from tests.support.chat import DONE, NOTICE, content, question, recording
-from wiretape._transfer import save_tape
-from wiretape.formats import tape, tape_records
-from wiretape.formats.tape import parse_tape, read_tape
-from wiretape.formats.tape_writing import write_tape
+from wiretape.formats.tape import reading as tape
+from wiretape.formats.tape import records as tape_records
+from wiretape.formats.tape.reading import parse_tape, read_tape
+from wiretape.formats.tape.writing import save_tape, write_tape
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MB, Chunk, Ending, Mark
 
@@ -263,7 +263,7 @@ def test_a_missing_tape_is_named(tmp_path):
 
 
 def test_reading_and_saving_tapes_loads_nothing_heavy():
-    code = "import sys, wiretape._transfer, wiretape.formats.tape; print(*sys.modules)"
+    code = "import sys, wiretape.formats.tape.reading, wiretape.formats.tape.writing; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not set(loaded.split()) & {"yaml", "pyarrow", "rich", "sqlite_utils", "genai_prices", "mitmproxy"}
 

@@ -14,7 +14,8 @@ from tests.support import corpus, dialects
 from tests.support.chat import URL, question
 from wiretape.formats.detection import read_calls
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Chunk, header, to_timestamp
+from wiretape.streams.headers import header
+from wiretape.streams.recording import Chunk, to_timestamp
 
 PATH = Path("test_shop.yaml")
 

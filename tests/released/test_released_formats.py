@@ -14,8 +14,8 @@ from tests.support import chat
 from tests.support.command import calls, invoke
 from tests.support.raw import fetch
 from tests.support.servers import query
-from wiretape.db.schema import SCHEMA_VERSION
-from wiretape.formats.tape import read_tape
+from wiretape.db.migrations import SCHEMA_VERSION
+from wiretape.formats.tape.reading import read_tape
 
 HERE = Path(__file__).parent
 VERSIONS = [path.stem for path in HERE.glob("*.sqlite")]

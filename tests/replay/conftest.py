@@ -1,7 +1,7 @@
 import pytest
 
-from wiretape._replay import LocalReplay, ReplayOptions
-from wiretape._transfer import save_tape
+from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.formats.tape.writing import save_tape
 
 
 @pytest.fixture

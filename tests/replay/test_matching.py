@@ -6,8 +6,8 @@ import pytest
 from tests.support import chat
 from tests.support.raw import PATH, ask, fetch
 from wiretape import WiretapeError
-from wiretape.replay.json_paths import parse_path, without
-from wiretape.replay.misses import Miss
+from wiretape.replay.matching.json_paths import parse_path, without
+from wiretape.replay.matching.misses import Miss
 from wiretape.streams.recording import Mark
 
 

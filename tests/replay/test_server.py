@@ -10,7 +10,7 @@ from tests.support import chat
 from tests.support.provider import CLOSE, stream
 from tests.support.raw import PATH, Connection, fetch
 from wiretape.replay.reshaping import at_speed
-from wiretape.replay.script import Finale, write_script
+from wiretape.replay.script import Afterwards, write_script
 from wiretape.streams.recording import Chunk, Ending, Mark, Request, Response
 from wiretape.streams.rules import Rules
 
@@ -30,21 +30,21 @@ def test_a_recording_without_times_is_served_at_once():
 
 
 @pytest.mark.parametrize(
-    ("chunks", "ending", "terminated", "finale"),
+    ("chunks", "ending", "terminated", "afterwards"),
     [
-        (chat.WORDS, Ending.CLEAN, True, Finale.KEEP_ALIVE),
-        (chat.HEALTHY, Ending.UPSTREAM_CUT, False, Finale.CLOSE),
-        (chat.WORDS, Ending.TIMED_OUT, False, Finale.CLOSE),
-        (chat.HEALTHY, Ending.CLIENT_CLOSED, True, Finale.KEEP_ALIVE),
-        (chat.WORDS, Ending.CLIENT_CLOSED, False, Finale.HOLD),
-        (chat.WORDS, Ending.RECORDER_STOPPED, False, Finale.CLOSE),
+        (chat.WORDS, Ending.CLEAN, True, Afterwards.KEEP_ALIVE),
+        (chat.HEALTHY, Ending.UPSTREAM_CUT, False, Afterwards.CLOSE),
+        (chat.WORDS, Ending.TIMED_OUT, False, Afterwards.CLOSE),
+        (chat.HEALTHY, Ending.CLIENT_CLOSED, True, Afterwards.KEEP_ALIVE),
+        (chat.WORDS, Ending.CLIENT_CLOSED, False, Afterwards.HOLD),
+        (chat.WORDS, Ending.RECORDER_STOPPED, False, Afterwards.CLOSE),
     ],
 )
-def test_each_ending_replays_as_it_happened(chunks, ending, terminated, finale):
+def test_each_ending_replays_as_it_happened(chunks, ending, terminated, afterwards):
     recording = chat.recording(chunks, ending=ending, silence_us=5_000_000)
     written = script(recording)
-    assert (written.writes[-1][1] == b"0\r\n\r\n", written.finale) == (terminated, finale)
-    assert finale is Finale.HOLD or written.writes[-1][0] == recording.end.at_us
+    assert (written.writes[-1][1] == b"0\r\n\r\n", written.afterwards) == (terminated, afterwards)
+    assert afterwards is Afterwards.HOLD or written.writes[-1][0] == recording.end.at_us
 
 
 @pytest.mark.parametrize("mark", [Mark.LOST, Mark.CAPPED])

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from tests.streams.judging import cut_at
 from tests.support.chat import HEALTHY, SSE, URL, question, recording
 from wiretape.streams.analysis import analyze
+from wiretape.streams.privacy.redaction import Redactor, redact, redact_url
 from wiretape.streams.recording import Chunk, End, Ending, Mark, Request
-from wiretape.streams.redaction import Redactor, redact, redact_url
 from wiretape.streams.rules import Rules
 
 KEY = "sk-canary-0123456789"

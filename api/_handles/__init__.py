@@ -1,0 +1,1 @@
+"""What `recording()` and `replaying()` both give their callers."""

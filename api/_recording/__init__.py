@@ -1,0 +1,1 @@
+"""Puts a recorder together, in this process or in a child."""

@@ -1,0 +1,184 @@
+"""A recorder in this process: the proxy, the spool and whatever watches them. A process can run only one."""
+
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
+
+from wiretape._config import environment
+from wiretape._config.environment import Endpoint
+from wiretape._config.settings import Settings
+from wiretape._recording.monitoring import Monitoring
+from wiretape.capture.choice import CallChoice
+from wiretape.capture.messages import Judged
+from wiretape.capture.spool import Spool
+from wiretape.net.addresses import Server, is_own_address, parse_server
+from wiretape.net.authority import check_roots, load_authority, trust_bundle
+from wiretape.net.listening import LoopThread, bind, own_url
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import MB
+
+if TYPE_CHECKING:
+    from wiretape.addon.proxy import Proxy, ProxyOptions
+
+
+class RecorderOptions(Struct, frozen=True, kw_only=True):
+    database: str
+    session: str
+    settings: Settings
+    home: str
+    #: The user's own environment, before wiretape changed anything in it.
+    environ: dict[str, str]
+    upstream: str | None = None
+    upstream_ca: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 0
+    metrics_port: int | None = None
+    mode: str = "regular"
+    store_hosts: tuple[str, ...] = ()
+    tunnel_hosts: tuple[str, ...] = ()
+    #: Where a replay listens that sends its misses here. The environment's proxy may be that replay.
+    outer_address: tuple[str, int] | None = None
+
+
+def open_spool(
+    database: Path, settings: Settings, on_judged: Callable[[Judged], None], on_warning: Callable[[str], None]
+) -> Spool:
+    return Spool(
+        database,
+        settings.rules,
+        settings.retention,
+        max_call_bytes=int(settings.max_call_mb * MB),
+        max_queue_bytes=int(settings.max_queue_mb * MB),
+        on_judged=on_judged,
+        on_warning=on_warning,
+    )
+
+
+@contextmanager
+def _without_dataframes() -> Iterator[None]:
+    """sqlite-utils loads these if they are installed, and a recorder would carry their 80 MB for good."""
+    hidden = [name for name in ("numpy", "pandas") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+class LocalRecorder:
+    """Creating it checks everything that can be checked without making a file. Entering it starts it."""
+
+    def __init__(
+        self, options: RecorderOptions, on_judged: Callable[[Judged], None], on_warning: Callable[[str], None]
+    ) -> None:
+        self._options = options
+        self._on_judged = on_judged
+        self._on_warning = on_warning
+        self._upstream = None if options.upstream is None else parse_server(options.upstream)
+        self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
+        self._is_proxy = not self._upstream and options.mode in ("regular", "socks5")
+        self._password = environment.proxy_password(options.host, options.environ) if self._is_proxy else None
+        self._chain = environment.proxy_chain(
+            options.environ, options.outer_address or (options.host, options.port)
+        )
+        self._bases = self._real_bases()
+        for path in self._extra_roots:
+            check_roots(path)
+        bind(options.host, options.port).close()
+        if self._upstream and is_own_address(self._upstream, (options.host, options.port)):
+            raise WiretapeError("--upstream is the recorder's own address: give the API's, or another --port")
+
+    def __enter__(self) -> Self:
+        options = self._options
+        with ExitStack() as stack:
+            # Closed last, when it has had the last verdicts.
+            self.monitoring = Monitoring(options.host, options.metrics_port, stack.enter_context(ExitStack()))
+            # Before the proxy, so that the writer process starts while mitmproxy loads.
+            with _without_dataframes():
+                self.spool = open_spool(
+                    Path(options.database), options.settings, self._judged, self._on_warning
+                )
+            stack.callback(self.spool.close)
+            self._loop = LoopThread()
+            stack.callback(self._loop.close)
+            self._proxy, port = self._loop.run(self._start_proxy())
+            stack.callback(lambda: self._loop.run(self._proxy.stop()))
+            # After the proxy, so that a health check that passes means that it is listening.
+            self.monitoring.start(self.spool)
+            self.spool.start()
+            self.entrance = self._entrance(own_url(options.host, port))
+            self._cleanup = stack.pop_all()
+        # Or each full collection would walk all of mitmproxy's modules while streams wait.
+        gc.freeze()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Calls that are still open are cut, and end as `recorder_stopped`."""
+        self._cleanup.close()
+
+    def drain(self, seconds: float, hurry: Callable[[], bool] = lambda: False) -> None:
+        """Take no more connections, and give the open calls this long to finish."""
+        self._loop.run(self._proxy.stop_listening())
+        deadline = time.monotonic() + seconds
+        while self.spool.health.open_calls and time.monotonic() < deadline and not hurry():
+            time.sleep(0.02)
+
+    def _judged(self, judged: Judged) -> None:
+        self._on_judged(judged)
+        self.monitoring.observe(judged)
+
+    def _real_bases(self) -> dict[environment.Provider, Server]:
+        if self._upstream:
+            return environment.bases_at(self._upstream, self._options.environ)
+        if self._options.mode != "regular" or self._password:
+            return {}
+        # Never an SDK's default: the app may have one of its own, and its key would go to the wrong API.
+        bases = {each: environment.users_base(each, self._options.environ) for each in environment.PROVIDERS}
+        return {provider: base for provider, base in bases.items() if base}
+
+    async def _start_proxy(self) -> tuple["Proxy", int]:
+        # Imported late: mitmproxy takes most of a second to load.
+        from wiretape.addon.proxy import Proxy
+        from wiretape.addon.tee import Tee
+
+        tee = Tee(self.spool, self._options.session, CallChoice(self._options.store_hosts))
+        proxy = Proxy(self._proxy_options(), tee, self.spool.warn)
+        return proxy, await proxy.start()
+
+    def _proxy_options(self) -> "ProxyOptions":
+        from wiretape.addon.proxy import ProxyOptions
+
+        options, home = self._options, Path(self._options.home)
+        load_authority(home)
+        return ProxyOptions(
+            host=options.host,
+            port=options.port,
+            mode=options.mode,
+            upstream=self._upstream,
+            aliased=tuple(self._bases.values()),
+            chain=self._chain,
+            tunnel_hosts=options.tunnel_hosts,
+            password=self._password,
+            idle_seconds=options.settings.idle_seconds,
+            home=home,
+            upstream_roots=trust_bundle(home, options.environ, self._extra_roots),
+        )
+
+    def _entrance(self, url: str) -> Endpoint:
+        options, home = self._options, Path(self._options.home)
+        variables = environment.base_url_variables(url, self._bases, aliased=not self._upstream)
+        if self._upstream:
+            variables |= environment.direct_variables(url, options.environ)
+            return Endpoint(url, url + self._upstream.path, variables)
+        if self._is_proxy:
+            proxy = url if options.mode == "regular" else url.replace("http", "socks5h", 1)
+            variables |= environment.proxy_variables(proxy, self._password, options.environ)
+        variables |= environment.trust_variables(home, options.environ, self._extra_roots)
+        return Endpoint(url, variables.get("OPENAI_BASE_URL", url), variables)

@@ -1,0 +1,141 @@
+"""A recorder in a process of its own, so that a program can run several, and mitmproxy stays out of it."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+
+from msgspec import Struct
+
+from wiretape._config.environment import Endpoint
+from wiretape._recording.local import LocalRecorder, RecorderOptions
+from wiretape.capture.messages import Judged, receive, send
+from wiretape.db.connection import open_database, snapshot
+from wiretape.db.load import load_analysis, load_recording
+from wiretape.streams.analysis import Analysis
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Recording
+
+#: An app is done with a call a moment before the proxy sees it end.
+LAST_CALLS_SECONDS = 2.0
+_VERDICT_SECONDS = 20.0
+
+log = logging.getLogger("wiretape")
+
+
+class _Request(Struct):
+    #: Closing the pipe would not do: a process that the program forked may hold it open too.
+    stop: bool = False
+
+
+class _Report(Struct):
+    """The answer to each request, with what has happened since the last."""
+
+    entrance: Endpoint | None = None
+    error: str | None = None
+    call_ids: list[int] = []
+    warnings: list[str] = []
+
+
+class RecorderProcess:
+    def __init__(self, options: RecorderOptions) -> None:
+        self._database = Path(options.database)
+        self._lock = threading.Lock()
+        self._call_ids: list[int] = []
+        self._died = False
+        # In a session of its own, so that Ctrl-C leaves it to the program to stop it.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        self._reports = receive(self._process.stdout, _Report)
+        report = self._ask(options)
+        if report.entrance is None:
+            self.stop()
+            raise WiretapeError(report.error or "the recorder did not start")
+        self.entrance = report.entrance
+
+    def calls(self) -> list[tuple[Recording, Analysis]]:
+        """Those that have ended, oldest first."""
+        if self._process.returncode is None:
+            self._ask(_Request())
+        if self._died:
+            raise WiretapeError("the recorder's process died, so its calls are not all known")
+        if not self._call_ids:
+            return []
+        with open_database(self._database) as connection, snapshot(connection):
+            return [
+                (load_recording(connection, call_id), load_analysis(connection, call_id))
+                for call_id in sorted(self._call_ids)
+            ]
+
+    def stop(self) -> None:
+        if self._process.returncode is None:
+            with suppress(BrokenPipeError), self._process:
+                self._ask(_Request(stop=True))
+
+    def _ask(self, request: Struct) -> _Report:
+        assert self._process.stdin
+        with self._lock:
+            with suppress(OSError):
+                send(self._process.stdin, request)
+            report: _Report | None = next(self._reports, None)
+        if report is None:
+            self._died = True
+            return _Report()
+        self._call_ids += report.call_ids
+        for warning in report.warnings:
+            log.warning("%s", warning)
+        return report
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._call_ids: list[int] = []
+        self._warnings: list[str] = []
+        self._reported = (0, 0)
+
+    def run(self) -> None:
+        options = next(receive(sys.stdin.buffer, RecorderOptions))
+        try:
+            with LocalRecorder(options, self._note, self._warnings.append) as recorder:
+                self._report(entrance=recorder.entrance)
+                for _ in takewhile(lambda request: not request.stop, receive(sys.stdin.buffer, _Request)):
+                    self._settle(recorder)
+                    self._report()
+                recorder.drain(LAST_CALLS_SECONDS)
+        except WiretapeError as error:
+            self._report(error=str(error))
+        else:
+            self._report()
+
+    def _note(self, judged: Judged) -> None:
+        self._call_ids.append(judged.call["id"])
+
+    def _settle(self, recorder: LocalRecorder) -> None:
+        health = recorder.spool.health
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < _VERDICT_SECONDS and (
+            len(self._call_ids) < health.ended_calls or (health.open_calls and waited < LAST_CALLS_SECONDS)
+        ):
+            time.sleep(0.005)
+
+    def _report(self, entrance: Endpoint | None = None, error: str | None = None) -> None:
+        calls, warnings = self._call_ids[self._reported[0] :], self._warnings[self._reported[1] :]
+        self._reported = (self._reported[0] + len(calls), self._reported[1] + len(warnings))
+        with suppress(OSError):
+            send(sys.stdout.buffer, _Report(entrance, error, calls, warnings))
+
+
+if __name__ == "__main__":
+    _Child().run()
+    # Everything is stored by now, and unloading mitmproxy would only keep the program waiting.
+    os._exit(0)

@@ -1,0 +1,81 @@
+"""`wiretape.recording()`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from wiretape._config.environment import Endpoint
+from wiretape._config.settings import default_database, home_folder, load_settings
+from wiretape._handles.base import Handle, PathLike, as_tuple
+from wiretape._handles.call import Call, describe_call
+from wiretape._recording.local import RecorderOptions
+from wiretape._recording.process import RecorderProcess
+from wiretape.streams.sessions import checked_session, default_session
+
+
+class Recorder(Handle):
+    """What `recording()` returns."""
+
+    def __init__(self, options: RecorderOptions) -> None:
+        self._options = options
+
+    @property
+    def session(self) -> str:
+        """The name under which the calls are stored."""
+        return self._options.session
+
+    @property
+    def calls(self) -> list[Call]:
+        self._started()
+        return [describe_call(*call) for call in self._process.calls()]
+
+    def _start(self) -> Endpoint:
+        self._process = RecorderProcess(self._options)
+        return self._process.entrance
+
+    def _stop(self, error: BaseException | None) -> None:
+        self._process.stop()
+
+
+def recording(
+    upstream: str | None = None,
+    *,
+    session: str | None = None,
+    db: PathLike | None = None,
+    upstream_ca: PathLike | None = None,
+    store_hosts: str | Iterable[str] = (),
+    tunnel_hosts: str | Iterable[str] = (),
+    port: int = 0,
+) -> Recorder:
+    """Record calls for the length of a `with` block. The arguments are the options of `wiretape record`.
+
+    With `upstream`, point a client at `base_url`. Without it, this is a forward proxy for a child process
+    that is given `env`.
+    """
+    return Recorder(
+        recorder_options(
+            db,
+            session,
+            upstream=upstream,
+            upstream_ca=upstream_ca and os.fspath(upstream_ca),
+            store_hosts=as_tuple(store_hosts),
+            tunnel_hosts=as_tuple(tunnel_hosts),
+            port=port,
+        )
+    )
+
+
+def recorder_options(
+    db: PathLike | None, session: str | None, command: Sequence[str] = (), **chosen: Any
+) -> RecorderOptions:
+    """The options, completed from the settings and the environment as they are now."""
+    return RecorderOptions(
+        database=str(Path(db or default_database()).absolute()),
+        session=default_session(command, datetime.now()) if session is None else checked_session(session),
+        settings=load_settings(),
+        home=str(home_folder()),
+        environ={name: value for name, value in os.environ.items() if (name + value).isprintable()},
+        **chosen,
+    )

@@ -1,0 +1,1 @@
+"""Puts a replay together from its sources."""

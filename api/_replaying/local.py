@@ -1,0 +1,206 @@
+"""A replay in this process, on a thread of its own. Any number can run at once."""
+
+import math
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Self
+
+from wiretape._config import environment
+from wiretape._config.environment import Endpoint
+from wiretape._config.settings import default_database, home_folder, load_settings
+from wiretape._handles.base import PathLike
+from wiretape._recording.public import recorder_options
+from wiretape._replaying.misses import MissRecording
+from wiretape._replaying.real_apis import RealApis
+from wiretape._replaying.sources import Sources
+from wiretape.net.addresses import parse_server
+from wiretape.net.authority import check_roots, server_context, trust_bundle
+from wiretape.net.listening import LoopThread, listen, own_url
+from wiretape.replay.access import Access
+from wiretape.replay.faults.specs import parse_fault
+from wiretape.replay.matching.keys import Comparison
+from wiretape.replay.matching.library import Library
+from wiretape.replay.matching.matcher import Match
+from wiretape.replay.matching.misses import Miss
+from wiretape.replay.player import Faults, Player
+from wiretape.replay.server import MissRecorder, ReplayServer, Report
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.privacy.masking import mask_request
+from wiretape.streams.units import plural
+
+MIN_SPEED = 0.001
+_MAX_REPORTED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    sources: tuple[PathLike, ...] = ()
+    database: Path = field(default_factory=default_database)
+    call: str | None = None
+    speed: float = 1
+    match: Match = "exact"
+    ignore: tuple[str, ...] = ()
+    strict: bool = False
+    faults: tuple[str, ...] = ()
+    fault_attempts: int = 1
+    fault_call: str | None = None
+    record_missing: bool = False
+    #: Serve nothing, and replace the tape with what is recorded.
+    rewrite: bool = False
+    upstream: str | None = None
+    upstream_ca: str | None = None
+    proxy: bool = True
+    allow_hosts: tuple[str, ...] = ()
+    host: str = "127.0.0.1"
+    port: int = 0
+
+    def check(self) -> None:
+        if not (self.speed == 0 or MIN_SPEED <= self.speed < math.inf):
+            raise WiretapeError(f"--speed takes 0, which never waits, or a number from {MIN_SPEED} up")
+        if self.fault_attempts < 1:
+            raise WiretapeError("--fault-attempts takes a number from 1 up")
+        if self.record_missing and self.call is not None:
+            raise WiretapeError(
+                "--call answers every request, so --record-missing would have nothing to record"
+            )
+        if self.fault_call is not None and not self.faults:
+            raise WiretapeError("--fault-call needs a --fault")
+        if self.upstream_ca:
+            check_roots(Path(self.upstream_ca))
+
+
+class LocalReplay:
+    """`report` gets each play, miss and warning, on the server's thread."""
+
+    def __init__(self, options: ReplayOptions, report: Callable[[Report], None]) -> None:
+        options.check()
+        self.options = options
+        self.rules = load_settings().rules
+        self.miss_count = 0
+        self.miss_recording: MissRecording | None = None
+        self._misses: dict[Miss, None] = {}
+        self._report = report
+        self._environ = dict(os.environ)
+        self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
+
+    def __enter__(self) -> Self:
+        options = self.options
+        with ExitStack() as stack:
+            listener = stack.enter_context(listen(options.host, options.port))
+            self._listening = listener.getsockname()[:2]
+            sources = Sources(options.sources, options.database, self.rules, stack)
+            self.player = self._player(sources)
+            self.apis = RealApis(
+                self.player.library,
+                options.upstream,
+                self._environ,
+                self._listening,
+                live=options.record_missing,
+            )
+            recorder = None
+            if options.record_missing:
+                self.miss_recording = stack.enter_context(self._miss_recording(sources))
+                recorder = MissRecorder(self.miss_recording.address, self.apis.upstream_of)
+            password = environment.proxy_password(options.host, self._environ) if options.proxy else None
+            server = ReplayServer(self.player, self.rules, self._note, self._access(password), recorder)
+            self.entrance = self._entrance(own_url(options.host, self._listening[1]), password)
+            loop = LoopThread()
+            stack.callback(loop.close)
+            loop.run(server.start(listener))
+            stack.callback(lambda: loop.run(server.stop()))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def problems(self) -> list[str]:
+        """Why the run should fail."""
+        problems = [str(miss) for miss in self._misses]
+        if self.miss_count > len(problems):
+            problems.append(f"That makes {plural(self.miss_count, 'miss')} in all.")
+        if self.options.strict and (unplayed := self.player.unplayed):
+            labels = ", ".join(entry.label for entry in unplayed[:_MAX_REPORTED])
+            more = ", …" if len(unplayed) > _MAX_REPORTED else ""
+            problems.append(
+                f"Matching is strict, and {plural(len(unplayed), 'recording')} went unplayed: {labels}{more}."
+            )
+        return problems
+
+    def _note(self, event: Report) -> None:
+        if isinstance(event, Miss):
+            self.miss_count += 1
+            if len(self._misses) < _MAX_REPORTED:
+                self._misses[event] = None
+        self._report(event)
+
+    def _player(self, sources: Sources) -> Player:
+        options = self.options
+        faults = tuple(map(parse_fault, options.faults))
+        comparison = Comparison(options.ignore)
+        if options.call is not None:
+            library = sources.single(options.call, comparison)
+        elif options.rewrite:
+            library = Library([], comparison)
+        else:
+            library = sources.library(comparison, self._report, may_be_new=options.record_missing)
+        target = None if options.fault_call is None else sources.find_in(library, options.fault_call)
+        return Player(
+            library,
+            match=options.match if options.call is None else "any",
+            strict=options.strict,
+            speed=options.speed,
+            faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
+            mask=mask_request,
+            warn=self._report,
+        )
+
+    def _miss_recording(self, sources: Sources) -> MissRecording:
+        options = self.options
+        servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
+        destination = next(iter(sources.sources), None)
+        recorder = recorder_options(
+            options.database,
+            destination if isinstance(destination, str) else None,
+            store_hosts=tuple({server.authority for server in servers}),
+            upstream_ca=options.upstream_ca,
+            outer_address=self._listening,
+        )
+        return MissRecording(
+            recorder, destination if isinstance(destination, Path) else None, options.rewrite
+        )
+
+    def _access(self, password: str | None) -> Access | None:
+        options, home = self.options, home_folder()
+        if not options.proxy:
+            return None
+
+        @cache
+        def verify() -> ssl.SSLContext:
+            return ssl.create_default_context(cafile=trust_bundle(home, self._environ, self._extra_roots))
+
+        return Access(
+            self.player.library.origins,
+            allowed_hosts=options.allow_hosts,
+            password=password,
+            chain=environment.proxy_chain(self._environ if options.allow_hosts else {}, self._listening),
+            certify=partial(server_context, home),
+            verify=verify,
+        )
+
+    def _entrance(self, url: str, password: str | None) -> Endpoint:
+        options, home = self.options, home_folder()
+        variables = environment.base_url_variables(
+            url, self.apis.bases, aliased=options.record_missing and options.proxy
+        )
+        if options.proxy:
+            variables |= environment.proxy_variables(url, password, self._environ)
+            variables |= environment.trust_variables(home, self._environ, self._extra_roots)
+        else:
+            variables |= environment.direct_variables(url, self._environ)
+        return Endpoint(url, variables.get("OPENAI_BASE_URL", f"{url}/v1"), variables)

@@ -1,0 +1,107 @@
+"""`wiretape.replaying()`."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from wiretape._config.environment import Endpoint
+from wiretape._config.settings import default_database
+from wiretape._handles.base import Handle, PathLike, as_tuple
+from wiretape._handles.call import Call, describe_call
+from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.replay.player import Play
+from wiretape.replay.server import Report
+from wiretape.streams.analysis import analyze
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Recording
+
+log = logging.getLogger("wiretape")
+
+
+class ReplayError(WiretapeError):
+    """A request had no recording or, under `strict`, a recording was never asked for."""
+
+
+class Replayer(Handle):
+    """What `replaying()` returns."""
+
+    def __init__(self, options: ReplayOptions) -> None:
+        self._options = options
+        # Each with the time at which it was asked for.
+        self._served: list[tuple[int, Recording]] = []
+
+    @property
+    def calls(self) -> list[Call]:
+        self._started()
+        replay = self._replay
+        calls = [(at, describe_call(each, analyze(each, replay.rules))) for at, each in list(self._served)]
+        if replay.miss_recording:
+            calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recording.calls()]
+        return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
+
+    def _start(self) -> Endpoint:
+        self._replay = LocalReplay(self._options, self._note)
+        return self._replay.__enter__().entrance
+
+    def _stop(self, error: BaseException | None) -> None:
+        self._replay.__exit__()
+        if self._replay.miss_recording:
+            self._replay.miss_recording.forget_unreachable(self._note)
+            self._replay.miss_recording.save()
+        if problems := "\n".join(self._replay.problems()):
+            if error is None:
+                raise ReplayError(problems)
+            error.add_note(problems)
+
+    def _note(self, event: Report) -> None:
+        if isinstance(event, Play):
+            self._served.append((time.time_ns() // 1000, event.as_asked()))
+        elif isinstance(event, str):
+            log.warning("%s", event)
+
+
+def replaying(
+    *sources: PathLike,
+    db: PathLike | None = None,
+    call: int | str | None = None,
+    speed: float = 1,
+    match: Literal["exact", "order"] = "exact",
+    ignore: str | Iterable[str] = (),
+    strict: bool = False,
+    fault: str | Iterable[str] = (),
+    fault_attempts: int = 1,
+    fault_call: int | str | None = None,
+    record_missing: bool = False,
+    upstream: str | None = None,
+    upstream_ca: PathLike | None = None,
+    allow_hosts: str | Iterable[str] = (),
+    port: int = 0,
+) -> Replayer:
+    """Serve sessions or tapes for the length of a `with` block, at whose end a miss raises ReplayError.
+
+    The arguments are the options of `wiretape replay`. Point a client at `base_url`, or give a child `env`.
+    """
+    if match not in ("exact", "order"):
+        raise WiretapeError(f'match takes "exact" or "order", not {match!r}')
+    return Replayer(
+        ReplayOptions(
+            sources=sources,
+            database=Path(db or default_database()),
+            call=None if call is None else str(call),
+            speed=speed,
+            match=match,
+            ignore=as_tuple(ignore),
+            strict=strict,
+            faults=as_tuple(fault),
+            fault_attempts=fault_attempts,
+            fault_call=None if fault_call is None else str(fault_call),
+            record_missing=record_missing,
+            upstream=upstream,
+            upstream_ca=None if upstream_ca is None else os.fspath(upstream_ca),
+            allow_hosts=as_tuple(allow_hosts),
+            port=port,
+        )
+    )

@@ -1,0 +1,65 @@
+"""Which API each SDK stands for in a replay: its path for matching, and its host for recording misses."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from wiretape._config.environment import ANTHROPIC, OPENAI, PROVIDERS, Provider, bases_at, users_base
+from wiretape.net.addresses import Server, is_own_address, parse_server
+from wiretape.replay.matching.keys import route_of
+from wiretape.replay.matching.library import Library
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.headers import header
+from wiretape.streams.recording import Request
+
+
+class RealApis:
+    """In order of trust: `upstream`, the user's variables, and the recordings.
+
+    A real API is never guessed at, since a request's key may be for another.
+    """
+
+    def __init__(
+        self,
+        library: Library,
+        upstream: str | None,
+        environ: Mapping[str, str],
+        listening: tuple[str, int],
+        *,
+        live: bool,
+    ) -> None:
+        """`live` says that misses will really go there."""
+        self._library = library
+        self._upstream = None if upstream is None else parse_server(upstream)
+        self.bases: dict[Provider, Server] = bases_at(self._upstream, environ) if self._upstream else {}
+        for provider in PROVIDERS:
+            if provider in self.bases:
+                continue
+            recorded = list(self._recorded_bases(provider))
+            theirs = users_base(provider, environ)
+            fits = theirs and (live or not recorded or theirs.path in {base.path for base in recorded})
+            if theirs and fits and not is_own_address(theirs, listening):
+                self.bases[provider] = theirs
+            elif recorded or not live:
+                self.bases[provider] = next(iter(recorded), provider.default)
+
+    def upstream_of(self, request: Request, alias: str | None) -> Server:
+        """For a request that came to the replay's own address, under the alias of this origin or none."""
+        if known := self._upstream if alias is None else self._aliased(alias):
+            return known
+        anthropic = header(request.headers, "anthropic-version") or ANTHROPIC.routes.search(request.path)
+        base = self.bases.get(ANTHROPIC if anthropic else OPENAI)
+        recorded = self._library.origin_of.get(route_of(request))
+        if recorded and not (base and (anthropic or OPENAI.routes.search(request.path))):
+            return parse_server(recorded)
+        if base:
+            return base
+        raise WiretapeError("nothing says which API to record this request from: give --upstream URL")
+
+    def _aliased(self, origin: str) -> Server | None:
+        return next((base for base in self.bases.values() if base.origin == origin), None)
+
+    def _recorded_bases(self, provider: Provider) -> Iterator[Server]:
+        for (_, path), origin in self._library.origin_of.items():
+            if found := provider.routes.search(path):
+                with suppress(WiretapeError):
+                    yield parse_server(origin + path[: found.start()])

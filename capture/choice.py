@@ -1,0 +1,43 @@
+"""Which traffic is stored. A forward proxy sees all of an app's traffic, and most is none of our business."""
+
+import re
+from collections.abc import Iterable
+
+from wiretape.streams.headers import header
+from wiretape.streams.reader import is_stream_type
+from wiretape.streams.recording import Request, Response
+from wiretape.streams.requests import has_llm_path, is_llm_call, request_fields
+from wiretape.streams.rules import host_matches
+
+# Their responses are credentials.
+_LOGIN_PATH = re.compile(
+    r"/(oauth2?|oidc|openid-connect)(/|$)|/(access_)?tokens?/?$|:generate(Access|Id)Token$", re.IGNORECASE
+)
+
+
+class CallChoice:
+    def __init__(self, hosts: Iterable[str]) -> None:
+        """Everything that goes to `hosts` is stored."""
+        self._hosts = tuple(hosts)
+
+    def excludes(self, head: Request) -> bool:
+        return _LOGIN_PATH.search(head.path) is not None and not has_llm_path(head.method, head.path)
+
+    def expects(self, head: Request) -> bool:
+        """Whether a request is likely to be stored, so that all of its body is worth holding."""
+        return host_matches(head.host, self._hosts) or has_llm_path(head.method, head.path)
+
+    def takes_request(self, request: Request) -> bool:
+        return (
+            host_matches(request.host, self._hosts)
+            or is_llm_call(request)
+            or (b'"stream"' in request.body and request_fields(request).get("stream") is True)
+        )
+
+    def takes_response(self, response: Response) -> bool:
+        """A stream is stored wherever it comes from, unless it is a file that is being downloaded."""
+        headers = response.headers
+        kind = header(headers, "content-type") or ""
+        return is_stream_type(kind) and (
+            "event-stream" in kind.lower() or not header(headers, "content-length")
+        )

@@ -1,0 +1,66 @@
+"""What a recorder and its writer process say to each other over their pipes."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import msgspec
+from msgspec import Struct
+
+from wiretape.db.retention import Retention
+from wiretape.streams.recording import End, Mark, Recording, Response
+from wiretape.streams.rules import Rules
+
+
+class Setup(Struct, tag=True):
+    """The first message to a writer."""
+
+    database: str
+    recorder: str
+    rules: Rules
+    retention: Retention
+
+
+class Batch(Struct, tag=True):
+    """Redacted observations, by uid. Applying a batch twice changes nothing, so it can be sent again."""
+
+    opened: list[Recording] = []
+    responses: list[tuple[str, Response]] = []
+    chunks: list[tuple[str, int, int | None, bytes]] = []
+    marks: list[tuple[str, Mark]] = []
+    ends: list[tuple[str, End]] = []
+
+
+class Stored(Struct, tag=True):
+    """The answer to a setup or a batch. With a problem, none of the batch was stored."""
+
+    problem: str | None = None
+
+
+class Judged(Struct, tag=True):
+    call: dict[str, Any]
+    traceparent: str | None
+
+
+class WriterWarning(Struct, tag=True):
+    text: str
+
+
+type ToWriter = Setup | Batch
+type FromWriter = Stored | Judged | WriterWarning
+
+
+def send(pipe: IO[bytes], message: Struct) -> None:
+    data = msgspec.msgpack.encode(message)
+    pipe.write(len(data).to_bytes(4))
+    pipe.write(data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes], kinds: Any) -> Iterator[Any]:
+    """Messages, until the pipe closes. One that its sender died in the middle of is dropped."""
+    decoder = msgspec.msgpack.Decoder(kinds)
+    while len(prefix := pipe.read(4)) == 4:
+        size = int.from_bytes(prefix)
+        if len(data := pipe.read(size)) < size:
+            return
+        yield decoder.decode(data)

@@ -1,0 +1,1 @@
+"""Questions about many calls. Nothing here writes."""

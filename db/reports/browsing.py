@@ -1,0 +1,68 @@
+"""Pages of calls, for someone who looks through them."""
+
+from datetime import datetime
+from sqlite3 import Connection, Row
+
+from wiretape.db.reports.filters import MODEL, Filters
+from wiretape.db.reports.totals import totals
+
+_SUMMARY = f"""*, {MODEL} AS model,
+    (SELECT substr(prompt, 1, 200) FROM answers WHERE call_id = calls.id) AS prompt"""
+
+
+def page_of_calls(
+    connection: Connection,
+    filters: Filters,
+    limit: int,
+    *,
+    after: int | None = None,
+    newest_first: bool = True,
+) -> list[Row]:
+    """The calls that follow the one with the id `after`, or the first ones."""
+    where, values = filters.where()
+    direction, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
+    order = f"ORDER BY started_at {direction}, id {direction}"
+    if after is not None:
+        where += f" AND (started_at, id) {beyond} (SELECT started_at, id FROM calls WHERE id = {after:d})"
+    return connection.execute(
+        f"SELECT {_SUMMARY} FROM calls"
+        f" WHERE id IN (SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}) {order}",
+        values,
+    ).fetchall()
+
+
+def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | None:
+    """How many calls there are, or None if they are more than `limit` and would have to be counted singly."""
+    if not filters.needs_each_call:
+        return totals(connection, filters).calls
+    where, values = filters.where()
+    (count,) = connection.execute(
+        f"SELECT count(*) FROM (SELECT 1 FROM {filters.source} WHERE {where} LIMIT {limit + 1:d})", values
+    ).fetchone()
+    return None if count > limit else int(count)
+
+
+def extent(connection: Connection, session: str | None = None) -> tuple[datetime, datetime] | None:
+    """When the first and the last call started."""
+    where, values = Filters(session=session).where()
+    first, last = connection.execute(
+        f"SELECT (SELECT min(started_at) FROM calls WHERE {where}),"
+        f" (SELECT max(started_at) FROM calls WHERE {where})",
+        values,
+    ).fetchone()
+    return (datetime.fromisoformat(first), datetime.fromisoformat(last)) if first else None
+
+
+def neighbours(connection: Connection, call_id: int, session: str) -> list[int | None]:
+    """The ids of the calls before and after this one in its session."""
+    pages = (
+        page_of_calls(connection, Filters(session=session), 1, after=call_id, newest_first=backwards)
+        for backwards in (True, False)
+    )
+    return [page[0]["id"] if page else None for page in pages]
+
+
+def recent_session_names(connection: Connection, limit: int) -> list[str]:
+    return [
+        row[0] for row in connection.execute("SELECT name FROM sessions ORDER BY id DESC LIMIT ?", [limit])
+    ]

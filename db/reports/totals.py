@@ -1,0 +1,197 @@
+"""Counts, tokens and cost of any set of calls.
+
+A range is read as whole days and whole hours from the sums that the database keeps, and only its ragged
+ends from the calls themselves. The result is exact, and its cost hardly depends on the number of calls.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import inf
+from sqlite3 import Connection
+from typing import Any, Literal
+
+from wiretape.db.reports.filters import MODEL, SILENT, Filters
+from wiretape.streams.recording import to_timestamp, to_unix_us
+
+HOUR, DAY = 3600, 86_400
+_MICROSECONDS = 1_000_000
+
+type Key = Literal["model", "response_model", "host", "session", "outcome", "day"]
+#: An integer groups by periods of that many seconds, each known by the Unix time of its start.
+type Grouping = Key | int
+
+_AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
+_SUMS = ", ".join(
+    [
+        "coalesce(sum(calls), 0) AS calls",
+        "coalesce(sum(calls) FILTER (WHERE failed = 1), 0) AS failures",
+        "coalesce(sum(calls) FILTER (WHERE failed = 0), 0)",
+        f"coalesce(sum(calls) FILTER (WHERE {SILENT}), 0)",
+        "coalesce(sum(calls - known_usage), 0)",
+        "coalesce(sum(calls - known_cost_usd), 0)",
+        *(f"sum({name}) FILTER (WHERE known_{name})" for name in _AMOUNTS),
+        "round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost",
+    ]
+)
+_COLUMNS = ", ".join(
+    [
+        "second, session, host, outcome, failed, calls, known_usage",
+        *(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd")),
+    ]
+)
+_CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status"
+_ROLLUPS = f"""(
+    SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
+        nullif(response_model, '') AS response_model, nullif(status, 0) AS status
+    FROM _rollups
+)"""
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """A sum is None if no call reported it."""
+
+    calls: int
+    failed: int
+    succeeded: int
+    silent: int
+    without_usage: int
+    without_cost: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+
+    @property
+    def failure_rate(self) -> float | None:
+        return self.failed / (self.failed + self.succeeded) if self.failed or self.succeeded else None
+
+    @property
+    def unrated(self) -> int:
+        """The calls that the failure rate leaves out."""
+        return self.calls - self.failed - self.succeeded
+
+    @property
+    def tokens(self) -> int | None:
+        known = self.without_usage < self.calls
+        return (self.input_tokens or 0) + (self.output_tokens or 0) if known else None
+
+    @property
+    def without_price(self) -> int:
+        """The calls that have usage, and still no cost."""
+        return self.without_cost - self.without_usage
+
+
+def totals(connection: Connection, filters: Filters) -> Totals:
+    rows, values = _rows(filters, ())
+    return Totals(*connection.execute(f"SELECT {_SUMS} FROM ({rows})", values).fetchone())
+
+
+def totals_by(
+    connection: Connection, filters: Filters, *groupings: Grouping
+) -> dict[tuple[Any, ...], Totals]:
+    """The totals of each group, in order of their keys."""
+    rows, values = _rows(filters, groupings)
+    keys, size = ", ".join(map(group_sql, groupings)), len(groupings)
+    found = connection.execute(
+        f"SELECT {keys}, {_SUMS} FROM ({rows}) GROUP BY {keys} ORDER BY {keys}", values
+    )
+    return {row[:size]: Totals(*row[size:]) for row in found}
+
+
+def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) -> dict[tuple[Any, ...], int]:
+    """Only the number of calls in each group, which is quicker than all the totals. Most calls first."""
+    rows, values = _rows(filters, groupings)
+    keys = ", ".join(map(group_sql, groupings))
+    found = connection.execute(
+        f"SELECT {keys}, sum(calls) AS n FROM ({rows}) GROUP BY {keys} ORDER BY n DESC, {keys}", values
+    )
+    return {row[:-1]: row[-1] for row in found}
+
+
+def costliest(connection: Connection, filters: Filters, key: Key, limit: int) -> list[Any]:
+    """The keys of the groups that cost the most or, among those without a cost, have the most calls."""
+    rows, values = _rows(filters, (key,))
+    found = connection.execute(
+        f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1"
+        f" ORDER BY round(total(cost_usd), 9) DESC, sum(calls) DESC, 1 LIMIT {limit:d}",
+        values,
+    )
+    return [row[0] for row in found]
+
+
+def latest_sessions(connection: Connection, filters: Filters, limit: int, offset: int = 0) -> list[str]:
+    """The sessions that hold any of the calls, those that began last first."""
+    rows, values = _rows(filters, ("session",))
+    found = connection.execute(
+        f"SELECT name FROM sessions WHERE +name IN (SELECT session FROM ({rows}))"
+        f" ORDER BY started_at DESC, id DESC LIMIT {limit:d} OFFSET {offset:d}",
+        values,
+    )
+    return [row[0] for row in found]
+
+
+def group_sql(grouping: Grouping) -> str:
+    """An expression over `_figures` or `_rollups`."""
+    if isinstance(grouping, int):
+        return f"second - (second % {grouping} + {grouping}) % {grouping}"
+    return {"model": MODEL, "day": "date(second, 'unixepoch')"}.get(grouping, grouping)
+
+
+def _rows(filters: Filters, groupings: tuple[Grouping, ...]) -> tuple[str, dict[str, Any]]:
+    """A query whose rows add up to the figures of the calls, each call counted once."""
+    where, values = filters.where()
+    steps = [each for each in groupings if isinstance(each, int)]
+    spans = [span for span in (DAY, HOUR) if all(step % span == 0 for step in steps)]
+    calls = f"SELECT {_CALL_COLUMNS} FROM _figures AS calls"
+    if filters.needs_each_call or not spans:
+        return f"{calls} WHERE {where}", values
+    # The CROSS JOIN makes SQLite start from the few open calls, whatever else is indexed.
+    parts = [
+        f"SELECT {_CALL_COLUMNS} FROM (SELECT id AS open_id FROM calls INDEXED BY calls_in_progress"
+        f" WHERE outcome = 'in_progress') CROSS JOIN _figures AS calls ON id = open_id WHERE {where}"
+    ]
+    timeless = replace(filters, since=None, until=None).where()[0]
+    per_session = filters.session is not None or "session" in groupings
+    scope = "per_session = 1" if per_session else "per_session = 0 AND session = ''"
+    sums = f"SELECT {_CALL_COLUMNS} FROM {_ROLLUPS} WHERE {scope}"
+    since = to_unix_us(filters.since) if filters.since else -inf
+    until = to_unix_us(filters.until) if filters.until else inf
+    for span, start, stop in _pieces(since, until, spans):
+        if span:
+            bounds = _between("second", *(_literal(each, as_seconds=True) for each in (start, stop)))
+            parts.append(f"{sums} AND span = {span}{bounds} AND {timeless}")
+        else:
+            bounds = _between("started_at", *(_literal(each, as_seconds=False) for each in (start, stop)))
+            parts.append(f"{calls} WHERE outcome != 'in_progress'{bounds} AND {timeless}")
+    return " UNION ALL ".join(parts), values
+
+
+def _pieces(start: float, stop: float, spans: list[int]) -> Iterator[tuple[int | None, float, float]]:
+    """Covers a range of microseconds with the longest whole spans that fit. None marks what is left."""
+    if start >= stop:
+        return
+    if not spans:
+        yield None, start, stop
+        return
+    size = spans[0] * _MICROSECONDS
+    first = start if start == -inf else start + -start % size
+    last = stop if stop == inf else stop - stop % size
+    if first >= last:
+        yield from _pieces(start, stop, spans[1:])
+        return
+    yield from _pieces(start, first, spans[1:])
+    yield spans[0], first, last
+    yield from _pieces(last, stop, spans[1:])
+
+
+def _literal(unix_us: float, *, as_seconds: bool) -> str | None:
+    if abs(unix_us) == inf:
+        return None
+    return str(int(unix_us) // _MICROSECONDS) if as_seconds else f"'{to_timestamp(int(unix_us))}'"
+
+
+def _between(column: str, start: str | None, stop: str | None) -> str:
+    return (f" AND {column} >= {start}" if start else "") + (f" AND {column} < {stop}" if stop else "")

@@ -1,0 +1,65 @@
+"""Writes stored calls in one of the export formats."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from sqlite3 import Connection, Row
+from typing import IO
+
+from wiretape.db.load import load_recording
+from wiretape.formats.har.writing import write_har
+from wiretape.formats.parquet import write_parquet
+from wiretape.formats.tape.writing import write_tape
+from wiretape.streams.analysis import analyze
+from wiretape.streams.privacy.masking import mask_keys
+from wiretape.streams.privacy.scrubbing import scrub
+from wiretape.streams.recording import Recording
+from wiretape.streams.rules import Rules
+
+
+class Format(StrEnum):
+    TAPE = "tape"
+    HAR = "har"
+    PARQUET = "parquet"
+
+    @classmethod
+    def of(cls, path: Path) -> "Format":
+        return {".har": cls.HAR, ".parquet": cls.PARQUET}.get(path.suffix.lower(), cls.TAPE)
+
+
+@dataclass
+class Exporter:
+    connection: Connection
+    format: Format
+    rules: Rules
+    scrubbing: bool
+    #: How many calls had a key masked.
+    masked: int = 0
+    #: The ids of the calls whose outcome did not survive scrubbing.
+    rejudged: list[int] = field(default_factory=list)
+
+    def write(self, rows: Iterable[Row], file: IO[bytes]) -> None:
+        """`rows` are those of `calls`."""
+        match self.format:
+            case Format.TAPE:
+                write_tape(self._recordings(rows), file)
+            case Format.HAR:
+                write_har(self._recordings(rows), file, self.rules)
+            case Format.PARQUET:
+                write_parquet(rows, file)
+
+    def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
+        for row in rows:
+            stored = load_recording(self.connection, row["id"])
+            # Masking comes last, so that a key in a prompt is filler, and the call is not marked for it.
+            cleaned = self._scrubbed(stored, row["id"]) if self.scrubbing else stored
+            masked = mask_keys(cleaned)
+            self.masked += masked is not cleaned
+            yield masked
+
+    def _scrubbed(self, recording: Recording, call_id: int) -> Recording:
+        scrubbed = scrub(recording, self.rules)
+        if analyze(scrubbed, self.rules).outcome is not analyze(recording, self.rules).outcome:
+            self.rejudged.append(call_id)
+        return scrubbed

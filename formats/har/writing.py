@@ -1,0 +1,114 @@
+"""Writes an HTTP Archive (HAR 1.2) for a browser's network panel, one entry at a time."""
+
+import base64
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import IO, Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from wiretape.formats.har.reading import Observed
+from wiretape.streams.analysis import analyze
+from wiretape.streams.decoding import Decoder, UndecodableError
+from wiretape.streams.framings.sse import ServerSentEvents
+from wiretape.streams.headers import Headers, header
+from wiretape.streams.reader import BodyReader
+from wiretape.streams.recording import End, Ending, Recording, Request, Response, to_timestamp
+from wiretape.streams.rules import Rules
+
+type Json = dict[str, Any]
+
+_NO_RESPONSE = Response(0, http_version="")
+
+
+def write_har(recordings: Iterable[Recording], file: IO[bytes], rules: Rules) -> None:
+    creator = json.dumps({"name": "wiretape", "version": version("wiretape")})
+    file.write(f'{{"log": {{"version": "1.2", "creator": {creator}, "entries": ['.encode())
+    for number, recording in enumerate(recordings):
+        file.write(b",\n" if number else b"\n")
+        file.write(json.dumps(_entry(recording, rules)).encode())
+    file.write(b"\n]}}\n")
+
+
+def _entry(recording: Recording, rules: Rules) -> Json:
+    end = recording.end or End(Ending.RECORDER_STOPPED)
+    analysis = analyze(recording, rules)
+    wait = analysis.headers_ms if recording.response else analysis.duration_ms
+    receive = max((analysis.duration_ms or 0) - (wait or 0), 0)
+    marks = tuple(sorted(recording.marks))
+    observed = Observed(recording.uid, recording.session, end.ending, end.detail, recording.machine, marks)
+    return {
+        "startedDateTime": to_timestamp(recording.started_us),
+        "time": round((wait or 0) + receive, 3),
+        "request": _request(recording.request),
+        "response": _response(recording),
+        "cache": {},
+        "timings": {"send": 0, "wait": wait or 0, "receive": round(receive, 3)},
+        "comment": f"{analysis.outcome}: {analysis.reason}",
+        "_resourceType": "fetch",
+        "_eventSourceMessages": _timed_events(recording),
+        "_wiretape": msgspec.to_builtins(observed),
+    }
+
+
+def _request(request: Request) -> Json:
+    query = parse_qsl(request.url.partition("?")[2], keep_blank_values=True)
+    return {
+        "method": request.method,
+        "url": request.url,
+        "httpVersion": "HTTP/1.1",
+        "queryString": _pairs(query),
+        **_message(request.headers, request.body),
+        **({"postData": _content(request.headers, request.body)} if request.body else {}),
+    }
+
+
+def _response(recording: Recording) -> Json:
+    response, body = recording.response or _NO_RESPONSE, recording.body
+    return {
+        "status": response.status,
+        "statusText": response.reason,
+        "httpVersion": response.http_version,
+        **_message(response.headers, body),
+        "content": _content(response.headers, body),
+        "redirectURL": header(response.headers, "location") or "",
+    }
+
+
+def _message(headers: Headers, body: bytes) -> Json:
+    return {"cookies": [], "headers": _pairs(headers), "headersSize": -1, "bodySize": len(body)}
+
+
+def _pairs(pairs: Iterable[tuple[str, str]]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in pairs]
+
+
+def _content(headers: Headers, body: bytes) -> Json:
+    """HAR holds bodies decoded. One that cannot be is written as it came."""
+    with suppress(UndecodableError):
+        body = b"".join(Decoder(headers).feed(body))
+    described = {"size": len(body), "mimeType": header(headers, "content-type") or ""}
+    try:
+        return {**described, "text": body.decode()}
+    except UnicodeDecodeError:
+        return {**described, "text": base64.b64encode(body).decode(), "encoding": "base64"}
+
+
+def _timed_events(recording: Recording) -> list[Json]:
+    """What Chrome shows in its EventStream tab."""
+    reader = BodyReader(recording.request, recording.response)
+    events = [
+        {
+            "time": (recording.started_us + chunk.at_us) / 1e6,
+            "eventName": event.name or "message",
+            "eventId": event.id,
+            "data": event.data.decode(errors="replace"),
+        }
+        for chunk in recording.chunks
+        for event in reader.feed(chunk.data)
+        if chunk.at_us is not None
+    ]
+    return events if isinstance(reader.framer, ServerSentEvents) else []

@@ -1,0 +1,90 @@
+"""Adds calls from files to a database."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from msgspec.structs import replace
+
+from wiretape.db.connection import open_database, transaction
+from wiretape.db.merge import Imported, list_source, merge, missing_calls
+from wiretape.formats.checks import check_recording, unfolded
+from wiretape.formats.detection import read_calls
+from wiretape.formats.files import is_database
+from wiretape.streams.analysis import analyze
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.privacy.redaction import redact
+from wiretape.streams.recording import Recording
+from wiretape.streams.rules import Rules
+from wiretape.streams.sessions import checked_session
+
+#: Gives the items back, given a description and how many there are, if that is known.
+type Progress = Callable[[Iterable[Any], str, int | None], AbstractContextManager[Iterable[Any]]]
+
+
+def import_files(
+    paths: Sequence[Path], database: Path, session: str | None, rules: Rules, progress: Progress
+) -> list[Imported]:
+    """Tapes, HAR files and cassettes go in together or not at all. Databases are merged after them."""
+    session = None if session is None else checked_session(session)
+    results = [Imported(path) for path in paths]
+    listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
+    # Reading and judging are done first, so that the database is locked only for the writing.
+    with _scratch_file() as staged:
+        for number, result in enumerate(results):
+            if number not in listings:
+                with progress(_wanted_calls(result), "Reading", None) as recordings:
+                    for call in (_admit(recording, session) for recording in recordings):
+                        pickle.dump((number, call, analyze(call, rules)), staged)
+        with open_database(database, create=True) as target:
+            with transaction(target):
+                for number, recording, analysis in _unstage(staged):
+                    results[number].add(target, recording, analysis)
+            for number, (calls, still_open) in listings.items():
+                results[number].still_open = still_open
+                missing = missing_calls(target, calls, results[number])
+                with progress(missing, "Merging", len(missing)) as tracked:
+                    merge(target, tracked, results[number], partial(_vet, session=session))
+    return results
+
+
+def _wanted_calls(result: Imported) -> Iterator[Recording]:
+    for recording in read_calls(result.path):
+        if recording is None:
+            result.left_out += 1
+        else:
+            yield recording
+
+
+def _admit(recording: Recording, session: str | None) -> Recording:
+    return redact(replace(recording, session=session or recording.session))
+
+
+def _vet(recording: Recording, session: str | None) -> Recording:
+    """A database can be a stranger's just as a tape can, and replay will serve what it holds."""
+    recording = unfolded(recording)
+    check_recording(recording)
+    return _admit(recording, session)
+
+
+@contextmanager
+def _scratch_file() -> Iterator[IO[bytes]]:
+    """It has no name, so only what this process pickled is ever unpickled."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        raise WiretapeError(
+            f"cannot use a temporary file in {tempfile.gettempdir()}: {error.strerror}"
+        ) from error
+
+
+def _unstage(staged: IO[bytes]) -> Iterator[Any]:
+    size = staged.tell()
+    staged.seek(0)
+    while staged.tell() < size:
+        yield pickle.load(staged)

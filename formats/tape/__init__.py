@@ -1,0 +1,1 @@
+"""Tapes: sessions as text, one JSON record a line."""

@@ -1,0 +1,193 @@
+"""Reads tapes. A tape may be a stranger's, so every call is checked before it is yielded."""
+
+from collections.abc import Iterator
+from io import TextIOWrapper
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+import msgspec
+
+from wiretape.formats.checks import check_recording, describe_invalid
+from wiretape.formats.files import reading
+from wiretape.formats.tape.records import (
+    MAX_EXPANSION,
+    MAX_LINE_CHARACTERS,
+    VERSION,
+    Bytes,
+    CallRecord,
+    ChunkRecord,
+    EndRecord,
+    HeaderRecord,
+    Part,
+    Record,
+    expansion_allowed,
+)
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Chunk, End, Recording, Request, Response
+
+NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
+_HEADER = f'{{"type":"wiretape","version":{VERSION}}}'
+_MAX_HEADER_CHARACTERS = 65_536
+_CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
+_decode_record = msgspec.json.Decoder(Record).decode
+
+
+def read_tape(path: Path) -> Iterator[Recording]:
+    """The tape's calls, each with its end. A fault late in the file is raised after the calls before it."""
+    with reading(path) as file:
+        yield from parse_tape(file, path)
+
+
+def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
+    reader = _Reader()
+    try:
+        # Bytes that are not UTF-8 get as far as their line, so that the error can name it.
+        with TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+            yield from reader.recordings(text)
+    except ValueError as error:
+        raise WiretapeError(f"{path}, line {max(reader.line_number, 1)}: {error}") from error
+
+
+class _Reader:
+    """Raises ValueError, with `line_number` at the line to blame."""
+
+    def __init__(self) -> None:
+        self.line_number = 0
+        self._characters = 0
+        self._expanded_bytes = 0
+        self._parts: dict[str, bytes] = {}
+        self._started = False
+
+    def recordings(self, file: TextIO) -> Iterator[Recording]:
+        records = self._records(file)
+        more = False
+        for record in records:
+            if isinstance(record, CallRecord):
+                recording, more = self._call(record, records)
+                yield recording
+            elif isinstance(record, HeaderRecord) and not more:
+                more = record.more
+            elif isinstance(record, HeaderRecord):
+                raise ValueError("a second tape starts here, but the first is cut off")
+            else:
+                raise ValueError("this record belongs to no call: a call record should come before it")
+        if not self._started:
+            raise ValueError(f"the file is empty, and a tape starts with {_HEADER}")
+        if more:
+            raise ValueError('the tape is cut off: its last record says "more", but no call follows')
+
+    def _records(self, file: TextIO) -> Iterator[Record]:
+        while line := file.readline((MAX_LINE_CHARACTERS if self._started else _MAX_HEADER_CHARACTERS) + 1):
+            self.line_number += 1
+            self._characters += len(line)
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise ValueError(f"the line is longer than {MAX_LINE_CHARACTERS // MB} MB")
+            if not line.isspace():
+                record = _parse(line, self._started)
+                self._started = True
+                yield record
+
+    def _call(self, call: CallRecord, records: Iterator[Record]) -> tuple[Recording, bool]:
+        first_line = self.line_number
+        body = self._body(call.request.body)
+        chunks = []
+        for record in records:
+            if isinstance(record, ChunkRecord):
+                chunks.append(Chunk(record.at_us, _content(record)))
+            elif isinstance(record, EndRecord):
+                recording = _recording(call, body, chunks, record)
+                last_line, self.line_number = self.line_number, first_line
+                check_recording(recording)
+                self.line_number = last_line
+                return recording, record.more
+            else:
+                break
+        raise ValueError(f"the tape is cut off: the call on line {first_line} has no end record")
+
+    def _body(self, parts: tuple[Part | str, ...]) -> bytes:
+        pieces = [self._recall(part) if isinstance(part, str) else self._define(part) for part in parts]
+        if sum(map(len, pieces)) > MAX_REQUEST_BYTES:
+            raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
+        if self._expanded_bytes > expansion_allowed(self._characters):
+            raise ValueError(f"repeated parts expand to over {MAX_EXPANSION} times the size of the tape")
+        return b"".join(pieces)
+
+    def _define(self, part: Part) -> bytes:
+        content = _content(part)
+        if part.id is not None:
+            self._parts[part.id] = content
+        return content
+
+    def _recall(self, part_id: str) -> bytes:
+        if part_id not in self._parts:
+            raise ValueError(
+                f"the request uses the part {shorten(part_id, 40)!r}, which no earlier line holds"
+            )
+        self._expanded_bytes += len(self._parts[part_id])
+        return self._parts[part_id]
+
+
+def _parse(line: str, started: bool) -> Record:
+    try:
+        record: Record = _decode_record(line)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(_cause(line, error, started)) from None
+    if isinstance(record, HeaderRecord):
+        if record.version > VERSION:
+            raise ValueError(
+                f"this tape is version {record.version}, from a newer wiretape: upgrade wiretape"
+            )
+        if record.version < 1:
+            raise ValueError(f"there is no tape version {record.version}")
+    elif not started:
+        raise ValueError(f"the header is missing: a tape starts with {_HEADER}")
+    return record
+
+
+def damage_in(line: str) -> str | None:
+    """What git or an editor did to a line of any text file, if that shows."""
+    if line.startswith(_CONFLICT_MARKERS):
+        return "this is a merge conflict marker: keep one side's file, or record it again"
+    if line.startswith("version https://git-lfs"):
+        return "this is a Git LFS pointer: run `git lfs pull` to get the file"
+    return NOT_UTF_8 if "\0" in line else None
+
+
+def _cause(line: str, error: Exception, started: bool) -> str:
+    if damage := damage_in(line):
+        return damage
+    if isinstance(error, UnicodeError) and line.rstrip().endswith("}"):
+        return NOT_UTF_8
+    if not started and '"wiretape"' not in line[:100]:
+        return f"this is not a tape, which has one JSON record a line and starts with {_HEADER}"
+    if isinstance(error, RecursionError):
+        return "the record is nested too deeply"
+    if isinstance(error, msgspec.ValidationError):
+        return describe_invalid(error)
+    if "truncated" in str(error) or not line.rstrip().endswith("}"):
+        return "the record is cut off"
+    return str(error)
+
+
+def _content(record: Bytes) -> bytes:
+    if record.text is not None and record.base64 is None:
+        return record.text.encode()
+    if record.base64 is not None and record.text is None:
+        return record.base64
+    raise ValueError('a chunk or a part needs either "text" or "base64"')
+
+
+def _recording(call: CallRecord, body: bytes, chunks: list[Chunk], end: EndRecord) -> Recording:
+    request, response = call.request, call.response
+    return Recording(
+        uid=call.uid,
+        session=call.session,
+        started_us=call.started_us,
+        request=Request(request.method, request.url, request.headers, body),
+        response=Response(**msgspec.structs.asdict(response)) if response else None,
+        chunks=tuple(chunks),
+        end=End(end.ending, end.at_us, end.detail),
+        marks=frozenset(call.marks),
+        machine=call.machine,
+    )

@@ -1,0 +1,71 @@
+"""The lines of a tape, as docs/tapes.md describes them. Unknown keys are ignored."""
+
+from msgspec import Struct
+
+from wiretape.streams.headers import Headers
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
+
+VERSION = 1
+#: Room for the largest request, even if every byte of it needs a six-character escape.
+MAX_LINE_CHARACTERS = 400 * MB
+MAX_EXPANSION = 256
+
+
+class Bytes(Struct, omit_defaults=True, kw_only=True):
+    text: str | None = None
+    base64: bytes | None = None
+
+
+class Part(Bytes):
+    id: str | None = None
+
+
+class RequestRecord(Struct):
+    method: str
+    url: str
+    headers: Headers = ()
+    #: A string is the id of an earlier part.
+    body: tuple[Part | str, ...] = ()
+
+
+class ResponseRecord(Struct):
+    status: int
+    reason: str = ""
+    http_version: str = "HTTP/1.1"
+    at_us: int | None = None
+    headers: Headers = ()
+
+
+class HeaderRecord(Struct, tag="wiretape", omit_defaults=True):
+    version: int
+    #: A call follows. Without this, a tape cut off between two calls would look whole.
+    more: bool = False
+
+
+class CallRecord(Struct, tag="call", omit_defaults=True, kw_only=True):
+    uid: str
+    session: str
+    machine: str | None = None
+    started_us: int
+    marks: tuple[Mark, ...] = ()
+    request: RequestRecord
+    response: ResponseRecord | None = None
+
+
+class ChunkRecord(Bytes, tag="chunk", gc=False):
+    at_us: int | None = None
+
+
+class EndRecord(Struct, tag="end", omit_defaults=True):
+    ending: Ending
+    at_us: int | None = None
+    detail: str | None = None
+    more: bool = False
+
+
+type Record = HeaderRecord | CallRecord | ChunkRecord | EndRecord
+
+
+def expansion_allowed(tape_characters: int) -> int:
+    """How many bytes the references in this much of a tape may stand for, so that none is a bomb."""
+    return MAX_REQUEST_BYTES + MAX_EXPANSION * tape_characters

@@ -1,0 +1,110 @@
+"""Writes tapes. The same calls always give the same bytes, and `read_tape` accepts whatever is written."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from wiretape.formats.checks import check_recording, unfolded
+from wiretape.formats.files import replacing
+from wiretape.formats.tape.records import (
+    VERSION,
+    CallRecord,
+    ChunkRecord,
+    EndRecord,
+    HeaderRecord,
+    Part,
+    Record,
+    RequestRecord,
+    ResponseRecord,
+    expansion_allowed,
+)
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.privacy.masking import mask_keys
+from wiretape.streams.recording import Recording
+from wiretape.streams.requests import split_request
+
+_ID_BYTES = 8
+#: A shorter part takes no more room than its id would.
+_MIN_NAMED_BYTES = 32
+# Editors take these for line ends or drop them, and terminals act on them.
+_FRAGILE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+
+
+def save_tape(recordings: Iterable[Recording], path: Path) -> None:
+    """Mask the calls and write them. If that fails, a tape that was there stays as it was."""
+    with replacing(path) as file:
+        write_tape(map(mask_keys, recordings), file)
+
+
+def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
+    writer = _Writer(file)
+    # Held back until it is known whether a call follows.
+    closing: HeaderRecord | EndRecord = HeaderRecord(VERSION)
+    for recording in recordings:
+        writer.write(replace(closing, more=True))
+        try:
+            closing = writer.write_call(unfolded(recording))
+        except ValueError as error:
+            raise WiretapeError(f"the call {recording.uid} cannot go on a tape: {error}") from error
+    writer.write(closing)
+
+
+class _Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._digests: dict[str, bytes] = {}
+        self._characters = 0
+        self._expanded_bytes = 0
+
+    def write(self, record: Record) -> None:
+        line = msgspec.json.encode(record).decode() + "\n"
+        self._characters += len(line)
+        if not line.isascii() or "\x7f" in line:
+            line = _FRAGILE.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+        self._file.write(line.encode())
+
+    def write_call(self, recording: Recording) -> EndRecord:
+        """Writes all but the call's last record, which it returns."""
+        if recording.end is None:
+            raise ValueError("it is still open")
+        check_recording(recording)
+        request, response = recording.request, recording.response
+        parts = tuple(self._part(content) for content in split_request(request.body))
+        self.write(
+            CallRecord(
+                uid=recording.uid,
+                session=recording.session,
+                machine=recording.machine,
+                started_us=recording.started_us,
+                marks=tuple(sorted(recording.marks)),
+                request=RequestRecord(request.method, request.url, request.headers, parts),
+                response=ResponseRecord(**asdict(response)) if response else None,
+            )
+        )
+        for chunk in recording.chunks:
+            self.write(ChunkRecord(chunk.at_us, **_spelled(chunk.data)))
+        return EndRecord(**asdict(recording.end))
+
+    def _part(self, content: bytes) -> Part | str:
+        if len(content) < _MIN_NAMED_BYTES:
+            return Part(**_spelled(content))
+        digest = hashlib.sha256(content).digest()
+        part_id = digest[:_ID_BYTES].hex()
+        affordable = self._expanded_bytes + len(content) <= expansion_allowed(self._characters)
+        if affordable and self._digests.get(part_id) == digest:
+            self._expanded_bytes += len(content)
+            return part_id
+        self._digests[part_id] = digest
+        return Part(part_id, **_spelled(content))
+
+
+def _spelled(content: bytes) -> dict[str, Any]:
+    try:
+        return {"text": content.decode()}
+    except UnicodeDecodeError:
+        return {"base64": content}

@@ -1,0 +1,1 @@
+"""Forwards requests to an upstream, on asyncio."""

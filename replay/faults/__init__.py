@@ -1,0 +1,1 @@
+"""Breaks good recordings on purpose."""

@@ -1,0 +1,1 @@
+"""Finds each request's recording, or says why it has none."""

@@ -1,0 +1,40 @@
+"""The recordings that a replay can serve, indexed for matching."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from wiretape.replay.matching.keys import Comparison, Route, route_of
+from wiretape.streams.recording import Recording, Request
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Entry:
+    """A recording that is read only when it is needed."""
+
+    #: Its id in the database, or its place in a tape from 1.
+    number: int
+    #: How messages name it, such as "call 3".
+    label: str
+    load: Callable[[], Recording]
+    load_request: Callable[[], Request]
+
+
+class Library:
+    """Never changed once built, so several replays can share one."""
+
+    def __init__(self, entries: Iterable[tuple[Entry, Request]], comparison: Comparison) -> None:
+        self.comparison = comparison
+        self.entries: list[Entry] = []
+        self.by_key: dict[bytes, list[Entry]] = {}
+        self.by_route: dict[Route, list[Entry]] = {}
+        #: The scheme and host at which each route was first recorded, and all at which any was.
+        self.origin_of: dict[Route, str] = {}
+        self.origins: set[str] = set()
+        for entry, request in entries:
+            route = route_of(request)
+            self.entries.append(entry)
+            self.by_key.setdefault(comparison.key(request), []).append(entry)
+            self.by_route.setdefault(route, []).append(entry)
+            origin = f"{request.url.partition(':')[0]}://{request.host}"
+            self.origin_of.setdefault(route, origin)
+            self.origins.add(origin)

@@ -1,0 +1,154 @@
+"""Explains why a request has no recording, and what would fix it."""
+
+import json
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import chain, islice
+from typing import Any
+
+from wiretape.replay.matching.json_paths import MISSING, differences
+from wiretape.replay.matching.keys import Compared, Route
+from wiretape.replay.matching.library import Entry, Library
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.recording import MB, Mark, Request
+from wiretape.streams.requests import has_llm_path
+from wiretape.streams.units import plural
+
+# The search for the nearest recording stops at either limit, since other streams wait while it runs.
+MAX_CANDIDATES = 500
+MAX_CANDIDATE_BYTES = 16 * MB
+_MAX_DIFFERENCES = 200
+_SHOWN_DIFFERENCES = 5
+_PREVIEW_CHARACTERS = 60
+_PROMPT_PATH = re.compile(
+    r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?"
+)
+
+type _Difference = tuple[str, Any, Any]
+
+
+@dataclass(frozen=True)
+class Miss:
+    #: Sent to the client, so it quotes nothing from any recording.
+    message: str
+    #: The values that differ, one line each.
+    values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.message, *self.values])
+
+
+def used_up(request: Request, candidates: list[Entry]) -> Miss:
+    return Miss(
+        f"{_name(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
+        f" {candidates[-1].label}, had been played. Without --strict the last is served again."
+    )
+
+
+def no_match(request: Request, library: Library, played: set[Entry]) -> Miss:
+    """`request` must have been redacted."""
+    opening = f"No recording matches {_name(request)}."
+    sent = library.comparison.parts(request)
+    if not (same_route := library.by_route.get(sent.route)):
+        return Miss(f"{opening} {_other_routes(sent.route, library)}")
+    entry, found = _nearest(sent, same_route, library, played)
+    if Mark.SCRUBBED in entry.load().marks:
+        return Miss(f"{opening} The nearest, {entry.label}, was scrubbed of its prompt. Try --match order.")
+    paths = [shorten(path, 100) or "the body" for path, _, _ in found]
+    more = len(paths) - _SHOWN_DIFFERENCES
+    listed = ", ".join(paths[:_SHOWN_DIFFERENCES]) + (f" and {more} more" if more > 0 else "")
+    return Miss(
+        f"{opening} The nearest is {entry.label}, which differs at {listed or 'a masked value'}."
+        f" {_remedy([path for path, _, _ in found])}",
+        tuple(_preview(*difference) for difference in found[:_SHOWN_DIFFERENCES]),
+    )
+
+
+def _name(request: Request) -> str:
+    return shorten(f"{request.method} {request.path}", 200)
+
+
+def _other_routes(route: Route, library: Library) -> str:
+    if not library.by_route:
+        return "Nothing has been recorded: --record-missing would record it."
+    names = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
+    (nearest,) = get_close_matches(shorten(" ".join(route), 200), names, n=1, cutoff=0)
+    hint = "" if has_llm_path(*route) else " A forward proxy stores such a request only under --store-host."
+    return (
+        f"None has that method and path: the nearest is {names[nearest][0].label}, {shorten(nearest, 200)}."
+        f" Check the app's base URL, or add the call with --record-missing.{hint}"
+    )
+
+
+def _nearest(
+    sent: Compared, entries: list[Entry], library: Library, played: set[Entry]
+) -> tuple[Entry, list[_Difference]]:
+    waiting_first = chain(
+        (each for each in entries if each not in played), (e for e in entries if e in played)
+    )
+    compared = []
+    size = 0
+    for entry in islice(waiting_first, MAX_CANDIDATES):
+        try:
+            request = entry.load_request()
+        except WiretapeError:
+            continue  # pruned since the replay started
+        recorded = library.comparison.parts(request)
+        in_query = (
+            (f"?{name}", recorded.query.get(name, MISSING), sent.query.get(name, MISSING))
+            for name in {**recorded.query, **sent.query}
+            if recorded.query.get(name) != sent.query.get(name)
+        )
+        found = chain(in_query, differences(recorded.body, sent.body))
+        compared.append((entry, list(islice(found, _MAX_DIFFERENCES))))
+        if (size := size + len(request.body)) > MAX_CANDIDATE_BYTES:
+            break
+    return min(compared, key=lambda each: _distance(each[1]), default=(entries[0], []))
+
+
+def _distance(found: list[_Difference]) -> float:
+    """A changed prompt counts for more than a changed setting, and less the more of it is the same."""
+    return sum(
+        (3 if _PROMPT_PATH.fullmatch(path) else 1) - _shared_start(old, new) / (len(str(new)) + 1)
+        for path, old, new in found
+    )
+
+
+def _shared_start(old: Any, new: Any) -> int:
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return 0
+    return len(os.path.commonprefix([old, new]))  # noqa: RUF071
+
+
+def _remedy(paths: list[str]) -> str:
+    others = "--match order, or add the call with --record-missing"
+    if len(paths) > _SHOWN_DIFFERENCES:
+        paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))
+    if not (0 < len(paths) <= _SHOWN_DIFFERENCES and all(0 < len(path) <= 100 for path in paths)):
+        return f"Try {others}."
+    ignoring = " ".join(f"--ignore {shlex.quote(path)}" for path in paths)
+    # Ignoring a prompt makes every prompt match, so it is the last resort.
+    return (
+        f"Try {others}, or {ignoring}."
+        if any(map(_PROMPT_PATH.fullmatch, paths))
+        else f"Try {ignoring}, or {others}."
+    )
+
+
+def _preview(path: str, old: Any, new: Any) -> str:
+    start = max(_shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
+
+    def show(value: Any) -> str:
+        if value is MISSING:
+            return "nothing"
+        if isinstance(value, bytes):
+            return plural(len(value), "byte") + " of no JSON"
+        return shorten(
+            json.dumps("…" + value[start:] if start else value, ensure_ascii=False), _PREVIEW_CHARACTERS
+        )
+
+    return f"{shorten(path, 100) or 'the body'}: recorded {show(old)}, sent {show(new)}"

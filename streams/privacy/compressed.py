@@ -1,0 +1,130 @@
+"""Edits a body beneath its Content-Encoding, keeping its chunks' number and times."""
+
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+
+import brotli
+from msgspec.structs import replace
+
+from wiretape.streams.decoding import Decoder, UndecodableError, codings
+from wiretape.streams.headers import Headers, declared_length, header, with_length
+from wiretape.streams.privacy.redaction import recut
+from wiretape.streams.recording import Chunk, Ending, Recording, Request
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+#: Returns as many bytes as it is given.
+type Edit = Callable[[bytes], bytes]
+
+# No coding can go on with this byte, so a body that could not be decoded stays one.
+_UNDECODABLE = b"\xff"
+
+
+def edit_request(request: Request, edit: Edit, *, keep_undecodable: bool) -> Request:
+    body = [Chunk(None, request.body)]
+    headers, chunks = _edit_body(request.headers, body, edit, whole=True, keep_undecodable=keep_undecodable)
+    return replace(request, headers=headers, body=b"".join([chunk.data for chunk in chunks]))
+
+
+def edit_response(
+    recording: Recording, edit: Callable[[str, bytes], bytes], *, keep_undecodable: bool
+) -> Recording:
+    """`edit` gets the Content-Type before the body."""
+    if (response := recording.response) is None:
+        return recording
+    headers, chunks = _edit_body(
+        response.headers,
+        recording.chunks,
+        partial(edit, header(response.headers, "content-type") or ""),
+        whole=recording.end is not None and recording.end.ending is Ending.CLEAN,
+        keep_undecodable=keep_undecodable,
+    )
+    return replace(recording, response=replace(response, headers=headers), chunks=chunks)
+
+
+def _edit_body(
+    headers: Headers, chunks: Sequence[Chunk], edit: Edit, *, whole: bool, keep_undecodable: bool
+) -> tuple[Headers, tuple[Chunk, ...]]:
+    """The same headers and chunks come back if the edit changes nothing.
+
+    Each new chunk decodes to as many bytes as the old one did. `whole` says that the body got to its end.
+    """
+    pieces, lost = _decode(headers, chunks)
+    plain = b"".join([piece.data for piece in pieces])
+    edited = edit(plain)
+    if edited == plain and not lost:
+        return headers, tuple(chunks)
+    if not codings(headers):
+        return headers, tuple(recut(edited, chunks))
+    raw = b"".join([chunk.data for chunk in chunks])
+    if edited == plain and keep_undecodable:
+        # Plain text under a wrong label is the usual cause.
+        return headers, tuple(recut(edit(raw), chunks))
+    encoded = [piece.data for piece in recut(edited, pieces)]
+    finish = not lost and (whole or declared_length(headers) == len(raw))
+    for name in codings(headers) if plain else ():
+        encoded = _encode(name, encoded, finish)
+    for number in range(len(chunks) - lost, len(chunks)):
+        encoded[number] += _UNDECODABLE * len(chunks[number].data)
+    growth = sum(map(len, encoded)) - len(raw)
+    return _resized(headers, growth), _spread(encoded, chunks)
+
+
+def _decode(headers: Headers, chunks: Sequence[Chunk]) -> tuple[list[Chunk], int]:
+    """What each chunk decodes to, and how many chunks at the end could not be decoded."""
+    if not codings(headers):
+        return list(chunks), 0
+    decoder = Decoder(headers)
+    pieces: list[Chunk] = []
+    for number, chunk in enumerate(chunks):
+        decoded = bytearray()
+        try:
+            for piece in decoder.feed(chunk.data):
+                decoded += piece
+        except UndecodableError:
+            rest = [Chunk(each.at_us, b"") for each in chunks[number + 1 :]]
+            return [*pieces, Chunk(chunk.at_us, bytes(decoded)), *rest], len(chunks) - number
+        pieces.append(Chunk(chunk.at_us, bytes(decoded)))
+    return pieces, 0
+
+
+def _encode(coding: str, pieces: list[bytes], finish: bool) -> list[bytes]:
+    """Flushes after each piece, so that it can be decoded as soon as it arrives."""
+    compress, flush, end = _compressor(coding)
+    encoded = [compress(piece) + flush() if piece else b"" for piece in pieces]
+    if finish:
+        encoded[-1] += end()
+    return encoded
+
+
+def _compressor(coding: str) -> tuple[Callable[[bytes], bytes], Callable[[], bytes], Callable[[], bytes]]:
+    if coding == "br":
+        stream = brotli.Compressor(quality=5)
+        return stream.process, stream.flush, stream.finish
+    if coding == "zstd":
+        frame = zstd.ZstdCompressor()
+        return frame.compress, lambda: frame.flush(frame.FLUSH_BLOCK), frame.flush
+    member = zlib.compressobj(wbits=zlib.MAX_WBITS + (0 if coding == "deflate" else 16))
+    return member.compress, lambda: member.flush(zlib.Z_SYNC_FLUSH), member.flush
+
+
+def _spread(pieces: list[bytes], like: Sequence[Chunk]) -> tuple[Chunk, ...]:
+    """A chunk that decodes to nothing takes a byte from its neighbour, as an empty one is never sent."""
+    data = b"".join(pieces)
+    cuts = [0]
+    for number, end in enumerate(accumulate(map(len, pieces)), 1):
+        room = len(data) - (len(pieces) - number)
+        cuts.append(min(max(min(end, room), cuts[-1] + 1), len(data)))
+    spans = zip(like, pairwise(cuts), strict=True)
+    return tuple(Chunk(chunk.at_us, data[start:stop]) for chunk, (start, stop) in spans if stop > start)
+
+
+def _resized(headers: Headers, growth: int) -> Headers:
+    length = declared_length(headers)
+    return headers if length is None else with_length(headers, max(length + growth, 0))

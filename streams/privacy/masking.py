@@ -1,0 +1,94 @@
+"""Masks well-known key shapes in bodies, at equal length, before a call leaves the machine."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from wiretape.streams.privacy.compressed import edit_request, edit_response
+from wiretape.streams.privacy.fields import Field, Kind, Span
+from wiretape.streams.privacy.key_shapes import find_keys
+from wiretape.streams.privacy.layout import Layout
+from wiretape.streams.recording import Mark, Recording, Request
+
+_STARS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
+_DIGIT = re.compile(rb"[0-9]")
+
+
+def mask_keys(recording: Recording) -> Recording:
+    """Marks the call `redacted` if anything was masked. A masked call comes back the same."""
+    masked = edit_response(recording, _mask_response, keep_undecodable=True)
+    masked = replace(masked, request=mask_request(recording.request))
+    return recording if masked == recording else replace(masked, marks=masked.marks | {Mark.REDACTED})
+
+
+def mask_request(request: Request) -> Request:
+    """The request as a tape would hold it."""
+    return edit_request(request, mask_text, keep_undecodable=True)
+
+
+def mask_text(text: bytes) -> bytes:
+    spans = list(find_keys(text))
+    return bytes(_starred(text, spans)) if spans else text
+
+
+def _mask_response(content_type: str, body: bytes) -> bytes:
+    # A key masked within its own delta can reveal that a word, and so a key, starts in the next.
+    while (masked := _mask_once(content_type, body)) != body:
+        body = masked
+    return body
+
+
+def _mask_once(content_type: str, body: bytes) -> bytes:
+    layout = Layout(body, content_type)
+    channels: dict[Hashable, list[Span]] = defaultdict(list)
+    logprobs: list[Field] = []
+    for event in layout.events():
+        for field in event.fields:
+            if field.kind is Kind.STRING or field.kind is Kind.PLAIN:
+                channels[field.channel].append(field.span)
+            if b"logprobs" in field.path:
+                logprobs.append(field)
+    keys = [*find_keys(layout.data)]
+    for spans in channels.values():
+        keys += _split_keys(layout.data, spans)
+    if not keys:
+        return body
+    edited = _starred(layout.data, keys)
+    _blank_logprobs(edited, logprobs)
+    return layout.seal(edited)
+
+
+def _split_keys(data: bytes, spans: list[Span]) -> Iterator[Span]:
+    """Where the pieces lie of each key in the text that these deltas make."""
+    ends = list(accumulate(stop - start for start, stop in spans))
+    for position, key_end in find_keys(b"".join([data[start:stop] for start, stop in spans])):
+        while position < key_end:
+            number = bisect_right(ends, position)
+            offset = spans[number][1] - ends[number]
+            piece_end = min(key_end, ends[number])
+            yield position + offset, piece_end + offset
+            position = piece_end
+
+
+def _starred(data: bytes, spans: list[Span]) -> bytearray:
+    edited = bytearray(data)
+    for start, stop in spans:
+        edited[start:stop] = data[start:stop].translate(_STARS)
+    return edited
+
+
+def _blank_logprobs(edited: bytearray, fields: list[Field]) -> None:
+    """They spell the answer twice more: as the likeliest alternatives, and as numbers."""
+    for field in fields:
+        value = slice(*field.span)
+        if field.kind is Kind.STRING:
+            edited[value] = edited[value].translate(_STARS)
+        elif field.path[-1] == b"bytes":
+            edited[value] = _DIGIT.sub(b"1", edited[value])
+        # Legacy completions list the alternatives as keys.
+        elif field.key_span and field.path[-2:-1] == (b"top_logprobs",) and field.path[-1] != b"logprob":
+            edited[slice(*field.key_span)] = edited[slice(*field.key_span)].translate(_STARS)

@@ -1,0 +1,200 @@
+"""Replaces prompts and answers with filler, and keeps what a verdict rests on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+from msgspec.structs import replace
+
+from wiretape.streams.answer import describe_error
+from wiretape.streams.privacy import protocol_words
+from wiretape.streams.privacy.compressed import edit_request, edit_response
+from wiretape.streams.privacy.fields import Field, Kind, Span
+from wiretape.streams.privacy.filler import FILL, KEEP, fill, json_plan, parsed, path_plan
+from wiretape.streams.privacy.layout import Layout
+from wiretape.streams.privacy.redaction import REDACTED
+from wiretape.streams.reader import BodyReader
+from wiretape.streams.reading import read_recording
+from wiretape.streams.recording import Mark, Recording
+from wiretape.streams.rules import Rules
+from wiretape.streams.verdict import notice_of
+
+#: Past this, what only might be a notice is more likely an answer.
+MAX_DOUBTFUL_NOTICE_CHARACTERS = 200
+#: An error that repeats this many words in a row of the call's text is quoting it.
+QUOTED_WORDS = 4
+_MIN_QUOTED_CHARACTERS = 8
+_WORD = re.compile(r"\w+")
+_RARE_WORD = re.compile(r"(?=.*[\d_]).{12,}|.{20,}")
+_DECORATION = re.compile(r"[\W_]{0,16}")
+_QUERY_VALUE = re.compile(
+    rf"(?<=[?&])(?!(?:alt|api-version|beta|stream)=)([^&=]*=)(?!{REDACTED}(?:&|$))([^&]*)"
+)
+
+
+def scrub(recording: Recording, rules: Rules) -> Recording:
+    """The call with filler of the same size for its text. Times, ending, notices and errors stay."""
+    failed = recording.response is not None and recording.response.status >= 400
+    scrubber = _Scrubber(read_recording(recording).body, rules, failed)
+    request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
+    url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
+    return replace(
+        edit_response(recording, scrubber.response, keep_undecodable=False),
+        request=replace(request, url=url),
+        marks=recording.marks | {Mark.SCRUBBED},
+    )
+
+
+def _generated_texts(body: BodyReader) -> Iterator[str]:
+    for choice in body.answer.choices.values():
+        drafts = (draft.pieces for draft in choice.tool_calls.values())
+        yield from map("".join, (choice.deltas, choice.reasoning, *drafts))
+
+
+def _notice_texts(body: BodyReader, rules: Rules) -> list[str]:
+    notice = notice_of(body, rules)
+    if notice is None:
+        return []
+    if notice.evidence is None:
+        return [notice.text[:MAX_DOUBTFUL_NOTICE_CHARACTERS]]
+    # A pattern can match the last line of a whole answer, the rest of which is no notice.
+    matches = [found[0] for pattern in rules.notice_patterns if (found := re.search(pattern, notice.text))]
+    return matches or [notice.text]
+
+
+class _Text:
+    """One text, in as many pieces as it was streamed in."""
+
+    def __init__(self, data: bytes, fields: list[Field]) -> None:
+        self._spans = [field.span for field in fields]
+        self._raws = [data[start:stop] for start, stop in self._spans]
+        self._escaped = fields[0].kind is Kind.STRING
+        self._pieces = [parsed(raw, escaped=self._escaped) for raw in self._raws]
+        self._key = fields[0].path[-1] if fields[0].path else None
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def plan(self, notices: list[str]) -> str:
+        text = self.text
+        if self._key == b"jsonPath":
+            return path_plan(text)
+        plan = json_plan(text) if self._key == b"arguments" or text.lstrip().startswith("{") else ""
+        for notice in notices:
+            if (start := text.rfind(notice)) >= 0:
+                plan = _marked(plan or FILL * len(text), [_with_decoration(text, start, len(notice))], KEEP)
+        return plan
+
+    def write(self, edited: bytearray, plan: str) -> None:
+        position = 0
+        for (start, stop), raw, piece in zip(self._spans, self._raws, self._pieces, strict=True):
+            # The verdict passes over blank deltas, so they stay blank.
+            if not piece.isspace():
+                steps = plan[position : position + len(piece)]
+                edited[start:stop] = fill(raw, steps, escaped=self._escaped)
+            position += len(piece)
+
+
+class _Scrubber:
+    """Give it the request first, so that it knows when an error quotes the prompt."""
+
+    def __init__(self, body: BodyReader, rules: Rules, failed: bool) -> None:
+        self._notices = _notice_texts(body, rules)
+        self._error = body.answer.error
+        self._private = list(_generated_texts(body))
+        self._failed = failed
+
+    def request(self, body: bytes) -> bytes:
+        layout = Layout(body, "")
+        edited = bytearray(layout.data)
+        for event in layout.events():
+            for field in _text_fields(event.fields, layout.data, edited):
+                text = _Text(layout.data, [field])
+                text.write(edited, text.plan([]))
+                self._private.append(text.text)
+        return layout.seal(edited)
+
+    def response(self, content_type: str, body: bytes) -> bytes:
+        layout = Layout(body, content_type)
+        edited = bytearray(layout.data)
+        channels: dict[Hashable, list[Field]] = defaultdict(list)
+        errors: list[_Text] = []
+        for event in layout.events():
+            in_error = self._failed or protocol_words.is_error_event(event, layout.data)
+            for field in _text_fields(event.fields, layout.data, edited):
+                reported = protocol_words.is_error_message(field, in_error=in_error)
+                if reported or self._is_the_error(field, layout):
+                    errors.append(_Text(layout.data, [field]))
+                else:
+                    channels[field.kind, field.channel].append(field)
+        for fields in channels.values():
+            text = _Text(layout.data, fields)
+            text.write(edited, text.plan(self._notices))
+        for error, quotes in _quotes(errors, self._private).items():
+            error.write(edited, _marked(KEEP * len(error.text), quotes, FILL))
+        return layout.seal(edited)
+
+    def _is_the_error(self, field: Field, layout: Layout) -> bool:
+        """Whether this is the message that the verdict quotes, wherever the provider put it."""
+        raw = layout.data[slice(*field.span)] if self._error else b""
+        return (
+            bool(raw.strip())
+            and describe_error(parsed(raw, escaped=field.kind is Kind.STRING)) == self._error
+        )
+
+
+def _text_fields(fields: list[Field], data: bytes, edited: bytearray) -> Iterator[Field]:
+    """Scrubs keys and numbers as it goes, and yields the strings that are not the protocol's own."""
+    for field in fields:
+        if field.key_span and not protocol_words.is_public_key(field):
+            edited[slice(*field.key_span)] = fill(data[slice(*field.key_span)], "", escaped=True)
+        raw = data[slice(*field.span)]
+        if field.kind is Kind.BARE:
+            edited[slice(*field.span)] = protocol_words.scrubbed_bare(field, raw)
+        elif raw and not protocol_words.is_label(field, raw):
+            yield field
+
+
+def _quotes(errors: list[_Text], private: list[str]) -> dict[_Text, list[Span]]:
+    """Where each error repeats a private text."""
+    places: dict[tuple[str, ...], list[tuple[_Text, Span]]] = defaultdict(list)
+    for error in errors:
+        words = list(_WORD.finditer(error.text))
+        for length in range(1, QUOTED_WORDS + 1):
+            for run in _runs(words, length):
+                places[tuple(word[0] for word in run)].append((error, (run[0].start(), run[-1].end())))
+    quotes: dict[_Text, list[Span]] = defaultdict(list)
+    for text in private if errors else ():
+        for phrase in _phrases(text):
+            for error, span in places.pop(phrase, ()):
+                quotes[error].append(span)
+    return quotes
+
+
+def _phrases(text: str) -> Iterator[tuple[str, ...]]:
+    """What gives a text away: any few words in a row, all of a shorter text, or one rare word."""
+    words = _WORD.findall(text)
+    if words and len(text) >= _MIN_QUOTED_CHARACTERS:
+        yield from _runs(words, min(len(words), QUOTED_WORDS))
+        yield from ((word,) for word in words if _RARE_WORD.fullmatch(word))
+
+
+def _runs[T](items: list[T], length: int) -> Iterable[tuple[T, ...]]:
+    return zip(*(islice(items, offset, None) for offset in range(length)), strict=False)
+
+
+def _with_decoration(text: str, start: int, length: int) -> Span:
+    """A notice's span, with the white space, emphasis and emoji around it that the verdict looks past."""
+    before = _DECORATION.findall(text[:start][::-1][:16])[0]
+    after = _DECORATION.findall(text[start + length :][:16])[0]
+    return start - len(before), start + length + len(after)
+
+
+def _marked(plan: str, spans: list[Span], step: str) -> str:
+    steps = list(plan)
+    for start, stop in spans:
+        steps[start:stop] = step * (stop - start)
+    return "".join(steps)
