@@ -4,20 +4,34 @@ set -eu
 cd "$(dirname "$0")"
 
 missing=""
-for pair in chromium:chromium curl:curl ip:iproute2 nft:nftables node:nodejs npm:npm promtool:prometheus; do
-    PATH="$PATH:/usr/sbin:/sbin" command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
-done
+reasons=""
+need() { # PROGRAM PACKAGE REASON
+    PATH="$PATH:/usr/sbin:/sbin" command -v "$1" >/dev/null && return
+    missing="$missing $2"
+    reasons="$reasons$(printf '\n  %-11s %s' "$2" "$3")"
+}
+need chromium chromium "to click through the dashboard in a browser"
+need curl curl "as a client to record and replay"
+need ip iproute2 "to set up a private network namespace for transparent mode"
+need nft nftables "to redirect traffic inside that namespace"
+need node nodejs "to run the OpenAI SDK for JavaScript as a client"
+need npm npm "to fetch that SDK"
+need promtool prometheus "to check the metrics and alert rules (Debian also starts its server as a service)"
+
 if [ -n "$missing" ]; then
+    echo "The tests need these system packages, which are missing:$reasons" >&2
     if ! command -v apt-get >/dev/null; then
-        echo "The tests need these programs. Install them, and run this again:$missing" >&2
+        echo "There is no apt-get here. Install them, and run this again." >&2
         exit 1
     fi
-    echo "Installing$missing"
     as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    echo "Installing them now for the whole machine, with: ${as_root:+sudo }apt-get install$missing" >&2
     $as_root apt-get update -qq
     # shellcheck disable=SC2086
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
 fi
 
-[ -d support/node/node_modules/openai ] ||
+if [ ! -d support/node/node_modules/openai ]; then
+    echo "Installing the OpenAI SDK for JavaScript into tests/support/node, with npm." >&2
     npm install --prefix support/node --no-package-lock --no-audit --no-fund --silent
+fi
