@@ -12,7 +12,7 @@ demo: uv
 
 test: lint
 	sh tests/install-programs.sh
-	$(RUN) pytest -n 3 $(ARGS)
+	$(RUN) pytest -n 3 --dist worksteal $(ARGS)
 
 lint: uv
 	$(RUN) ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import ssl
 
@@ -13,6 +14,13 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
 settings.load_profile("seeded")
+
+# The SDKs and Datasette make a million objects that live for good. Do not keep searching them for garbage.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

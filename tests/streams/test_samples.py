@@ -1,6 +1,5 @@
 """The made-up samples and the real corpus, each read to its known values."""
 
-import anthropic
 import httpx2
 import openai
 import pytest
@@ -71,6 +70,8 @@ def test_the_openai_sdk_reads_the_responses_samples():
 
 
 def test_the_anthropic_sdk_reads_the_anthropic_samples():
+    import anthropic  # here, or every worker would spend seconds on it
+
     blocks = []
     for name in ("anthropic", "anthropic-tool"):
         with sdk(anthropic.Anthropic, name).messages.stream(model="m", messages=[], max_tokens=1) as stream:
