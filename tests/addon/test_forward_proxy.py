@@ -73,7 +73,7 @@ def test_a_download_and_an_upload_pass_in_flat_memory(start, provider):
         for _ in range(GIGABYTE // len(block := bytes(2**20))):
             connection.sendall(block)
 
-    proxy = start("record")
+    proxy = start("record", cold=True)
     before = peak = proxy.memory()
     provider.script = [head(headers=[("Content-Length", GIGABYTE)]), pour]
     received = 0

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import chat
-from tests.support.command import run
+from tests.support.command import python_with_wiretape, run
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
@@ -20,7 +20,7 @@ def ask(prompt, base_url=None):
     except OSError:
         return "swallowed"
 """
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "wiretape._pytest_plugin"]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "wiretape._pytest_plugin"]
 TAPE = Path("tapes/test_app/test_answer.jsonl")
 
 
@@ -29,9 +29,10 @@ def _no_other_plugins(monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
 
-def run_tests(code, *options, expect):
+def run_tests(code, *options, expect, python=None):
     Path("test_app.py").write_text(APP + code)
-    result = subprocess.run([*PYTEST, *options], capture_output=True, text=True)
+    command = [python or python_with_wiretape(), *PYTEST, *options]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout.splitlines()[-1].startswith(expect + " in "), result.stdout + result.stderr
     return result.stdout
 
@@ -93,7 +94,7 @@ class TestAnswer:
 def test_unmarked(repeat):
     assert not {"OPENAI_BASE_URL", "OPENAI_API_KEY", "HTTPS_PROXY"} & os.environ.keys()
 """
-    run_tests(code, "-p", "xdist", "-n", "2", expect="7 passed")
+    run_tests(code, "-p", "xdist", "-n", "2", expect="7 passed", python=sys.executable)
 
 
 def test_misses_and_mistakes_are_explained_in_pytests_terms():
@@ -137,6 +138,20 @@ def test_a_marked_test_can_be_swept_and_the_finding_reproduced():
         APP
         + '@pytest.mark.wiretape\ndef test_answer(wiretape): assert "Blue" in ask("Why?") and wiretape.calls'
     )
-    swept = run("sweep", TAPE, "--fault", "end", "--json", "--jobs", 2, "--", *PYTEST, status=1)
+    swept = run(
+        "sweep",
+        TAPE,
+        "--fault",
+        "end",
+        "--json",
+        "--jobs",
+        2,
+        "--",
+        python_with_wiretape(),
+        *PYTEST,
+        status=1,
+    )
     assert [line.count("accepted") for line in swept.stdout.splitlines()[1:-1]] == [0, 1]
-    run("replay", TAPE, "--fault", "end@0", "--fault-call", 1, "--", *PYTEST, status=1)
+    run(
+        "replay", TAPE, "--fault", "end@0", "--fault-call", 1, "--", python_with_wiretape(), *PYTEST, status=1
+    )

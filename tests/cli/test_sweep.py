@@ -1,15 +1,15 @@
 import json
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import chat
+from tests.support import chat, clients
 from tests.support.command import WIRETAPE, run
 from tests.support.dialects import STREAMS, WHOLE
+from tests.support.forking import warm_python
 from tests.support.servers import wait_until
 from wiretape.cli.sweep_runs import MAX_BOUNDARIES, sample
 from wiretape.replay.faults.outline import outline
@@ -107,18 +107,9 @@ def test_a_long_stream_is_sampled_around_its_telling_points():
 
 
 @pytest.mark.parametrize(("client", "status"), [("careless", 1), ("careful", 0)])
-def test_the_sweep_catches_the_careless_example_and_passes_the_careful_one(client, status):
-    # One interpreter that forks for each run, because importing the SDK would take most of the suite's time.
-    forking = EXAMPLES.parent / "tests" / "support" / "forking.py"
-    with subprocess.Popen(
-        [sys.executable, forking, "serve", EXAMPLES / f"{client}.py"], stdout=subprocess.PIPE
-    ) as server:
-        try:
-            server.stdout.readline()
-            found = results(
-                EXAMPLES / "tapes/healthy.jsonl", "--", sys.executable, "-IS", forking, status=status
-            )
-        finally:
-            server.kill()
+def test_the_sweep_catches_the_careless_example_and_passes_the_careful_one(client, status, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    app = [warm_python(*clients.OPENAI_MODULES), EXAMPLES / f"{client}.py"]
+    found = results(EXAMPLES / "tapes/healthy.jsonl", "--", *app, status=status)
     accepted = {fault.partition("@")[0] for (_, fault), result in found.items() if result != "noticed"}
     assert (len(found), accepted) == (24, {"end", "notice"} if status else set())

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import chat, clients
 from tests.support.command import WIRETAPE, calls, run
+from tests.support.forking import warm_python
 from tests.support.provider import Provider, free_port
 
 PYTHON = [sys.executable, clients.__file__]
@@ -56,6 +57,10 @@ def test_an_app_is_recorded_and_gets_the_same_offline(name, tls_provider, privat
         # Where the app's URL is fixed, these lead nowhere.
         monkeypatch.setenv(variable, "http://127.0.0.1:9" if fixed else url)
     command = [*command, *[tls_provider.url] * fixed]
+    if name.startswith("openai"):
+        command[0] = warm_python(*clients.OPENAI_MODULES)
+    elif name == "anthropic":
+        command[0] = warm_python("anthropic")
 
     live = run("record", "--upstream-ca", private_ca.path, "--", *command)
     assert [" raised " in line for line in live.stdout.splitlines()] == [False, False, True]
@@ -74,10 +79,10 @@ def test_an_app_is_recorded_and_gets_the_same_offline(name, tls_provider, privat
 def test_a_local_model_server_is_recorded_once_and_replayed_when_it_is_gone(provider, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     script = f'{" ".join(map(repr, curl(provider.url + "/chat/completions")))}; node "$0"'
-    live = run("record", "--", "sh", "-c", script, NODE[1])
+    live = run("record", "--", "sh", "-c", script, NODE[1], cold=True)
     assert len(calls()) == len(provider.requests) == 4
     provider.stop()
-    assert run("replay", "--speed", 0, "--", "sh", "-c", script, NODE[1]).stdout == live.stdout
+    assert run("replay", "--speed", 0, "--", "sh", "-c", script, NODE[1], cold=True).stdout == live.stdout
 
 
 def test_with_an_upstream_the_app_gets_base_urls_and_the_run_a_readable_name(provider):
@@ -90,7 +95,9 @@ def test_with_an_upstream_the_app_gets_base_urls_and_the_run_a_readable_name(pro
 
 def test_a_host_that_does_not_resolve_is_replayed_over_tls(database):
     chat.store(database, chat.recording())
-    assert run("replay", "--speed", 0, "--", *curl(chat.URL)).stdout.encode() == b"".join(chat.HEALTHY)
+    assert run("replay", "--speed", 0, "--", *curl(chat.URL), cold=True).stdout.encode() == b"".join(
+        chat.HEALTHY
+    )
 
 
 def test_a_miss_fails_the_run_though_the_app_swallowed_it(database):
@@ -102,7 +109,7 @@ def test_a_miss_fails_the_run_though_the_app_swallowed_it(database):
 
 def test_the_child_keeps_its_input_output_and_status():
     code = "import sys; print(sys.stdin.read().upper()); print('note', file=sys.stderr); sys.exit(7)"
-    result = run("record", "--", *python(code), input="hello", status=7)
+    result = run("record", "--", *python(code), input="hello", status=7, cold=True)
     assert result.stdout == "HELLO\n"
     assert result.stderr.startswith("note\n")
     assert "made no LLM calls" in result.stderr
@@ -158,7 +165,7 @@ def test_no_base_url_is_guessed_for_an_app_that_may_have_its_own():
 
 
 def test_a_command_that_does_not_exist_changes_nothing(database):
-    assert run("record", "--", "no-such-app", status=127).stderr.count("\n") == 1
+    assert run("record", "--", "no-such-app", status=127, cold=True).stderr.count("\n") == 1
     assert not database.exists()
 
 

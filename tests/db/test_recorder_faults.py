@@ -35,7 +35,7 @@ FILLER = b": " + b"x" * 60_000 + b"\n\n"
 
 @pytest.fixture
 def record(start, provider):
-    return lambda *options: start("record", "--upstream", provider.url, *options)
+    return lambda *options, cold=False: start("record", "--upstream", provider.url, *options, cold=cold)
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def health(port):
 
 
 def test_a_killed_recorders_calls_are_closed_and_anothers_left_alone(record, database):
-    doomed, survivor = record("--session", "doomed"), record("--session", "survivor")
+    doomed, survivor = record("--session", "doomed", cold=True), record("--session", "survivor")
     with open_stream(doomed, database), open_stream(survivor, database):
         doomed.process.kill()
         (call,) = judged(database, 1)
@@ -82,7 +82,7 @@ def test_a_killed_recorders_calls_are_closed_and_anothers_left_alone(record, dat
 
 
 def test_when_both_processes_are_killed_the_next_command_closes_their_calls(record, database):
-    recorder = record()
+    recorder = record(cold=True)
     with open_stream(recorder, database):
         writer = recorder.writer
         for process in (recorder.process, writer):
@@ -109,7 +109,7 @@ def test_a_recorders_name_in_the_database_cannot_have_another_file_deleted(datab
 def test_a_killed_writer_is_replaced_and_nothing_is_lost(record, provider, database):
     go_on = threading.Event()
     provider.script = stream([*chat.WORDS, go_on, *chat.HEALTHY[3:]])
-    recorder = record()
+    recorder = record(cold=True)
     with open_stream(recorder, database) as client:
         recorder.writer.kill()
         go_on.set()
@@ -124,7 +124,7 @@ def test_sigterm_lets_an_open_stream_finish(record, provider, database):
     go_on = threading.Event()
     provider.script = stream([*chat.WORDS, go_on, *chat.HEALTHY[3:]])
     Path("wiretape.toml").write_text("drain_seconds = 60")
-    recorder = record()
+    recorder = record(cold=True)
 
     def refuses_connections():
         with socket.socket() as probe:
@@ -143,7 +143,7 @@ def test_sigterm_lets_an_open_stream_finish(record, provider, database):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_endless_stream_is_cut_at_the_deadline_or_by_ctrl_c(record, database, number):
     Path("wiretape.toml").write_text(f"drain_seconds = {0.2 if number == signal.SIGTERM else 600}")
-    recorder = record()
+    recorder = record(cold=True)
     with open_stream(recorder, database) as client:
         assert "1 call (1 unknown)" in recorder.stop(number)
         assert client.read_chunk() is None
@@ -203,7 +203,7 @@ def test_a_slow_client_of_an_endless_stream_keeps_memory_bounded(record, provide
                 held_back.set()
 
     provider.script = [head(), pour, UNTIL_CLIENT_LEAVES]
-    recorder = record()
+    recorder = record(cold=True)
     before = recorder.memory()
     with Connection(recorder.url).send() as client:
         assert held_back.wait(60)

@@ -9,6 +9,8 @@ import os
 import sys
 
 PROMPTS = ("Why?", "notice", "cut")
+#: What an app loads by the time it has made a call with the OpenAI SDK.
+OPENAI_MODULES = ("openai.resources.chat",)
 
 
 def question(prompt):

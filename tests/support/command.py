@@ -7,9 +7,32 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from tests.support.forking import warm_python
 from wiretape.cli.main import main
 
 WIRETAPE = str(Path(sys.executable).with_name("wiretape"))
+_SLOW_TO_IMPORT = (
+    "genai_prices.data",
+    "pytest",
+    "rich.console",
+    "wiretape.addon.proxy",
+    "wiretape.capture.writer",
+    "wiretape.cli.commands.record",
+    "wiretape.cli.commands.replay",
+    "wiretape.cli.commands.sweep",
+    "wiretape.cli.main",
+)
+
+
+def python_with_wiretape():
+    """Use it in place of `sys.executable`, to start wiretape or pytest without waiting for their imports."""
+    return warm_python(*_SLOW_TO_IMPORT)
+
+
+def command_line(*arguments, cold=False):
+    """Runs the installed script: in a fork of a warm Python, or if `cold`, just as a user's shell would."""
+    script = [WIRETAPE, *map(str, arguments)]
+    return script if cold else [python_with_wiretape(), *script]
 
 
 def invoke(*arguments, status=0):
@@ -19,9 +42,9 @@ def invoke(*arguments, status=0):
     return result
 
 
-def run(*arguments, status=0, **options):
+def run(*arguments, status=0, cold=False, **options):
     """Run a command as a process of its own."""
-    command = [WIRETAPE, *map(str, arguments)]
+    command = command_line(*arguments, cold=cold)
     result = subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
     assert "Traceback" not in result.stderr or status != 0, result.stderr
     assert result.returncode == status, result.stdout + result.stderr

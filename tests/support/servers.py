@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.command import WIRETAPE
+from tests.support.command import command_line, python_with_wiretape
+from tests.support.forking import forked_pid
 
 
 def wait_until(condition, seconds=40):
@@ -44,13 +45,19 @@ def files_holding(secret, folder):
 
 
 class Running:
-    """`wiretape record` or `wiretape replay`, started on a free port."""
+    """`wiretape record` or `wiretape replay`, started on a free port.
 
-    def __init__(self, *arguments, env=None, prefix=(), **options):
+    It is forked from a warm Python, and `process` is its stand-in. A test that kills or suspends `process`,
+    or looks at it from outside, passes `cold=True`, which makes it the installed command itself.
+    """
+
+    def __init__(self, *arguments, env=None, prefix=(), cold=False, **options):
+        # A fork would get neither what a prefix sets up nor what most of Popen's options do.
+        self._cold = bool(cold or prefix or options.keys() - {"cwd", "stdin"})
         self._out, self._err = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
         port = [] if "--port" in arguments else ["--port", "0"]
         self.process = subprocess.Popen(
-            [*prefix, WIRETAPE, *map(str, arguments), *port],
+            [*prefix, *command_line(*arguments, *port, cold=self._cold)],
             stdout=self._out,
             stderr=self._err,
             env={**os.environ, **(env or {})},
@@ -73,12 +80,17 @@ class Running:
 
     @property
     def writer(self):
-        (writer,) = psutil.Process(self.process.pid).children()
-        return writer
+        (writer,) = self._at_work(self.process).children()
+        return self._at_work(writer)
 
     def memory(self):
-        main = psutil.Process(self.process.pid)
-        return sum(each.memory_info().rss for each in [main, *main.children()])
+        main = self._at_work(self.process)
+        return sum(each.memory_info().rss for each in [main, *map(self._at_work, main.children())])
+
+    def _at_work(self, process):
+        if self._cold:
+            return psutil.Process(process.pid)
+        return psutil.Process(wait_until(lambda: forked_pid(python_with_wiretape(), process.pid)))
 
     def stop(self, number=signal.SIGINT, status=0):
         self.process.send_signal(number)
