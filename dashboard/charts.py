@@ -22,6 +22,8 @@ MAX_SERIES = 7
 MAX_CALLS_READ = 20_000
 _STEPS = {1: "second", 5: "5 seconds", 15: "15 seconds", 60: "minute", 300: "5 minutes", 900: "15 minutes"}
 _STEPS |= {HOUR: "hour", 3 * HOUR: "3 hours", 6 * HOUR: "6 hours", DAY: "day"}
+#: How a column is labelled, by the shortest step that the format suits.
+_LABELS = {DAY: "%b %d, %Y", 60: "%b %d, %H:%M", 1: "%b %d, %H:%M:%S"}
 _FORMATS: dict[str, Callable[[Any], str]] = {"count": format_count, "dollars": format_cost, "ms": format_ms}
 #: From the bottom of a stack to its top. Failures come first, so that they share a baseline.
 OUTCOME_ORDER = sorted(Outcome, key=lambda each: [True, None, False].index(each.failed))
@@ -66,15 +68,20 @@ class Chart:
         return [self._links(series) for series in self.series]
 
     def _links(self, series: Series) -> list[str | None]:
-        replaced = ["since", "until"] * bool(self.step) + [series.threshold or ""]
+        replaced = [series.threshold or ""]
+        if self.step:
+            replaced += ["since", "until"]
         start = self.scope.calls(**{**dict.fromkeys(replaced), **series.filters})
         start += "&" if "?" in start else "?"
-        return [
-            start + column.query + (f"&{series.threshold}={value}" if series.threshold else "")
-            if value
-            else None
-            for column, value in zip(self.columns, series.values, strict=True)
-        ]
+
+        def link(column: Column, value: Any) -> str | None:
+            if not value:
+                return None
+            if series.threshold:
+                return f"{start}{column.query}&{series.threshold}={value}"
+            return start + column.query
+
+        return [link(column, value) for column, value in zip(self.columns, series.values, strict=True)]
 
     @property
     def is_empty(self) -> bool:
@@ -102,8 +109,11 @@ class Periods:
         self._connection, self._scope = connection, scope
         since, until = scope.filters.since, scope.filters.until
         first, last = extent(connection, scope.filters.session) or (scope.now, scope.now)
-        end = until - timedelta(microseconds=1) if until else max(last, scope.now) if since else last
-        stop = int(end.timestamp() // 1)
+        if until:
+            last = until - timedelta(microseconds=1)
+        elif since:
+            last = max(last, scope.now)
+        stop = int(last.timestamp() // 1)
         start = min(int((since or first).timestamp() // 1), stop)
         self.step = _step(stop - start)
         if self.step < HOUR < (stop - start) / 3 and totals(connection, scope.filters).calls > MAX_CALLS_READ:
@@ -118,15 +128,13 @@ class Periods:
         return [by_start.get(start) for start in self.starts]
 
     def chart(self, series: Iterable[Series], **options: Any) -> Chart:
-        return Chart(
-            self._scope, list(map(self._column, self.starts)), list(series), step=self.step, **options
-        )
+        columns = [self._column(start) for start in self.starts]
+        return Chart(self._scope, columns, list(series), step=self.step, **options)
 
     def by_outcome(self, counts: Mapping[tuple[Any, ...], int]) -> Chart:
         split = _split(counts)
-        return self.chart(
-            outcome_series(each, self.values(split[each])) for each in OUTCOME_ORDER if each in split
-        )
+        outcomes = [each for each in OUTCOME_ORDER if each in split]
+        return self.chart(outcome_series(each, self.values(split[each])) for each in outcomes)
 
     def by_name(
         self, amounts: Mapping[tuple[Any, ...], Any], key: Key, unit: str, **filters: object
@@ -142,24 +150,24 @@ class Periods:
         rest: Counter[int] = Counter()
         for name in names[MAX_SERIES:]:
             rest.update(split[name])
-        others = (
-            [Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), filters)] if rest else []
-        )
-        return self.chart(series + others, unit=unit)
+        if rest:
+            series.append(Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), filters))
+        return self.chart(series, unit=unit)
 
     def _colours(self, names: list[Any], key: Key) -> dict[Any, str]:
         """The database's busiest names keep one colour on every page. Others take those that are free."""
         busiest = [name for (name,) in counts_by(self._connection, Filters(), key)][:MAX_SERIES]
-        own = {name: number for number, name in enumerate(busiest) if name in names}
-        free = (number for number in range(MAX_SERIES) if number not in own.values())
-        return {name: f"series-{own[name] if name in own else next(free)}" for name in names}
+        numbers = {name: number for number, name in enumerate(busiest) if name in names}
+        free = [number for number in range(MAX_SERIES) if number not in numbers.values()]
+        numbers.update(zip([name for name in names if name not in numbers], free, strict=False))
+        return {name: f"series-{numbers[name]}" for name in names}
 
     def _column(self, start: int) -> Column:
         filters = self._scope.filters
         begins, ends = (datetime.fromtimestamp(each, UTC) for each in (start, start + self.step))
         bounds = {"since": max(begins, filters.since or begins), "until": min(ends, filters.until or ends)}
         query = urlencode({name: url_time(value) for name, value in bounds.items()}, safe=":")
-        label = "%b %d, %Y" if self.step >= DAY else "%b %d, %H:%M" if self.step >= 60 else "%b %d, %H:%M:%S"
+        label = next(label for shortest, label in _LABELS.items() if self.step >= shortest)
         return Column(f"{begins:{label}}", query, url_time(begins))
 
 

@@ -36,9 +36,8 @@ def conversation(fields: Payload) -> tuple[list[Message], int]:
 
 def _message(item: Payload | str) -> Message:
     fields: Payload = item if isinstance(item, dict) else {"content": item}
-    parts = [
-        part for key in ("content", "parts") for part in _as_list(fields.get(key)) if isinstance(part, dict)
-    ]
+    contents = [*_as_list(fields.get("content")), *_as_list(fields.get("parts"))]
+    parts = [part for part in contents if isinstance(part, dict)]
     results = [_json(part["functionResponse"]) for part in parts if "functionResponse" in part]
     return Message(
         str(fields.get("role") or fields.get("type") or "user")[:40],
@@ -52,8 +51,9 @@ def _tool_calls(candidates: list[Any]) -> Iterator[tuple[str, str]]:
     for each in candidates:
         if not isinstance(each, dict):
             continue
-        nested = (each.get(key) for key in ("function", "functionCall", "toolUse"))
-        call = each if each.get("type") in ("tool_use", "function_call") else next(filter(None, nested), None)
+        call = next(filter(None, map(each.get, ("function", "functionCall", "toolUse"))), None)
+        if each.get("type") in ("tool_use", "function_call"):
+            call = each
         if isinstance(call, dict):
             arguments = next((call[key] for key in ("arguments", "input", "args") if key in call), "")
             yield str(call.get("name"))[:200], abridge(_json(arguments), MAX_MESSAGE_CHARACTERS)

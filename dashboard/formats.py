@@ -40,8 +40,9 @@ def moment(timestamp: str) -> str:
 def spell_bytes(data: bytes, limit: int) -> str:
     """Text as it is, with control characters and bytes that are not UTF-8 written as escapes."""
     text = data[:limit].decode(errors="backslashreplace")
-    rest = f" … and {format_size(len(data) - limit)} more" if len(data) > limit else ""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text) + rest
+    if len(data) > limit:
+        text += f" … and {format_size(len(data) - limit)} more"
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def abridge(text: str, limit: int) -> str:

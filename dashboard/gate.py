@@ -59,7 +59,7 @@ class Gate:
         """Moves the token out of the address bar, where it would be shared along with a link."""
         query = urlencode([pair for pair in parse_qsl(request.query_string) if pair[0] != "token"])
         path = "/" + quote(request.scope["path"].lstrip("/"))
-        response = Response.redirect(f"{path}?{query}" if query else path)
+        response = Response.redirect(f"{path}?{query}".removesuffix("?"))
         response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response
 

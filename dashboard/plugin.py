@@ -26,8 +26,9 @@ def register_routes() -> list[tuple[str, Any]]:
 def menu_links(datasette: Datasette, actor: Any) -> Callable[[], Awaitable[list[dict[str, str]]]]:
     async def links() -> list[dict[str, str]]:
         names = wiretape_databases(datasette)
-        visible = names and await may_view(datasette, actor, names[0])
-        return [{"href": routes.base_path(datasette), "label": "wiretape dashboard"}] if visible else []
+        if names and await may_view(datasette, actor, names[0]):
+            return [{"href": routes.base_path(datasette), "label": "wiretape dashboard"}]
+        return []
 
     return links
 
@@ -42,21 +43,20 @@ def render_cell(value: Any, column: str, table: str | None, database: str, datas
     names = wiretape_databases(datasette)
     if database not in names:
         return None
-    return tables.render_cell(
-        value, column, table, routes.base_path(datasette) if database == names[0] else None
-    )
+    dashboard_path = routes.base_path(datasette) if database == names[0] else None
+    return tables.render_cell(value, column, table, dashboard_path)
 
 
 @hookimpl  # type: ignore[untyped-decorator]
 def extra_css_urls(database: str | None, datasette: Datasette) -> list[str]:
-    is_ours = database in wiretape_databases(datasette)
-    return [asset_url(routes.base_path(datasette), "tables.css")] if is_ours else []
+    if database not in wiretape_databases(datasette):
+        return []
+    return [asset_url(routes.base_path(datasette), "tables.css")]
 
 
 # Datasette 1.0 has no such hook. Its table pages then lack only descriptions and default facets.
 @hookimpl(optionalhook=True)  # type: ignore[untyped-decorator]
 def get_metadata(datasette: Datasette) -> dict[str, Any]:
-    names = wiretape_databases(datasette)
-    return (
-        {"databases": {name: tables.metadata(routes.base_path(datasette)) for name in names}} if names else {}
-    )
+    if not (names := wiretape_databases(datasette)):
+        return {}
+    return {"databases": {name: tables.metadata(routes.base_path(datasette)) for name in names}}

@@ -55,9 +55,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["outcome_signs"] = {
-        each: {True: "✗", False: "✓", None: "○"}[each.failed] for each in Outcome
-    }
+    signs = {True: "✗", False: "✓", None: "○"}
+    environment.globals["outcome_signs"] = {each: signs[each.failed] for each in Outcome}
     environment.globals["endings"] = formats.ENDINGS
     environment.filters |= {
         "number": units.format_count,

@@ -148,7 +148,8 @@ def read_scope(connection: Connection, base_path: str, query: str, now: datetime
         check_session(connection, values["session"])
     if "since" not in arguments:
         open_ended = arguments.keys() & {"session", "until", "q"}
-        arguments = {"since": ALL_TIME if open_ended else _default_range(connection, now), **arguments}
+        default = ALL_TIME if open_ended else _default_range(connection, now)
+        arguments = {"since": default, **arguments}
     since, until = (_moment(name, arguments.get(name, ALL_TIME), now) for name in ("since", "until"))
     if since and until and since >= until:
         raise BadRequestError("The range is empty: since must come before until.")
@@ -163,9 +164,12 @@ def _arguments(query: str) -> dict[str, str]:
             continue
         if name not in (known := ("since", "until", *_PARAMETERS, "from")):
             raise BadRequestError(f"There is no filter {name!r}. The filters are {', '.join(known[:-1])}.")
-        if name in arguments and name != "outcome":
+        if name not in arguments:
+            arguments[name] = value
+        elif name == "outcome":
+            arguments[name] += f",{value}"
+        else:
             raise BadRequestError(f"The filter {name} is given twice.")
-        arguments[name] = f"{arguments[name]},{value}" if name in arguments else value
     return arguments
 
 

@@ -16,6 +16,7 @@ from datasette.database import Database
 
 from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
 from wiretape.db.connection import open_database
+from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
 
 SHUTDOWN_SECONDS = 2
@@ -31,7 +32,7 @@ _SETTINGS = {
 def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
     with open_database(database), listen(host, port) as listener:
-        url, token = entrance(*listener.getsockname()[:2])
+        url, token = overview_link(*listener.getsockname()[:2])
         config = uvicorn.Config(
             Gate(_datasette(database).app(), token),
             log_level="warning",
@@ -46,16 +47,18 @@ def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None])
             server.run([listener])
 
 
-class Entrance(NamedTuple):
+class OverviewLink(NamedTuple):
     url: str
     token: str | None
 
 
-def entrance(address: str, port: int) -> Entrance:
-    token = None if ip_address(address).is_loopback else secrets.token_urlsafe(24)
+def overview_link(address: str, port: int) -> OverviewLink:
     name = socket.gethostname() if ip_address(address).is_unspecified else address
-    url = f"http://{f'[{name}]' if ':' in name else name}:{port}{OVERVIEW_PATH}"
-    return Entrance(f"{url}?token={token}" if token else url, token)
+    url = f"http://{Server('http', name, port).address}{OVERVIEW_PATH}"
+    if ip_address(address).is_loopback:
+        return OverviewLink(url, None)
+    token = secrets.token_urlsafe(24)
+    return OverviewLink(f"{url}?token={token}", token)
 
 
 def _datasette(path: Path) -> Datasette:

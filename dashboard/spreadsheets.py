@@ -8,7 +8,7 @@ from wiretape.dashboard.gate import App, Message, Send
 
 # Datasette sends each row as a message of its own, so no field is ever split between two.
 _FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|[^,\r\n]+')
-_FORMULA = re.compile(rb'("?)(?=[\t\r]|\s*[-+=@])(?!-[\d.]+(?:e[-+]\d+)?\Z)')
+_FORMULA = re.compile(rb'\A("?)(?=[\t\r]|\s*[-+=@])(?!-[\d.]+(?:e[-+]\d+)?\Z)')
 
 
 def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
@@ -31,12 +31,13 @@ def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
 def _is_csv(scope: Message, head: Message) -> bool:
     headers = {name.lower(): value for name, value in head.get("headers", ())}
     # A body of stated length is some other plugin's, and must not grow.
-    kind = b"" if b"content-length" in headers else headers.get(b"content-type", b"")
+    if b"content-length" in headers:
+        return False
+    kind = headers.get(b"content-type", b"")
     # Unless it is a download, Datasette calls its CSV plain text.
     asked = scope["path"].endswith(".csv") or b"csv" in scope["query_string"]
     return bool(kind.startswith(b"text/csv") or (asked and kind.startswith(b"text/plain")))
 
 
 def _defuse(field: re.Match[bytes]) -> bytes:
-    found = _FORMULA.match(field[0])
-    return field[0][: found.end()] + b"'" + field[0][found.end() :] if found else field[0]
+    return _FORMULA.sub(rb"\1'", field[0], count=1)

@@ -40,10 +40,9 @@ def metadata(base_path: str) -> dict[str, Any]:
         }
         for table in _descriptions()
     }
+    link = Markup('Recorded LLM calls. <a href="{}">Open the dashboard</a>.').format(base_path)
     return {
-        "description_html": Markup('Recorded LLM calls. <a href="{}">Open the dashboard</a>.').format(
-            base_path
-        ),
+        "description_html": link,
         "tables": described | {name: {"hidden": True} for name in _PRIVATE_TABLES},
     }
 

@@ -51,6 +51,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
     shown = range(first, min(first + CHUNKS_A_PAGE, len(recording.chunks)))
     timeline = trace(recording, shown, analysis.max_gap_ms)
     answer = _answer(analysis)
+    flags = call["warnings"] + call["marks"]
     return {
         "call": call,
         "recording": recording,
@@ -58,9 +59,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         "is_open": is_open,
         "is_pruned": Mark.PRUNED in recording.marks,
         "ending": recording.end and ENDINGS[recording.end.ending],
-        "remarks": {
-            name: text for name, text in _REMARKS.items() if name in call["warnings"] + call["marks"]
-        },
+        "remarks": {name: text for name, text in _REMARKS.items() if name in flags},
         "retry": retry_of(connection, call_id),
         "neighbours": neighbours(connection, call_id, call["session"]),
         "answer": answer,
@@ -93,38 +92,37 @@ def _answer(analysis: Analysis) -> dict[str, Any]:
         msgspec.structs.replace(each, arguments=abridge(each.arguments, MAX_TEXT_CHARACTERS // 4))
         for each in analysis.tool_calls[:MAX_TOOL_CALLS_SHOWN]
     ]
-    is_whole = (text, reasoning, tuple(tool_calls)) == (
-        analysis.text,
-        analysis.reasoning,
-        analysis.tool_calls,
-    )
+    texts_are_whole = text == analysis.text and reasoning == analysis.reasoning
+    around_notice = (text, "", "")
     # The notice can also end another choice than the one that is shown.
-    marked = analysis.notice and analysis.notice in text
+    if analysis.notice and analysis.notice in text:
+        around_notice = text.rpartition(analysis.notice)
     return {
-        "text": text.rpartition(analysis.notice or "") if marked else (text, "", ""),
+        "text": around_notice,
         "reasoning": reasoning,
         "tool_calls": tool_calls,
         "is_empty": not (text or reasoning or tool_calls),
-        "is_whole": is_whole,
+        "is_whole": texts_are_whole and tuple(tool_calls) == analysis.tool_calls,
     }
 
 
 def _timeline_spec(
     recording: Recording, analysis: Analysis, timeline: Timeline, scope: Scope
 ) -> dict[str, Any] | None:
-    if not timeline.points and (
-        recording.chunks or analysis.duration_ms is None or Mark.PRUNED in recording.marks
-    ):
+    ended_empty = not recording.chunks and analysis.duration_ms is not None
+    if not timeline.points and (not ended_empty or Mark.PRUNED in recording.marks):
         return None
     last_ms = timeline.points[-1].at_ms if timeline.points else 0
-    open_ms = None if recording.end else (to_unix_us(scope.now) - recording.started_us) / 1000
+    ending, open_ms = "still open", (to_unix_us(scope.now) - recording.started_us) / 1000
+    if recording.end:
+        ending, open_ms = ENDINGS[recording.end.ending], 0
     return {
         "kind": "timeline",
         "points": timeline.points,
         "outcome": analysis.outcome,
         "first_token_ms": analysis.first_token_ms,
         "end_ms": max(analysis.duration_ms or open_ms or 0, last_ms),
-        "ending": ENDINGS[recording.end.ending] if recording.end else "still open",
+        "ending": ending,
         "gap": None if timeline.gap_start_ms is None else [timeline.gap_start_ms, analysis.max_gap_ms],
         "notice_from": analysis.text.rfind(analysis.notice) if analysis.notice else -1,
     }

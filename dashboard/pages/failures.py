@@ -1,6 +1,7 @@
 """What fails, when and why, how far it got, what it cost, and whether the app tried again."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from sqlite3 import Connection
 from typing import Any
@@ -23,9 +24,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     periods = Periods(connection, scope)
     read = latest_failures(connection, filters, MAX_FAILURES_READ)
     traced = latest_failures(connection, filters, MAX_RETRIES_TRACED)
-
-    def over_time(key: Key) -> dict[tuple[Any, ...], int]:
-        return counts_by(connection, failed, periods.step, key)
+    over_time = partial(counts_by, connection, failed, periods.step)
 
     return {
         "totals": totals(connection, filters),
@@ -52,8 +51,11 @@ def _worst(connection: Connection, filters: Filters, key: Key) -> list[tuple[Any
 def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:
     columns = []
     for low, following in zip_longest(EVENT_STEPS, EVENT_STEPS[1:]):
-        label = f"{low}+" if following is None else "0" if low == 0 else f"{low}–{following - 1}"
-        query = f"min_events={low}" + (f"&max_events={following - 1}" if following else "")
+        if following is None:
+            label, query = f"{low}+", f"min_events={low}"
+        else:
+            label = f"{low}–{following - 1}" if low else "0"
+            query = f"min_events={low}&max_events={following - 1}"
         columns.append(Column(f"{label} events", query, label))
     unbounded = {"silent": 1, "min_events": None, "max_events": None}
     series = [

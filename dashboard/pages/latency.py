@@ -29,13 +29,8 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
 
 def _chart(periods: Periods, survey: Survey, measure: str, threshold: str) -> Chart:
     distributions = {start: getattr(timings, measure) for start, timings in survey.groups.items()}
-    series = (
-        Series(
-            f"p{percent}",
-            f"p{percent}",
-            periods.values({start: each.percentile(percent) for start, each in distributions.items()}),
-            threshold=threshold,
-        )
-        for percent in PERCENTILES
-    )
+    series = []
+    for percent in PERCENTILES:
+        by_start = {start: each.percentile(percent) for start, each in distributions.items()}
+        series.append(Series(f"p{percent}", f"p{percent}", periods.values(by_start), threshold=threshold))
     return periods.chart(series, unit="ms", kind="lines")

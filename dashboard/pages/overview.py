@@ -54,4 +54,6 @@ def _previous_figures(connection: Connection, scope: Scope) -> dict[str, Any] | 
     if since is None or since >= until:
         return None
     figures = _figures(connection, replace(scope.filters, since=since - (until - since), until=since))
-    return figures | {"seconds": (until - since).total_seconds()} if figures["totals"].calls else None
+    if not figures["totals"].calls:
+        return None
+    return figures | {"seconds": (until - since).total_seconds()}

@@ -28,10 +28,8 @@ class Bar:
 
 
 def build(connection: Connection, scope: Scope) -> dict[str, Any]:
-    return _list(connection, scope) if scope.filters.session is None else _waterfall(connection, scope)
-
-
-def _list(connection: Connection, scope: Scope) -> dict[str, Any]:
+    if scope.filters.session is not None:
+        return _waterfall(connection, scope)
     offset = scope.position or 0
     names = latest_sessions(connection, scope.filters, SESSIONS + 1, offset)
     rows = [
@@ -62,7 +60,9 @@ def lay_out(calls: list[Row], now: datetime) -> list[Bar]:
         idle = started - busy_until
         folded = idle if idle > MAX_IDLE_SECONDS else None
         origin += folded or 0
-        length = (call["duration_ms"] or 0) / 1000 if call["ending"] else max(now.timestamp() - started, 0)
+        length = max(now.timestamp() - started, 0)
+        if call["ending"]:
+            length = (call["duration_ms"] or 0) / 1000
         wait = min((call["first_token_ms"] or 0) / 1000, length)
         bars.append(Bar(call, started - origin, wait, length, folded))
         busy_until = max(busy_until, started + length)

@@ -1,6 +1,5 @@
 """Tokens and cost, and how many calls they leave out."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import date, timedelta
 from sqlite3 import Connection
@@ -21,9 +20,8 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     filters = scope.filters
     periods = Periods(connection, scope)
     over_time = {start: sums for (start,), sums in totals_by(connection, filters, periods.step).items()}
-    costs = {
-        key: sums.cost_usd for key, sums in totals_by(connection, filters, periods.step, "model").items()
-    }
+    by_model = totals_by(connection, filters, periods.step, "model")
+    costs = {key: sums.cost_usd for key, sums in by_model.items()}
     pairs = totals_by(connection, filters, "model", "response_model").items()
     sessions = costliest(connection, filters, "session", ROWS)
     return {
@@ -44,16 +42,13 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
 
 
 def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, part: str, rest: str) -> Chart:
-    def values(amount: Callable[[Totals], int]) -> list[Any]:
-        return periods.values({start: amount(sums) or None for start, sums in over_time.items()})
-
-    def tokens(sums: Totals, kind: str) -> int:
-        return getattr(sums, f"{kind}_tokens") or 0
-
-    remainder = values(lambda sums: max(tokens(sums, whole) - tokens(sums, part), 0))
-    return periods.chart(
-        [Series(rest, whole, remainder), Series(part, part, values(lambda sums: tokens(sums, part)))]
-    )
+    parts, rests = {}, {}
+    for start, sums in over_time.items():
+        whole_tokens, part_tokens = (getattr(sums, f"{kind}_tokens") or 0 for kind in (whole, part))
+        parts[start] = part_tokens or None
+        rests[start] = max(whole_tokens - part_tokens, 0) or None
+    series = [Series(rest, whole, periods.values(rests)), Series(part, part, periods.values(parts))]
+    return periods.chart(series)
 
 
 def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> list[Row]:
@@ -67,7 +62,6 @@ def _day_rows(connection: Connection, scope: Scope) -> list[Row]:
     rows: list[Row] = []
     for (day,), sums in list(totals_by(connection, scope.filters, "day").items())[::-1][:DAYS]:
         following = str(date.fromisoformat(day) + timedelta(days=1))
-        rows.append(
-            (day, {"since": max(day, since or day), "until": min(following, until or following)}, sums)
-        )
+        bounds = {"since": max(day, since or day), "until": min(following, until or following)}
+        rows.append((day, bounds, sums))
     return rows

@@ -12,7 +12,7 @@ from tests.support import chat
 from tests.support.command import refusal
 from tests.support.pages import dashboard
 from wiretape.dashboard.gate import Gate
-from wiretape.dashboard.server import entrance
+from wiretape.dashboard.server import overview_link
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -65,7 +65,7 @@ def test_with_a_token_nothing_is_served_before_the_login():
     ],
 )
 def test_only_loopback_goes_without_a_token(address, url):
-    assert re.fullmatch(url, entrance(address, 1).url)
+    assert re.fullmatch(url, overview_link(address, 1).url)
 
 
 def test_a_busy_port_is_one_clear_line(known):
