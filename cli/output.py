@@ -62,9 +62,7 @@ def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> No
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
     screen = console()
     left_out: list[str] = []
-    while (
-        headings[-1].startswith(">") and len(widths) > 2 and sum(widths) + 2 * len(widths) - 2 > screen.width
-    ):
+    while headings[-1].startswith(">") and len(widths) > 2 and _table_width(widths) > screen.width:
         left_out.insert(0, headings[-1][1:])
         headings, widths, cells = headings[:-1], widths[:-1], [row[:-1] for row in cells]
     for row in cells:
@@ -72,8 +70,7 @@ def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> No
             cell.align("right" if name.startswith(">") else "left", width)
         last = row[-1]
         last.rstrip()
-        start = sum(widths[:-1]) + 2 * len(widths[:-1])
-        if start + last.cell_len > screen.width and not headings[-1].startswith(">"):
+        if _table_width([*widths[:-1], last.cell_len]) > screen.width and not headings[-1].startswith(">"):
             # On lines of its own, which is easier to read than a sliver of a column.
             lines = last.wrap(screen, max(screen.width - _HANGING_INDENT, 20))
             row[-1] = Text("").join(Text("\n" + " " * _HANGING_INDENT) + line for line in lines)
@@ -81,6 +78,10 @@ def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> No
         screen.print(Text("  ").join(row), soft_wrap=True)
     if left_out:
         say(f"A wider terminal would also show: {', '.join(left_out)}.", "dim")
+
+
+def _table_width(widths: list[int]) -> int:
+    return sum(widths) + 2 * (len(widths) - 1)
 
 
 def print_json(value: Any) -> None:
@@ -111,9 +112,8 @@ def progress[T](items: Iterable[T], description: str, total: int | None = None) 
 
     screen = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal
-    ) as bar:
+    hidden = not screen.is_terminal
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=hidden) as bar:
         task = bar.add_task(description, total=total)
 
         def counted() -> Iterator[T]:

@@ -19,10 +19,12 @@ _OUTCOME_WIDTH = 2 + max(map(len, Outcome))
 
 def command_line(database: Path, *words: object) -> str:
     """A wiretape command to paste, which names the database if it is not the usual one."""
-    usual = database.absolute() == default_database().absolute()
-    inside = database.absolute().is_relative_to(Path.cwd())
-    shown = database.absolute().relative_to(Path.cwd()) if inside else database
-    return shlex.join(["wiretape", *map(str, words), *([] if usual else ["--db", str(shown)])])
+    command = ["wiretape", *map(str, words)]
+    if database.absolute() == default_database().absolute():
+        return shlex.join(command)
+    if database.absolute().is_relative_to(Path.cwd()):
+        database = database.absolute().relative_to(Path.cwd())
+    return shlex.join([*command, "--db", str(database)])
 
 
 def model_of(call: CallRow) -> str:
@@ -34,18 +36,16 @@ def model_of(call: CallRow) -> str:
 def explanation(call: CallRow) -> str:
     """What there is to say beyond the outcome. A healthy call has nothing."""
     reason = "" if call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS) else call["reason"]
-    warnings = f"({', '.join(call['warnings'])})" if call["warnings"] else ""
-    return printable(f"{reason} {warnings}".strip())
+    if call["warnings"]:
+        reason = f"{reason} ({', '.join(call['warnings'])})"
+    return printable(reason.strip())
 
 
 def call_line(call: CallRow) -> Text:
     label = outcome_label(call["outcome"])
     label.align("left", _OUTCOME_WIDTH)
-    line = Text.assemble(
-        (f"{call['id']:>3} ", "dim"),
-        label,
-        f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}  {explanation(call)}",
-    )
+    details = f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}  {explanation(call)}"
+    line = Text.assemble((f"{call['id']:>3} ", "dim"), label, details)
     line.rstrip()
     return line
 
@@ -67,5 +67,7 @@ class Tally:
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.most_common())
         failed = sum(count for outcome, count in self.outcomes.items() if outcome.failed)
-        silent = f", {self.silent:,} of them under a 2xx status" if self.silent else ""
-        return f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed{silent}"
+        summary = f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed"
+        if self.silent:
+            summary += f", {self.silent:,} of them under a 2xx status"
+        return summary

@@ -5,16 +5,17 @@ Only the bytes and their times are invented. Verdicts, usage and cost come from 
 
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
+from http import HTTPStatus
 from random import Random
 from sqlite3 import Connection
 
 from msgspec.json import encode
 
-from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Topic, Wire
+from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Reply, Topic, Wire
 from wiretape.db.connection import transaction
 from wiretape.db.store import add_call
 from wiretape.streams.analysis import analyze
@@ -64,12 +65,11 @@ class _App:
     reasons: bool = False
 
 
+_QUILL = "quill-large"
 _APPS = (
     _App("support-chat", "api.tai.example", OPENAI, "tai-4.1", "tai-4.0.6P", 0.55, 48, 5200, 2.4, True),
     _App("ticket-triage", "api.tai.example", OPENAI, "tai-4.1-mini", "tai-4.1-mini", 0.24, 110, 1800, 1.5),
-    _App(
-        "code-review", "api.quill.example", ANTHROPIC, "quill-large", "quill-large", 1.1, 36, 7400, 0.9, True
-    ),
+    _App("code-review", "api.quill.example", ANTHROPIC, _QUILL, _QUILL, 1.1, 36, 7400, 0.9, True),
     _App("notes", "ollama.invalid:11434", OLLAMA, "pocket-8b", "pocket-8b", 0.35, 24, 700, 0.4),
 )
 
@@ -87,20 +87,21 @@ def _week(random: Random, now_us: int) -> Iterator[Recording]:
     for hours_ago in range(_HOURS):
         busy = (1.1 + 0.8 * math.cos((hours_ago - 18) / 24 * math.tau)) * (1.15 - hours_ago / 400)
         for app in _APPS:
-            troubled = hours_ago in _INCIDENT and app.wire is OPENAI
+            in_incident = hours_ago in _INCIDENT and app.wire is OPENAI
             session = f"made-up-{app.name}-{(_HOURS - hours_ago) // 12 + 1:02}"
             for _ in range(int(app.calls_an_hour * busy + random.random())):
                 started_us = now_us - hours_ago * _HOUR - random.randrange(300 * _SECOND, _HOUR)
-                yield from _attempts(random, app, session, started_us, troubled)
+                yield from _attempts(random, app, session, started_us, in_incident)
 
 
-def _attempts(random: Random, app: _App, session: str, at_us: int, troubled: bool) -> Iterator[Recording]:
+def _attempts(random: Random, app: _App, session: str, at_us: int, in_incident: bool) -> Iterator[Recording]:
     topic = random.choice(TOPICS)
     request = _request(app, topic, ticket=random.randrange(1000, 10_000))
-    weights = _HARMLESS_FATES | {fate: weight * (14 if troubled else 1) for fate, weight in _FATES.items()}
+    risk, slowdown = (14, 2.5) if in_incident else (1, 1)
+    weights = _HARMLESS_FATES | {fate: weight * risk for fate, weight in _FATES.items()}
     for attempt in range(3):
         (fate,) = random.choices(list(weights), list(weights.values()))
-        response, chunks, end = _respond(random, app, topic, fate, slowdown=2.5 if troubled else 1)
+        response, chunks, end = _respond(random, app, topic, fate, slowdown)
         yield Recording(uuid.uuid4().hex, session, at_us, request, response, tuple(chunks), end)
         if fate not in _NOTICED:
             return
@@ -150,29 +151,19 @@ def _pause_before_notice(chunks: list[Chunk], pause_us: int) -> list[Chunk]:
 
 def _head(status: int, content_type: str, at_us: int) -> Response:
     headers = (("Content-Type", content_type), ("Transfer-Encoding", "chunked"))
-    return Response(status, "OK" if status == 200 else "Too Many Requests", headers, at_us)
+    return Response(status, HTTPStatus(status).phrase, headers, at_us)
 
 
 def _events(random: Random, app: _App, topic: Topic, fate: str) -> list[bytes]:
-    wire, model = app.wire, app.answered_by
-    words = topic.words if fate == "healthy" else topic.words[: random.randrange(3, len(topic.words))]
+    words = topic.words
+    if fate != "healthy":
+        words = words[: random.randrange(3, len(words))]
     thoughts = topic.thoughts if app.reasons else []
     context = int(app.context_tokens * random.uniform(0.6, 1.6))
-    usage = {
-        "input": context,
-        "cached": int(context * random.choice((0, 0.5, 0.8))),
-        "output": len(words) + len(thoughts),
-        "reasoning": len(thoughts),
-    }
-    endings: dict[str, Callable[[], list[bytes]]] = {
-        "healthy": lambda: wire.closing(model, usage, False),
-        "token_limit": lambda: wire.closing(model, usage, True),
-        "notice": lambda: [wire.text(model, random.choice(_NOTICES)), *wire.closing(model, None, False)],
-        "error_event": lambda: [wire.error("The model is overloaded.")],
-    }
-    return [
-        *wire.opening(model, usage),
-        *(wire.thought(model, word) for word in thoughts),
-        *(wire.text(model, word) for word in words),
-        *endings.get(fate, list)(),
-    ]
+    cached = int(context * random.choice((0, 0.5, 0.8)))
+    if fate == "notice":
+        words = [*words, random.choice(_NOTICES)]
+    events = list(app.wire.events(Reply(app.answered_by, thoughts, words, context, cached, fate)))
+    if fate == "error_event":
+        events.append(app.wire.error_event)
+    return events

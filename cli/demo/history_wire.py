@@ -1,15 +1,16 @@
 """What the made-up history says, and how each of its providers puts that on the wire."""
 
 import re
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
 from wiretape.streams.framings.sse import ServerSentEvents
 
-#: Token counts: input, cached, output and reasoning.
-type Counts = dict[str, int]
+#: The fates in which a stream closes normally, and OpenAI's and Ollama's word for each.
+_FINISH_REASONS = {"healthy": "stop", "notice": "stop", "token_limit": "length"}
+_ERROR = "The model is overloaded."
 
 
 class Topic(NamedTuple):
@@ -58,101 +59,79 @@ TOPICS = (
 )
 
 
-class Wire(ABC):
+class Reply(NamedTuple):
+    model: str
+    thoughts: list[str]
+    words: list[str]
+    input_tokens: int
+    cached_tokens: int
+    #: How it ends. One that ends in a notice reports no usage there.
+    fate: str
+
+    @property
+    def output_tokens(self) -> int:
+        return len(self.thoughts) + len(self.words)
+
+
+class Wire(NamedTuple):
     path: str
-    content_type = "text/event-stream"
-
-    def opening(self, model: str, usage: Counts) -> list[bytes]:
-        return []
-
-    @abstractmethod
-    def text(self, model: str, text: str) -> bytes: ...
-
-    @abstractmethod
-    def thought(self, model: str, text: str) -> bytes: ...
-
-    @abstractmethod
-    def closing(self, model: str, usage: Counts | None, at_limit: bool) -> list[bytes]: ...
-
-    def error(self, message: str) -> bytes:
-        return _sse({"error": {"message": message}})
+    content_type: str
+    events: Callable[[Reply], Iterator[bytes]]
+    error_event: bytes
 
 
-class _OpenAI(Wire):
-    path = "/v1/chat/completions"
-
-    def text(self, model: str, text: str) -> bytes:
-        return self._chunk(model, [{"index": 0, "delta": {"content": text}}])
-
-    def thought(self, model: str, text: str) -> bytes:
-        return self._chunk(model, [{"index": 0, "delta": {"reasoning_content": text}}])
-
-    def closing(self, model: str, usage: Counts | None, at_limit: bool) -> list[bytes]:
-        reason = "length" if at_limit else "stop"
-        events = [self._chunk(model, [{"index": 0, "delta": {}, "finish_reason": reason}])]
-        if usage:
-            counts = {
-                "prompt_tokens": usage["input"],
-                "completion_tokens": usage["output"],
-                "total_tokens": usage["input"] + usage["output"],
-                "prompt_tokens_details": {"cached_tokens": usage["cached"]},
-                "completion_tokens_details": {"reasoning_tokens": usage["reasoning"]},
-            }
-            events.append(self._chunk(model, [], usage=counts))
-        return [*events, b"data: [DONE]\n\n"]
-
-    def _chunk(self, model: str, choices: list[Any], **fields: Any) -> bytes:
-        return _sse({"object": "chat.completion.chunk", "model": model, "choices": choices, **fields})
+def _openai_events(reply: Reply) -> Iterator[bytes]:
+    envelope = {"object": "chat.completion.chunk", "model": reply.model}
+    for key, words in (("reasoning_content", reply.thoughts), ("content", reply.words)):
+        for word in words:
+            yield _sse(**envelope, choices=[{"index": 0, "delta": {key: word}}])
+    if reason := _FINISH_REASONS.get(reply.fate):
+        yield _sse(**envelope, choices=[{"index": 0, "delta": {}, "finish_reason": reason}])
+        usage = {
+            "prompt_tokens": reply.input_tokens,
+            "completion_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": len(reply.thoughts)},
+        }
+        if reply.fate != "notice":
+            yield _sse(**envelope, choices=[], usage=usage)
+        yield b"data: [DONE]\n\n"
 
 
-class _Anthropic(Wire):
-    path = "/v1/messages"
-
-    def opening(self, model: str, usage: Counts) -> list[bytes]:
-        cached = usage["cached"]
-        counts = {"input_tokens": usage["input"] - cached, "cache_read_input_tokens": cached}
-        message = {"model": model, "content": [], "usage": {**counts, "output_tokens": 1}}
-        return [self._event("message_start", message=message)]
-
-    def text(self, model: str, text: str) -> bytes:
-        return self._event("content_block_delta", index=1, delta={"type": "text_delta", "text": text})
-
-    def thought(self, model: str, text: str) -> bytes:
-        return self._event("content_block_delta", index=0, delta={"type": "thinking_delta", "thinking": text})
-
-    def closing(self, model: str, usage: Counts | None, at_limit: bool) -> list[bytes]:
-        delta = {"stop_reason": "max_tokens" if at_limit else "end_turn"}
-        counts = {"output_tokens": usage["output"]} if usage else {}
-        return [self._event("message_delta", delta=delta, usage=counts), self._event("message_stop")]
-
-    def _event(self, kind: str, **fields: Any) -> bytes:
-        return _sse({"type": kind, **fields}, kind)
+def _anthropic_events(reply: Reply) -> Iterator[bytes]:
+    fresh = reply.input_tokens - reply.cached_tokens
+    usage = {"input_tokens": fresh, "cache_read_input_tokens": reply.cached_tokens, "output_tokens": 1}
+    yield _sse(type="message_start", message={"model": reply.model, "content": [], "usage": usage})
+    for word in reply.thoughts:
+        yield _sse(type="content_block_delta", index=0, delta={"type": "thinking_delta", "thinking": word})
+    for word in reply.words:
+        yield _sse(type="content_block_delta", index=1, delta={"type": "text_delta", "text": word})
+    if reply.fate in _FINISH_REASONS:
+        reason = "max_tokens" if reply.fate == "token_limit" else "end_turn"
+        usage = {} if reply.fate == "notice" else {"output_tokens": reply.output_tokens}
+        yield _sse(type="message_delta", delta={"stop_reason": reason}, usage=usage)
+        yield _sse(type="message_stop")
 
 
-class _Ollama(Wire):
-    path = "/api/chat"
-    content_type = "application/x-ndjson"
-
-    def text(self, model: str, text: str) -> bytes:
-        return self._line(model, {"content": text}, done=False)
-
-    def thought(self, model: str, text: str) -> bytes:
-        return self._line(model, {"content": "", "thinking": text}, done=False)
-
-    def closing(self, model: str, usage: Counts | None, at_limit: bool) -> list[bytes]:
-        counts = {"prompt_eval_count": usage["input"], "eval_count": usage["output"]} if usage else {}
-        reason = "length" if at_limit else "stop"
-        return [self._line(model, {"content": ""}, done=True, done_reason=reason, **counts)]
-
-    def error(self, message: str) -> bytes:
-        return encode({"error": message}) + b"\n"
-
-    def _line(self, model: str, message: dict[str, str], **fields: Any) -> bytes:
-        return encode({"model": model, "message": {"role": "assistant", **message}, **fields}) + b"\n"
+def _ollama_events(reply: Reply) -> Iterator[bytes]:
+    for word in reply.words:
+        yield _line(model=reply.model, message={"role": "assistant", "content": word}, done=False)
+    if reason := _FINISH_REASONS.get(reply.fate):
+        closing: dict[str, Any] = {"done": True, "done_reason": reason}
+        if reply.fate != "notice":
+            closing |= {"prompt_eval_count": reply.input_tokens, "eval_count": reply.output_tokens}
+        yield _line(model=reply.model, message={"role": "assistant", "content": ""}, **closing)
 
 
-def _sse(payload: Any, name: str = "") -> bytes:
-    return ServerSentEvents.frame(name, encode(payload))
+def _sse(**payload: Any) -> bytes:
+    return ServerSentEvents.frame(payload.get("type", ""), encode(payload))
 
 
-OPENAI, ANTHROPIC, OLLAMA = _OpenAI(), _Anthropic(), _Ollama()
+def _line(**payload: Any) -> bytes:
+    return encode(payload) + b"\n"
+
+
+OPENAI = Wire("/v1/chat/completions", "text/event-stream", _openai_events, _sse(error={"message": _ERROR}))
+ANTHROPIC = Wire("/v1/messages", "text/event-stream", _anthropic_events, OPENAI.error_event)
+OLLAMA = Wire("/api/chat", "application/x-ndjson", _ollama_events, _line(error=_ERROR))

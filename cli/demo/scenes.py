@@ -37,42 +37,29 @@ def _finish(reason: str, tokens: int) -> list[_Payload]:
     return [_delta(reason), {"choices": [], "usage": usage}]
 
 
-def _request(model: str, prompt: str) -> Request:
-    body = {"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True}
-    return Request(
-        "POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), encode(body)
-    )
+def _scene(name: str, model: str, prompt: str, response: Response, chunks: list[Chunk], end: End) -> Scene:
+    body = encode({"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True})
+    request = Request("POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), body)
+    return Scene(name, Recording(uuid4().hex, "demo", 0, request, response, tuple(chunks), end))
 
 
-def _stream(
-    name: str,
-    model: str,
-    prompt: str,
-    payloads: list[_Payload],
-    ending: Ending = Ending.CLEAN,
-    done: bool = True,
-) -> Scene:
+def _stream(name: str, model: str, prompt: str, payloads: list[_Payload], cut: Ending | None = None) -> Scene:
+    """With `cut`, the stream ends in that way before its [DONE]."""
     envelope = {"id": "made-up", "object": "chat.completion.chunk", "model": _ANSWERED_BY.get(model, model)}
-    events = [encode(envelope | payload) for payload in payloads] + [b"[DONE]"] * done
+    events = [encode(envelope | payload) for payload in payloads]
+    if cut is None:
+        events.append(b"[DONE]")
     chunks = [Chunk(_FIRST_TOKEN_US + n * _TOKEN_US, b"data: %b\n\n" % data) for n, data in enumerate(events)]
-    response = Response(200, "OK", _STREAM, _FIRST_TOKEN_US // 2)
-    end = End(ending, _FIRST_TOKEN_US + len(events) * _TOKEN_US)
-    return Scene(
-        name, Recording(uuid4().hex, "demo", 0, _request(model, prompt), response, tuple(chunks), end)
-    )
+    end = End(cut or Ending.CLEAN, _FIRST_TOKEN_US + len(events) * _TOKEN_US)
+    return _scene(name, model, prompt, Response(200, "OK", _STREAM, _FIRST_TOKEN_US // 2), chunks, end)
 
 
 def _rate_limited() -> Scene:
     body = encode({"error": {"message": "Rate limit reached, try again in 1s.", "type": "rate_limit_error"}})
     headers = (("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Retry-After", "1"))
     response = Response(429, "Too Many Requests", headers, 40_000)
-    request = _request("tai-4.1-mini", "Tag this ticket.")
-    return Scene(
-        "rate limit",
-        Recording(
-            uuid4().hex, "demo", 0, request, response, (Chunk(40_000, body),), End(Ending.CLEAN, 40_000)
-        ),
-    )
+    end = End(Ending.CLEAN, 40_000)
+    return _scene("rate limit", "tai-4.1-mini", "Tag this ticket.", response, [Chunk(40_000, body)], end)
 
 
 def _tool_call() -> list[_Payload]:
@@ -80,50 +67,19 @@ def _tool_call() -> list[_Payload]:
     return [_delta(tool_calls=[{"index": 0, "function": piece}]) for piece in pieces]
 
 
-NOTICE_SCENE = _stream(
-    "notice",
-    "tai-4.1",
-    "How do I get a refund?",
-    [
-        *_words("Open your order, choose the item, and then"),
-        _delta(content="[Generation timed out]"),
-        _delta("stop"),
-    ],
-)
+_REFUND = [*_words("Open your order, choose the item, and then"), _delta(content="[Generation timed out]")]
+_SKY = _words("Air scatters blue light far more than red, so blue comes from everywhere.")
+_CONTRACT = _words("The contract runs for two years, unless")
+_STEPS = _words("First open Settings. Second, choose")
+_REPLY = _words("Thank you for writing. We have")
+
+NOTICE_SCENE = _stream("notice", "tai-4.1", "How do I get a refund?", [*_REFUND, _delta("stop")])
 SCENES = (
-    _stream(
-        "healthy",
-        "tai-4.1",
-        "Why is the sky blue?",
-        [
-            *_words("Air scatters blue light far more than red, so blue comes from everywhere."),
-            *_finish("stop", 16),
-        ],
-    ),
+    _stream("healthy", "tai-4.1", "Why is the sky blue?", [*_SKY, *_finish("stop", 16)]),
     _stream("tool call", "tai-4.1-mini", "Where is order 4711?", [*_tool_call(), *_finish("tool_calls", 12)]),
     NOTICE_SCENE,
-    _stream(
-        "dropped",
-        "quill-2",
-        "Summarise the contract.",
-        _words("The contract runs for two years, unless"),
-        Ending.UPSTREAM_CUT,
-        done=False,
-    ),
-    _stream(
-        "no [DONE]",
-        "tai-4.1",
-        "List the steps to reset my password.",
-        _words("First open Settings. Second, choose"),
-        done=False,
-    ),
-    _stream(
-        "stalled",
-        "quill-2",
-        "Draft a reply to the customer.",
-        _words("Thank you for writing. We have"),
-        Ending.CLIENT_CLOSED,
-        done=False,
-    ),
+    _stream("dropped", "quill-2", "Summarise the contract.", _CONTRACT, cut=Ending.UPSTREAM_CUT),
+    _stream("no [DONE]", "tai-4.1", "List the steps to reset my password.", _STEPS, cut=Ending.CLEAN),
+    _stream("stalled", "quill-2", "Draft a reply to the customer.", _REPLY, cut=Ending.CLIENT_CLOSED),
     _rate_limited(),
 )
