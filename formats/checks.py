@@ -72,9 +72,8 @@ def describe_invalid(error: Exception) -> str:
 def _check_request(recording: Recording) -> None:
     request = recording.request
     _require(_TOKEN.fullmatch(request.method), f"{shorten(request.method, 40)!r} is not an HTTP method")
-    _require(
-        _is_url(request.url), "the URL should be http:// or https://, a host, and no space or line break"
-    )
+    if not _is_url(request.url):
+        raise ValueError("the URL should be http:// or https://, a host, and no space or line break")
     _require(len(request.body) <= MAX_REQUEST_BYTES, f"the request is over {MAX_REQUEST_BYTES // MB} MB")
     _check_headers(request.headers, "request")
 

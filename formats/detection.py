@@ -42,8 +42,9 @@ def read_calls(path: Path) -> Iterator[Recording | None]:
         except RecursionError:
             raise WiretapeError(f"{path}: it is nested too deeply") from None
         except ValueError as error:
-            separator = "," if re.match(r"(line|entry|interaction) \d", str(error)) else ":"
-            raise WiretapeError(f"{path}{separator} {error}") from error
+            if re.match(r"(line|entry|interaction) \d", str(error)):
+                raise WiretapeError(f"{path}, {error}") from error
+            raise WiretapeError(f"{path}: {error}") from error
 
 
 def _document_calls(file: BufferedReader, session: str) -> Iterable[Recording | None]:
@@ -91,6 +92,6 @@ def _parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
             raise ValueError(f"line {error.lineno}: {_UNKNOWN}: more follows its first JSON value") from None
-        cut = error.msg.startswith("Unterminated") or error.pos >= len(text.rstrip())
-        cause = "the file is cut off" if cut else f"not valid JSON: {error.msg.removesuffix(' at')}"
-        raise ValueError(f"line {error.lineno}: {cause}") from None
+        if error.msg.startswith("Unterminated") or error.pos >= len(text.rstrip()):
+            raise ValueError(f"line {error.lineno}: the file is cut off") from None
+        raise ValueError(f"line {error.lineno}: not valid JSON: {error.msg.removesuffix(' at')}") from None

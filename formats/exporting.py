@@ -51,11 +51,12 @@ class Exporter:
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
         for row in rows:
-            stored = load_recording(self.connection, row["id"])
+            recording = load_recording(self.connection, row["id"])
+            if self.scrubbing:
+                recording = self._scrubbed(recording, row["id"])
             # Masking comes last, so that a key in a prompt is filler, and the call is not marked for it.
-            cleaned = self._scrubbed(stored, row["id"]) if self.scrubbing else stored
-            masked = mask_keys(cleaned)
-            self.masked += masked is not cleaned
+            masked = mask_keys(recording)
+            self.masked += masked is not recording
             yield masked
 
     def _scrubbed(self, recording: Recording, call_id: int) -> Recording:

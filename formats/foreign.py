@@ -12,14 +12,7 @@ from msgspec.structs import replace
 
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.headers import (
-    Headers,
-    can_have_body,
-    declared_length,
-    header,
-    with_length,
-    without_headers,
-)
+from wiretape.streams.headers import Headers, can_have_body, declared_length, with_length, without_headers
 from wiretape.streams.jsontext import storable
 from wiretape.streams.privacy.redaction import redact_url
 from wiretape.streams.reader import is_stream_type
@@ -56,17 +49,21 @@ def wire_text(value: str | bytes) -> str:
 
 
 def wire_bytes(value: str | bytes | None) -> bytes:
-    return storable(value).encode() if isinstance(value, str) else value or b""
+    if isinstance(value, str):
+        return storable(value).encode()
+    return value or b""
 
 
 def http_version(text: str) -> str:
     text = text.upper()
     if re.match("H(TTP/)?2", text):
         return "HTTP/2.0"
-    return "HTTP/3" if re.match("H(TTP/)?3", text) else "HTTP/1.0" if text == "HTTP/1.0" else "HTTP/1.1"
+    if re.match("H(TTP/)?3", text):
+        return "HTTP/3"
+    return text if text == "HTTP/1.0" else "HTTP/1.1"
 
 
-class Completer:
+class CallCompleter:
     """Completes the calls of one file, in their order."""
 
     def __init__(self) -> None:
@@ -80,7 +77,8 @@ class Completer:
         if (response := draft.response) and can_have_body(draft.request.method, response.status):
             whole = draft.end is not None and draft.end.ending is Ending.CLEAN
             response = replace(response, headers=_describing(response.headers, body, whole=whole))
-            draft = replace(draft, response=response, chunks=(Chunk(None, body),) if body else ())
+            chunks = (Chunk(None, body),) if body else ()
+            draft = replace(draft, response=response, chunks=chunks)
         # Checked before its uid is derived, so that only sound values are hashed.
         recording = unfolded(replace(draft, uid=draft.uid or "pending"))
         check_recording(recording)
@@ -89,14 +87,7 @@ class Completer:
     def _uid(self, call: Recording, moment: str) -> str:
         """The same whatever the file is named, however it is laid out, and whatever else it holds."""
         request, status = call.request, call.response and call.response.status
-        identity = (
-            moment,
-            request.method,
-            redact_url(request.url),
-            request.body,
-            status,
-            call.body,
-        )
+        identity = (moment, request.method, redact_url(request.url), request.body, status, call.body)
         digest = hashlib.sha256(msgspec.msgpack.encode(identity)).digest()
         self._seen[digest] += 1
         return hashlib.sha256(digest + str(self._seen[digest]).encode()).hexdigest()[:32]
@@ -107,9 +98,7 @@ def _describing(headers: Headers, body: bytes, *, whole: bool) -> Headers:
     if codings(headers) and not _is_encoded(headers, body):
         return with_length(without_headers(headers, "content-encoding"), len(body))
     cut_short = not whole and (declared_length(headers) or 0) > len(body)
-    return (
-        headers if cut_short or header(headers, "content-length") is None else with_length(headers, len(body))
-    )
+    return headers if cut_short else with_length(headers, len(body))
 
 
 def _is_encoded(headers: Headers, body: bytes) -> bool:

@@ -30,7 +30,8 @@ def import_files(
     paths: Sequence[Path], database: Path, session: str | None, rules: Rules, progress: Progress
 ) -> list[Imported]:
     """Tapes, HAR files and cassettes go in together or not at all. Databases are merged after them."""
-    session = None if session is None else checked_session(session)
+    if session is not None:
+        session = checked_session(session)
     results = [Imported(path) for path in paths]
     listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
     # Reading and judging are done first, so that the database is locked only for the writing.
@@ -78,9 +79,8 @@ def _scratch_file() -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as file:
             yield file
     except OSError as error:
-        raise WiretapeError(
-            f"cannot use a temporary file in {tempfile.gettempdir()}: {error.strerror}"
-        ) from error
+        folder = tempfile.gettempdir()
+        raise WiretapeError(f"cannot use a temporary file in {folder}: {error.strerror}") from error
 
 
 def _unstage(staged: IO[bytes]) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterable, Iterator
+from functools import partial
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -30,16 +31,11 @@ class Metrics:
         registry = self.registry = CollectorRegistry()
         registry.register(_HealthCollector(health))
         self._pairs: set[tuple[str, str]] = set()
-        self._calls = Counter(
-            "wiretape_calls", "Calls that ended.", ("outcome", "failed", *_BY), registry=registry
-        )
-        self._tokens = Counter(
-            "wiretape_tokens", "Tokens that providers reported.", ("kind", *_BY), registry=registry
-        )
-        self._cost = Counter("wiretape_cost_usd", "Cost of calls, in US dollars.", _BY, registry=registry)
-        self._uncosted = Counter(
-            "wiretape_calls_without_cost", "Calls with no usage or no price.", _BY, registry=registry
-        )
+        counter = partial(Counter, registry=registry)
+        self._calls = counter("wiretape_calls", "Calls that ended.", ("outcome", "failed", *_BY))
+        self._tokens = counter("wiretape_tokens", "Tokens that providers reported.", ("kind", *_BY))
+        self._cost = counter("wiretape_cost_usd", "Cost of calls, in US dollars.", _BY)
+        self._uncosted = counter("wiretape_calls_without_cost", "Calls with no usage or no price.", _BY)
         self._timings = {
             field: Histogram(f"wiretape_{name}_seconds", about, _BY, buckets=_SECONDS, registry=registry)
             for field, name, about in (
@@ -51,9 +47,8 @@ class Metrics:
     def observe(self, call: CallRow) -> None:
         pair = self._pair(call)
         # The exemplar leads from a graph or an alert to `wiretape show`.
-        self._calls.labels(*_verdict(Outcome(call["outcome"])), *pair).inc(
-            exemplar={"uid": call["uid"][:100]}
-        )
+        exemplar = {"uid": call["uid"][:100]}
+        self._calls.labels(*_verdict(Outcome(call["outcome"])), *pair).inc(exemplar=exemplar)
         for kind in _TOKEN_KINDS:
             if (count := call[f"{kind}_tokens"]) is not None:
                 self._tokens.labels(kind, *pair).inc(count)
@@ -87,21 +82,13 @@ class _HealthCollector:
         self._health = health
 
     def collect(self) -> Iterator[Metric]:
-        health = self._health
-        yield GaugeMetricFamily("wiretape_open_calls", "Calls in flight.", health.open_calls)
-        yield GaugeMetricFamily(
-            "wiretape_queue_bytes", "Bytes waiting for the database.", health.queued_bytes
-        )
-        yield GaugeMetricFamily(
-            "wiretape_writable", "1 if the database can be written.", health.problem is None
-        )
-        yield CounterMetricFamily(
-            "wiretape_lost_chunks", "Chunks that passed unrecorded.", health.lost_chunks
-        )
-        yield CounterMetricFamily("wiretape_lost_calls", "Calls that passed unrecorded.", health.lost_calls)
-        yield CounterMetricFamily(
-            "wiretape_writer_restarts", "Times the writer was restarted.", health.writer_restarts
-        )
+        health, gauge, counter = self._health, GaugeMetricFamily, CounterMetricFamily
+        yield gauge("wiretape_open_calls", "Calls in flight.", health.open_calls)
+        yield gauge("wiretape_queue_bytes", "Bytes waiting for the database.", health.queued_bytes)
+        yield gauge("wiretape_writable", "1 if the database can be written.", health.problem is None)
+        yield counter("wiretape_lost_chunks", "Chunks that passed unrecorded.", health.lost_chunks)
+        yield counter("wiretape_lost_calls", "Calls that passed unrecorded.", health.lost_calls)
+        yield counter("wiretape_writer_restarts", "Times the writer was restarted.", health.writer_restarts)
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -136,11 +123,11 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
         if environ["PATH_INFO"] == "/metrics":
             body: Iterable[bytes] = self._metrics(environ, start_response)
             return body
-        status, text = "404 Not Found", "this port serves /metrics and /healthz"
-        if environ["PATH_INFO"] == "/healthz":
-            problem = self._health.problem
-            status, text = (
-                ("503 Service Unavailable", f"not recording: {problem}") if problem else ("200 OK", "ok")
-            )
+        if environ["PATH_INFO"] != "/healthz":
+            status, text = "404 Not Found", "this port serves /metrics and /healthz"
+        elif problem := self._health.problem:
+            status, text = "503 Service Unavailable", f"not recording: {problem}"
+        else:
+            status, text = "200 OK", "ok"
         start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
         return [f"{text}\n".encode()]

@@ -73,18 +73,15 @@ class SpanExporter:
     """Spans wait in the SDK's bounded queue, and are sent from its own thread."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
-        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-            "OTEL_EXPORTER_OTLP_PROTOCOL"
-        )
+        protocol = os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")
         if protocol and protocol.strip().lower() != "http/protobuf":
             warn(f"spans are sent as http/protobuf, not {protocol}: a collector usually takes that on 4318")
         logger = logging.getLogger("opentelemetry")
-        logger.handlers, logger.propagate = [_Complaints(warn)], False
-        named = SERVICE_NAME in OTELResourceDetector().detect().attributes
+        logger.handlers, logger.propagate = [_SdkLogHandler(warn)], False
+        name = OTELResourceDetector().detect().attributes.get(SERVICE_NAME)
+        defaults = {SERVICE_NAME: "wiretape"} if name is None else {}
         try:
-            self._provider = TracerProvider(
-                resource=Resource.create({} if named else {SERVICE_NAME: "wiretape"}), shutdown_on_exit=False
-            )
+            self._provider = TracerProvider(resource=Resource.create(defaults), shutdown_on_exit=False)
             self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         except ValueError as error:
             raise WiretapeError(f"an OTEL_* variable is not valid: {error}") from error
@@ -92,14 +89,13 @@ class SpanExporter:
 
     def export(self, call: CallRow, traceparent: str | None) -> None:
         values = call | _derived(call)
+        attributes = {name: values[key] for name, key in ATTRIBUTES.items() if values[key] not in (None, [])}
         start_ns = to_unix_us(datetime.fromisoformat(call["started_at"])) * 1000
         span = self._tracer.start_span(
             f"{values['operation']} {call['request_model'] or ''}".strip(),
             context=TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""}),
             kind=SpanKind.CLIENT,
-            attributes={
-                name: values[key] for name, key in ATTRIBUTES.items() if values[key] not in (None, [])
-            },
+            attributes=attributes,
             start_time=start_ns,
         )
         if call["failed"]:
@@ -116,19 +112,21 @@ class SpanExporter:
 def _derived(call: CallRow) -> dict[str, Any]:
     url = urlsplit(call["url"])
     known = (name for host, name in _PROVIDERS.items() if host_matches(call["host"], [host]))
-    streamed_ms = call["first_byte_ms"] if call["streamed"] else None
+    first_chunk_seconds = None
+    if call["streamed"] and call["first_byte_ms"] is not None:
+        first_chunk_seconds = call["first_byte_ms"] / 1000
     return {
         "operation": _OPERATIONS.get(call["dialect"], "chat"),
         "provider": next(known, url.hostname),
         "finish_reasons": [call["finish_reason"]] if call["finish_reason"] else None,
-        "first_chunk_seconds": None if streamed_ms is None else streamed_ms / 1000,
+        "first_chunk_seconds": first_chunk_seconds,
         "address": url.hostname,
         "port": url.port or (443 if url.scheme == "https" else 80),
         "error_type": call["outcome"] if call["failed"] else None,
     }
 
 
-class _Complaints(logging.Handler):
+class _SdkLogHandler(logging.Handler):
     """The SDK's own lines can quote the endpoint's credentials, and it logs one for each retry."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:

@@ -44,8 +44,8 @@ def _values(batch: tuple[Row, ...], name: str) -> list[Any]:
     values = [row[position] for row in batch]
     if convert := _CONVERSIONS.get(name):
         # Most values repeat, so each is converted once.
-        converted = {value: None if value is None else convert(value) for value in set(values)}
-        return [converted[value] for value in values]
+        converted = {value: convert(value) for value in set(values) - {None}}
+        return [converted.get(value) for value in values]
     return values
 
 

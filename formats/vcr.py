@@ -10,16 +10,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from wiretape.formats import foreign
 from wiretape.formats.checks import describe_invalid
-from wiretape.formats.foreign import (
-    Completer,
-    http_version,
-    is_wanted,
-    make_headers,
-    make_request,
-    wire_bytes,
-    wire_text,
-)
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.recording import End, Ending, Recording, Response, to_unix_us
 
@@ -31,7 +23,7 @@ class _Message(Struct, kw_only=True):
     parsed_body: Any = None
 
 
-class _Request(_Message):
+class _VcrRequest(_Message):
     method: str
     uri: str
 
@@ -41,7 +33,7 @@ class _Status(Struct):
     message: str | None = None
 
 
-class _Response(_Message):
+class _VcrResponse(_Message):
     status: _Status = field(default_factory=_Status)
     # As older releases of VCR.py recorded httpx.
     status_code: int | None = None
@@ -50,8 +42,8 @@ class _Response(_Message):
 
 
 class _Interaction(Struct):
-    request: _Request
-    response: _Response
+    request: _VcrRequest
+    response: _VcrResponse
 
 
 def cassette_calls(document: dict[str, Any], session: str, saved_us: int) -> list[Recording | None]:
@@ -61,7 +53,7 @@ def cassette_calls(document: dict[str, Any], session: str, saved_us: int) -> lis
     """
     if not isinstance(document["interactions"], list):
         raise ValueError("this cassette's interactions are not a list")
-    completer = Completer()
+    completer = foreign.CallCompleter()
     calls = []
     for number, value in enumerate(document["interactions"], 1):
         try:
@@ -71,16 +63,16 @@ def cassette_calls(document: dict[str, Any], session: str, saved_us: int) -> lis
     return list(_in_order(calls, saved_us))
 
 
-def _call(interaction: _Interaction, session: str, completer: Completer) -> Recording | None:
+def _call(interaction: _Interaction, session: str, completer: foreign.CallCompleter) -> Recording | None:
     sent, received = interaction.request, interaction.response
-    request = make_request(sent.method, sent.uri, _headers(sent), _body(sent))
+    request = foreign.make_request(sent.method, sent.uri, _headers(sent), _body(sent))
     headers = _headers(received)
-    if not is_wanted(request, header(headers, "content-type") or ""):
+    if not foreign.is_wanted(request, header(headers, "content-type") or ""):
         return None
     if (status := received.status.code or received.status_code) is None:
         raise ValueError("the response has no status code, so the file may be cut off")
-    reason = wire_text(received.status.message or "")
-    response = Response(status, reason, headers, None, http_version(received.http_version))
+    reason = foreign.wire_text(received.status.message or "")
+    response = Response(status, reason, headers, None, foreign.http_version(received.http_version))
     date = header(headers, "date") or ""
     draft = Recording("", session, _unix_us(date), request, response, end=End(Ending.CLEAN))
     return completer.complete(draft, _body(received) or _bytes(received.content), date)
@@ -90,22 +82,26 @@ def _in_order(calls: list[Recording | None], saved_us: int) -> Iterator[Recordin
     """No call starts before the one above it, so that equal requests replay in the cassette's order."""
     started_us = next((call.started_us for call in calls if call and call.started_us), saved_us)
     for call in calls:
-        started_us = max(started_us, call.started_us if call else 0)
-        yield call and replace(call, started_us=started_us)
+        if call:
+            started_us = max(started_us, call.started_us)
+            call = replace(call, started_us=started_us)
+        yield call
 
 
 def _headers(message: _Message) -> Headers:
-    return make_headers(
-        (name, value if isinstance(value, bytes) else str(value))
-        for name, values in (message.headers or {}).items()
-        for value in (values if isinstance(values, list) else [values])
-        if value is not None
-    )
+    fields: list[tuple[str, str | bytes]] = []
+    for name, values in (message.headers or {}).items():
+        for value in values if isinstance(values, list) else [values]:
+            if isinstance(value, bytes):
+                fields.append((name, value))
+            elif value is not None:
+                fields.append((name, str(value)))
+    return foreign.make_headers(fields)
 
 
 def _body(message: _Message) -> bytes:
     body = message.body
-    if isinstance(message, _Response) and isinstance(body, dict):
+    if isinstance(message, _VcrResponse) and isinstance(body, dict):
         if "string" not in body:
             raise ValueError("the response's body has no string")
         body = body["string"]
@@ -114,11 +110,11 @@ def _body(message: _Message) -> bytes:
 
 def _bytes(body: Any) -> bytes:
     if body is None or isinstance(body, str | bytes):
-        return wire_bytes(body)
+        return foreign.wire_bytes(body)
     if body and isinstance(body, list) and all(isinstance(piece, bytes) for piece in body):
         return b"".join(body)
     try:
-        return wire_bytes(json.dumps(body, ensure_ascii=False))
+        return foreign.wire_bytes(json.dumps(body, ensure_ascii=False))
     except TypeError:
         raise ValueError("a body is neither text, bytes nor JSON") from None
 
@@ -129,4 +125,4 @@ def _unix_us(date: str) -> int:
         moment = parsedate_to_datetime(date)
     except (ValueError, OverflowError):
         return 0
-    return max(to_unix_us(moment if moment.tzinfo else moment.replace(tzinfo=UTC)), 0)
+    return max(to_unix_us(moment.replace(tzinfo=moment.tzinfo or UTC)), 0)

@@ -8,16 +8,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
+from wiretape.formats import foreign
 from wiretape.formats.checks import describe_invalid
-from wiretape.formats.foreign import (
-    Completer,
-    http_version,
-    is_wanted,
-    make_headers,
-    make_request,
-    wire_bytes,
-    wire_text,
-)
 from wiretape.streams.headers import Headers, can_have_body, declared_length, header
 from wiretape.streams.jsontext import storable
 from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Response, to_unix_us
@@ -34,7 +26,7 @@ _AS_LATIN_1 = {
 type _Milliseconds = Annotated[float, Meta(ge=-1e11, le=1e11)] | None
 
 
-class Observed(Struct, omit_defaults=True):
+class WiretapeFields(Struct, omit_defaults=True):
     """What HAR has no field for. Wiretape writes it under an entry's `_wiretape`."""
 
     uid: str
@@ -57,7 +49,7 @@ class _Content(Struct, rename="camel"):
     size: int | None = None
 
 
-class _Request(Struct, rename="camel"):
+class _HarRequest(Struct, rename="camel"):
     method: str
     url: str
     headers: list[_Header] = []
@@ -65,7 +57,7 @@ class _Request(Struct, rename="camel"):
     body_size: int | None = None
 
 
-class _Response(Struct, rename="camel"):
+class _HarResponse(Struct, rename="camel"):
     status: int = 0
     status_text: str | None = None
     http_version: str | None = None
@@ -82,11 +74,11 @@ class _Timings(Struct):
 
 class _Entry(Struct, rename="camel"):
     started_date_time: str
-    request: _Request
-    response: _Response = field(default_factory=_Response)
+    request: _HarRequest
+    response: _HarResponse = field(default_factory=_HarResponse)
     time: _Milliseconds = None
     timings: _Timings = field(default_factory=_Timings)
-    observed: Observed | None = field(default=None, name="_wiretape")
+    own: WiretapeFields | None = field(default=None, name="_wiretape")
 
 
 def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | None]:
@@ -94,10 +86,10 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
     log = document["log"]
     if not isinstance(log, dict) or not isinstance(log.get("entries"), list):
         raise ValueError("this HAR file has no list at log.entries")
-    completer = Completer()
+    completer = foreign.CallCompleter()
     for number, value in enumerate(log["entries"], 1):
         try:
-            if _is_skimmed_off(value):
+            if _is_other_traffic(value):
                 yield None
             else:
                 yield _call(msgspec.convert(value, _Entry, strict=False), session, completer)
@@ -105,38 +97,40 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
             raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
 
 
-def _is_skimmed_off(value: Any) -> bool:
-    """Whether it is plainly other traffic, in which no oddity should stop the import."""
+def _is_other_traffic(value: Any) -> bool:
+    """Whether that is plain before it is validated, so that no oddity in it stops the import."""
     try:
         request, response = value["request"], value["response"]
         # A model is supposed here, since the body has not been read yet.
-        head = make_request(request["method"], request["url"], (), b'{"model": ""}')
+        head = foreign.make_request(request["method"], request["url"], (), b'{"model": ""}')
         types = [each["value"] for each in response["headers"] if each["name"].lower() == "content-type"]
         content_type = " ".join([*types, response["content"].get("mimeType") or ""])
-        return "_wiretape" not in value and not is_wanted(head, content_type)
+        return "_wiretape" not in value and not foreign.is_wanted(head, content_type)
     except (AttributeError, LookupError, TypeError):
         return False
 
 
-def _call(entry: _Entry, session: str, completer: Completer) -> Recording | None:
-    sent, observed = entry.request, entry.observed
-    request = make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
-    response, body = _response(entry), _body(entry.response.content)
-    content_type = (response and header(response.headers, "content-type")) or entry.response.content.mime_type
-    if not observed and not is_wanted(request, content_type or ""):
-        return None
-    ending, detail = (observed.ending, observed.detail) if observed else _ending(entry.response)
+def _call(entry: _Entry, session: str, completer: foreign.CallCompleter) -> Recording | None:
+    sent, received, own = entry.request, entry.response, entry.own
+    request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
+    response, body = _response(entry), _body(received.content)
+    if own is None:
+        declared_type = response and header(response.headers, "content-type")
+        content_type = declared_type or received.content.mime_type or ""
+        if not foreign.is_wanted(request, content_type):
+            return None
+        own = WiretapeFields("", session, *_ending(received), marks=tuple(_losses(entry, response, body)))
+        body = _as_sent(body, content_type)
     draft = Recording(
-        uid=observed.uid if observed else "",
-        session=observed.session if observed else session,
+        uid=own.uid,
+        session=own.session,
         started_us=_started_us(entry.started_date_time),
         request=request,
         response=response,
-        end=End(ending, _microseconds(entry.time) or None, detail and storable(detail)),
-        marks=frozenset(observed.marks if observed else _losses(entry, response, body)),
-        machine=observed.machine if observed else None,
+        end=End(own.ending, _microseconds(entry.time) or None, own.detail and storable(own.detail)),
+        marks=frozenset(own.marks),
+        machine=own.machine,
     )
-    body = body if observed else _as_sent(body, content_type or "")
     return completer.complete(draft, body, str(draft.started_us))
 
 
@@ -145,18 +139,15 @@ def _response(entry: _Entry) -> Response | None:
     if received.status <= 0:
         return None
     total, receive = _microseconds(entry.time), _microseconds(entry.timings.receive)
-    return Response(
-        received.status,
-        wire_text(received.status_text or ""),
-        _headers(received.headers),
-        max(total - receive, 0) if total and receive is not None else None,
-        http_version(received.http_version or ""),
-    )
+    at_us = max(total - receive, 0) if total and receive is not None else None
+    reason = foreign.wire_text(received.status_text or "")
+    version = foreign.http_version(received.http_version or "")
+    return Response(received.status, reason, _headers(received.headers), at_us, version)
 
 
 def _headers(fields: list[_Header]) -> Headers:
     # Browsers join a repeated header's values with line feeds.
-    return make_headers((each.name, value) for each in fields for value in each.value.split("\n"))
+    return foreign.make_headers((each.name, value) for each in fields for value in each.value.split("\n"))
 
 
 def _body(content: _Content | None) -> bytes:
@@ -167,7 +158,7 @@ def _body(content: _Content | None) -> bytes:
             return base64.b64decode("".join(content.text.split()), validate=True)
         except ValueError:
             raise ValueError("a body is marked base64, but is not") from None
-    return wire_bytes(content.text)
+    return foreign.wire_bytes(content.text)
 
 
 def _as_sent(body: bytes, content_type: str) -> bytes:
@@ -180,13 +171,15 @@ def _as_sent(body: bytes, content_type: str) -> bytes:
         return body
 
 
-def _ending(response: _Response) -> tuple[Ending, str | None]:
+def _ending(response: _HarResponse) -> tuple[Ending, str | None]:
     error = response.error or response.failure
     if error and any(word in error for word in _ABORTS):
         return Ending.CLIENT_CLOSED, error
     if response.status <= 0:
         return Ending.CONNECT_FAILED, error
-    return Ending.UPSTREAM_CUT if error else Ending.CLEAN, error
+    if error:
+        return Ending.UPSTREAM_CUT, error
+    return Ending.CLEAN, error
 
 
 def _losses(entry: _Entry, response: Response | None, body: bytes) -> Iterator[Mark]:
@@ -206,7 +199,7 @@ def _started_us(text: str) -> int:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
         raise ValueError("startedDateTime should be a time such as 2026-01-31T14:00:00Z") from None
-    return to_unix_us(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return to_unix_us(moment.replace(tzinfo=moment.tzinfo or UTC))
 
 
 def _microseconds(milliseconds: float | None) -> int | None:

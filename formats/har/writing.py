@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from wiretape.formats.har.reading import Observed
+from wiretape.formats.har.reading import WiretapeFields
 from wiretape.streams.analysis import analyze
-from wiretape.streams.decoding import Decoder, UndecodableError
+from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.reader import BodyReader
@@ -39,7 +39,7 @@ def _entry(recording: Recording, rules: Rules) -> Json:
     wait = analysis.headers_ms if recording.response else analysis.duration_ms
     receive = max((analysis.duration_ms or 0) - (wait or 0), 0)
     marks = tuple(sorted(recording.marks))
-    observed = Observed(recording.uid, recording.session, end.ending, end.detail, recording.machine, marks)
+    own = WiretapeFields(recording.uid, recording.session, end.ending, end.detail, recording.machine, marks)
     return {
         "startedDateTime": to_timestamp(recording.started_us),
         "time": round((wait or 0) + receive, 3),
@@ -50,20 +50,17 @@ def _entry(recording: Recording, rules: Rules) -> Json:
         "comment": f"{analysis.outcome}: {analysis.reason}",
         "_resourceType": "fetch",
         "_eventSourceMessages": _timed_events(recording),
-        "_wiretape": msgspec.to_builtins(observed),
+        "_wiretape": msgspec.to_builtins(own),
     }
 
 
 def _request(request: Request) -> Json:
     query = parse_qsl(request.url.partition("?")[2], keep_blank_values=True)
-    return {
-        "method": request.method,
-        "url": request.url,
-        "httpVersion": "HTTP/1.1",
-        "queryString": _pairs(query),
-        **_message(request.headers, request.body),
-        **({"postData": _content(request.headers, request.body)} if request.body else {}),
-    }
+    fields: Json = {"method": request.method, "url": request.url, "httpVersion": "HTTP/1.1"}
+    fields |= {"queryString": _pairs(query), **_message(request.headers, request.body)}
+    if request.body:
+        fields["postData"] = _content(request.headers, request.body)
+    return fields
 
 
 def _response(recording: Recording) -> Json:
@@ -89,7 +86,7 @@ def _pairs(pairs: Iterable[tuple[str, str]]) -> list[Json]:
 def _content(headers: Headers, body: bytes) -> Json:
     """HAR holds bodies decoded. One that cannot be is written as it came."""
     with suppress(UndecodableError):
-        body = b"".join(Decoder(headers).feed(body))
+        body = decode_body(headers, body)
     described = {"size": len(body), "mimeType": header(headers, "content-type") or ""}
     try:
         return {**described, "text": body.decode()}

@@ -1,4 +1,8 @@
-"""Reads tapes. A tape may be a stranger's, so every call is checked before it is yielded."""
+"""Reads tapes. A tape may be a stranger's.
+
+No call is yielded before its end record is read and it passes `check_recording`. Lines, requests and repeated
+parts are bounded. A tape that is cut off anywhere, even between two calls, is an error.
+"""
 
 from collections.abc import Iterator
 from io import TextIOWrapper
@@ -9,25 +13,14 @@ import msgspec
 
 from wiretape.formats.checks import check_recording, describe_invalid
 from wiretape.formats.files import reading
-from wiretape.formats.tape.records import (
-    MAX_EXPANSION,
-    MAX_LINE_CHARACTERS,
-    VERSION,
-    Bytes,
-    CallRecord,
-    ChunkRecord,
-    EndRecord,
-    HeaderRecord,
-    Part,
-    Record,
-    expansion_allowed,
-)
+from wiretape.formats.tape import records
+from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Chunk, End, Recording, Request, Response
 
 NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
-_HEADER = f'{{"type":"wiretape","version":{VERSION}}}'
+_HEADER = f'{{"type":"wiretape","version":{records.VERSION}}}'
 _MAX_HEADER_CHARACTERS = 65_536
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _decode_record = msgspec.json.Decoder(Record).decode
@@ -40,7 +33,7 @@ def read_tape(path: Path) -> Iterator[Recording]:
 
 
 def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
-    reader = _Reader()
+    reader = _TapeReader()
     try:
         # Bytes that are not UTF-8 get as far as their line, so that the error can name it.
         with TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
@@ -49,7 +42,7 @@ def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
         raise WiretapeError(f"{path}, line {max(reader.line_number, 1)}: {error}") from error
 
 
-class _Reader:
+class _TapeReader:
     """Raises ValueError, with `line_number` at the line to blame."""
 
     def __init__(self) -> None:
@@ -60,11 +53,11 @@ class _Reader:
         self._started = False
 
     def recordings(self, file: TextIO) -> Iterator[Recording]:
-        records = self._records(file)
+        lines = self._records(file)
         more = False
-        for record in records:
+        for record in lines:
             if isinstance(record, CallRecord):
-                recording, more = self._call(record, records)
+                recording, more = self._call(record, lines)
                 yield recording
             elif isinstance(record, HeaderRecord) and not more:
                 more = record.more
@@ -78,21 +71,22 @@ class _Reader:
             raise ValueError('the tape is cut off: its last record says "more", but no call follows')
 
     def _records(self, file: TextIO) -> Iterator[Record]:
-        while line := file.readline((MAX_LINE_CHARACTERS if self._started else _MAX_HEADER_CHARACTERS) + 1):
+        limit = _MAX_HEADER_CHARACTERS
+        while line := file.readline(limit + 1):
             self.line_number += 1
             self._characters += len(line)
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise ValueError(f"the line is longer than {MAX_LINE_CHARACTERS // MB} MB")
+            if len(line) > records.MAX_LINE_CHARACTERS:
+                raise ValueError(f"the line is longer than {records.MAX_LINE_CHARACTERS // MB} MB")
             if not line.isspace():
                 record = _parse(line, self._started)
-                self._started = True
+                self._started, limit = True, records.MAX_LINE_CHARACTERS
                 yield record
 
-    def _call(self, call: CallRecord, records: Iterator[Record]) -> tuple[Recording, bool]:
+    def _call(self, call: CallRecord, following: Iterator[Record]) -> tuple[Recording, bool]:
         first_line = self.line_number
         body = self._body(call.request.body)
         chunks = []
-        for record in records:
+        for record in following:
             if isinstance(record, ChunkRecord):
                 chunks.append(Chunk(record.at_us, _content(record)))
             elif isinstance(record, EndRecord):
@@ -106,26 +100,24 @@ class _Reader:
         raise ValueError(f"the tape is cut off: the call on line {first_line} has no end record")
 
     def _body(self, parts: tuple[Part | str, ...]) -> bytes:
-        pieces = [self._recall(part) if isinstance(part, str) else self._define(part) for part in parts]
+        pieces = [self._part(part) for part in parts]
         if sum(map(len, pieces)) > MAX_REQUEST_BYTES:
             raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
-        if self._expanded_bytes > expansion_allowed(self._characters):
-            raise ValueError(f"repeated parts expand to over {MAX_EXPANSION} times the size of the tape")
+        if self._expanded_bytes > records.expansion_allowed(self._characters):
+            times = records.MAX_EXPANSION
+            raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
         return b"".join(pieces)
 
-    def _define(self, part: Part) -> bytes:
-        content = _content(part)
-        if part.id is not None:
-            self._parts[part.id] = content
-        return content
-
-    def _recall(self, part_id: str) -> bytes:
-        if part_id not in self._parts:
-            raise ValueError(
-                f"the request uses the part {shorten(part_id, 40)!r}, which no earlier line holds"
-            )
-        self._expanded_bytes += len(self._parts[part_id])
-        return self._parts[part_id]
+    def _part(self, part: Part | str) -> bytes:
+        if isinstance(part, Part):
+            content = _content(part)
+            if part.id is not None:
+                self._parts[part.id] = content
+            return content
+        if part not in self._parts:
+            raise ValueError(f"the request uses the part {shorten(part, 40)!r}, which no earlier line holds")
+        self._expanded_bytes += len(self._parts[part])
+        return self._parts[part]
 
 
 def _parse(line: str, started: bool) -> Record:
@@ -134,12 +126,11 @@ def _parse(line: str, started: bool) -> Record:
     except (ValueError, RecursionError) as error:
         raise ValueError(_cause(line, error, started)) from None
     if isinstance(record, HeaderRecord):
-        if record.version > VERSION:
-            raise ValueError(
-                f"this tape is version {record.version}, from a newer wiretape: upgrade wiretape"
-            )
-        if record.version < 1:
-            raise ValueError(f"there is no tape version {record.version}")
+        version = record.version
+        if version > records.VERSION:
+            raise ValueError(f"this tape is version {version}, from a newer wiretape: upgrade wiretape")
+        if version < 1:
+            raise ValueError(f"there is no tape version {version}")
     elif not started:
         raise ValueError(f"the header is missing: a tape starts with {_HEADER}")
     return record
@@ -170,7 +161,7 @@ def _cause(line: str, error: Exception, started: bool) -> str:
     return str(error)
 
 
-def _content(record: Bytes) -> bytes:
+def _content(record: records.Bytes) -> bytes:
     if record.text is not None and record.base64 is None:
         return record.text.encode()
     if record.base64 is not None and record.text is None:

@@ -11,18 +11,8 @@ from msgspec.structs import asdict, replace
 
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.files import replacing
-from wiretape.formats.tape.records import (
-    VERSION,
-    CallRecord,
-    ChunkRecord,
-    EndRecord,
-    HeaderRecord,
-    Part,
-    Record,
-    RequestRecord,
-    ResponseRecord,
-    expansion_allowed,
-)
+from wiretape.formats.tape import records
+from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.privacy.masking import mask_keys
 from wiretape.streams.recording import Recording
@@ -42,9 +32,9 @@ def save_tape(recordings: Iterable[Recording], path: Path) -> None:
 
 
 def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
-    writer = _Writer(file)
+    writer = _TapeWriter(file)
     # Held back until it is known whether a call follows.
-    closing: HeaderRecord | EndRecord = HeaderRecord(VERSION)
+    closing: HeaderRecord | EndRecord = HeaderRecord(records.VERSION)
     for recording in recordings:
         writer.write(replace(closing, more=True))
         try:
@@ -54,7 +44,7 @@ def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
     writer.write(closing)
 
 
-class _Writer:
+class _TapeWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._digests: dict[str, bytes] = {}
@@ -75,17 +65,16 @@ class _Writer:
         check_recording(recording)
         request, response = recording.request, recording.response
         parts = tuple(self._part(content) for content in split_request(request.body))
-        self.write(
-            CallRecord(
-                uid=recording.uid,
-                session=recording.session,
-                machine=recording.machine,
-                started_us=recording.started_us,
-                marks=tuple(sorted(recording.marks)),
-                request=RequestRecord(request.method, request.url, request.headers, parts),
-                response=ResponseRecord(**asdict(response)) if response else None,
-            )
+        call = CallRecord(
+            uid=recording.uid,
+            session=recording.session,
+            machine=recording.machine,
+            started_us=recording.started_us,
+            marks=tuple(sorted(recording.marks)),
+            request=records.RequestRecord(request.method, request.url, request.headers, parts),
+            response=records.ResponseRecord(**asdict(response)) if response else None,
         )
+        self.write(call)
         for chunk in recording.chunks:
             self.write(ChunkRecord(chunk.at_us, **_spelled(chunk.data)))
         return EndRecord(**asdict(recording.end))
@@ -95,7 +84,7 @@ class _Writer:
             return Part(**_spelled(content))
         digest = hashlib.sha256(content).digest()
         part_id = digest[:_ID_BYTES].hex()
-        affordable = self._expanded_bytes + len(content) <= expansion_allowed(self._characters)
+        affordable = self._expanded_bytes + len(content) <= records.expansion_allowed(self._characters)
         if affordable and self._digests.get(part_id) == digest:
             self._expanded_bytes += len(content)
             return part_id

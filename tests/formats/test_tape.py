@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from tests.formats.calls import spoiled
 from tests.support import corpus, dialects
 from tests.support.chat import DONE, NOTICE, content, question, recording
-from wiretape.formats.tape import reading as tape
 from wiretape.formats.tape import records as tape_records
 from wiretape.formats.tape.reading import parse_tape, read_tape
 from wiretape.formats.tape.writing import save_tape, write_tape
@@ -218,7 +217,7 @@ def test_references_cannot_make_a_small_tape_huge_but_the_writer_stays_within_th
 
 
 def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(tape, "MAX_LINE_CHARACTERS", MB)
+    monkeypatch.setattr(tape_records, "MAX_LINE_CHARACTERS", MB)
     assert "line 2: the line is longer than 1 MB" in refusal(written() + b"x" * 2 * MB)
 
 
