@@ -1,4 +1,4 @@
-"""Undoes Content-Encoding, piece by piece and in bounded memory."""
+"""Undoes Content-Encoding, piece by piece and in bounded memory, and applies it again to an edited body."""
 
 import sys
 import zlib
@@ -53,7 +53,9 @@ class _Deflate:
         self._stream: zlib._Decompress | None = None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        self._stream = self._stream or zlib.decompressobj(15 if data[0] & 0x8F == 8 else -15)
+        if self._stream is None:
+            is_wrapped = data[0] & 0x8F == 8
+            self._stream = zlib.decompressobj(zlib.MAX_WBITS if is_wrapped else -zlib.MAX_WBITS)
         while not self._stream.eof:
             piece = self._stream.decompress(data, _PIECE_BYTES)
             yield piece
@@ -134,3 +136,24 @@ class Decoder:
 
 def decode_body(headers: Headers, body: bytes) -> bytes:
     return b"".join(Decoder(headers).feed(body))
+
+
+def encode_pieces(coding: str, pieces: list[bytes], finish: bool) -> list[bytes]:
+    """Flushes after each piece, so that it can be decoded as soon as it arrives."""
+    compress, flush, end = _compressor(coding)
+    encoded = [compress(piece) + flush() if piece else b"" for piece in pieces]
+    if finish:
+        encoded[-1] += end()
+    return encoded
+
+
+def _compressor(coding: str) -> tuple[Callable[[bytes], bytes], Callable[[], bytes], Callable[[], bytes]]:
+    if coding == "br":
+        stream = brotli.Compressor(quality=5)
+        return stream.process, stream.flush, stream.finish
+    if coding == "zstd":
+        frame = zstd.ZstdCompressor()
+        return frame.compress, lambda: frame.flush(frame.FLUSH_BLOCK), frame.flush
+    wbits = zlib.MAX_WBITS if coding == "deflate" else zlib.MAX_WBITS + 16
+    member = zlib.compressobj(wbits=wbits)
+    return member.compress, lambda: member.flush(zlib.Z_SYNC_FLUSH), member.flush

@@ -35,7 +35,9 @@ def _check_depth(value: Any) -> None:
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return
-        level = [child for item in containers for child in (item.values() if type(item) is dict else item)]
+        level = []
+        for container in containers:
+            level += container.values() if type(container) is dict else container
     raise TooDeepError
 
 

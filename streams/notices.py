@@ -46,15 +46,14 @@ def find_notice(
 ) -> Notice | None:
     if not choice.ends_in_text:
         return None
-    last = next(
-        number for number in reversed(range(len(choice.deltas))) if not choice.deltas[number].isspace()
-    )
+    last = len(choice.deltas) - 1
+    while choice.deltas[last].isspace():
+        last -= 1
     delta = choice.deltas[last].strip()
     ending = delta[-MAX_NOTICE_CHARACTERS:]
     if any(re.search(pattern, ending) for pattern in patterns):
         return Notice(ending, "matches a pattern in the settings")
-    inner = _bracketed(delta) if len(delta) <= MAX_NOTICE_CHARACTERS else None
-    if inner is None:
+    if len(delta) > MAX_NOTICE_CHARACTERS or (inner := _bracketed(delta)) is None:
         return _partial_notice(choice.deltas[: last + 1])
     if has_failure_word(inner):
         return Notice(delta, "is bracketed and names a failure")
@@ -71,7 +70,9 @@ def _bracketed(text: str) -> str | None:
     if not text or _group_length(text) != len(text):
         return None
     inner = text[1:-1].strip()
-    return inner if any(map(str.isalpha, inner)) and not _is_ordinary(text, inner) else None
+    if not any(map(str.isalpha, inner)) or _is_ordinary(text, inner):
+        return None
+    return inner
 
 
 def _undecorated(text: str) -> str:

@@ -17,8 +17,11 @@ def price_version(rules: Rules) -> str:
     """Names the price tables, the user's own included."""
     import genai_prices
 
+    version = f"genai-prices {genai_prices.__version__}"
+    if not rules.prices:
+        return version
     own = hashlib.sha256(msgspec.json.encode(rules.prices, order="sorted")).hexdigest()[:8]
-    return f"genai-prices {genai_prices.__version__}" + (f", settings {own}" if rules.prices else "")
+    return f"{version}, settings {own}"
 
 
 def cost_usd(
@@ -36,19 +39,19 @@ def cost_usd(
             # Brackets are part of names such as claude-sonnet-4-5[1m].
             if fnmatchcase(model.lower(), pattern.lower().replace("[", "[[]")):
                 return _own_cost(usage, rules.prices[pattern])
-    costs = (_listed_cost(usage, model, origin, when) for model in models) if origin else ()
+    if not origin:
+        return None
+    costs = (_listed_cost(usage, model, origin, when) for model in models)
     return next((cost for cost in costs if cost is not None), None)
 
 
 def _own_cost(usage: Usage, price: Price) -> float:
     cached, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
     fresh = max((usage.input_tokens or 0) - cached - written, 0)
-    return (
-        fresh * price.input
-        + cached * (price.input if price.cached is None else price.cached)
-        + written * (price.input if price.cache_write is None else price.cache_write)
-        + (usage.output_tokens or 0) * price.output
-    ) / 1e6
+    cached_price = price.input if price.cached is None else price.cached
+    written_price = price.input if price.cache_write is None else price.cache_write
+    input_cost = fresh * price.input + cached * cached_price + written * written_price
+    return (input_cost + (usage.output_tokens or 0) * price.output) / 1e6
 
 
 def _listed_cost(usage: Usage, model: str, origin: str, when: datetime) -> float | None:

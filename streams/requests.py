@@ -44,8 +44,10 @@ def request_fields(request: Request) -> Payload:
 
 
 def requested_model(request: Request, fields: Payload) -> str | None:
+    if model := label(fields.get("model")):
+        return model
     found = _MODEL_IN_PATH.search(unquote(request.path[:2000]))
-    return label(fields.get("model")) or (label(found[found.lastindex or 0]) if found else None)
+    return label(found[found.lastindex or 0]) if found else None
 
 
 def has_llm_path(method: str, path: str) -> bool:
@@ -101,7 +103,9 @@ def split_request(body: bytes) -> list[bytes]:
                 start = body.index(memoryview(piece), position)
                 position = start + len(piece)
                 # Later messages take the comma before them along, so it is no part of its own.
-                cuts += [position] if number else [start, position]
+                if number == 0:
+                    cuts.append(start)
+                cuts.append(position)
     except (ValueError, RecursionError):
         pass
     return [body[start:stop] for start, stop in pairwise([*cuts, len(body)]) if stop > start]

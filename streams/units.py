@@ -25,9 +25,8 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_size(text: str) -> int:
-    if (found := _QUANTITY.fullmatch(text.lower())) and (
-        unit := _BYTES.get(found[2].replace("ib", "b").removesuffix("b") + "b")
-    ):
+    found = _QUANTITY.fullmatch(text.lower())
+    if found and (unit := _BYTES.get(found[2].replace("ib", "b").removesuffix("b") + "b")):
         return int(float(found[1]) * unit)
     raise WiretapeError(f"{text!r} is not a size such as 500MB or 5GB")
 
@@ -38,7 +37,7 @@ def parse_moment(text: str, now: datetime) -> datetime:
         if _QUANTITY.fullmatch(text.lower()):
             return now - parse_duration(text)
         moment = datetime.fromisoformat(text.strip().upper())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError, WiretapeError):
         raise WiretapeError(
             f"{text!r} is neither an age such as 30m, 12h or 7d, nor a time such as 2026-01-31T14:00"
@@ -46,12 +45,16 @@ def parse_moment(text: str, now: datetime) -> datetime:
 
 
 def format_size(size: float) -> str:
-    unit = next(unit for unit in reversed(_BYTES) if size >= _BYTES[unit] or unit == "b")
-    return f"{size:.0f} B" if unit == "b" else f"{size / _BYTES[unit]:.1f} {unit.upper()}"
+    for unit in ("tb", "gb", "mb", "kb"):
+        if size >= _BYTES[unit]:
+            return f"{size / _BYTES[unit]:.1f} {unit.upper()}"
+    return f"{size:.0f} B"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"
 
 
 def format_ms(milliseconds: float | None) -> str:

@@ -115,13 +115,8 @@ class Anthropic(Dialect):
         usage = {"output_tokens": self.answer.usage.output_tokens or 0}
         if not self._started:
             message = {"id": "msg_wiretape", "type": "message", "role": "assistant", "model": "unknown"}
-            opening: Payload = {
-                **message,
-                "content": [],
-                "stop_reason": None,
-                "usage": {"input_tokens": 0, **usage},
-            }
-            events.append({"type": "message_start", "message": opening})
+            blank: Payload = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, **usage}}
+            events.append({"type": "message_start", "message": {**message, **blank}})
         if self._open_block is not None:
             events.append({"type": "content_block_stop", "index": self._open_block})
         index = self._blocks

@@ -19,9 +19,8 @@ class Bedrock(Dialect):
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
-        return name in ("messageStart", "contentBlockDelta", "messageStop") or (
-            "stopReason" in payload and "output" in payload
-        )
+        is_whole = "stopReason" in payload and "output" in payload
+        return is_whole or name in ("messageStart", "contentBlockDelta", "messageStop")
 
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
@@ -52,20 +51,21 @@ class Bedrock(Dialect):
         if reasoning := block.get("reasoningContent"):
             self.answer.add_reasoning((reasoning.get("reasoningText") or reasoning).get("text"))
         tool = block.get("toolUse")
-        if tool and tool.get("type") != "server_tool_use" and (
-            "name" in tool or index in self.answer.choice().tool_calls
-        ):  # fmt: skip
+        if not tool or tool.get("type") == "server_tool_use":
+            return
+        if "name" in tool or index in self.answer.choice().tool_calls:
             self.answer.add_tool_call(index, tool.get("name"), tool.get("input"))
 
     def spell_notice(self, text: str) -> list[Spelled]:
         where = {"contentBlockIndex": self._next_block}
-        opening: list[Spelled] = [] if self.answer.choices else [("messageStart", {"role": "assistant"})]
-        return [
-            *opening,
+        events: list[Spelled] = [
             ("contentBlockDelta", {**where, "delta": {"text": text}}),
             ("contentBlockStop", where),
             ("messageStop", {"stopReason": "end_turn"}),
         ]
+        if not self.answer.choices:
+            events.insert(0, ("messageStart", {"role": "assistant"}))
+        return events
 
     def spell_error(self, message: str) -> list[Spelled]:
         return [("modelStreamErrorException", {"message": message})]

@@ -12,9 +12,10 @@ class Embeddings(Dialect):
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
-        data = payload.get("data")
-        item = data[0] if isinstance(data, list) and data and isinstance(data[0], dict) else payload
-        return "embedding" in item or "embeddings" in item
+        match payload.get("data"):
+            case [dict() as first, *_]:
+                payload = first
+        return "embedding" in payload or "embeddings" in payload
 
     def read(self, name: str, payload: Payload) -> None:
         self.note_model(payload.get("model"))

@@ -103,7 +103,8 @@ class Gemini(Dialect):
 def _named(reason: Any, payload: Payload) -> Any:
     if type(reason) is int:
         # Only Vertex AI stamps its payloads.
-        reason = (_VERTEX_REASONS if "createTime" in payload else _GEMINI_REASONS).get(reason, str(reason))
+        names = _VERTEX_REASONS if "createTime" in payload else _GEMINI_REASONS
+        reason = names.get(reason, str(reason))
     return None if reason == "FINISH_REASON_UNSPECIFIED" else reason
 
 

@@ -17,9 +17,10 @@ def join_arguments(fragments: list[Payload]) -> Payload:
         values[path] = fragment.get("numberValue", fragment.get("boolValue"))
         if "stringValue" in fragment:
             texts.setdefault(path, []).append(fragment["stringValue"])
+    values |= {path: "".join(pieces) for path, pieces in texts.items()}
     arguments: Payload = {}
     for path, value in values.items():
-        _put(arguments, path, "".join(texts[path]) if path in texts else value)
+        _put(arguments, path, value)
     return arguments
 
 

@@ -32,22 +32,18 @@ class Ollama(Dialect):
         if payload.get("done"):
             answer.terminal = True
             answer.finish(payload.get("done_reason"))
-            answer.set_usage(
-                input_tokens=payload.get("prompt_eval_count"), output_tokens=payload.get("eval_count")
-            )
+            prompt, output = payload.get("prompt_eval_count"), payload.get("eval_count")
+            answer.set_usage(input_tokens=prompt, output_tokens=output)
         else:
             answer.piecewise = True
 
     def spell_notice(self, text: str) -> list[Spelled]:
+        model = self.answer.model or "unknown"
+
         def line(content: str, **rest: object) -> Spelled:
             # Both routes' fields: each client reads its own, and no line may have come to tell them apart.
             message = {"role": "assistant", "content": content}
-            return "", {
-                "model": self.answer.model or "unknown",
-                "message": message,
-                "response": content,
-                **rest,
-            }
+            return "", {"model": model, "message": message, "response": content, **rest}
 
         return [line(text, done=False), line("", done=True, done_reason="stop")]
 

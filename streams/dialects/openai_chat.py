@@ -13,7 +13,9 @@ _IDENTITY = {"id": "chatcmpl-wiretape", "created": 0, "model": "unknown"}
 
 def first_choice(payload: Payload) -> Payload:
     choices = payload.get("choices")
-    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
+        return choices[0]
+    return {}
 
 
 class OpenAIChat(Dialect):
@@ -29,10 +31,8 @@ class OpenAIChat(Dialect):
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
         choice = first_choice(payload)
-        kind = payload.get("object")
-        return (
-            "delta" in choice or "message" in choice or kind in ("chat.completion", "chat.completion.chunk")
-        )
+        is_named = payload.get("object") in ("chat.completion", "chat.completion.chunk")
+        return is_named or "delta" in choice or "message" in choice
 
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
@@ -96,15 +96,19 @@ class OpenAIChat(Dialect):
         return choice.get("delta") is None or bool(choice["message"] and choice.get("finish_reason"))
 
     def _read_content(self, content: Any, index: int) -> None:
+        # Cloudflare sends a token that looks like a number as one.
+        if type(content) in (int, float):
+            content = str(content)
         if type(content) is not list:
-            # Cloudflare sends a token that looks like a number as one.
-            self.answer.add_text(str(content) if type(content) in (int, float) else content, index)
+            self.answer.add_text(content, index)
             return
         for part in content:
             # Mistral's "thinking" parts and Databricks' "reasoning" parts nest text that is not the answer.
             if part.get("type") in ("thinking", "reasoning"):
                 thinking = part.get("thinking") or part.get("summary") or ()
-                for inner in [{"text": thinking}] if type(thinking) is str else thinking:
+                if type(thinking) is str:
+                    thinking = [{"text": thinking}]
+                for inner in thinking:
                     self.answer.add_reasoning(inner.get("text"), index)
             else:
                 self.answer.add_text(part.get("text"), index)
@@ -151,10 +155,9 @@ class OpenAIChat(Dialect):
 
     def spell_notice(self, text: str) -> list[Spelled]:
         role = {} if self.answer.outputs else {"role": "assistant"}
+        delta = {**role, "content": text}
         return [
-            self._envelope(
-                "chat.completion.chunk", {"delta": {**role, "content": text}, "finish_reason": None}
-            ),
+            self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": None}),
             self._envelope("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}),
             DONE,
         ]

@@ -70,10 +70,9 @@ class OpenAIResponses(Dialect):
                 answer.terminal = True
                 response = payload.get("response") or {}
                 # The event's own name outranks a status that a gateway left stale.
-                named = kind in ("response.failed", "response.incomplete") or not response.get("status")
-                self._read_final(
-                    {**response, "status": kind.removeprefix("response.")} if named else response
-                )
+                if kind in ("response.failed", "response.incomplete") or not response.get("status"):
+                    response = {**response, "status": kind.removeprefix("response.")}
+                self._read_final(response)
             case _ if response := payload.get("response"):
                 self._response = response
                 self.note_model(response.get("model"))
@@ -146,10 +145,11 @@ class OpenAIResponses(Dialect):
         )
 
     def _numbered(self, *events: Payload) -> list[Spelled]:
-        opening = [] if self._response else [{"type": "response.created", "response": self._snapshot()}]
+        if not self._response:
+            events = ({"type": "response.created", "response": self._snapshot()}, *events)
         return [
             (event["type"], {**event, "sequence_number": number})
-            for number, event in enumerate([*opening, *events], self._events)
+            for number, event in enumerate(events, self._events)
         ]
 
     def _snapshot(self, **fields: Any) -> Payload:

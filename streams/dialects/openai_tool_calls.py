@@ -40,12 +40,12 @@ class ToolCallFragments:
 
     def _key(self, slot: Hashable, identifier: Any, name: Any, arguments: Any) -> int:
         new = len(self._drafts)
-        current = self._by_slot.get(slot)
         if not name:
             if identifier:
-                return self._by_id.get(identifier, new if current is None else current)
+                return self._by_id.get(identifier, self._by_slot.get(slot, new))
             # A nameless fragment under an unseen index continues the latest call.
-            return max(new - 1, 0) if current is None else current
+            return self._by_slot.get(slot, max(new - 1, 0))
+        current = self._by_slot.get(slot)
         if current is None:
             return new
         # Some servers give every call index 0, and some of those give no ids either.
@@ -53,7 +53,8 @@ class ToolCallFragments:
             known = self._by_id.get(identifier)
             return new if known is None or _is_renamed(self._drafts[known], name) else known
         draft = self._drafts[current]
-        return new if _is_renamed(draft, name) or _starts_over(draft, arguments) else current
+        is_another = _is_renamed(draft, name) or _starts_over(draft, arguments)
+        return new if is_another else current
 
 
 def _is_renamed(draft: ToolCallDraft, name: Any) -> bool:

@@ -1,23 +1,19 @@
-"""Edits a body beneath its Content-Encoding, keeping its chunks' number and times."""
+"""Edits a body beneath its Content-Encoding, keeping its chunks' number and times.
 
-import sys
-import zlib
+An edit keeps the length of what it is given, so each chunk decodes to as many bytes as before. A body that
+was cut short, or could not be decoded, is still so afterwards, because its verdict rests on that.
+"""
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
-import brotli
 from msgspec.structs import replace
 
-from wiretape.streams.decoding import Decoder, UndecodableError, codings
+from wiretape.streams.decoding import Decoder, UndecodableError, codings, encode_pieces
 from wiretape.streams.headers import Headers, declared_length, header, with_length
 from wiretape.streams.privacy.redaction import recut
 from wiretape.streams.recording import Chunk, Ending, Recording, Request
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 #: Returns as many bytes as it is given.
 type Edit = Callable[[bytes], bytes]
@@ -51,10 +47,7 @@ def edit_response(
 def _edit_body(
     headers: Headers, chunks: Sequence[Chunk], edit: Edit, *, whole: bool, keep_undecodable: bool
 ) -> tuple[Headers, tuple[Chunk, ...]]:
-    """The same headers and chunks come back if the edit changes nothing.
-
-    Each new chunk decodes to as many bytes as the old one did. `whole` says that the body got to its end.
-    """
+    """The same headers and chunks come back if nothing changes. `whole` says that the body got to its end."""
     pieces, lost = _decode(headers, chunks)
     plain = b"".join([piece.data for piece in pieces])
     edited = edit(plain)
@@ -68,12 +61,15 @@ def _edit_body(
         return headers, tuple(recut(edit(raw), chunks))
     encoded = [piece.data for piece in recut(edited, pieces)]
     finish = not lost and (whole or declared_length(headers) == len(raw))
-    for name in codings(headers) if plain else ():
-        encoded = _encode(name, encoded, finish)
+    if plain:
+        for name in codings(headers):
+            encoded = encode_pieces(name, encoded, finish)
     for number in range(len(chunks) - lost, len(chunks)):
         encoded[number] += _UNDECODABLE * len(chunks[number].data)
-    growth = sum(map(len, encoded)) - len(raw)
-    return _resized(headers, growth), _spread(encoded, chunks)
+    if (length := declared_length(headers)) is not None:
+        growth = sum(map(len, encoded)) - len(raw)
+        headers = with_length(headers, max(length + growth, 0))
+    return headers, _spread(encoded, chunks)
 
 
 def _decode(headers: Headers, chunks: Sequence[Chunk]) -> tuple[list[Chunk], int]:
@@ -94,26 +90,6 @@ def _decode(headers: Headers, chunks: Sequence[Chunk]) -> tuple[list[Chunk], int
     return pieces, 0
 
 
-def _encode(coding: str, pieces: list[bytes], finish: bool) -> list[bytes]:
-    """Flushes after each piece, so that it can be decoded as soon as it arrives."""
-    compress, flush, end = _compressor(coding)
-    encoded = [compress(piece) + flush() if piece else b"" for piece in pieces]
-    if finish:
-        encoded[-1] += end()
-    return encoded
-
-
-def _compressor(coding: str) -> tuple[Callable[[bytes], bytes], Callable[[], bytes], Callable[[], bytes]]:
-    if coding == "br":
-        stream = brotli.Compressor(quality=5)
-        return stream.process, stream.flush, stream.finish
-    if coding == "zstd":
-        frame = zstd.ZstdCompressor()
-        return frame.compress, lambda: frame.flush(frame.FLUSH_BLOCK), frame.flush
-    member = zlib.compressobj(wbits=zlib.MAX_WBITS + (0 if coding == "deflate" else 16))
-    return member.compress, lambda: member.flush(zlib.Z_SYNC_FLUSH), member.flush
-
-
 def _spread(pieces: list[bytes], like: Sequence[Chunk]) -> tuple[Chunk, ...]:
     """A chunk that decodes to nothing takes a byte from its neighbour, as an empty one is never sent."""
     data = b"".join(pieces)
@@ -123,8 +99,3 @@ def _spread(pieces: list[bytes], like: Sequence[Chunk]) -> tuple[Chunk, ...]:
         cuts.append(min(max(min(end, room), cuts[-1] + 1), len(data)))
     spans = zip(like, pairwise(cuts), strict=True)
     return tuple(Chunk(chunk.at_us, data[start:stop]) for chunk, (start, stop) in spans if stop > start)
-
-
-def _resized(headers: Headers, growth: int) -> Headers:
-    length = declared_length(headers)
-    return headers if length is None else with_length(headers, max(length + growth, 0))

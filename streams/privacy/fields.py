@@ -33,10 +33,10 @@ class Kind(Enum):
     OTHER = auto()
 
 
-class Scope(Struct, eq=False):
+class Container(Struct, eq=False):
     """An object or an array."""
 
-    parent: "Scope | None" = None
+    parent: "Container | None" = None
     path: tuple[bytes, ...] = ()
     is_object: bool = False
     depth: int = 0
@@ -48,14 +48,14 @@ class Field(Struct, gc=False):
     span: Span
     #: The keys that lead to the value. Arrays add nothing.
     path: tuple[bytes, ...]
-    scope: Scope
+    scope: Container
     key_span: Span | None = None
 
     @property
     def channel(self) -> Hashable:
         """The same for every piece of one streamed text. Known once the whole event has been read."""
         indexes = []
-        scope: Scope | None = self.scope
+        scope: Container | None = self.scope
         while scope:
             indexes.append(scope.index)
             scope = scope.parent
@@ -63,18 +63,19 @@ class Field(Struct, gc=False):
 
 
 def plain_field(span: Span) -> Field:
-    return Field(Kind.PLAIN, span, (), Scope())
+    return Field(Kind.PLAIN, span, (), Container())
 
 
 def json_fields(data: bytes, spans: Iterable[Span]) -> Iterator[list[Field]]:
     """The fields of each outermost object in the spans, which are read as one text."""
-    scope = root = Scope()
+    scope = root = Container()
     fields: list[Field] = []
     for start, stop in spans:
         for token in _TOKEN.finditer(data, start, stop):
             key, last = token[_KEY], token.lastindex
-            path = scope.path if key is None else (*scope.path, key)
-            key_span = None if key is None else token.span(_KEY)
+            path, key_span = scope.path, None
+            if key is not None:
+                path, key_span = (*path, key), token.span(_KEY)
             if last == _TEXT:
                 fields.append(Field(Kind.STRING, token.span(last), path, scope, key_span))
             elif last == _BARE:
@@ -91,7 +92,7 @@ def json_fields(data: bytes, spans: Iterable[Span]) -> Iterator[list[Field]]:
                     yield fields
                     fields = []
             elif scope.depth < MAX_DEPTH:
-                scope = Scope(scope, path, token[last] == b"{", scope.depth + 1)
+                scope = Container(scope, path, token[last] == b"{", scope.depth + 1)
             else:
                 fields.append(plain_field((token.end(), stop)))
                 break

@@ -7,6 +7,7 @@ import json
 import re
 
 KEEP, FILL, DIGIT = "k", "x", "1"
+_AS_DIGITS = str.maketrans("0123456789", DIGIT * 10)
 
 _ESCAPE = rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\[ -~]?"
 _WIDE = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
@@ -31,8 +32,10 @@ _PATH_TOKEN = re.compile(r"""(?P<syntax>\[[0-9]+\]|[$.\[\]'"])|.""", re.DOTALL)
 
 def parsed(raw: bytes, *, escaped: bool) -> str:
     text = raw.decode(errors="surrogateescape")
+    if not escaped or "\\" not in text:
+        return text
     try:
-        return str(json.loads(f'"{text}"', strict=False)) if escaped and "\\" in text else text
+        return str(json.loads(f'"{text}"', strict=False))
     except ValueError:
         return "".join([_parsed_character(each) for each in _CHARACTER[True].findall(raw)])
 
@@ -62,7 +65,7 @@ def _token_plan(token: re.Match[str]) -> str:
         case "hex":
             return KEEP * 2 + DIGIT * 4
         case "number":
-            return "".join([DIGIT if character.isdigit() else KEEP for character in token[0]])
+            return re.sub("[^0-9]", KEEP, token[0]).translate(_AS_DIGITS)
         case "syntax":
             return KEEP * len(token[0])
     return FILL * len(token[0])
@@ -91,7 +94,11 @@ def _filler(character: bytes) -> bytes:
         return _HIGH_HALF + _LOW_HALF
     # A pair of surrogates can be split over two deltas.
     point = int(character[2:], 16)
-    return _HIGH_HALF if 0xD800 <= point < 0xDC00 else _LOW_HALF if 0xDC00 <= point < 0xE000 else rb"\u0078"
+    if 0xD800 <= point < 0xDC00:
+        return _HIGH_HALF
+    if 0xDC00 <= point < 0xE000:
+        return _LOW_HALF
+    return rb"\u0078"
 
 
 def _parsed_character(character: bytes) -> str:

@@ -1,4 +1,8 @@
-"""Masks well-known key shapes in bodies, at equal length, before a call leaves the machine."""
+"""Masks well-known key shapes in bodies, at equal length, before a call leaves the machine.
+
+A key is found even if it is split over deltas or lies beneath a Content-Encoding. Masking a masked call
+changes nothing, so a tape can be exported again, and a live request can be masked to match one.
+"""
 
 import re
 from bisect import bisect_right
@@ -22,7 +26,9 @@ def mask_keys(recording: Recording) -> Recording:
     """Marks the call `redacted` if anything was masked. A masked call comes back the same."""
     masked = edit_response(recording, _mask_response, keep_undecodable=True)
     masked = replace(masked, request=mask_request(recording.request))
-    return recording if masked == recording else replace(masked, marks=masked.marks | {Mark.REDACTED})
+    if masked == recording:
+        return recording
+    return replace(masked, marks=masked.marks | {Mark.REDACTED})
 
 
 def mask_request(request: Request) -> Request:

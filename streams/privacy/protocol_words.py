@@ -52,7 +52,9 @@ def is_public_key(field: Field) -> bool:
     key = field.path[-1]
     if not field.scope.is_object or _in_own_object(field):
         return False
-    return key in _LOGPROB_KEYS if _in_logprobs(field) else _KEY.fullmatch(key) is not None
+    if _in_logprobs(field):
+        return key in _LOGPROB_KEYS
+    return _KEY.fullmatch(key) is not None
 
 
 def is_label(field: Field, raw: bytes) -> bool:
@@ -89,12 +91,10 @@ def scrubbed_bare(field: Field, raw: bytes) -> bytes:
         return raw
     if not _NUMBER.fullmatch(raw):
         return b"x" * len(raw)
-    public = (
-        field.key_span
-        and field.path[-1] not in _GENERATED_NUMBERS
-        and not (_in_own_object(field) or _in_logprobs(field))
-    )
-    return raw if public else raw.translate(_ONES)
+    is_generated = not field.key_span or field.path[-1] in _GENERATED_NUMBERS
+    if is_generated or _in_own_object(field) or _in_logprobs(field):
+        return raw.translate(_ONES)
+    return raw
 
 
 def _in_own_object(field: Field) -> bool:

@@ -1,11 +1,11 @@
 """Keeps credentials out of whatever is stored or printed.
 
 Credentials are found by name in a request's headers, URL and JSON fields. They are removed there, and
-masked at equal length wherever else the call repeats them.
+masked at equal length wherever else the call repeats them. Chunks keep their order, sizes and times, and
+none is released while it may end in the start of a secret. A compressed body is not searched.
 """
 
 import base64
-import binascii
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
@@ -53,11 +53,14 @@ def redact_url(url: str) -> str:
     """Drop the userinfo, and the values of query parameters that are named like credentials."""
     address, mark, query = url.partition("?")
     address = re.sub(r"(?<=://)[^/]*@", "", address, count=1)
-    pairs = (pair.partition("=") for pair in query.split("&"))
-    return address + mark + "&".join(
-        name + equals + (REDACTED if value and is_secret_name(unquote_plus(name)) else value)
-        for name, equals, value in pairs
-    )  # fmt: skip
+    return address + mark + "&".join(map(_redact_parameter, query.split("&")))
+
+
+def _redact_parameter(pair: str) -> str:
+    name, _, value = pair.partition("=")
+    if value and is_secret_name(unquote_plus(name)):
+        return f"{name}={REDACTED}"
+    return pair
 
 
 class Redactor:
@@ -68,17 +71,16 @@ class Redactor:
         # Longest first, so that a secret that holds another is masked whole.
         self._secrets = sorted(found, key=lambda secret: (-len(secret), secret))
         self._first_bytes = {secret[:1] for secret in self._secrets}
-        self._reach = len(self._secrets[0]) - 1 if self._secrets else 0
+        self._reach = max(map(len, self._secrets), default=1) - 1
         self._held: list[Chunk] = []
         self._compressed = False
         #: Whether a body was changed.
         self.masked = False
-        self.request = Request(
-            request.method,
-            self.text(redact_url(request.url)),
-            self._headers(request.headers),
-            request.body if codings(request.headers) else self._mask_fields(self._mask_body(request.body)),
-        )
+        body = request.body
+        if not codings(request.headers):
+            body = self._mask_fields(self._mask_body(body))
+        url = self.text(redact_url(request.url))
+        self.request = Request(request.method, url, self._headers(request.headers), body)
 
     def response(self, response: Response) -> Response:
         self._compressed = bool(codings(response.headers))
@@ -95,7 +97,7 @@ class Redactor:
             return [chunk]
         held = self._held
         held.append(chunk)
-        data = chunk.data if len(held) == 1 else b"".join([each.data for each in held])
+        data = b"".join([each.data for each in held])
         if (masked := self._mask_body(data)) is not data:
             held = recut(masked, held)
         # No secret holds a line break, and nearly every chunk of a stream ends in one.
@@ -122,7 +124,9 @@ class Redactor:
     def _header_value(self, name: str, value: str) -> str:
         if is_secret_name(name) or _SECRET_VALUE.match(value):
             return REDACTED
-        return self.text(redact_url(value) if name.lower() in ("location", "referer") else value)
+        if name.lower() in ("location", "referer"):
+            value = redact_url(value)
+        return self.text(value)
 
     def _mask_body(self, data: bytes) -> bytes:
         for secret in self._secrets:
@@ -164,15 +168,13 @@ def redact(recording: Recording) -> Recording:
     redactor = Redactor(recording.request)
     response = recording.response and redactor.response(recording.response)
     chunks = [safe for chunk in recording.chunks for safe in redactor.chunk(chunk)] + redactor.flush()
-    end = recording.end
-    return replace(
-        recording,
-        request=redactor.request,
-        response=response,
-        chunks=tuple(chunks),
-        end=replace(end, detail=redactor.text(end.detail)) if end and end.detail else end,
-        marks=recording.marks | {Mark.REDACTED} if redactor.masked else recording.marks,
-    )
+    end, marks = recording.end, recording.marks
+    if end and end.detail:
+        end = replace(end, detail=redactor.text(end.detail))
+    if redactor.masked:
+        marks |= {Mark.REDACTED}
+    request = redactor.request
+    return replace(recording, request=request, response=response, chunks=tuple(chunks), end=end, marks=marks)
 
 
 def _is_maskable(secret: bytes) -> bool:
@@ -209,7 +211,7 @@ def _header_secrets(headers: Headers) -> Iterator[str]:
 def _basic_password(token: str) -> Iterator[str]:
     try:
         user, _, password = base64.b64decode(token).decode("latin-1").partition(":")
-    except (binascii.Error, ValueError):
+    except ValueError:
         return
     yield password or user
 

@@ -1,4 +1,8 @@
-"""Replaces prompts and answers with filler, and keeps what a verdict rests on."""
+"""Replaces prompts and answers with filler, and keeps what a verdict rests on.
+
+Filler has the size of the text that it replaces, so chunks keep their boundaries and times. Whatever is not
+known to be protocol, a notice or an error counts as text, and so does what an error quotes of that text.
+"""
 
 import re
 from collections import defaultdict
@@ -82,7 +86,9 @@ class _Text:
         text = self.text
         if self._key == b"jsonPath":
             return path_plan(text)
-        plan = json_plan(text) if self._key == b"arguments" or text.lstrip().startswith("{") else ""
+        plan = ""
+        if self._key == b"arguments" or text.lstrip().startswith("{"):
+            plan = json_plan(text)
         for notice in notices:
             if (start := text.rfind(notice)) >= 0:
                 plan = _marked(plan or FILL * len(text), [_with_decoration(text, start, len(notice))], KEEP)
@@ -139,11 +145,9 @@ class _Scrubber:
 
     def _is_the_error(self, field: Field, layout: Layout) -> bool:
         """Whether this is the message that the verdict quotes, wherever the provider put it."""
-        raw = layout.data[slice(*field.span)] if self._error else b""
-        return (
-            bool(raw.strip())
-            and describe_error(parsed(raw, escaped=field.kind is Kind.STRING)) == self._error
-        )
+        if not self._error or not (raw := layout.data[slice(*field.span)]).strip():
+            return False
+        return describe_error(parsed(raw, escaped=field.kind is Kind.STRING)) == self._error
 
 
 def _text_fields(fields: list[Field], data: bytes, edited: bytearray) -> Iterator[Field]:
@@ -160,6 +164,8 @@ def _text_fields(fields: list[Field], data: bytes, edited: bytearray) -> Iterato
 
 def _quotes(errors: list[_Text], private: list[str]) -> dict[_Text, list[Span]]:
     """Where each error repeats a private text."""
+    if not errors:
+        return {}
     places: dict[tuple[str, ...], list[tuple[_Text, Span]]] = defaultdict(list)
     for error in errors:
         words = list(_WORD.finditer(error.text))
@@ -167,7 +173,7 @@ def _quotes(errors: list[_Text], private: list[str]) -> dict[_Text, list[Span]]:
             for run in _runs(words, length):
                 places[tuple(word[0] for word in run)].append((error, (run[0].start(), run[-1].end())))
     quotes: dict[_Text, list[Span]] = defaultdict(list)
-    for text in private if errors else ():
+    for text in private:
         for phrase in _phrases(text):
             for error, span in places.pop(phrase, ()):
                 quotes[error].append(span)
