@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import DAY, HOUR, Key, counts_by, totals
+from wiretape.db.reports.totals import DAY, HOUR, Group, Key, counts_by, totals
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_cost, format_count, format_ms
 
@@ -131,14 +131,12 @@ class Periods:
         columns = [self._column(start) for start in self.starts]
         return Chart(self._scope, columns, list(series), step=self.step, **options)
 
-    def by_outcome(self, counts: Mapping[tuple[Any, ...], int]) -> Chart:
+    def by_outcome(self, counts: Mapping[Group, int]) -> Chart:
         split = _split(counts)
         outcomes = [each for each in OUTCOME_ORDER if each in split]
         return self.chart(outcome_series(each, self.values(split[each])) for each in outcomes)
 
-    def by_name(
-        self, amounts: Mapping[tuple[Any, ...], Any], key: Key, unit: str, **filters: object
-    ) -> Chart:
+    def by_name(self, amounts: Mapping[Group, Any], key: Key, unit: str, **filters: object) -> Chart:
         """A series for each of the largest models or hosts, and one for all the rest."""
         split = _split(amounts)
         names = sorted(split, key=lambda name: -sum(split[name].values()))
@@ -180,7 +178,7 @@ def _step(seconds: int) -> int:
     return next(steps, None) or -(-seconds // (DAY * MAX_PERIODS)) * DAY
 
 
-def _split(amounts: Mapping[tuple[Any, ...], Any]) -> dict[Any, dict[int, Any]]:
+def _split(amounts: Mapping[Group, Any]) -> dict[Any, dict[int, Any]]:
     split: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
     for (start, name), amount in amounts.items():
         if amount:

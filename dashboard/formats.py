@@ -23,7 +23,8 @@ def compact(count: float | None) -> str:
         return UNKNOWN
     for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= max(size * 0.9995, 10_000):
-            return f"{count / size:.3g}{suffix}" if count < 999.5 * size else f"{count / size:,.0f}{suffix}"
+            digits = ".3g" if count < 999.5 * size else ",.0f"
+            return f"{count / size:{digits}}{suffix}"
     return f"{count:,.0f}"
 
 

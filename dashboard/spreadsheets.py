@@ -40,4 +40,4 @@ def _is_csv(scope: Message, head: Message) -> bool:
 
 
 def _defuse(field: re.Match[bytes]) -> bytes:
-    return _FORMULA.sub(rb"\1'", field[0], count=1)
+    return _FORMULA.sub(rb"\1'", field[0])

@@ -12,15 +12,8 @@ from wiretape.db.schema import public_tables
 MAX_CELL_BYTES = 600
 # Datasette links calls.id to its own page for the row, and does not ask.
 _CALL_COLUMNS = {("calls", "uid"), ("failures", "id"), ("retries", "retry_id")}
-_PRIVATE_TABLES = (
-    "_exchanges",
-    "_parts",
-    "_part_data",
-    "_leases",
-    "_rollups",
-    "_sqlite_migrations",
-    "sqlite_sequence",
-)
+_PRIVATE_TABLES = ("_exchanges", "_parts", "_part_data", "_leases", "_rollups")
+_BOOKKEEPING_TABLES = ("_sqlite_migrations", "sqlite_sequence")
 _EXTRAS: dict[str, dict[str, Any]] = {
     "calls": {"facets": ["outcome", "request_model", "host"], "sort_desc": "id"},
     "answers": {"sort_desc": "call_id"},
@@ -43,7 +36,7 @@ def metadata(base_path: str) -> dict[str, Any]:
     link = Markup('Recorded LLM calls. <a href="{}">Open the dashboard</a>.').format(base_path)
     return {
         "description_html": link,
-        "tables": described | {name: {"hidden": True} for name in _PRIVATE_TABLES},
+        "tables": described | {name: {"hidden": True} for name in _PRIVATE_TABLES + _BOOKKEEPING_TABLES},
     }
 
 

@@ -8,11 +8,11 @@ containers.
 import errno
 import glob
 import os
-import sqlite3
 import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from sqlite3 import Connection, Row
 
 from filelock import FileLock, Timeout
 
@@ -43,17 +43,16 @@ class Lease:
         Path(self._lock.lock_file).unlink(missing_ok=True)
 
 
-def lease_call(connection: sqlite3.Connection, call_id: int, recorder: str) -> None:
+def lease_call(connection: Connection, call_id: int, recorder: str) -> None:
     connection.execute("INSERT INTO _leases VALUES (?, ?)", [call_id, recorder])
 
 
-def leased_calls(connection: sqlite3.Connection, recorder: str) -> list[sqlite3.Row]:
-    return connection.execute(
-        "SELECT id, uid, ending FROM _leases CROSS JOIN calls ON id = call_id WHERE recorder = ?", [recorder]
-    ).fetchall()
+def leased_calls(connection: Connection, recorder: str) -> list[Row]:
+    query = "SELECT id, uid, ending FROM _leases CROSS JOIN calls ON id = call_id WHERE recorder = ?"
+    return connection.execute(query, [recorder]).fetchall()
 
 
-def stop_calls(connection: sqlite3.Connection, recorder: str) -> list[int]:
+def stop_calls(connection: Connection, recorder: str) -> list[int]:
     """End a recorder's open calls as `recorder_stopped`. Returns all its calls that await a verdict."""
     with transaction(connection):
         calls = leased_calls(connection, recorder)
@@ -63,7 +62,7 @@ def stop_calls(connection: sqlite3.Connection, recorder: str) -> list[int]:
     return [call["id"] for call in calls]
 
 
-def dead_recorders(connection: sqlite3.Connection, database: Path) -> list[str]:
+def dead_recorders(connection: Connection, database: Path) -> list[str]:
     recorders = [row[0] for row in connection.execute("SELECT DISTINCT recorder FROM _leases")]
     return [recorder for recorder in recorders if not _is_alive(database, recorder)]
 

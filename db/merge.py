@@ -22,6 +22,8 @@ BATCH_CHUNKS = 10_000
 BATCH_BYTES = 4 * MB
 
 type JudgedCall = tuple[Recording, Analysis]
+#: May change a call, or refuse it with a ValueError.
+type Admit = Callable[[Recording], Recording]
 
 
 @dataclass
@@ -66,22 +68,15 @@ def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Impo
     return missing
 
 
-def merge(
-    target: Connection,
-    call_ids: Iterable[int],
-    result: Imported,
-    admit: Callable[[Recording], Recording],
-) -> None:
-    """Copy these calls from `result.path`. `admit` may change a call, or refuse it with a ValueError."""
+def merge(target: Connection, call_ids: Iterable[int], result: Imported, admit: Admit) -> None:
+    """Copy these calls from `result.path`."""
     for batch in _batches(_read(call_ids, result, admit)):
         with transaction(target):
             for recording, analysis in batch:
                 result.add(target, recording, analysis)
 
 
-def _read(
-    call_ids: Iterable[int], result: Imported, admit: Callable[[Recording], Recording]
-) -> Iterator[JudgedCall]:
+def _read(call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
     with open_database(result.path, read_only=True) as source:
         for call_id in call_ids:
             try:

@@ -1,9 +1,13 @@
-"""Deletes old calls, or only their bytes, and gives the space back."""
+"""Deletes old calls, or only their bytes, and gives the space back.
 
-import sqlite3
+A call that a recorder still holds is never touched. Calls go oldest first, each within one transaction, so
+a prune can stop anywhere. Deleted text is gone only once the search index is merged and the WAL emptied.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from sqlite3 import Connection, Row
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -32,9 +36,10 @@ class Retention(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         for name in ("older_than", "keep_failures", "max_size", "every"):
+            parse = parse_size if name == "max_size" else parse_duration
             try:
                 if (value := getattr(self, name)) is not None:
-                    (parse_size if name == "max_size" else parse_duration)(value)
+                    parse(value)
             except WiretapeError as error:
                 raise ValueError(f"{name}: {error}") from None
 
@@ -55,7 +60,7 @@ class Pruned:
 
 
 def prune(
-    connection: sqlite3.Connection,
+    connection: Connection,
     retention: Retention,
     now: datetime,
     *,
@@ -68,9 +73,7 @@ def prune(
     doomed = _choose(connection, retention, now, sessions)
     if dry_run:
         freed = sum(row["weight"] for row in doomed) * _bytes_per_weight(connection)
-        return Pruned(
-            len(doomed), sum(row["failed"] == 1 for row in doomed), before, max(before - int(freed), 0)
-        )
+        return Pruned(len(doomed), _failures(doomed), before, max(before - int(freed), 0))
     calls = failed = 0
     wiped = True
     # Sizes are estimates, so one round can fall short of a size limit.
@@ -78,16 +81,22 @@ def prune(
         doomed = _delete(connection, doomed, retention, pause)
         wiped = _reclaim(connection, pause)
         calls += len(doomed)
-        failed += sum(row["failed"] == 1 for row in doomed)
-        doomed = _choose(connection, retention, now, sessions) if retention.max_size else []
+        failed += _failures(doomed)
+        if not retention.max_size:
+            break
+        doomed = _choose(connection, retention, now, sessions)
     if not calls:
         wiped = _shrink(connection, pause)
     return Pruned(calls, failed, before, _size(connection, "page_count"), wiped)
 
 
+def _failures(rows: list[Row]) -> int:
+    return sum(row["failed"] == 1 for row in rows)
+
+
 def _choose(
-    connection: sqlite3.Connection, retention: Retention, now: datetime, sessions: tuple[str, ...]
-) -> list[sqlite3.Row]:
+    connection: Connection, retention: Retention, now: datetime, sessions: tuple[str, ...]
+) -> list[Row]:
     def cutoff(age: str | None) -> str | None:
         return age and to_timestamp(to_unix_us(now - parse_duration(age)))
 
@@ -121,8 +130,8 @@ def _choose(
 
 
 def _delete(
-    connection: sqlite3.Connection, doomed: list[sqlite3.Row], retention: Retention, pause: Callable[[], None]
-) -> list[sqlite3.Row]:
+    connection: Connection, doomed: list[Row], retention: Retention, pause: Callable[[], None]
+) -> list[Row]:
     """Returns those that went, which are fewer if a size limit is met sooner than was estimated."""
     remove = drop_bodies if retention.bodies_only else delete_call
     max_bytes = parse_size(retention.max_size) if retention.max_size else -1
@@ -141,7 +150,7 @@ def _delete(
     return doomed
 
 
-def _reclaim(connection: sqlite3.Connection, pause: Callable[[], None]) -> bool:
+def _reclaim(connection: Connection, pause: Callable[[], None]) -> bool:
     # The search index keeps a deleted row's words until its segments are merged. A negative count asks
     # for all of them to be, and SQLite counts two changes or more while there was work to do.
     pages = -_PAGES_PER_STEP
@@ -155,7 +164,7 @@ def _reclaim(connection: sqlite3.Connection, pause: Callable[[], None]) -> bool:
         pause()
 
 
-def _shrink(connection: sqlite3.Connection, pause: Callable[[], None]) -> bool:
+def _shrink(connection: Connection, pause: Callable[[], None]) -> bool:
     for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], _PAGES_PER_STEP):
         connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
         pause()
@@ -166,24 +175,21 @@ def _shrink(connection: sqlite3.Connection, pause: Callable[[], None]) -> bool:
     return False
 
 
-def empty_wal(connection: sqlite3.Connection) -> bool:
+def empty_wal(connection: Connection) -> bool:
     """Writers wait while this waits for readers, so it gives up quickly."""
     with impatient(connection, 100):
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 
-def _size(connection: sqlite3.Connection, counter: str) -> int:
-    return int(
-        connection.execute(
-            f"SELECT {counter} * page_size FROM pragma_{counter}, pragma_page_size"
-        ).fetchone()[0]
-    )
+def _size(connection: Connection, counter: str) -> int:
+    query = f"SELECT {counter} * page_size FROM pragma_{counter}, pragma_page_size"
+    return int(connection.execute(query).fetchone()[0])
 
 
-def _used_bytes(connection: sqlite3.Connection) -> int:
+def _used_bytes(connection: Connection) -> int:
     return _size(connection, "page_count") - _size(connection, "freelist_count")
 
 
-def _bytes_per_weight(connection: sqlite3.Connection) -> float:
+def _bytes_per_weight(connection: Connection) -> float:
     total: float = connection.execute(f"SELECT total({_WEIGHT}) FROM calls").fetchone()[0]
     return _used_bytes(connection) / max(total, 1)

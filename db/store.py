@@ -42,24 +42,13 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
         "marks": _json(sorted(recording.marks)),
         **dict(zip(DERIVED_COLUMNS, _values(analysis, DERIVED_COLUMNS), strict=True)),
     }
-    call_id: int = connection.execute(
-        f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id",
-        list(row.values()),
-    ).fetchone()[0]
-    connection.execute(
-        "INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?)",
-        [
-            call_id,
-            _json(request.headers),
-            _json(store_body(connection, request.body)),
-            response and _json(response),
-            end and end.at_us,
-            end and end.detail,
-        ],
-    )
-    add_chunks(
-        connection, [(call_id, seq, each.at_us, each.data) for seq, each in enumerate(recording.chunks)]
-    )
+    insert = f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
+    call_id: int = connection.execute(insert, list(row.values())).fetchone()[0]
+    sent = [_json(request.headers), _json(store_body(connection, request.body))]
+    received = [response and _json(response), end and end.at_us, end and end.detail]
+    connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
+    chunks = [(call_id, seq, each.at_us, each.data) for seq, each in enumerate(recording.chunks)]
+    add_chunks(connection, chunks)
     if analysis.outcome is not Outcome.IN_PROGRESS and Mark.PRUNED not in recording.marks:
         set_answer(connection, call_id, analysis)
     return call_id
@@ -72,9 +61,8 @@ def set_response(connection: Connection, call_id: int, response: Response) -> No
 
 def add_chunks(connection: Connection, rows: Iterable[tuple[int, int, int | None, bytes]]) -> None:
     """Each row is call id, seq, time and bytes. One already there is skipped, so a batch can repeat."""
-    connection.executemany(
-        "INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES (?, ?, ?, ?)", rows
-    )
+    query = "INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES (?, ?, ?, ?)"
+    connection.executemany(query, rows)
 
 
 def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> None:
@@ -94,23 +82,20 @@ def set_end(connection: Connection, call_id: int, end: End) -> None:
 
 def set_figures(connection: Connection, call_id: int, analysis: Analysis) -> None:
     assignments = ", ".join(f"{name} = ?" for name in DERIVED_COLUMNS)
-    connection.execute(
-        f"UPDATE calls SET {assignments} WHERE id = ?", [*_values(analysis, DERIVED_COLUMNS), call_id]
-    )
+    values = _values(analysis, DERIVED_COLUMNS)
+    connection.execute(f"UPDATE calls SET {assignments} WHERE id = ?", [*values, call_id])
 
 
 def set_answer(connection: Connection, call_id: int, analysis: Analysis) -> None:
     connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
-    connection.execute(
-        "INSERT INTO answers VALUES (?, ?, ?, ?, ?)", [call_id, *_values(analysis, ANSWER_COLUMNS)]
-    )
+    values = _values(analysis, ANSWER_COLUMNS)
+    connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", [call_id, *values])
 
 
 def drop_bodies(connection: Connection, call_id: int) -> None:
     """Delete a call's request body, chunks and text. Its figures and verdict stay."""
-    for row in connection.execute(
-        "SELECT request_parts FROM _exchanges WHERE call_id = ?", [call_id]
-    ).fetchall():
+    rows = connection.execute("SELECT request_parts FROM _exchanges WHERE call_id = ?", [call_id])
+    for row in rows.fetchall():
         release_body(connection, row[0])
     connection.execute("UPDATE _exchanges SET request_parts = '[]' WHERE call_id = ?", [call_id])
     connection.execute("DELETE FROM chunks WHERE call_id = ?", [call_id])

@@ -24,11 +24,8 @@ def page_of_calls(
     order = f"ORDER BY started_at {direction}, id {direction}"
     if after is not None:
         where += f" AND (started_at, id) {beyond} (SELECT started_at, id FROM calls WHERE id = {after:d})"
-    return connection.execute(
-        f"SELECT {_SUMMARY} FROM calls"
-        f" WHERE id IN (SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}) {order}",
-        values,
-    ).fetchall()
+    ids = f"SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}"
+    return connection.execute(f"SELECT {_SUMMARY} FROM calls WHERE id IN ({ids}) {order}", values).fetchall()
 
 
 def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | None:
@@ -36,21 +33,19 @@ def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | N
     if not filters.needs_each_call:
         return totals(connection, filters).calls
     where, values = filters.where()
-    (count,) = connection.execute(
-        f"SELECT count(*) FROM (SELECT 1 FROM {filters.source} WHERE {where} LIMIT {limit + 1:d})", values
-    ).fetchone()
+    query = f"SELECT count(*) FROM (SELECT 1 FROM {filters.source} WHERE {where} LIMIT {limit + 1:d})"
+    (count,) = connection.execute(query, values).fetchone()
     return None if count > limit else int(count)
 
 
 def extent(connection: Connection, session: str | None = None) -> tuple[datetime, datetime] | None:
     """When the first and the last call started."""
     where, values = Filters(session=session).where()
-    first, last = connection.execute(
-        f"SELECT (SELECT min(started_at) FROM calls WHERE {where}),"
-        f" (SELECT max(started_at) FROM calls WHERE {where})",
-        values,
-    ).fetchone()
-    return (datetime.fromisoformat(first), datetime.fromisoformat(last)) if first else None
+    earliest, latest = (f"SELECT {end}(started_at) FROM calls WHERE {where}" for end in ("min", "max"))
+    first, last = connection.execute(f"SELECT ({earliest}), ({latest})", values).fetchone()
+    if not first:
+        return None
+    return datetime.fromisoformat(first), datetime.fromisoformat(last)
 
 
 def neighbours(connection: Connection, call_id: int, session: str) -> list[int | None]:
@@ -63,6 +58,5 @@ def neighbours(connection: Connection, call_id: int, session: str) -> list[int |
 
 
 def recent_session_names(connection: Connection, limit: int) -> list[str]:
-    return [
-        row[0] for row in connection.execute("SELECT name FROM sessions ORDER BY id DESC LIMIT ?", [limit])
-    ]
+    rows = connection.execute("SELECT name FROM sessions ORDER BY id DESC LIMIT ?", [limit])
+    return [row[0] for row in rows]

@@ -50,7 +50,8 @@ class ExportQuery:
             "since": ended_since and to_timestamp(to_unix_us(ended_since)),
             "idle_seconds": idle_seconds,
         }
-        self._wanted = f"{_NAMED if sessions or calls else 1} AND {_ENDED_SINCE if ended_since else 1}"
+        conditions = {_NAMED: sessions or calls, _ENDED_SINCE: ended_since}
+        self._wanted = " AND ".join(sql for sql, applies in conditions.items() if applies) or "1"
         self._unusable = "0" if with_pruned else _PRUNED
 
     def counts(self) -> ExportCounts:

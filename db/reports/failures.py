@@ -19,7 +19,9 @@ def latest_failures(connection: Connection, filters: Filters, limit: int) -> Fil
         f" ORDER BY started_at DESC LIMIT 2 OFFSET {limit - 1:d}",
         values,
     ).fetchall()
-    return replace(filters, since=datetime.fromisoformat(rows[0][0])) if len(rows) == 2 else filters
+    if len(rows) < 2:
+        return filters
+    return replace(filters, since=datetime.fromisoformat(rows[0][0]))
 
 
 def causes(connection: Connection, failures: Filters, limit: int) -> list[Row]:
@@ -46,11 +48,8 @@ def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str],
     """How many responses failed under a 2xx, by the step of EVENT_STEPS that they reached and by outcome."""
     where, values = replace(failures, silent=True).where()
     steps = " ".join(f"WHEN event_count >= {step} THEN {step}" for step in reversed(EVENT_STEPS))
-    rows = connection.execute(
-        f"SELECT CASE {steps} END, outcome, count(*) FROM {failures.source} WHERE {where} GROUP BY 1, 2",
-        values,
-    )
-    return {(step, outcome): calls for step, outcome, calls in rows}
+    query = f"SELECT CASE {steps} END, outcome, count(*) FROM {failures.source} WHERE {where} GROUP BY 1, 2"
+    return {(step, outcome): calls for step, outcome, calls in connection.execute(query, values)}
 
 
 def retry_counts(connection: Connection, failures: Filters) -> list[Row]:
@@ -72,7 +71,6 @@ def retry_counts(connection: Connection, failures: Filters) -> list[Row]:
 
 def retry_of(connection: Connection, call_id: int) -> Row | None:
     """The id and outcome of the call that sent a failed call's request again."""
-    row: Row | None = connection.execute(
-        "SELECT id, outcome FROM calls WHERE id = (SELECT retry_id FROM retries WHERE call_id = ?)", [call_id]
-    ).fetchone()
+    query = "SELECT id, outcome FROM calls WHERE id = (SELECT retry_id FROM retries WHERE call_id = ?)"
+    row: Row | None = connection.execute(query, [call_id]).fetchone()
     return row

@@ -18,6 +18,8 @@ SILENT = "(failed = 1 AND status BETWEEN 200 AND 299)"
 CAUSE = "coalesce(error, notice, ending, '')"
 # The search index finds words, and these scripts do not separate theirs.
 _UNINDEXED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|^[\\W_]*$")
+_SCAN = "calls.id IN (SELECT call_id FROM answers WHERE instr(text, :grep) OR instr(prompt, :grep))"
+_SEARCH = "calls.id IN (SELECT rowid FROM answers_fts WHERE answers_fts MATCH :phrase)"
 _RETRY = {
     "none": "retry_id IS NULL",
     "any": "retry_id IS NOT NULL",
@@ -78,13 +80,16 @@ class Filters:
         if self.only_failures:
             return "calls INDEXED BY calls_that_failed"
         # Or it would fetch and sort every call that has a common word.
-        return "calls INDEXED BY calls_by_time" if self.grep and self.session is None else "calls"
+        if self.grep and self.session is None:
+            return "calls INDEXED BY calls_by_time"
+        return "calls"
 
     def where(self) -> tuple[str, dict[str, Any]]:
         """A condition on `calls`, and its named parameters."""
         conditions = self._conditions_on_keys() | self._conditions_on_details()
         words = (self.grep or "").replace("\0", " ").replace('"', '""')
-        return " AND ".join(sql for sql, wanted in conditions.items() if wanted) or "1", vars(self) | {
+        where = " AND ".join(sql for sql, wanted in conditions.items() if wanted) or "1"
+        return where, vars(self) | {
             "host": self.host and self.host.lower(),
             "since": self.since and to_timestamp(to_unix_us(self.since)),
             "until": self.until and to_timestamp(to_unix_us(self.until)),
@@ -111,9 +116,10 @@ class Filters:
         }
 
     def _conditions_on_details(self) -> dict[str, object]:
+        search = _SCAN if _UNINDEXED.search(self.grep or "") else _SEARCH
         return {
             "instr(warnings, json_quote(:warning))": self.warning,
-            self._search(): self.grep,
+            search: self.grep,
             f"{wording(CAUSE)} = {wording(':cause')}": self.cause is not None,
             f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
             _LACKING[self.lacking or "usage"]: self.lacking,
@@ -122,10 +128,3 @@ class Filters:
             "streamed AND first_token_ms >= :min_first_token_ms": self.min_first_token_ms is not None,
             "streamed AND max_gap_ms >= :min_gap_ms": self.min_gap_ms is not None,
         }
-
-    def _search(self) -> str:
-        if _UNINDEXED.search(self.grep or ""):
-            return (
-                "calls.id IN (SELECT call_id FROM answers WHERE instr(text, :grep) OR instr(prompt, :grep))"
-            )
-        return "calls.id IN (SELECT rowid FROM answers_fts WHERE answers_fts MATCH :phrase)"

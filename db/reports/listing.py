@@ -13,7 +13,7 @@ from wiretape.db.reports.filters import Filters
 from wiretape.streams.analysis import analyze
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Recording
+from wiretape.streams.recording import Request
 from wiretape.streams.requests import request_json
 from wiretape.streams.rules import Rules
 
@@ -25,9 +25,8 @@ def list_calls(connection: Connection, filters: Filters, limit: int = 0) -> Iter
     """The latest `limit` calls, or all if it is 0, oldest first."""
     where, values = filters.where()
     if limit:
-        where = (
-            f"id IN (SELECT id FROM calls WHERE {where} ORDER BY started_at DESC, id DESC LIMIT {limit:d})"
-        )
+        latest = f"SELECT id FROM calls WHERE {where} ORDER BY started_at DESC, id DESC LIMIT {limit:d}"
+        where = f"id IN ({latest})"
     for row in connection.execute(f"SELECT * FROM calls WHERE {where} ORDER BY started_at, id", values):
         yield _call_row(connection, row)
 
@@ -48,7 +47,7 @@ def call_details(connection: Connection, call_id: int) -> dict[str, Any]:
     if analysis.outcome is Outcome.IN_PROGRESS:
         analysis = analyze(recording, Rules())
     return {
-        "request": _request_value(recording),
+        "request": _request_value(recording.request),
         "prompt": analysis.prompt,
         "text": analysis.text,
         "reasoning": analysis.reasoning,
@@ -79,7 +78,8 @@ def _call_row(connection: Connection, row: Row) -> CallRow:
     call = dict(row)
     call["warnings"], call["marks"] = json.loads(call["warnings"]), json.loads(call["marks"])
     call["streamed"] = bool(call["streamed"])
-    call["failed"] = None if call["failed"] is None else bool(call["failed"])
+    if call["failed"] is not None:
+        call["failed"] = bool(call["failed"])
     if call["outcome"] == Outcome.IN_PROGRESS:
         call["chunk_count"], call["byte_count"], call["first_byte_ms"] = connection.execute(
             "SELECT count(*), coalesce(sum(length(data)), 0), min(at_us) / 1000.0"
@@ -89,11 +89,11 @@ def _call_row(connection: Connection, row: Row) -> CallRow:
     return call
 
 
-def _request_value(recording: Recording) -> Any:
+def _request_value(request: Request) -> Any:
     """The request's body: its JSON value, or else its text, or None if it is empty."""
-    request = recording.request
-    value = request_json(request)
-    return (storable(request.body.decode(errors="replace")) or None) if value is None else value
+    if (value := request_json(request)) is not None:
+        return value
+    return storable(request.body.decode(errors="replace")) or None
 
 
 class Follower:

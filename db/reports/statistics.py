@@ -13,7 +13,9 @@ type Summary = dict[str, Any]
 
 
 def format_rate(rate: float | None) -> str:
-    return UNKNOWN if rate is None else "<0.1%" if 0 < rate < 0.001 else f"{rate:.1%}"
+    if rate is None:
+        return UNKNOWN
+    return "<0.1%" if 0 < rate < 0.001 else f"{rate:.1%}"
 
 
 def summarize(connection: Connection, filters: Filters, by: Key | None) -> tuple[Summary, dict[Any, Summary]]:

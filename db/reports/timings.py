@@ -7,11 +7,12 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from sqlite3 import Connection, Cursor
 from typing import Any
 
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import Grouping, counts_by, group_sql
+from wiretape.db.reports.totals import Group, Grouping, counts_by, group_sql
 
 _MIN_SAMPLE_PER_MODEL = 200
 _MEASURES = """first_token_ms, max_gap_ms, iif(
@@ -35,16 +36,16 @@ class Distribution:
 
     def percentile(self, percent: int) -> float | None:
         """The smallest value that at least this share of the calls do not exceed."""
-        merged: list[float] = []
         for values in self._by_weight.values():
             values.sort()
-            merged += values
-        merged.sort()
+        merged = sorted(chain.from_iterable(self._by_weight.values()))
+        if not merged:
+            return None
 
         def rank(value: float) -> int:
             return 100 * sum(weight * bisect_right(each, value) for weight, each in self._by_weight.items())
 
-        return merged[bisect_left(merged, percent * self.calls, key=rank)] if merged else None
+        return merged[bisect_left(merged, percent * self.calls, key=rank)]
 
 
 @dataclass
@@ -94,7 +95,7 @@ def sample_timings(connection: Connection, filters: Filters, grouping: Grouping 
     return survey
 
 
-def _strides(counts: dict[tuple[Any, ...], int], size: int) -> Iterator[tuple[str | None, int]]:
+def _strides(counts: dict[Group, int], size: int) -> Iterator[tuple[str | None, int]]:
     """Shares the sample among the models. What a small one does not need goes to the larger."""
     for done, ((model,), calls) in enumerate(reversed(counts.items())):
         stride = -(-calls // max(size // (len(counts) - done), _MIN_SAMPLE_PER_MODEL))
@@ -106,10 +107,11 @@ def _select(connection: Connection, filters: Filters, grouping: Grouping | None,
     where, values = filters.where()
     # Ids are hashed, so that an app which repeats itself every few calls is still sampled evenly.
     chosen = f"id * 2654435761 % {2**32} < {2**32 // stride}" if stride > 1 else "1"
+    key = group_sql(grouping) if grouping else "NULL"
     cursor = connection.cursor()
     cursor.row_factory = None
     return cursor.execute(
-        f"SELECT {_MEASURES}, {group_sql(grouping) if grouping else 'NULL'} FROM _figures AS calls"
+        f"SELECT {_MEASURES}, {key} FROM _figures AS calls"
         f" WHERE {chosen} AND {where} AND streamed AND outcome != 'in_progress'",
         values,
     )

@@ -2,9 +2,10 @@
 
 A range is read as whole days and whole hours from the sums that the database keeps, and only its ragged
 ends from the calls themselves. The result is exact, and its cost hardly depends on the number of calls.
+Each call counts once: the sums hold no open call, so those are read apart, and no two pieces overlap.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import inf
 from sqlite3 import Connection
@@ -19,26 +20,22 @@ _MICROSECONDS = 1_000_000
 type Key = Literal["model", "response_model", "host", "session", "outcome", "day"]
 #: An integer groups by periods of that many seconds, each known by the Unix time of its start.
 type Grouping = Key | int
+#: A value for each grouping.
+type Group = tuple[Any, ...]
 
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
-_SUMS = ", ".join(
-    [
-        "coalesce(sum(calls), 0) AS calls",
-        "coalesce(sum(calls) FILTER (WHERE failed = 1), 0) AS failures",
-        "coalesce(sum(calls) FILTER (WHERE failed = 0), 0)",
-        f"coalesce(sum(calls) FILTER (WHERE {SILENT}), 0)",
-        "coalesce(sum(calls - known_usage), 0)",
-        "coalesce(sum(calls - known_cost_usd), 0)",
-        *(f"sum({name}) FILTER (WHERE known_{name})" for name in _AMOUNTS),
-        "round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost",
-    ]
-)
-_COLUMNS = ", ".join(
-    [
-        "second, session, host, outcome, failed, calls, known_usage",
-        *(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd")),
-    ]
-)
+_AMOUNT_SUMS = ", ".join(f"sum({name}) FILTER (WHERE known_{name})" for name in _AMOUNTS)
+#: In the order of the fields of `Totals`.
+_SUMS = f"""coalesce(sum(calls), 0) AS calls,
+    coalesce(sum(calls) FILTER (WHERE failed = 1), 0) AS failures,
+    coalesce(sum(calls) FILTER (WHERE failed = 0), 0),
+    coalesce(sum(calls) FILTER (WHERE {SILENT}), 0),
+    coalesce(sum(calls - known_usage), 0),
+    coalesce(sum(calls - known_cost_usd), 0),
+    {_AMOUNT_SUMS},
+    round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost"""
+_AMOUNT_COLUMNS = ", ".join(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd"))
+_COLUMNS = f"second, session, host, outcome, failed, calls, known_usage, {_AMOUNT_COLUMNS}"
 _CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status"
 _ROLLUPS = f"""(
     SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
@@ -66,7 +63,8 @@ class Totals:
 
     @property
     def failure_rate(self) -> float | None:
-        return self.failed / (self.failed + self.succeeded) if self.failed or self.succeeded else None
+        rated = self.failed + self.succeeded
+        return self.failed / rated if rated else None
 
     @property
     def unrated(self) -> int:
@@ -75,8 +73,9 @@ class Totals:
 
     @property
     def tokens(self) -> int | None:
-        known = self.without_usage < self.calls
-        return (self.input_tokens or 0) + (self.output_tokens or 0) if known else None
+        if self.without_usage >= self.calls:
+            return None
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     @property
     def without_price(self) -> int:
@@ -89,48 +88,36 @@ def totals(connection: Connection, filters: Filters) -> Totals:
     return Totals(*connection.execute(f"SELECT {_SUMS} FROM ({rows})", values).fetchone())
 
 
-def totals_by(
-    connection: Connection, filters: Filters, *groupings: Grouping
-) -> dict[tuple[Any, ...], Totals]:
+def totals_by(connection: Connection, filters: Filters, *groupings: Grouping) -> dict[Group, Totals]:
     """The totals of each group, in order of their keys."""
     rows, values = _rows(filters, groupings)
     keys, size = ", ".join(map(group_sql, groupings)), len(groupings)
-    found = connection.execute(
-        f"SELECT {keys}, {_SUMS} FROM ({rows}) GROUP BY {keys} ORDER BY {keys}", values
-    )
-    return {row[:size]: Totals(*row[size:]) for row in found}
+    query = f"SELECT {keys}, {_SUMS} FROM ({rows}) GROUP BY {keys} ORDER BY {keys}"
+    return {row[:size]: Totals(*row[size:]) for row in connection.execute(query, values)}
 
 
-def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) -> dict[tuple[Any, ...], int]:
+def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) -> dict[Group, int]:
     """Only the number of calls in each group, which is quicker than all the totals. Most calls first."""
     rows, values = _rows(filters, groupings)
     keys = ", ".join(map(group_sql, groupings))
-    found = connection.execute(
-        f"SELECT {keys}, sum(calls) AS n FROM ({rows}) GROUP BY {keys} ORDER BY n DESC, {keys}", values
-    )
-    return {row[:-1]: row[-1] for row in found}
+    query = f"SELECT {keys}, sum(calls) AS n FROM ({rows}) GROUP BY {keys} ORDER BY n DESC, {keys}"
+    return {row[:-1]: row[-1] for row in connection.execute(query, values)}
 
 
 def costliest(connection: Connection, filters: Filters, key: Key, limit: int) -> list[Any]:
     """The keys of the groups that cost the most or, among those without a cost, have the most calls."""
     rows, values = _rows(filters, (key,))
-    found = connection.execute(
-        f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1"
-        f" ORDER BY round(total(cost_usd), 9) DESC, sum(calls) DESC, 1 LIMIT {limit:d}",
-        values,
-    )
-    return [row[0] for row in found]
+    order = "round(total(cost_usd), 9) DESC, sum(calls) DESC, 1"
+    query = f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1 ORDER BY {order} LIMIT {limit:d}"
+    return [row[0] for row in connection.execute(query, values)]
 
 
 def latest_sessions(connection: Connection, filters: Filters, limit: int, offset: int = 0) -> list[str]:
     """The sessions that hold any of the calls, those that began last first."""
     rows, values = _rows(filters, ("session",))
-    found = connection.execute(
-        f"SELECT name FROM sessions WHERE +name IN (SELECT session FROM ({rows}))"
-        f" ORDER BY started_at DESC, id DESC LIMIT {limit:d} OFFSET {offset:d}",
-        values,
-    )
-    return [row[0] for row in found]
+    names = f"SELECT name FROM sessions WHERE +name IN (SELECT session FROM ({rows}))"
+    query = f"{names} ORDER BY started_at DESC, id DESC LIMIT {limit:d} OFFSET {offset:d}"
+    return [row[0] for row in connection.execute(query, values)]
 
 
 def group_sql(grouping: Grouping) -> str:
@@ -161,10 +148,10 @@ def _rows(filters: Filters, groupings: tuple[Grouping, ...]) -> tuple[str, dict[
     until = to_unix_us(filters.until) if filters.until else inf
     for span, start, stop in _pieces(since, until, spans):
         if span:
-            bounds = _between("second", *(_literal(each, as_seconds=True) for each in (start, stop)))
+            bounds = _between("second", start, stop, lambda unix_us: str(unix_us // _MICROSECONDS))
             parts.append(f"{sums} AND span = {span}{bounds} AND {timeless}")
         else:
-            bounds = _between("started_at", *(_literal(each, as_seconds=False) for each in (start, stop)))
+            bounds = _between("started_at", start, stop, lambda unix_us: f"'{to_timestamp(unix_us)}'")
             parts.append(f"{calls} WHERE outcome != 'in_progress'{bounds} AND {timeless}")
     return " UNION ALL ".join(parts), values
 
@@ -187,11 +174,6 @@ def _pieces(start: float, stop: float, spans: list[int]) -> Iterator[tuple[int |
     yield from _pieces(last, stop, spans[1:])
 
 
-def _literal(unix_us: float, *, as_seconds: bool) -> str | None:
-    if abs(unix_us) == inf:
-        return None
-    return str(int(unix_us) // _MICROSECONDS) if as_seconds else f"'{to_timestamp(int(unix_us))}'"
-
-
-def _between(column: str, start: str | None, stop: str | None) -> str:
-    return (f" AND {column} >= {start}" if start else "") + (f" AND {column} < {stop}" if stop else "")
+def _between(column: str, start: float, stop: float, literal: Callable[[int], str]) -> str:
+    bounds = [(sign, unix_us) for sign, unix_us in ((">=", start), ("<", stop)) if abs(unix_us) != inf]
+    return "".join(f" AND {column} {sign} {literal(int(unix_us))}" for sign, unix_us in bounds)
