@@ -16,14 +16,14 @@ from wiretape.streams.headers import Headers, header
 from wiretape.streams.recording import End, Ending, Recording, Response, to_unix_us
 
 
-class _Message(Struct, kw_only=True):
+class _VcrMessage(Struct, kw_only=True):
     headers: dict[str, Any] | None = None
     body: Any = None
     #: Some projects' serializers keep a JSON body as YAML, for easier reading.
     parsed_body: Any = None
 
 
-class _VcrRequest(_Message):
+class _VcrRequest(_VcrMessage):
     method: str
     uri: str
 
@@ -33,7 +33,7 @@ class _Status(Struct):
     message: str | None = None
 
 
-class _VcrResponse(_Message):
+class _VcrResponse(_VcrMessage):
     status: _Status = field(default_factory=_Status)
     # As older releases of VCR.py recorded httpx.
     status_code: int | None = None
@@ -88,7 +88,7 @@ def _in_order(calls: list[Recording | None], saved_us: int) -> Iterator[Recordin
         yield call
 
 
-def _headers(message: _Message) -> Headers:
+def _headers(message: _VcrMessage) -> Headers:
     fields: list[tuple[str, str | bytes]] = []
     for name, values in (message.headers or {}).items():
         for value in values if isinstance(values, list) else [values]:
@@ -99,7 +99,7 @@ def _headers(message: _Message) -> Headers:
     return foreign.make_headers(fields)
 
 
-def _body(message: _Message) -> bytes:
+def _body(message: _VcrMessage) -> bytes:
     body = message.body
     if isinstance(message, _VcrResponse) and isinstance(body, dict):
         if "string" not in body:

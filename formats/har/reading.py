@@ -68,16 +68,16 @@ class _HarResponse(Struct, rename="camel"):
     failure: str | None = field(default=None, name="_failureText")
 
 
-class _Timings(Struct):
+class _HarTimings(Struct):
     receive: _Milliseconds = None
 
 
-class _Entry(Struct, rename="camel"):
+class _HarEntry(Struct, rename="camel"):
     started_date_time: str
     request: _HarRequest
     response: _HarResponse = field(default_factory=_HarResponse)
     time: _Milliseconds = None
-    timings: _Timings = field(default_factory=_Timings)
+    timings: _HarTimings = field(default_factory=_HarTimings)
     own: WiretapeFields | None = field(default=None, name="_wiretape")
 
 
@@ -92,7 +92,7 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
             if _is_other_traffic(value):
                 yield None
             else:
-                yield _call(msgspec.convert(value, _Entry, strict=False), session, completer)
+                yield _call(msgspec.convert(value, _HarEntry, strict=False), session, completer)
         except ValueError as error:
             raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
 
@@ -110,7 +110,7 @@ def _is_other_traffic(value: Any) -> bool:
         return False
 
 
-def _call(entry: _Entry, session: str, completer: foreign.CallCompleter) -> Recording | None:
+def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter) -> Recording | None:
     sent, received, own = entry.request, entry.response, entry.own
     request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
     response, body = _response(entry), _body(received.content)
@@ -134,7 +134,7 @@ def _call(entry: _Entry, session: str, completer: foreign.CallCompleter) -> Reco
     return completer.complete(draft, body, str(draft.started_us))
 
 
-def _response(entry: _Entry) -> Response | None:
+def _response(entry: _HarEntry) -> Response | None:
     received = entry.response
     if received.status <= 0:
         return None
@@ -182,7 +182,7 @@ def _ending(response: _HarResponse) -> tuple[Ending, str | None]:
     return Ending.CLEAN, error
 
 
-def _losses(entry: _Entry, response: Response | None, body: bytes) -> Iterator[Mark]:
+def _losses(entry: _HarEntry, response: Response | None, body: bytes) -> Iterator[Mark]:
     """A body that the browser did not keep says nothing about the one that the server sent."""
     sent, content = entry.request, entry.response.content
     if (sent.body_size or 0) > 0 and not (sent.post_data and sent.post_data.text):
