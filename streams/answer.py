@@ -55,6 +55,10 @@ class Choice:
     stop: Stop | None = None
     refused: bool = False
     ends_in_text: bool = False
+    #: Characters so far.
+    text_length: int = 0
+    reasoning_length: int = 0
+    arguments_length: int = 0
 
 
 @dataclass(slots=True)
@@ -90,6 +94,7 @@ class Answer:
                 raise TypeError("text that is no string")
             choice = self.choices.get(index) or self.choice(index)
             choice.deltas.append(text)
+            choice.text_length += len(text)
             choice.ends_in_text = choice.ends_in_text or not text.isspace()
             self.outputs += 1
 
@@ -99,6 +104,7 @@ class Answer:
                 raise TypeError("reasoning that is no string")
             choice = self.choice(index)
             choice.reasoning.append(text)
+            choice.reasoning_length += len(text)
             choice.ends_in_text = False
             self.outputs += 1
 
@@ -114,9 +120,17 @@ class Answer:
         draft.name = draft.name or label(name) or ""
         if arguments not in (None, ""):
             draft.pieces.append(arguments if type(arguments) is str else compact_json(arguments))
+            choice.arguments_length += len(draft.pieces[-1])
         choice.ends_in_text = False
         self.outputs += 1
         return draft
+
+    def replace_arguments(self, key: Hashable, arguments: Any) -> None:
+        choice = self.choice()
+        pieces = choice.tool_calls[key].pieces
+        choice.arguments_length -= sum(map(len, pieces))
+        pieces.clear()
+        self.add_tool_call(key, None, arguments)
 
     def add_whole_tool_call(self, name: Any, arguments: Any, index: Any = 0) -> None:
         self.add_tool_call(object(), name, {} if arguments is None else arguments, index)

@@ -1,10 +1,16 @@
-"""Reads a response body: decodes it, frames it, and hands each event to the call's dialect."""
+"""The one way to read a response body: decode it, frame it, and hand each event to the call's dialect.
+
+- It is fed chunk by chunk, and any chunking gives the same events and the same answer.
+- After each event, `answer` and `progress` hold all that has been said so far, and `pace` says when.
+- An event lies between the `end` of the one before it and its own, in the decoded body.
+- No body makes it raise: what it cannot read sets `problem`.
+"""
 
 import base64
 from collections.abc import Callable
 from contextlib import suppress
 
-from wiretape.streams.answer import Answer, OverLimitError, describe_error, is_error
+from wiretape.streams.answer import Answer, Choice, OverLimitError, describe_error, is_error
 from wiretape.streams.decoding import Decoder, UndecodableError
 from wiretape.streams.dialects.base import Dialect, Payload
 from wiretape.streams.dialects.gemini import Gemini
@@ -18,6 +24,7 @@ from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import header
 from wiretape.streams.jsontext import TooDeepError, parse_json
+from wiretape.streams.progress import Pace, Progress
 from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import is_ambiguous_path, request_fields, requested_model
 
@@ -29,7 +36,7 @@ _SLICE_BYTES = 256 * 1024
 _BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 # What a dialect raises on a payload of the wrong shape.
-_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError)
 
 
 def is_stream_type(content_type: str) -> bool:
@@ -37,18 +44,24 @@ def is_stream_type(content_type: str) -> bool:
 
 
 class BodyReader:
-    """Feed it chunks, then close it. No body makes it raise: what it cannot read sets `problem`."""
-
     def __init__(
-        self, request: Request, response: Response | None, pause: Callable[[], None] | None = None
+        self,
+        request: Request,
+        response: Response | None,
+        *,
+        on_event: Callable[[Event], None] | None = None,
+        pause: Callable[[], None] | None = None,
     ) -> None:
         """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody."""
+        self._on_event = on_event
         self._pause = pause
         self._unpaused_bytes = 0
         headers = response.headers if response else ()
         self.request_fields = request_fields(request)
         self.request_model = requested_model(request, self.request_fields)
         self.answer = Answer()
+        self.pace = Pace()
+        self.chunk_count = 0
         self.framer: Framer | None = None
         #: Completes the sentence "The body …".
         self.problem: str | None = None
@@ -59,8 +72,9 @@ class BodyReader:
         self.unterminated = False
         self._content_type = (header(headers, "content-type") or "").lower()
         self._decoder = Decoder(headers)
-        redirected = response is not None and 300 <= response.status < 400
-        self._expected = None if redirected else dialect_of_path(request.method, request.path)
+        self._expected = dialect_of_path(request.method, request.path)
+        if response and 300 <= response.status < 400:
+            self._expected = None
         self.dialect = (self._expected or Dialect)(self.answer)
         # Apps have routes such as /messages and /api/chat too, and name a model when they call the latter.
         self._trusts_path = bool(self.request_model) and self._expected is not Ollama
@@ -70,9 +84,13 @@ class BodyReader:
         self._broken_off = False
         self._stopped = False
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes, at_us: int | None = None) -> list[Event]:
         """Read one chunk, and return the events that it completed."""
         events: list[Event] = []
+        answer, keep_alives = self.answer, self.answer.keep_alives
+        if not self.chunk_count:
+            self.pace.last_output_us = at_us
+        self.chunk_count += 1
         if not self._stopped:
             try:
                 for piece in self._decoder.feed(data):
@@ -83,6 +101,8 @@ class BodyReader:
             except UndecodableError as error:
                 self._stopped = True
                 self.problem = str(error)
+        if len(events) > answer.keep_alives - keep_alives or (not events and self._mid_event):
+            self.pace.note_output(at_us, answer)
         return events
 
     def close(self) -> list[Event]:
@@ -93,8 +113,7 @@ class BodyReader:
         if self.framer and not self._stopped and (tail := self.framer.tail()):
             if _is_whole(tail):
                 self.unterminated = not isinstance(self.framer, JsonLines) or self.event_count > 0
-                self._read(tail)
-                events.append(tail)
+                self._take(tail, events)
             else:
                 self._broken_off = True
         if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
@@ -103,7 +122,23 @@ class BodyReader:
         confirmed = self._recognised or self._trusts_path or self.answer.error or self.answer.terminal
         if (foreign or self._maybe_an_app) and not confirmed:
             self.dialect = Dialect(self.answer)
+        if events and self.answer.outputs:
+            self.pace.note_firsts(self.pace.last_output_us, self.answer)
         return events
+
+    @property
+    def progress(self) -> Progress:
+        answer = self.answer
+        first = answer.choices.get(0) or Choice()
+        return Progress(
+            self.event_count,
+            first.text_length,
+            first.reasoning_length,
+            first.arguments_length,
+            begun=answer.outputs > 0,
+            stopped=any(choice.stop for choice in answer.choices.values()),
+            ended=answer.terminal or self._metrics_came or self.whole_json,
+        )
 
     @property
     def whole_json(self) -> bool:
@@ -124,11 +159,9 @@ class BodyReader:
     @property
     def terminal_marker(self) -> str | None:
         """How a verdict names the marker that came, or should have come."""
-        return (
-            _BEDROCK_METRICS
-            if self._metrics_came and not self.answer.terminal
-            else self.dialect.terminal_marker
-        )
+        if self._metrics_came and not self.answer.terminal:
+            return _BEDROCK_METRICS
+        return self.dialect.terminal_marker
 
     @property
     def streamed(self) -> bool:
@@ -141,6 +174,10 @@ class BodyReader:
     @property
     def ends_mid_event(self) -> bool:
         return self._broken_off or (isinstance(self.framer, JsonArray) and self.framer.mid_event)
+
+    @property
+    def _mid_event(self) -> bool:
+        return self.framer is not None and self.framer.mid_event
 
     def _frame_in_slices(self, piece: bytes, events: list[Event], pause: Callable[[], None]) -> None:
         for start in range(0, len(piece), _BYTES_BETWEEN_PAUSES):
@@ -171,10 +208,15 @@ class BodyReader:
         for event in framer.feed(piece):
             if self.event_count >= MAX_EVENTS:
                 raise UndecodableError(f"holds more than {MAX_EVENTS:,} events")
-            self._read(event)
-            events.append(event)
+            self._take(event, events)
         if framer.problem:
             raise framer.problem
+
+    def _take(self, event: Event, events: list[Event]) -> None:
+        self._read(event)
+        events.append(event)
+        if self._on_event:
+            self._on_event(event)
 
     def _read(self, event: Event) -> None:
         self.event_count += 1
@@ -187,12 +229,10 @@ class BodyReader:
                 self._read_plain(event.name, data.strip())
         except (OverLimitError, TooDeepError) as error:
             problem = f"holds {error}"
-        except _WRONG_SHAPE as error:
-            flaw = (
-                "is not valid JSON"
-                if isinstance(error, ValueError)
-                else f"does not fit the {self.dialect.name} format"
-            )
+        except ValueError:
+            problem = f"holds an event, number {self.event_count:,}, that is not valid JSON"
+        except _WRONG_SHAPE:
+            flaw = f"does not fit the {self.dialect.name} format"
             problem = f"holds an event, number {self.event_count:,}, that {flaw}"
         else:
             return

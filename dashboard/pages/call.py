@@ -49,7 +49,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
     analysis = analyze(recording, Rules()) if is_open else load_analysis(connection, call_id)
     first = min(scope.position or 0, max(len(recording.chunks) - 1, 0)) // CHUNKS_A_PAGE * CHUNKS_A_PAGE
     shown = range(first, min(first + CHUNKS_A_PAGE, len(recording.chunks)))
-    timeline = trace(recording, shown, analysis.max_gap_ms)
+    timeline = trace(recording, shown)
     answer = _answer(analysis)
     flags = call["warnings"] + call["marks"]
     return {

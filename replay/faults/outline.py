@@ -1,10 +1,12 @@
 """Where a recorded stream's events lie, and which of the boundaries between them matter most."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from wiretape.streams.answer import Answer
 from wiretape.streams.dialects.base import Dialect
 from wiretape.streams.framings.base import Event
+from wiretape.streams.progress import Progress
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Recording
 
@@ -35,31 +37,18 @@ class Outline:
 
 def outline(recording: Recording) -> Outline:
     """The recording must not be compressed."""
+    stages: list[Progress] = []
+    reader = BodyReader(
+        recording.request, recording.response, on_event=lambda _: stages.append(reader.progress)
+    )
     body = recording.body
-    whole = BodyReader(recording.request, recording.response)
-    events = whole.feed(body) + whole.close()
-    reader = BodyReader(recording.request, recording.response)
-    answer = reader.answer
-    first_token = finish = terminal = None
-    in_arguments: list[int] = []
-    start = pieces = 0
-    for before, event in enumerate(events):
-        reader.feed(body[start : event.end])
-        start = event.end
-        if before == len(events) - 1:
-            reader.close()
-        if first_token is None and answer.outputs:
-            first_token = before
-        choices = answer.choices.values()
-        if (count := sum(len(call.pieces) for each in choices for call in each.tool_calls.values())) > pieces:
-            in_arguments.append(before)
-            pieces = count
-        if finish is None and any(choice.stop for choice in choices):
-            finish = before
-        if answer.terminal or reader.terminal or reader.whole_json:
-            terminal = before
-            break
-    last_open = len(events) if terminal is None else terminal
-    middle = in_arguments[len(in_arguments) // 2] if in_arguments else None
-    telling = frozenset(each for each in (0, first_token, middle, finish, last_open) if each is not None)
-    return Outline(body, whole, events, last_open, telling)
+    events = reader.feed(body) + reader.close()
+    last_open = next((at for at, stage in enumerate(stages) if stage.ended), len(events))
+    stages = stages[: last_open + 1]
+    first_token = [at for at, stage in enumerate(stages) if stage.begun]
+    finish = [at for at, stage in enumerate(stages) if stage.stopped]
+    lengths = [0, *(stage.arguments for stage in stages)]
+    in_arguments = [at for at, (before, after) in enumerate(pairwise(lengths)) if after > before]
+    middle = in_arguments[len(in_arguments) // 2 :]
+    telling = frozenset([0, *first_token[:1], *middle[:1], *finish[:1], last_open])
+    return Outline(body, reader, events, last_open, telling)

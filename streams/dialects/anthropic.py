@@ -95,7 +95,7 @@ class Anthropic(Dialect):
             case "input_json_delta" if index in self.answer.choice().tool_calls:
                 if delta.get("partial_json") and index in self._prefilled:
                     self._prefilled.remove(index)
-                    self.answer.choice().tool_calls[index].pieces.clear()
+                    self.answer.replace_arguments(index, None)
                 self.answer.add_tool_call(index, None, delta.get("partial_json"))
 
     def _read_usage(self, update: Payload) -> None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer, ToolCallDraft
+from wiretape.streams.answer import Answer
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -83,10 +83,9 @@ class OpenAIResponses(Dialect):
             self._streaming.add(kind)
         return delta
 
-    def _add_call(self, key: Any, item: Payload) -> ToolCallDraft:
+    def _add_call(self, key: Any, item: Payload) -> None:
         draft = self.answer.add_tool_call(key, item.get("name"))
         draft.takes_json = item["type"] == "function_call"
-        return draft
 
     def _read_item(self, position: Any, item: Payload) -> None:
         """Finished items repeat what their deltas said, so only those that had none are read."""
@@ -106,11 +105,10 @@ class OpenAIResponses(Dialect):
             key = self._open_calls.get(position) or key or object()
         if self._open_calls.get(position) == key:
             del self._open_calls[position]
-        draft = self._add_call(key, item)
+        self._add_call(key, item)
         # The finished item is what clients run.
         if arguments := item.get("arguments", item.get("input")):
-            draft.pieces.clear()
-            self.answer.add_tool_call(key, None, arguments)
+            self.answer.replace_arguments(key, arguments)
 
     def _read_parts(self, item: Payload) -> None:
         add = self.answer.add_text if item["type"] == "message" else self.answer.add_reasoning

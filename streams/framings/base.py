@@ -11,6 +11,8 @@ from wiretape.streams.recording import MB
 MAX_EVENT_BYTES = 32 * MB
 BOM = b"\xef\xbb\xbf"
 
+type Span = tuple[int, int]
+
 
 class Event(Struct, gc=False):
     """One framed message. `end` is the offset just past it in the decoded body."""
@@ -21,11 +23,21 @@ class Event(Struct, gc=False):
     id: str = ""
 
 
+class Place(Struct, gc=False):
+    """Where some of a body's text lies: an event's data, or bytes that belong to no event."""
+
+    name: str
+    spans: list[Span]
+    #: The frame whose checksum covers the text.
+    checked: Span | None = None
+
+
 class Framer(ABC):
     name: ClassVar[str]
 
     #: Why the body cannot be framed any further. The events before that point are still returned.
     problem: UndecodableError | None = None
+    _max_event_bytes = MAX_EVENT_BYTES
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Event]:
@@ -40,13 +52,17 @@ class Framer(ABC):
         """Once the body has ended: what was waiting, if it might be a whole event but for its terminator."""
         return None
 
+    def locate(self, body: bytes) -> list[Place]:
+        """In place of `feed`: where all the text of a whole body lies, even if it is cut or damaged."""
+        return [Place("", [(len(body) - len(body.removeprefix(BOM)), len(body))])]
+
     @staticmethod
     def frame(name: str, data: bytes) -> bytes:
         """The bytes that would carry one more event."""
         return data
 
     def _fits(self, size: int) -> bool:
-        if size > MAX_EVENT_BYTES:
+        if size > self._max_event_bytes:
             self.problem = UndecodableError(f"holds an event of more than {MAX_EVENT_BYTES // MB} MB")
         return self.problem is None
 

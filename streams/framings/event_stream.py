@@ -4,7 +4,7 @@ import struct
 import zlib
 
 from wiretape.streams.decoding import UndecodableError
-from wiretape.streams.framings.base import Event, Framer
+from wiretape.streams.framings.base import Event, Framer, Place, Span
 
 PRELUDE_BYTES = 12
 _CRC_BYTES = 4
@@ -43,9 +43,9 @@ class AwsEventStream(Framer):
     def _take_frame(self) -> Event | None:
         if len(self._pending) < PRELUDE_BYTES:
             return None
-        size, headers_size = struct.unpack_from(">II", self._pending)
-        if not has_prelude(self._pending) or size < PRELUDE_BYTES + headers_size + _CRC_BYTES:
+        if not (sizes := _sizes(self._pending)):
             raise ValueError("bad prelude")
+        size, headers_size = sizes
         if not self._fits(size) or len(self._pending) < size:
             return None
         frame = bytes(self._pending[:size])
@@ -60,6 +60,21 @@ class AwsEventStream(Framer):
             name = name.removesuffix("Exception") + "Exception"
         return Event(frame[PRELUDE_BYTES + headers_size : -_CRC_BYTES], self._offset, name)
 
+    def locate(self, body: bytes) -> list[Place]:
+        places = []
+        start = 0
+        while sizes := _sizes(body[start : start + PRELUDE_BYTES]):
+            stop = start + sizes[0]
+            payload_stop = min(stop - _CRC_BYTES, len(body))
+            place = Place("", [(min(start + PRELUDE_BYTES + sizes[1], payload_stop), payload_stop)])
+            for event in AwsEventStream().feed(body[start:stop]):
+                place.name, place.checked = event.name, (start, stop)
+            places.append(place)
+            start = stop
+        if len(body) - start >= PRELUDE_BYTES:
+            places.append(Place("", [(start, len(body))]))
+        return places
+
     @staticmethod
     def frame(name: str, data: bytes) -> bytes:
         kind = "exception" if name.endswith("Exception") else "event"
@@ -71,6 +86,19 @@ class AwsEventStream(Framer):
         sizes = struct.pack(">II", PRELUDE_BYTES + len(headers) + len(data) + _CRC_BYTES, len(headers))
         message = sizes + _crc(sizes) + headers + data
         return message + _crc(message)
+
+
+def correct_checksum(body: bytearray, frame: Span) -> None:
+    start, stop = frame
+    body[stop - _CRC_BYTES : stop] = _crc(body[start : stop - _CRC_BYTES])
+
+
+def _sizes(frame: bytes | bytearray) -> tuple[int, int] | None:
+    """Those of a frame and of its headers, if it has a sound prelude."""
+    if not has_prelude(frame):
+        return None
+    size, headers_size = struct.unpack_from(">II", frame)
+    return (size, headers_size) if size >= PRELUDE_BYTES + headers_size + _CRC_BYTES else None
 
 
 def _crc(data: bytes | bytearray) -> bytes:
