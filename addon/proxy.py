@@ -5,7 +5,6 @@ The options are fixed here, and no mitmproxy config file is read: some options t
 
 import asyncio
 import fnmatch
-import hmac
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +22,7 @@ from msgspec import Struct
 
 from wiretape.addon.routing import Router
 from wiretape.addon.tee import Tee
+from wiretape.net.access import is_password
 from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MAX_REQUEST_BYTES
@@ -123,7 +123,7 @@ class _Password(ProxyAuth):
 
     def __init__(self, password: str) -> None:
         super().__init__()
-        self.validator = lambda _, given: hmac.compare_digest(given.encode(), password.encode())  # type: ignore[assignment]
+        self.validator = lambda _, given: is_password(given.encode(), password)  # type: ignore[assignment]
 
     def configure(self, updated: set[str]) -> None:
         pass

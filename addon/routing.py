@@ -6,11 +6,12 @@ from typing import Any
 
 from mitmproxy import http
 from mitmproxy.net.http.validate import validate_headers
-from mitmproxy.net.server_spec import ServerSpec
 from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
-from wiretape.net.addresses import ProxyChain, Server, is_loopback, is_own_address, split_alias
+from wiretape.net.addresses import ProxyChain, Server, is_loopback
+from wiretape.net.routing import onward_headers, route
+from wiretape.streams.headers import decode_headers, encode_headers
 
 _NOT_A_BASE_URL = (
     "this is wiretape's forward proxy: set HTTPS_PROXY to its address, "
@@ -54,32 +55,36 @@ class Router:
             return 400, "the request's headers are malformed, or leave its length in doubt"
         if _socket_pair(client.peername, client.sockname) in self._own_sockets:
             return 508, "this request would make wiretape connect to itself"
+        named = Server(request.scheme, request.host, request.port)
+        # In the other modes, mitmproxy gives the client's real destination as the socket's address.
+        explicit = isinstance(client.proxy_mode, RegularMode | UpstreamMode | Socks5Mode)
+        server, target, alias = route(
+            named, request.path, client.sockname if explicit else None, self._upstream
+        )
+        if server is None and is_loopback(client.peername[0]):
+            server = self._aliased.get(alias or "")
+        if server is None:
+            return 400, _NOT_A_BASE_URL
+        headers = onward_headers(decode_headers(request.headers.fields), None if server is named else server)
+        request.headers.fields = encode_headers(headers)
+        request.path = target
+        request.scheme, request.data.host, request.data.port = server.scheme, server.host, server.port
         if self._upstream:
-            _redirect(flow, self._upstream)
             # Or the certificate would be checked against a name from the client's own TLS handshake.
-            flow.server_conn.sni = self._upstream.host
-        elif _is_for_the_proxy_itself(flow):
-            origin, target = split_alias(request.path) or ("", "")
-            if origin not in self._aliased or not is_loopback(client.peername[0]):
-                return 400, _NOT_A_BASE_URL
-            request.path = target
-            _redirect(flow, self._aliased[origin])
-        self._choose_proxy(flow)
+            flow.server_conn.sni = server.host
+        self._choose_proxy(flow, server)
         return None
 
-    def _choose_proxy(self, flow: http.HTTPFlow) -> None:
+    def _choose_proxy(self, flow: http.HTTPFlow, server: Server) -> None:
         request = flow.request
-        for name in ("Proxy-Authorization", "Proxy-Connection"):
-            request.headers.pop(name, None)
-        server = Server(request.scheme, request.host, request.port)
-        proxy = self._chain.proxy_for(server)
-        via: ServerSpec | None = proxy and (proxy.scheme, (proxy.host, proxy.port))  # type: ignore[assignment]
-        flow.server_conn.via = via
-        # Only a proxy that is asked for plain HTTP gets the whole URL. A server might act on it.
-        in_the_clear = proxy and request.scheme == "http" and flow.server_conn.address is None
-        request.authority = server.authority if in_the_clear else ""
-        if in_the_clear and proxy and proxy.authorization:
-            request.headers["Proxy-Authorization"] = proxy.authorization
+        request.authority, flow.server_conn.via = "", None
+        if proxy := self._chain.proxy_for(server):
+            flow.server_conn.via = (proxy.scheme, (proxy.host, proxy.port))  # type: ignore[assignment]
+            # Only a proxy that is asked for plain HTTP gets the whole URL. A server might act on it.
+            if server.scheme == "http" and flow.server_conn.address is None:
+                request.authority = server.authority
+                if proxy.authorization:
+                    request.headers["Proxy-Authorization"] = proxy.authorization
 
 
 def _refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
@@ -90,21 +95,6 @@ def _refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
     flow.response = http.Response.make(
         status, body, {"Content-Type": "application/json", "Connection": "close"}
     )
-
-
-def _is_for_the_proxy_itself(flow: http.HTTPFlow) -> bool:
-    request, client = flow.request, flow.client_conn
-    # In the other modes, mitmproxy gives the client's real destination as the socket's address.
-    explicit = isinstance(client.proxy_mode, RegularMode | UpstreamMode | Socks5Mode)
-    return explicit and is_own_address(Server(request.scheme, request.host, request.port), client.sockname)
-
-
-def _redirect(flow: http.HTTPFlow, server: Server) -> None:
-    request = flow.request
-    request.scheme, request.data.host, request.data.port = server.scheme, server.host, server.port
-    request.headers["Host"] = server.authority
-    if server.authorization and "authorization" not in request.headers:
-        request.headers["Authorization"] = server.authorization
 
 
 def _socket_pair(source: Any, destination: Any) -> tuple[Any, ...]:

@@ -1,61 +1,6 @@
-"""The recorder as an addon for a mitmdump of the user's own. `wiretape addon` prints the path to load."""
-
-import logging
-from datetime import datetime
-from pathlib import Path
-
-from mitmproxy import ctx
-from mitmproxy.addonmanager import Loader
+"""The file that `wiretape addon` names, at a path that users have saved. It gives the script its settings."""
 
 from wiretape._config.settings import default_database, load_settings
-from wiretape._recording.local import open_spool
-from wiretape.addon.proxy import FAITHFUL_OPTIONS
-from wiretape.addon.tee import Tee
-from wiretape.capture.choice import CallChoice
-from wiretape.capture.messages import Judged
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.sessions import checked_session, default_session
+from wiretape.addon.script import Wiretape
 
-log = logging.getLogger("wiretape")
-
-
-class Wiretape:
-    def __init__(self) -> None:
-        self.addons: list[Tee] = []
-
-    def load(self, loader: Loader) -> None:
-        loader.add_option(
-            "wiretape_db", str, str(default_database()), "The database that wiretape records into."
-        )
-        loader.add_option("wiretape_session", str, "", "The session that wiretape records under.")
-
-    def running(self) -> None:
-        if self.addons:
-            return
-        try:
-            session = checked_session(ctx.options.wiretape_session or default_session([], datetime.now()))
-            self._spool = open_spool(Path(ctx.options.wiretape_db), load_settings(), _log_call, _log_warning)
-            self._spool.start()
-        except WiretapeError as error:
-            # An error that is logged during start-up makes mitmdump exit.
-            log.error("wiretape: %s", error)
-            return
-        ctx.options.update(**FAITHFUL_OPTIONS)
-        self.addons.append(Tee(self._spool, session, CallChoice([])))
-        log.info("wiretape: recording session %s into %s", session, ctx.options.wiretape_db)
-
-    def done(self) -> None:
-        if self.addons:
-            self.addons.pop().done()
-            self._spool.close()
-
-
-def _log_call(judged: Judged) -> None:
-    log.info("wiretape: call %s is %s: %a", judged.call["id"], judged.call["outcome"], judged.call["reason"])
-
-
-def _log_warning(text: str) -> None:
-    log.warning("wiretape: %a", text)
-
-
-addons = [Wiretape()]
+addons = [Wiretape(default_database(), lambda: load_settings().capture)]

@@ -41,3 +41,6 @@ class CallChoice:
         return is_stream_type(kind) and (
             "event-stream" in kind.lower() or not header(headers, "content-length")
         )
+
+
+EVERYTHING = CallChoice(["*"])

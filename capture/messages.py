@@ -11,6 +11,13 @@ from wiretape.streams.recording import End, Mark, Recording, Response
 from wiretape.streams.rules import Rules
 
 
+class CaptureSettings(Struct, frozen=True):
+    rules: Rules
+    retention: Retention
+    max_call_bytes: int
+    max_queue_bytes: int
+
+
 class Setup(Struct, tag=True):
     """The first message to a writer."""
 

@@ -14,15 +14,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wiretape.capture.messages import Batch, Judged, Setup, WriterWarning
+from wiretape.capture.messages import Batch, CaptureSettings, Judged, Setup, WriterWarning
 from wiretape.capture.writer_process import WriterDiedError, WriterProcess
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease
-from wiretape.db.retention import Retention
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.privacy.redaction import Redactor
 from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response
-from wiretape.streams.rules import Rules
 
 BATCH_SECONDS = 0.05
 # Small, because the proxy waits for the GIL while a batch is being made.
@@ -77,20 +75,16 @@ class Spool:
     def __init__(
         self,
         database: Path,
-        rules: Rules,
-        retention: Retention,
-        *,
-        max_call_bytes: int,
-        max_queue_bytes: int,
+        settings: CaptureSettings,
         on_judged: Callable[[Judged], None],
         on_warning: Callable[[str], None],
     ) -> None:
         with open_database(database, create=True):
             self._lease = Lease(database)
         self.health = Health()
-        self._setup = Setup(str(database.resolve()), self._lease.recorder, rules, retention)
-        self._max_call_bytes = max_call_bytes
-        self._max_queue_bytes = max_queue_bytes
+        self._setup = Setup(str(database.resolve()), self._lease.recorder, settings.rules, settings.retention)
+        self._max_call_bytes = settings.max_call_bytes
+        self._max_queue_bytes = settings.max_queue_bytes
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._warned_at: dict[str, float] = {}

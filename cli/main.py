@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from wiretape.streams.errors import WiretapeError
+from wiretape.cli.flags import as_flag
+from wiretape.streams.errors import WiretapeError, worded
 
 COMMANDS = {
     "Record and replay": {
@@ -63,7 +64,7 @@ class _Wiretape(click.Group):
         except WiretapeError as error:
             from wiretape.cli.output import printable
 
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            click.echo(f"Error: {printable(worded(error, as_flag))}", err=True)
             sys.exit(error.exit_status)
         except click.UsageError as error:
             if hint := _hint(error, ctx.invoked_subcommand):

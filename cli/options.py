@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from wiretape._config.settings import default_database, load_settings
+from wiretape._config.settings import Configuration, default_database, load_configuration
 from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
@@ -165,11 +165,19 @@ def filter_options(command: Command) -> Command:
     return gather
 
 
+def configuration() -> Configuration:
+    """Loaded on first use, so that `--help` works beside a broken wiretape.toml."""
+    context = click.get_current_context().find_root()
+    loaded: Configuration = context.obj or load_configuration()
+    context.obj = loaded
+    return loaded
+
+
 @contextmanager
 def recorded_calls(database: Path, session: str | None = None) -> Iterator[Connection]:
     """An existing database, with the calls of dead recorders judged. It must hold `session`, if given."""
     with open_database(database) as connection:
-        recover_orphans(connection, database, load_settings().rules)
+        recover_orphans(connection, database, configuration().settings.rules)
         if session is not None:
             check_session(connection, session)
         yield connection

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from wiretape.db.migrations import APPLICATION_ID, SCHEMA_VERSION, migrate
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.recording import MB
 
 BUSY_TIMEOUT_SECONDS = 30
@@ -74,7 +74,9 @@ def _connect(path: Path, create: bool, read_only: bool) -> sqlite3.Connection:
             raise WiretapeError(f"{path} is a folder, not a wiretape database")
         if not path.exists():
             if not create:
-                raise WiretapeError(f"there is no database at {path}: record one, or name one with --db")
+                raise OptionError(
+                    f"there is no database at {path}: record one, or name one with ", Option("db")
+                )
             # Prompts and answers are private. SQLite gives its WAL the same mode.
             path.touch(mode=0o600)
     except OSError as error:

@@ -12,7 +12,7 @@ from wiretape.db.connection import snapshot
 from wiretape.db.request_parts import load_body
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 from wiretape.streams.analysis import Analysis
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.headers import Headers
 from wiretape.streams.recording import Chunk, End, Ending, Mark, Recording, Request, Response, to_unix_us
 
@@ -53,13 +53,15 @@ def holds_session(connection: Connection, name: str) -> bool:
 
 
 def check_session(connection: Connection, name: str) -> None:
-    if not holds_session(connection, name):
-        names = {row[0].lower(): row[0] for row in connection.execute("SELECT name FROM sessions")}
-        close = get_close_matches(name.lower(), names, n=1)
-        hint = f"did you mean {names[close[0]]!r}?" if close else "`wiretape sessions` lists them"
-        if name.isdecimal():
-            hint = f"for one call, use --call {name}"
-        raise WiretapeError(f"there is no session {name!r}: {hint}")
+    if holds_session(connection, name):
+        return
+    missing = f"there is no session {name!r}: "
+    if name.isdecimal():
+        raise OptionError(missing, "for one call, use ", Option("call", name))
+    names = {row[0].lower(): row[0] for row in connection.execute("SELECT name FROM sessions")}
+    for close in get_close_matches(name.lower(), names, n=1):
+        raise WiretapeError(f"{missing}did you mean {names[close]!r}?")
+    raise WiretapeError(f"{missing}`wiretape sessions` lists them")
 
 
 def judged_call_ids(connection: Connection, session: str | None = None) -> list[int]:

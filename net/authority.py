@@ -62,11 +62,9 @@ def check_roots(path: Path) -> None:
 
 def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) -> Path:
     """One file with the roots that this environment trusts already, and those in `extra`."""
-    usual = (
-        []
-        if environ.get("SSL_CERT_FILE")
-        else [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
-    )
+    usual = []
+    if not environ.get("SSL_CERT_FILE"):
+        usual = [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
     names = dict.fromkeys([*usual, *(environ.get(name, "") for name in CA_VARIABLES), *map(str, extra)])
     try:
         roots = [

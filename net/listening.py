@@ -9,10 +9,10 @@ from collections.abc import Coroutine
 from typing import Any
 
 from wiretape.net.addresses import Server
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 
 
-def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
+def bind(host: str, port: int, option: str = "port") -> socket.socket:
     """A socket that has its address but takes no connection yet, so that nobody thinks the server ready."""
     # asyncio turns Nagle's algorithm off only on sockets that say that they are TCP.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -24,14 +24,16 @@ def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
         bound.close()
         code = getattr(error, "errno", None) or 0
         if code == errno.EADDRINUSE:
-            raise WiretapeError(f"port {port} on {host} is in use: choose another with {flag}") from None
+            raise OptionError(
+                f"port {port} on {host} is in use: choose another with ", Option(option)
+            ) from None
         why = os.strerror(code) if code > 0 else "it is not an address of this machine"
         raise WiretapeError(f"cannot listen on {host}, port {port}: {why}") from None
     return bound
 
 
-def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
-    listener = bind(host, port, flag)
+def listen(host: str, port: int, option: str = "port") -> socket.socket:
+    listener = bind(host, port, option)
     listener.listen()
     return listener
 

@@ -1,40 +1,15 @@
 """Passes on what a replay does not answer itself: to an allowed server, or to a recorder."""
 
 import asyncio
-import ssl
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import Coroutine
 from typing import Any
 
 import h11
 
-from wiretape.net.addresses import Server
 from wiretape.net.client import READ_BYTES, Client
-from wiretape.streams.headers import is_websocket, without_headers
+from wiretape.net.connecting import Streams
+from wiretape.streams.headers import encode_headers, is_websocket, without_headers
 from wiretape.streams.recording import Request
-
-type Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-
-
-@asynccontextmanager
-async def connect(server: Server, via: Server | None, tls: ssl.SSLContext | None) -> AsyncIterator[Streams]:
-    first = via or server
-    reader, writer = await asyncio.open_connection(
-        first.host, first.port, ssl=(via is not None and via.scheme == "https") or None
-    )
-    try:
-        if via:
-            login = f"Proxy-Authorization: {via.authorization}\r\n" if via.authorization else ""
-            writer.write(
-                f"CONNECT {server.address} HTTP/1.1\r\nHost: {server.address}\r\n{login}\r\n".encode()
-            )
-            if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
-                raise ConnectionRefusedError("the proxy refused")
-        if tls:
-            await writer.start_tls(tls, server_hostname=server.host)
-        yield reader, writer
-    finally:
-        writer.close()
 
 
 async def tunnel(client: Client, upstream: Streams) -> None:
@@ -52,9 +27,9 @@ async def relay(client: Client, request: Request, target: str, upstream: Streams
     """Pass one request on, and its response back unchanged. Returns whether the client's connection lives."""
     parser = h11.Connection(h11.CLIENT, max_incomplete_event_size=READ_BYTES)
     writer = upstream[1]
-    headers = without_headers(request.headers, "proxy-authorization", "proxy-connection", "expect")
-    raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
-    writer.write(parser.send(h11.Request(method=request.method, target=target, headers=raw)) or b"")
+    headers = without_headers(request.headers, "expect")
+    raw = encode_headers(headers)
+    writer.write(parser.send(h11.Request(method=request.method, target=target, headers=list(raw))) or b"")
     if body_read:
         writer.write(parser.send(h11.Data(request.body)) or b"" if request.body else b"")
     else:

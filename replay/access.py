@@ -1,14 +1,11 @@
 """Which servers a replay stands in for, and which it lets an app reach."""
 
-import base64
-import hmac
 import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from wiretape.net.addresses import ProxyChain, Server, is_this_machine, parse_server
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import Headers, header
 from wiretape.streams.rules import host_matches
 
 
@@ -30,21 +27,12 @@ class Access:
         self.certify = certify
         self.verify = verify
         self._allowed_hosts = allowed_hosts
-        self._password = password
+        self.password = password
         self._recorded: list[Server] = []
         for origin in recorded_origins:
             with suppress(WiretapeError):
                 self._recorded.append(parse_server(origin))
         self._identities = set(map(_identity, self._recorded))
-
-    def admits(self, headers: Headers) -> bool:
-        if self._password is None:
-            return True
-        scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")
-        with suppress(ValueError):
-            given = base64.b64decode(token).partition(b":")[2]
-            return scheme.lower() == "basic" and hmac.compare_digest(given, self._password.encode())
-        return False
 
     def is_recorded(self, server: Server) -> bool:
         return _identity(server) in self._identities

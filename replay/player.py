@@ -16,7 +16,8 @@ from wiretape.replay.matching.matcher import Match, Matcher
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Spelling, WiretapeError
+from wiretape.streams.privacy.masking import mask_request
 from wiretape.streams.privacy.redaction import Redactor
 from wiretape.streams.recording import Mark, Recording, Request
 
@@ -58,15 +59,14 @@ class Player:
         strict: bool,
         speed: float,
         faults: Faults,
-        mask: Callable[[Request], Request],
+        spell: Spelling,
         warn: Callable[[str], None],
     ) -> None:
-        """`mask` does to a request what writing it to a tape would."""
         self.library = library
         self._matcher = Matcher(library, match, strict=strict)
         self._speed = speed
         self.faults = faults
-        self._mask = mask
+        self.spell = spell
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
         # A broken attempt does not use a recording up: the same request gets it again.
@@ -103,10 +103,10 @@ class Player:
         return Play(entry, original, request, key, faults), recording
 
     def explain_miss(self, request: Request) -> Miss:
-        safe = self._mask(Redactor(request).request)
+        safe = mask_request(Redactor(request).request)
         if candidates := self._candidates(request, self.library.comparison.key(request)):
-            return misses.used_up(safe, candidates)
-        return misses.no_match(safe, self.library, self._matcher.played)
+            return misses.used_up(safe, candidates, self.spell)
+        return misses.no_match(safe, self.library, self._matcher.played, self.spell)
 
     def _candidates(self, request: Request, key: bytes) -> list[Entry]:
         return self._matcher.candidates(request, chain([key], self._masked_keys(request)))
@@ -115,7 +115,7 @@ class Player:
         """The request as a database, and then as a tape, would hold it."""
         redacted = Redactor(request).request
         yield self.library.comparison.key(redacted)
-        yield self.library.comparison.key(self._mask(redacted))
+        yield self.library.comparison.key(mask_request(redacted))
 
     def _retried(self, key: bytes) -> Entry | None:
         waiting = self._awaiting_retry.get(key)

@@ -44,33 +44,40 @@ def unfaithful(recording: Recording) -> str | None:
 
 def write_script(recording: Recording, request: Request, rules: Rules, *, http_10: bool = False) -> Script:
     """`request` is the one being answered, which decides the coding and whether the connection stays open."""
-    end = recording.end
-    ending = end.ending if end and not unfaithful(recording) else Ending.UPSTREAM_CUT
-    if ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
-        ending = Ending.CLEAN
-    afterwards = Afterwards.HOLD if ending is Ending.CLIENT_CLOSED else Afterwards.CLOSE
+    ending = _replayed_ending(recording, rules)
     if recording.response and not _accepts(request, codings(recording.response.headers)):
         recording = decoded(recording)
     writes: list[tuple[int, bytes]] = []
-    closing = b""
+    closing, afterwards = b"", Afterwards.CLOSE
     if response := recording.response:
         bodiless = request.method == "HEAD" or response.status in (204, 304)
         headers = response.headers if bodiless else _framed(recording, response, ending, http_10)
         chunked = is_chunked(headers) and not bodiless
         writes.append((response.at_us or 0, _head(response, headers)))
-        writes += [
-            (chunk.at_us or 0, b"%x\r\n%b\r\n" % (len(chunk.data), chunk.data) if chunked else chunk.data)
-            for chunk in recording.chunks
-            if chunk.data and not bodiless
-        ]
-        if ending is Ending.CLEAN:
-            closing = _TERMINATOR if chunked else b""
-            delimited = bodiless or chunked or header(headers, "content-length") is not None
-            if delimited and not http_10 and _stays_open(request, response):
-                afterwards = Afterwards.KEEP_ALIVE
+        if not bodiless:
+            frame = _in_chunk if chunked else bytes
+            writes += [(chunk.at_us or 0, frame(chunk.data)) for chunk in recording.chunks if chunk.data]
+        if ending is Ending.CLEAN and chunked:
+            closing = _TERMINATOR
+        delimited = bodiless or chunked or header(headers, "content-length") is not None
+        if ending is Ending.CLEAN and delimited and not http_10 and _stays_open(request, response):
+            afterwards = Afterwards.KEEP_ALIVE
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
-    ends_us = end.at_us if end and afterwards is not Afterwards.HOLD else 0
-    return Script([*writes, (ends_us or 0, closing)], afterwards)
+    if ending is Ending.CLIENT_CLOSED:
+        return Script([*writes, (0, b"")], Afterwards.HOLD)
+    return Script([*writes, ((recording.end and recording.end.at_us) or 0, closing)], afterwards)
+
+
+def _replayed_ending(recording: Recording, rules: Rules) -> Ending:
+    if recording.end is None or unfaithful(recording):
+        return Ending.UPSTREAM_CUT
+    if recording.end.ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
+        return Ending.CLEAN
+    return recording.end.ending
+
+
+def _in_chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 def error_script(status: int, code: str, message: str, extra: Headers = ()) -> Script:

@@ -14,27 +14,29 @@ from typing import NamedTuple
 import h11
 from msgspec.structs import replace
 
+from wiretape.capture.tap import OWN_HEADERS
+from wiretape.net.access import admits
 from wiretape.net.addresses import (
     Server,
     ascii_target,
     is_own_address,
     parse_server,
     refused_ca_warning,
-    split_alias,
 )
 from wiretape.net.client import Client, RequestTooLargeError, StampingReader
-from wiretape.relay.forwarding import connect, relay, tunnel
+from wiretape.net.connecting import connect
+from wiretape.net.routing import onward_headers, route
+from wiretape.relay.forwarding import relay, tunnel
 from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.pacer import Pacer
 from wiretape.replay.player import Play, Player
 from wiretape.replay.script import Afterwards, Script, error_script, write_script
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import Headers, decode_headers, header, is_websocket, without_headers
+from wiretape.streams.errors import Option, WiretapeError, worded
+from wiretape.streams.headers import decode_headers, is_websocket, without_headers
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Request
 from wiretape.streams.requests import has_llm_path, is_llm_call
 from wiretape.streams.rules import Rules
-from wiretape.streams.sessions import SESSION_HEADER
 
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
@@ -48,7 +50,6 @@ _NO_PASSWORD = error_script(
     "this proxy needs its password",
     (("Proxy-Authenticate", 'Basic realm="wiretape"'),),
 )
-_NO_PROXY = error_script(405, "not_a_proxy", "start `wiretape replay` with --proxy to use it as a proxy")
 _NO_WEBSOCKETS = error_script(426, "websocket", "WebSockets are not recorded: use HTTP")
 _TOO_LARGE = error_script(413, "too_large", f"the request is larger than {MAX_REQUEST_BYTES // MB} MB")
 
@@ -122,8 +123,9 @@ class ReplayServer:
         except RequestTooLargeError:
             await self._send(client, _TOO_LARGE)
         except WiretapeError as error:
-            self._report(Miss(str(error)))
-            await self._send(client, error_script(404, "wiretape_miss", str(error)))
+            message = worded(error, self._player.spell)
+            self._report(Miss(message))
+            await self._send(client, error_script(404, "wiretape_miss", message))
         except _CONNECTION_ERRORS:
             pass
         finally:
@@ -134,7 +136,7 @@ class ReplayServer:
         tunnelled: Server | None = None
         while head := await client.next_head():
             proxied = not tunnelled and not head.target.startswith(b"/")
-            if proxied and self._access and not self._access.admits(decode_headers(head.headers)):
+            if proxied and self._access and not admits(decode_headers(head.headers), self._access.password):
                 await self._send(client, _NO_PASSWORD)
                 return
             if head.method == b"CONNECT":
@@ -146,7 +148,9 @@ class ReplayServer:
     async def _open_tunnel(self, client: Client, head: h11.Request) -> Server | None:
         """Returns the server that the client now takes this one for, or None if the connection is done."""
         if (access := self._access) is None:
-            await self._send(client, _NO_PROXY)
+            flag = self._player.spell(Option("proxy", True))
+            remedy = f"start `wiretape replay` with {flag} to use it as a proxy"
+            await self._send(client, error_script(405, "not_a_proxy", remedy))
             return None
         server = parse_server(f"https://{ascii_target(head.target)}")
         own = is_own_address(server, client.writer.get_extra_info("sockname"))
@@ -171,9 +175,8 @@ class ReplayServer:
         target = ascii_target(head.target)
         if absolute := _ABSOLUTE_TARGET.fullmatch(target):
             server, target = server or parse_server(absolute[1]), f"/{absolute[2]}"
-        if not self._access or (server and is_own_address(server, client.writer.get_extra_info("sockname"))):
-            server = None
-        alias, target = (server is None and split_alias(target)) or (None, target)
+        listening = client.writer.get_extra_info("sockname")
+        server, target, alias = route(server if self._access else None, target, listening)
         url = (server.origin if server else "http://wiretape") + "/" + target.removeprefix("/")
         request = Request(head.method.decode(), url, decode_headers(head.headers.raw_items()))
         return _Asked(request, target, server, alias, head.http_version == b"1.0")
@@ -208,18 +211,22 @@ class ReplayServer:
         via = tls = None
         if recorder := self._recorder:
             server = server or recorder.upstream_of(request, asked.alias)
-            request = replace(request, headers=_addressed(request, server))
+            headers = without_headers(onward_headers(request.headers, server), *OWN_HEADERS)
             server, target = await recorder.address(), server.origin + target
         else:
             assert server
             assert self._access
+            headers = onward_headers(request.headers, None)
             via = self._access.chain.proxy_for(server)
             tls = self._access.verify() if server.scheme == "https" else None
         async with connect(server, via, tls) as upstream:
-            return await relay(client, request, target, upstream, body_read=body_read)
+            return await relay(
+                client, replace(request, headers=headers), target, upstream, body_read=body_read
+            )
 
     async def _refuse(self, client: Client, request: Request) -> bool:
-        message = f"a request to {request.host} was refused: --allow-host {request.host} would let it through"
+        allowing = self._player.spell(Option("allow_hosts", request.host))
+        message = f"a request to {request.host} was refused: {allowing} would let it through"
         self._report(message)
         return await self._send(client, error_script(403, "wiretape_offline", message))
 
@@ -229,12 +236,3 @@ class ReplayServer:
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.departure(), MAX_HOLD_SECONDS)
         return script.afterwards is Afterwards.KEEP_ALIVE
-
-
-def _addressed(request: Request, server: Server) -> Headers:
-    login = server.authorization and not header(request.headers, "authorization")
-    return (
-        ("Host", server.authority),
-        *without_headers(request.headers, "host", SESSION_HEADER),
-        *([("Authorization", server.authorization or "")] if login else []),
-    )

@@ -14,7 +14,7 @@ from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.pricing import cost_usd, price_version
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Recording, to_datetime
+from wiretape.streams.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
 from wiretape.streams.verdict import decide, notice_of, warnings_of
@@ -93,11 +93,11 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         finish_reason=_optional_text(first.finish_reason),
         **asdict(answer.usage),
         cost_usd=_cost(recording, body, rules),
-        headers_ms=_ms(response.at_us if response else None),
-        first_byte_ms=_ms(recording.chunks[0].at_us if recording.chunks else None),
+        headers_ms=_arrival_ms(response),
+        first_byte_ms=_arrival_ms(next(iter(recording.chunks), None)),
         first_token_ms=_ms(body.pace.first_token_us),
         first_text_ms=_ms(body.pace.first_text_us),
-        duration_ms=_ms(end.at_us if end else None),
+        duration_ms=_arrival_ms(end),
         max_gap_ms=_ms(reading.max_gap_us),
         chunk_count=len(recording.chunks),
         byte_count=sum([len(chunk.data) for chunk in recording.chunks]),
@@ -129,6 +129,10 @@ def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
     # Ollama runs on the user's own machine, so a hosted model of the same name says nothing of its cost.
     origin = None if isinstance(body.dialect, Ollama) else recording.request.url.partition("?")[0]
     return cost_usd(usage, models, origin, to_datetime(recording.started_us), rules)
+
+
+def _arrival_ms(observed: Response | Chunk | End | None) -> float | None:
+    return _ms(observed.at_us) if observed else None
 
 
 def _ms(microseconds: int | None) -> float | None:

@@ -24,6 +24,10 @@ def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
     return tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
 
 
+def encode_headers(headers: Headers) -> tuple[tuple[bytes, bytes], ...]:
+    return tuple((name.encode("latin-1"), value.encode("latin-1")) for name, value in headers)
+
+
 def is_chunked(headers: Headers) -> bool:
     return "chunked" in (header(headers, "transfer-encoding") or "").lower()
 

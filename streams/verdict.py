@@ -9,6 +9,7 @@ from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
 from wiretape.streams.recording import End, Ending, Mark
 from wiretape.streams.rules import Rules
+from wiretape.streams.units import plural
 
 type Verdict = tuple[Outcome, str]
 
@@ -42,11 +43,9 @@ def decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
     if end is None:
         return Outcome.IN_PROGRESS, "The call is still open."
     finished = reading.finished(rules)
-    return (
-        _reported_failure(reading, end)
-        or _unjudgeable(reading, end, finished)
-        or (_finished(reading.body, notice) if finished else _unfinished(reading, end, rules))
-    )
+    if verdict := _reported_failure(reading, end) or _unjudgeable(reading, end, finished):
+        return verdict
+    return _finished(reading.body, notice) if finished else _unfinished(reading, end, rules)
 
 
 def _reported_failure(reading: Reading, end: End) -> Verdict | None:
@@ -98,7 +97,7 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     elif any(choice.stop for choice in body.answer.choices.values()):
         where = "after a finish reason"
     else:
-        where = f"after {body.event_count:,} event{'s' * (body.event_count != 1)}"
+        where = f"after {plural(body.event_count, 'event')}"
     missing = f", without {body.dialect.terminal_marker}" if body.dialect.terminal_marker else ""
     return Outcome.INCOMPLETE, f"{what} {where}{missing}."
 

@@ -9,9 +9,12 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from platformdirs import user_data_path
 
+from wiretape.capture.messages import CaptureSettings
 from wiretape.db.retention import Retention
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.jsontext import storable
 from wiretape.streams.recording import MB
 from wiretape.streams.rules import Price, Rules, Seconds
 
@@ -31,8 +34,23 @@ class Settings(Rules, frozen=True, kw_only=True):
     retention: Retention = Retention()
 
     @property
+    def capture(self) -> CaptureSettings:
+        return CaptureSettings(
+            self.rules, self.retention, int(self.max_call_mb * MB), int(self.max_queue_mb * MB)
+        )
+
+    @property
     def rules(self) -> Rules:
         return Rules(**{name: getattr(self, name) for name in Rules.__struct_fields__})
+
+
+class Configuration(Struct, frozen=True):
+    """All that the user has set up. It is loaded once, by a command or a public function."""
+
+    settings: Settings
+    home: str
+    #: As it was before wiretape changed anything in it.
+    environ: dict[str, str]
 
 
 def default_database() -> Path:
@@ -41,9 +59,12 @@ def default_database() -> Path:
 
 def home_folder() -> Path:
     """Where the user's certificate authority lives."""
-    from platformdirs import user_data_path
-
     return Path(os.environ.get("WIRETAPE_HOME") or user_data_path("wiretape")).expanduser().absolute()
+
+
+def load_configuration() -> Configuration:
+    environ = {name: value for name, value in os.environ.items() if storable(name + value) == name + value}
+    return Configuration(load_settings(), str(home_folder()), environ)
 
 
 def load_settings() -> Settings:

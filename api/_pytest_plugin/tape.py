@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -11,12 +10,13 @@ from typing import NoReturn
 import pytest
 
 from wiretape._config.environment import Variables
-from wiretape._replaying.handoff import Seen, inherited_handoff
+from wiretape._replaying.handoff import inherited_handoff
 from wiretape._replaying.local import ReplayOptions
 from wiretape._replaying.public import Replayer, replaying
 from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.server import Report
-from wiretape.streams.errors import WiretapeError
+from wiretape.replay.sweep import Seen
+from wiretape.streams.errors import Option, WiretapeError, as_argument, worded
 from wiretape.streams.units import plural
 
 _MAX_NAME_CHARACTERS = 100
@@ -44,21 +44,19 @@ class TestTape(Replayer):
         self._reported: list[str] = []
         self.passed = False
         try:
-            super().__init__(self._for_mode(replaying(self._tape, **chosen)._options, mode))
+            options = replace(replaying(self._tape, **chosen)._options, spell=_as_in_pytest)
+            super().__init__(self._for_mode(options, mode))
         except WiretapeError as error:
-            _fail(str(error))
+            _fail(worded(error, _as_in_pytest))
 
     def start(self) -> Variables:
         try:
             self.__enter__()
         except WiretapeError as error:
-            _fail(str(error))
-        keys = (
-            {}
-            if self._options.record_missing
-            else {name: self.env.get(name) or "offline" for name in _KEY_VARIABLES}
-        )
-        return self._started().variables | keys
+            _fail(worded(error, _as_in_pytest))
+        if self._options.record_missing:
+            return self._started().variables
+        return self._started().variables | {name: self.env.get(name) or "offline" for name in _KEY_VARIABLES}
 
     def check(self) -> None:
         """Fail the test for a miss, even if the app swallowed it."""
@@ -115,7 +113,7 @@ class TestTape(Replayer):
     def _new_problems(self) -> str:
         new = [problem for problem in self._replay.problems() if problem not in self._reported]
         self._reported += new
-        return _in_pytest_terms("\n".join([*new, f"The tape is {self._tape}."])) if new else ""
+        return "\n".join([*new, f"The tape is {self._tape}."]) if new else ""
 
 
 def default_tape(item: pytest.Item) -> Path:
@@ -127,17 +125,8 @@ def default_tape(item: pytest.Item) -> Path:
     return item.path.parent / "tapes" / item.path.stem / f"{safe}.jsonl"
 
 
-def _in_pytest_terms(message: str) -> str:
-    """The remedies in a miss are spelled as the command line's flags."""
-    for flag, option in {
-        r"--record-missing": "--wiretape-mode=new_episodes",
-        r"--match order": 'match="order"',
-        r"--strict": "strict=True",
-    }.items():
-        message = message.replace(flag, option)
-    return re.sub(
-        r"(?m)--ignore .*?(?=, or match|\.$)", lambda found: f"ignore={shlex.split(found[0])[1::2]}", message
-    )
+def _as_in_pytest(option: Option) -> str:
+    return "--wiretape-mode=new_episodes" if option.name == "record_missing" else as_argument(option)
 
 
 def _fail(message: str) -> NoReturn:

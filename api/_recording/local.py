@@ -12,16 +12,16 @@ from msgspec import Struct
 
 from wiretape._config import environment
 from wiretape._config.environment import Endpoint
-from wiretape._config.settings import Settings
+from wiretape._config.settings import Configuration
 from wiretape._recording.monitoring import Monitoring
 from wiretape.capture.choice import CallChoice
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
+from wiretape.capture.tap import Capture
 from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB
+from wiretape.streams.errors import Option, OptionError
 
 if TYPE_CHECKING:
     from wiretape.addon.proxy import Proxy, ProxyOptions
@@ -30,10 +30,7 @@ if TYPE_CHECKING:
 class RecorderOptions(Struct, frozen=True, kw_only=True):
     database: str
     session: str
-    settings: Settings
-    home: str
-    #: The user's own environment, before wiretape changed anything in it.
-    environ: dict[str, str]
+    configuration: Configuration
     upstream: str | None = None
     upstream_ca: str | None = None
     host: str = "127.0.0.1"
@@ -44,20 +41,6 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     tunnel_hosts: tuple[str, ...] = ()
     #: Where a replay listens that sends its misses here. The environment's proxy may be that replay.
     outer_address: tuple[str, int] | None = None
-
-
-def open_spool(
-    database: Path, settings: Settings, on_judged: Callable[[Judged], None], on_warning: Callable[[str], None]
-) -> Spool:
-    return Spool(
-        database,
-        settings.rules,
-        settings.retention,
-        max_call_bytes=int(settings.max_call_mb * MB),
-        max_queue_bytes=int(settings.max_queue_mb * MB),
-        on_judged=on_judged,
-        on_warning=on_warning,
-    )
 
 
 @contextmanager
@@ -79,21 +62,25 @@ class LocalRecorder:
         self, options: RecorderOptions, on_judged: Callable[[Judged], None], on_warning: Callable[[str], None]
     ) -> None:
         self._options = options
+        self._settings = options.configuration.settings
+        self._environ = options.configuration.environ
+        self._home = Path(options.configuration.home)
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._upstream = None if options.upstream is None else parse_server(options.upstream)
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
         self._is_proxy = not self._upstream and options.mode in ("regular", "socks5")
-        self._password = environment.proxy_password(options.host, options.environ) if self._is_proxy else None
+        self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
         self._chain = environment.proxy_chain(
-            options.environ, options.outer_address or (options.host, options.port)
+            self._environ, options.outer_address or (options.host, options.port)
         )
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
         bind(options.host, options.port).close()
         if self._upstream and is_own_address(self._upstream, (options.host, options.port)):
-            raise WiretapeError("--upstream is the recorder's own address: give the API's, or another --port")
+            why = " is the recorder's own address: give the API's, or another "
+            raise OptionError(Option("upstream"), why, Option("port"))
 
     def __enter__(self) -> Self:
         options = self._options
@@ -102,8 +89,8 @@ class LocalRecorder:
             self.monitoring = Monitoring(options.host, options.metrics_port, stack.enter_context(ExitStack()))
             # Before the proxy, so that the writer process starts while mitmproxy loads.
             with _without_dataframes():
-                self.spool = open_spool(
-                    Path(options.database), options.settings, self._judged, self._on_warning
+                self.spool = Spool(
+                    Path(options.database), self._settings.capture, self._judged, self._on_warning
                 )
             stack.callback(self.spool.close)
             self._loop = LoopThread()
@@ -136,11 +123,11 @@ class LocalRecorder:
 
     def _real_bases(self) -> dict[environment.Provider, Server]:
         if self._upstream:
-            return environment.bases_at(self._upstream, self._options.environ)
+            return environment.bases_at(self._upstream, self._environ)
         if self._options.mode != "regular" or self._password:
             return {}
         # Never an SDK's default: the app may have one of its own, and its key would go to the wrong API.
-        bases = {each: environment.users_base(each, self._options.environ) for each in environment.PROVIDERS}
+        bases = {each: environment.users_base(each, self._environ) for each in environment.PROVIDERS}
         return {provider: base for provider, base in bases.items() if base}
 
     async def _start_proxy(self) -> tuple["Proxy", int]:
@@ -148,14 +135,14 @@ class LocalRecorder:
         from wiretape.addon.proxy import Proxy
         from wiretape.addon.tee import Tee
 
-        tee = Tee(self.spool, self._options.session, CallChoice(self._options.store_hosts))
+        tee = Tee(Capture(self.spool, self._options.session, CallChoice(self._options.store_hosts)))
         proxy = Proxy(self._proxy_options(), tee, self.spool.warn)
         return proxy, await proxy.start()
 
     def _proxy_options(self) -> "ProxyOptions":
         from wiretape.addon.proxy import ProxyOptions
 
-        options, home = self._options, Path(self._options.home)
+        options, home = self._options, self._home
         load_authority(home)
         return ProxyOptions(
             host=options.host,
@@ -166,19 +153,19 @@ class LocalRecorder:
             chain=self._chain,
             tunnel_hosts=options.tunnel_hosts,
             password=self._password,
-            idle_seconds=options.settings.idle_seconds,
+            idle_seconds=self._settings.idle_seconds,
             home=home,
-            upstream_roots=trust_bundle(home, options.environ, self._extra_roots),
+            upstream_roots=trust_bundle(home, self._environ, self._extra_roots),
         )
 
     def _entrance(self, url: str) -> Endpoint:
-        options, home = self._options, Path(self._options.home)
+        options, home = self._options, self._home
         variables = environment.base_url_variables(url, self._bases, aliased=not self._upstream)
         if self._upstream:
-            variables |= environment.direct_variables(url, options.environ)
+            variables |= environment.direct_variables(url, self._environ)
             return Endpoint(url, url + self._upstream.path, variables)
         if self._is_proxy:
             proxy = url if options.mode == "regular" else url.replace("http", "socks5h", 1)
-            variables |= environment.proxy_variables(proxy, self._password, options.environ)
-        variables |= environment.trust_variables(home, options.environ, self._extra_roots)
+            variables |= environment.proxy_variables(proxy, self._password, self._environ)
+        variables |= environment.trust_variables(home, self._environ, self._extra_roots)
         return Endpoint(url, variables.get("OPENAI_BASE_URL", url), variables)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
 from wiretape.net.listening import listen, own_url
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError
 
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -23,8 +23,10 @@ class Monitoring:
         self._sinks: list[Callable[[Judged], None]] = []
         if metrics_port is not None:
             if not find_spec("prometheus_client"):
-                raise WiretapeError("--metrics-port needs an extra: pip install 'wiretape[prometheus]'")
-            self._listener = stack.enter_context(listen(host, metrics_port, "--metrics-port"))
+                raise OptionError(
+                    Option("metrics_port"), " needs an extra: pip install 'wiretape[prometheus]'"
+                )
+            self._listener = stack.enter_context(listen(host, metrics_port, "metrics_port"))
             self.metrics_url = f"{own_url(host, self._listener.getsockname()[1])}/metrics"
 
     def start(self, spool: Spool) -> None:

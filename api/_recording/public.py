@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wiretape._config.environment import Endpoint
-from wiretape._config.settings import default_database, home_folder, load_settings
+from wiretape._config.settings import Configuration, default_database, load_configuration
 from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
 from wiretape._recording.local import RecorderOptions
@@ -56,6 +56,7 @@ def recording(
     """
     return Recorder(
         recorder_options(
+            load_configuration(),
             db,
             session,
             upstream=upstream,
@@ -68,14 +69,15 @@ def recording(
 
 
 def recorder_options(
-    db: PathLike | None, session: str | None, command: Sequence[str] = (), **chosen: Any
+    configuration: Configuration,
+    db: PathLike | None,
+    session: str | None,
+    command: Sequence[str] = (),
+    **chosen: Any,
 ) -> RecorderOptions:
-    """The options, completed from the settings and the environment as they are now."""
     return RecorderOptions(
         database=str(Path(db or default_database()).absolute()),
         session=default_session(command, datetime.now()) if session is None else checked_session(session),
-        settings=load_settings(),
-        home=str(home_folder()),
-        environ={name: value for name, value in os.environ.items() if (name + value).isprintable()},
+        configuration=configuration,
         **chosen,
     )

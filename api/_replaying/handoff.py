@@ -11,22 +11,9 @@ from msgspec import Struct
 
 from wiretape._replaying.local import LocalReplay
 from wiretape.replay.matching.matcher import Match
-from wiretape.replay.matching.misses import Miss
-from wiretape.replay.player import Play
+from wiretape.replay.sweep import Seen
 
 VARIABLE = "WIRETAPE_HANDOFF"
-
-
-class Seen(Struct, frozen=True):
-    """A request that reached a replay. A miss has no uid."""
-
-    uid: str | None = None
-    key: bytes = b""
-    broken: bool = False
-
-    @staticmethod
-    def of(event: Play | Miss) -> "Seen":
-        return Seen(event.recording.uid, event.key, bool(event.faults)) if isinstance(event, Play) else Seen()
 
 
 class Handoff(Struct, frozen=True, kw_only=True):

@@ -1,7 +1,6 @@
 """A replay in this process, on a thread of its own. Any number can run at once."""
 
 import math
-import os
 import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from typing import Self
 
 from wiretape._config import environment
 from wiretape._config.environment import Endpoint
-from wiretape._config.settings import default_database, home_folder, load_settings
+from wiretape._config.settings import Configuration, default_database
 from wiretape._handles.base import PathLike
 from wiretape._recording.public import recorder_options
 from wiretape._replaying.misses import MissRecording
@@ -29,8 +28,7 @@ from wiretape.replay.matching.matcher import Match
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Faults, Player
 from wiretape.replay.server import MissRecorder, ReplayServer, Report
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.masking import mask_request
+from wiretape.streams.errors import Option, OptionError, Spelling, as_argument
 from wiretape.streams.units import plural
 
 MIN_SPEED = 0.001
@@ -58,18 +56,25 @@ class ReplayOptions:
     allow_hosts: tuple[str, ...] = ()
     host: str = "127.0.0.1"
     port: int = 0
+    #: How messages name an option.
+    spell: Spelling = as_argument
 
     def check(self) -> None:
         if not (self.speed == 0 or MIN_SPEED <= self.speed < math.inf):
-            raise WiretapeError(f"--speed takes 0, which never waits, or a number from {MIN_SPEED} up")
-        if self.fault_attempts < 1:
-            raise WiretapeError("--fault-attempts takes a number from 1 up")
-        if self.record_missing and self.call is not None:
-            raise WiretapeError(
-                "--call answers every request, so --record-missing would have nothing to record"
+            raise OptionError(
+                Option("speed"), f" takes 0, which never waits, or a number from {MIN_SPEED} up"
             )
+        if self.fault_attempts < 1:
+            raise OptionError(Option("fault_attempts"), " takes a number from 1 up")
+        if self.record_missing and self.call is not None:
+            why = (
+                " answers every request, so ",
+                Option("record_missing", True),
+                " would have nothing to record",
+            )
+            raise OptionError(Option("call"), *why)
         if self.fault_call is not None and not self.faults:
-            raise WiretapeError("--fault-call needs a --fault")
+            raise OptionError(Option("fault_call"), " needs a ", Option("fault"))
         if self.upstream_ca:
             check_roots(Path(self.upstream_ca))
 
@@ -77,15 +82,19 @@ class ReplayOptions:
 class LocalReplay:
     """`report` gets each play, miss and warning, on the server's thread."""
 
-    def __init__(self, options: ReplayOptions, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, options: ReplayOptions, report: Callable[[Report], None], configuration: Configuration
+    ) -> None:
         options.check()
         self.options = options
-        self.rules = load_settings().rules
+        self._configuration = configuration
+        self._home = Path(configuration.home)
+        self.rules = configuration.settings.rules
         self.miss_count = 0
         self.miss_recording: MissRecording | None = None
         self._misses: dict[Miss, None] = {}
         self._report = report
-        self._environ = dict(os.environ)
+        self._environ = configuration.environ
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
 
     def __enter__(self) -> Self:
@@ -156,7 +165,7 @@ class LocalReplay:
             strict=options.strict,
             speed=options.speed,
             faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
-            mask=mask_request,
+            spell=options.spell,
             warn=self._report,
         )
 
@@ -165,6 +174,7 @@ class LocalReplay:
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         destination = next(iter(sources.sources), None)
         recorder = recorder_options(
+            self._configuration,
             options.database,
             destination if isinstance(destination, str) else None,
             store_hosts=tuple({server.authority for server in servers}),
@@ -176,7 +186,7 @@ class LocalReplay:
         )
 
     def _access(self, password: str | None) -> Access | None:
-        options, home = self.options, home_folder()
+        options, home = self.options, self._home
         if not options.proxy:
             return None
 
@@ -194,7 +204,7 @@ class LocalReplay:
         )
 
     def _entrance(self, url: str, password: str | None) -> Endpoint:
-        options, home = self.options, home_folder()
+        options, home = self.options, self._home
         variables = environment.base_url_variables(
             url, self.apis.bases, aliased=options.record_missing and options.proxy
         )

@@ -29,7 +29,8 @@ class MissRecording:
     def __init__(self, options: RecorderOptions, tape: Path | None, rewrite: bool) -> None:
         self.destination = str(tape) if tape else f"session {options.session}"
         # Whatever the settings keep of other calls, these are recorded to be replayed.
-        self._options = replace(options, settings=replace(options.settings, retention=Retention()))
+        settings = replace(options.configuration.settings, retention=Retention())
+        self._options = replace(options, configuration=replace(options.configuration, settings=settings))
         self._tape = tape and tape.absolute()
         self._rewrite = rewrite
         self._process: RecorderProcess | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from wiretape._config.environment import Endpoint
-from wiretape._config.settings import default_database
+from wiretape._config.settings import default_database, load_configuration
 from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
 from wiretape._replaying.local import LocalReplay, ReplayOptions
@@ -43,7 +43,7 @@ class Replayer(Handle):
         return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
 
     def _start(self) -> Endpoint:
-        self._replay = LocalReplay(self._options, self._note)
+        self._replay = LocalReplay(self._options, self._note, load_configuration())
         return self._replay.__enter__().entrance
 
     def _stop(self, error: BaseException | None) -> None:

@@ -7,7 +7,7 @@ from wiretape._config.environment import ANTHROPIC, OPENAI, PROVIDERS, Provider,
 from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.replay.matching.keys import route_of
 from wiretape.replay.matching.library import Library
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.headers import header
 from wiretape.streams.recording import Request
 
@@ -53,7 +53,9 @@ class RealApis:
             return parse_server(recorded)
         if base:
             return base
-        raise WiretapeError("nothing says which API to record this request from: give --upstream URL")
+        raise OptionError(
+            "nothing says which API to record this request from: give ", Option("upstream", "URL")
+        )
 
     def _aliased(self, origin: str) -> Server | None:
         return next((base for base in self.bases.values() if base.origin == origin), None)

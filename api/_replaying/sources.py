@@ -23,7 +23,7 @@ from wiretape.formats.files import is_database
 from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.recording import Mark, Recording, Request
 from wiretape.streams.rules import Rules
 from wiretape.streams.units import plural
@@ -98,7 +98,7 @@ class Sources:
             if not looks_like_a_file or self._exists(name):
                 return name
         if os.path.isfile(path) and is_database(path):
-            raise WiretapeError(f"{path} is a database, not a tape: name it with --db")
+            raise OptionError(f"{path} is a database, not a tape: name it with ", Option("db"))
         # A session called "app" is meant, and not the program of that name beside it.
         if isinstance(name, str) and path.suffix.lower() not in _TAPE_SUFFIXES and self._exists(name):
             return name

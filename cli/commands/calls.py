@@ -91,7 +91,10 @@ def _follow(connection: Connection, filters: Filters, limit: int) -> Iterator[Ca
 def _print_as_they_come(calls: Iterable[CallRow], as_json: bool) -> None:
     screen = console()
     for call in calls:
-        print(to_json(call)) if as_json else screen.print(call_line(call), soft_wrap=True)
+        if as_json:
+            print(to_json(call))
+        else:
+            screen.print(call_line(call), soft_wrap=True)
         sys.stdout.flush()
 
 

@@ -10,8 +10,7 @@ from typing import IO
 
 import click
 
-from wiretape._config.settings import load_settings
-from wiretape.cli.options import MOMENT, database_option, recorded_calls
+from wiretape.cli.options import MOMENT, configuration, database_option, recorded_calls
 from wiretape.cli.output import progress, say, warn
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.export_query import ExportCounts, ExportQuery
@@ -66,7 +65,7 @@ def command(
     if rows_only and output == _STDOUT and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: name a file with -o, or pipe it.")
     _check_target(output)
-    settings = load_settings()
+    settings = configuration().settings
     with recorded_calls(database) as connection, snapshot(connection):
         query = ExportQuery(
             connection,

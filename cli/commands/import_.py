@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from wiretape._config.settings import load_settings
-from wiretape.cli.options import database_option
+from wiretape.cli.options import configuration, database_option
 from wiretape.cli.output import progress, say
 from wiretape.db.merge import Imported
 from wiretape.formats.importing import import_files
@@ -31,7 +30,7 @@ def command(files: tuple[Path, ...], session: str | None, database: Path) -> Non
       wiretape import tests/cassettes/*.yaml --session cassettes
       wiretape import web-1.db web-2.db --db fleet.db
     """
-    results = import_files(files, database, session, load_settings().rules, progress)
+    results = import_files(files, database, session, configuration().settings.rules, progress)
     for result in results:
         say(_summary(result))
     if broken := next((result for result in results if result.damaged), None):

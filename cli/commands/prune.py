@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from wiretape._config.settings import load_settings
-from wiretape.cli.options import database_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, recorded_calls
 from wiretape.cli.output import console, warn
 from wiretape.db.load import check_session
 from wiretape.db.retention import Retention, prune
@@ -46,7 +45,9 @@ def command(sessions: tuple[str, ...], dry_run: bool, database: Path, **limits: 
       wiretape prune --max-size 2GB --bodies-only
     """
     try:
-        retention = Retention(**limits) if sessions or any(limits.values()) else load_settings().retention
+        retention = (
+            Retention(**limits) if sessions or any(limits.values()) else configuration().settings.retention
+        )
     except ValueError as error:
         name, _, cause = str(error).partition(":")
         raise WiretapeError(f"--{name.replace('_', '-')}:{cause}") from None

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from wiretape._config.settings import load_settings
-from wiretape.cli.options import database_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, recorded_calls
 from wiretape.cli.output import progress
 from wiretape.db.load import judged_call_ids
 from wiretape.db.reanalysis import reanalyze
@@ -24,7 +23,7 @@ def command(session: str | None, database: Path) -> None:
     Example:
       wiretape reanalyze
     """
-    rules = load_settings().rules
+    rules = configuration().settings.rules
     with recorded_calls(database) as connection:
         call_ids = judged_call_ids(connection, session)
         with progress(call_ids, "Reanalyzing", len(call_ids)) as counted:

@@ -14,6 +14,7 @@ from wiretape.capture.messages import Judged
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
+    configuration,
     database_option,
     host_option,
     server_port,
@@ -85,7 +86,9 @@ def command(
       wiretape record --upstream https://api.artfical.com/v1 --session checkout
     """
     chosen["mode"] = _checked_mode(chosen["mode"])
-    options = recorder_options(database, session, wrapped, port=server_port(port, wrapped), **chosen)
+    options = recorder_options(
+        configuration(), database, session, wrapped, port=server_port(port, wrapped), **chosen
+    )
     if options.upstream is not None and (
         options.mode != "regular" or options.store_hosts or options.tunnel_hosts
     ):
@@ -107,7 +110,7 @@ def command(
             else:
                 _announce(recorder, options, database)
                 if foreground.wait_for_signal() != signal.SIGINT:
-                    _let_calls_finish(recorder, options.settings.drain_seconds, foreground)
+                    _let_calls_finish(recorder, configuration().settings.drain_seconds, foreground)
     health = recorder.spool.health
     unstored = health.ended_calls + health.lost_calls - tally.outcomes.total()
     if tally.outcomes or not unstored:
@@ -152,8 +155,10 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
     if not tally.outcomes:
         if status:
             warn(f"the command made no LLM calls through wiretape before it exited with {status}")
+        elif wrapped:
+            warn(_NO_CALLS[options.upstream is not None])
         else:
-            warn(_NO_CALLS[options.upstream is not None]) if wrapped else say("No calls were recorded.")
+            say("No calls were recorded.")
         return
     say(f"Session {options.session} got {tally}.", "bold")
     if tally.last_failure:

@@ -8,13 +8,14 @@ from typing import Any
 import click
 from rich.text import Text
 
-from wiretape._config.settings import load_settings
 from wiretape._replaying.handoff import handing_off
 from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.cli.flags import as_flag
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
     allow_host_option,
+    configuration,
     database_option,
     host_option,
     ignore_option,
@@ -86,11 +87,13 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
       wiretape replay --call 42 --speed 0
       wiretape replay incident.jsonl --fault notice@50% -- python app.py
     """
-    options = ReplayOptions(port=server_port(port, wrapped), proxy=proxy or bool(wrapped), **chosen)
+    options = ReplayOptions(
+        port=server_port(port, wrapped), proxy=proxy or bool(wrapped), spell=as_flag, **chosen
+    )
     status = 0
     with Foreground(wrapped) as foreground:
         journal = _Journal(foreground, wrapped=bool(wrapped))
-        with LocalReplay(options, journal.note) as replay:
+        with LocalReplay(options, journal.note, configuration()) as replay:
             if not (replay.player.library.entries or options.record_missing):
                 raise WiretapeError(
                     "there is nothing to replay: no call there has ended and still has its bytes"
@@ -117,7 +120,7 @@ class _Journal:
         self.served = 0
         self._foreground = foreground
         self._wrapped = wrapped
-        self._rules = load_settings().rules
+        self._rules = configuration().settings.rules
         self._warned: set[str] = set()
 
     def note(self, event: Report) -> None:

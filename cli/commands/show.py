@@ -95,43 +95,53 @@ def _print_call(screen: Console, call: CallRow, database: Path) -> None:
 
 
 def _facts(call: CallRow) -> dict[str, str | None]:
-    asked, answered = call["request_model"], call["response_model"]
-    details = {name: call[f"{name}_tokens"] for name in ("cached", "reasoning")}
-    among = "".join(f", {count:,} {name}" for name, count in details.items() if count)
-    ending = call["ending"]
-    if ending == Ending.CLIENT_CLOSED and (call["failed"] is False or call["outcome"] == Outcome.NOTICE):
-        ending += " once the answer was over"
+    timings = {"first token": "first_token_ms", "longest gap": "max_gap_ms", "in all": "duration_ms"}
+    known = [f"{name} {format_ms(call[field])}" for name, field in timings.items() if call[field] is not None]
+    started = f"{local_time(call['started_at'])} in session {call['session']}"
     return {
         "warnings": ", ".join(call["warnings"]),
         "request": f"{call['method']} {call['url']}",
-        "response": call["status"]
-        and f"HTTP {call['status']}, {call['dialect']}: {plural(call['event_count'], 'event')} in"
-        f" {plural(call['chunk_count'], 'chunk')}, {format_size(call['byte_count'])}",
-        "ending": ", ".join(
-            filter(None, [ending, call["finish_reason"] and f"finish reason {call['finish_reason']}"])
-        ),
+        "response": _response(call),
+        "ending": _ending(call),
         "marks": ", ".join(call["marks"]),
-        "model": f"{answered}, asked for as {asked}"
-        if asked and answered and asked != answered
-        else answered or asked,
-        "tokens": f"{format_count(call['input_tokens'])} in, {format_count(call['output_tokens'])} out{among}"
-        if (call["input_tokens"], call["output_tokens"]) != (None, None)
-        else "not reported",
+        "model": _model(call["request_model"], call["response_model"]),
+        "tokens": _tokens(call),
         "cost": None if call["cost_usd"] is None else format_cost(call["cost_usd"]),
-        "timing": ", ".join(
-            f"{name} {format_ms(call[field])}"
-            for name, field in (
-                ("first token", "first_token_ms"),
-                ("longest gap", "max_gap_ms"),
-                ("in all", "duration_ms"),
-            )
-            if call[field] is not None
-        ),
-        "started": f"{local_time(call['started_at'])} in session {call['session']}"
-        + (f" on {call['machine']}" if call["machine"] else ""),
+        "timing": ", ".join(known),
+        "started": " on ".join(filter(None, [started, call["machine"]])),
         "request id": call["request_id"],
         "uid": call["uid"],
     }
+
+
+def _response(call: CallRow) -> str | None:
+    if not call["status"]:
+        return None
+    counts = f"{plural(call['event_count'], 'event')} in {plural(call['chunk_count'], 'chunk')}"
+    return f"HTTP {call['status']}, {call['dialect']}: {counts}, {format_size(call['byte_count'])}"
+
+
+def _ending(call: CallRow) -> str:
+    ending: str = call["ending"] or ""
+    if ending == Ending.CLIENT_CLOSED and (call["failed"] is False or call["outcome"] == Outcome.NOTICE):
+        ending += " once the answer was over"
+    if call["finish_reason"]:
+        ending += f", finish reason {call['finish_reason']}"
+    return ending
+
+
+def _model(asked: str | None, answered: str | None) -> str | None:
+    if asked and answered and asked != answered:
+        return f"{answered}, asked for as {asked}"
+    return answered or asked
+
+
+def _tokens(call: CallRow) -> str:
+    if (call["input_tokens"], call["output_tokens"]) == (None, None):
+        return "not reported"
+    details = {name: call[f"{name}_tokens"] for name in ("cached", "reasoning")}
+    among = "".join(f", {count:,} {name}" for name, count in details.items() if count)
+    return f"{format_count(call['input_tokens'])} in, {format_count(call['output_tokens'])} out{among}"
 
 
 def _abridged(text: str) -> str:

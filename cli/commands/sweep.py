@@ -15,19 +15,22 @@ from rich.text import Text
 
 from wiretape._replaying.local import ReplayOptions
 from wiretape.cli.child import check_command
+from wiretape.cli.flags import as_flag
 from wiretape.cli.options import (
     Wrapping,
     allow_host_option,
+    configuration,
     database_option,
     ignore_option,
     json_option,
     match_option,
 )
 from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
-from wiretape.cli.sweep_runs import IntactRunError, Sweep, Trial, TrialResult
+from wiretape.cli.sweep_runs import IntactRunError, Sweep
 from wiretape.cli.wording import command_line
 from wiretape.replay.faults.specs import BREAKING_KINDS
 from wiretape.replay.matching.matcher import Match
+from wiretape.replay.sweep import Trial, TrialResult
 from wiretape.streams.units import plural
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
@@ -89,10 +92,16 @@ def command(
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     options = ReplayOptions(
-        sources=(source,), database=database, speed=0, match=match, ignore=ignore, allow_hosts=allow_hosts
+        sources=(source,),
+        database=database,
+        speed=0,
+        match=match,
+        ignore=ignore,
+        allow_hosts=allow_hosts,
+        spell=as_flag,
     )
     try:
-        sweep = Sweep(options, wrapped, timeout, jobs)
+        sweep = Sweep(options, configuration(), wrapped, timeout, jobs)
     except IntactRunError as error:
         say(error.details, "dim")
         raise
@@ -149,16 +158,10 @@ def _print_reproductions(
         # One from the middle of an answer shows the harm better than one from before it.
         same_call = [finding for finding in group if finding.trial.call == group[0].trial.call]
         example = same_call[len(same_call) // 2]
-        words = [
-            *options.sources,
-            "--speed",
-            0,
-            "--fault",
-            example.trial.fault,
-            "--fault-call",
-            example.trial.call,
-        ]
-        words += ["--match", "order"] if example.went_on or options.match == "order" else []
+        trial = example.trial
+        words = [*options.sources, "--speed", 0, "--fault", trial.fault, "--fault-call", trial.call]
+        if example.went_on or options.match == "order":
+            words += ["--match", "order"]
         words += [word for path in options.ignore for word in ("--ignore", path)]
         words += [word for host in options.allow_hosts for word in ("--allow-host", host)]
         print(f"\n{kind} was {result} in {plural(len(group), 'run')}. To see one:")

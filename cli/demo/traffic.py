@@ -7,7 +7,7 @@ from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wiretape._config.settings import Settings
+from wiretape._config.settings import Configuration, Settings
 from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape._recording.process import LAST_CALLS_SECONDS
 from wiretape._replaying.local import LocalReplay, ReplayOptions
@@ -18,6 +18,7 @@ from wiretape.db.reports.listing import CallRow
 from wiretape.formats.tape.writing import save_tape
 
 SESSION = "made-up-demo"
+_SETTINGS = Settings(prices=DEMO_RULES.prices, stall_seconds=STALL_SECONDS)
 
 
 class Received(NamedTuple):
@@ -58,9 +59,7 @@ def record_scenes(database: Path) -> list[tuple[Scene, Received, CallRow]]:
             options = RecorderOptions(
                 database=str(database),
                 session=SESSION,
-                settings=Settings(prices=DEMO_RULES.prices, stall_seconds=STALL_SECONDS),
-                home=scratch,
-                environ={},
+                configuration=Configuration(_SETTINGS, scratch, {}),
                 upstream=provider,
             )
             with LocalRecorder(options, lambda judged: calls.append(judged.call), warn) as recorder:
@@ -71,5 +70,7 @@ def record_scenes(database: Path) -> list[tuple[Scene, Received, CallRow]]:
 
 @contextmanager
 def serving(**chosen: Any) -> Iterator[str]:
-    with LocalReplay(ReplayOptions(proxy=False, **chosen), lambda _: None) as replay:
+    with LocalReplay(
+        ReplayOptions(proxy=False, **chosen), lambda _: None, Configuration(_SETTINGS, "", {})
+    ) as replay:
         yield replay.entrance.url

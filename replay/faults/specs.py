@@ -52,6 +52,6 @@ def parse_fault(text: str) -> Fault:
         name, least, most = _AMOUNTS[kind]
         if not least <= float(amount) <= most:
             raise WiretapeError(f"{shown} is not a fault: {name} runs from {least:,} to {most:,}")
-    return Fault(
-        spec, kind, int(events) if events else None, float(percent) if percent else None, float(amount or 0)
-    )
+    if percent:
+        return Fault(spec, kind, percent=float(percent), amount=float(amount or 0))
+    return Fault(spec, kind, int(events or 0), amount=float(amount or 0))

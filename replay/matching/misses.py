@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -12,7 +11,7 @@ from typing import Any
 from wiretape.replay.matching.json_paths import MISSING, differences
 from wiretape.replay.matching.keys import Compared, Route
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.streams.errors import WiretapeError
+from wiretape.streams.errors import Option, Spelling, WiretapeError
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MB, Mark, Request
 from wiretape.streams.requests import has_llm_path
@@ -27,6 +26,8 @@ _PREVIEW_CHARACTERS = 60
 _PROMPT_PATH = re.compile(
     r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?"
 )
+_BY_ORDER = Option("match", "order")
+_RECORD_MISSING = Option("record_missing", True)
 
 type _Difference = tuple[str, Any, Any]
 
@@ -42,28 +43,30 @@ class Miss:
         return "\n  ".join([self.message, *self.values])
 
 
-def used_up(request: Request, candidates: list[Entry]) -> Miss:
+def used_up(request: Request, candidates: list[Entry], spell: Spelling) -> Miss:
     return Miss(
         f"{_name(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
-        f" {candidates[-1].label}, had been played. Without --strict the last is served again."
+        f" {candidates[-1].label}, had been played."
+        f" Without {spell(Option('strict', True))} the last is served again."
     )
 
 
-def no_match(request: Request, library: Library, played: set[Entry]) -> Miss:
+def no_match(request: Request, library: Library, played: set[Entry], spell: Spelling) -> Miss:
     """`request` must have been redacted."""
     opening = f"No recording matches {_name(request)}."
     sent = library.comparison.parts(request)
     if not (same_route := library.by_route.get(sent.route)):
-        return Miss(f"{opening} {_other_routes(sent.route, library)}")
+        return Miss(f"{opening} {_other_routes(sent.route, library, spell)}")
     entry, found = _nearest(sent, same_route, library, played)
     if Mark.SCRUBBED in entry.load().marks:
-        return Miss(f"{opening} The nearest, {entry.label}, was scrubbed of its prompt. Try --match order.")
+        why = f"The nearest, {entry.label}, was scrubbed of its prompt."
+        return Miss(f"{opening} {why} Try {spell(_BY_ORDER)}.")
     paths = [shorten(path, 100) or "the body" for path, _, _ in found]
     more = len(paths) - _SHOWN_DIFFERENCES
     listed = ", ".join(paths[:_SHOWN_DIFFERENCES]) + (f" and {more} more" if more > 0 else "")
     return Miss(
         f"{opening} The nearest is {entry.label}, which differs at {listed or 'a masked value'}."
-        f" {_remedy([path for path, _, _ in found])}",
+        f" {_remedy([path for path, _, _ in found], spell)}",
         tuple(_preview(*difference) for difference in found[:_SHOWN_DIFFERENCES]),
     )
 
@@ -72,15 +75,17 @@ def _name(request: Request) -> str:
     return shorten(f"{request.method} {request.path}", 200)
 
 
-def _other_routes(route: Route, library: Library) -> str:
+def _other_routes(route: Route, library: Library, spell: Spelling) -> str:
     if not library.by_route:
-        return "Nothing has been recorded: --record-missing would record it."
+        return f"Nothing has been recorded: {spell(_RECORD_MISSING)} would record it."
     names = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
     (nearest,) = get_close_matches(shorten(" ".join(route), 200), names, n=1, cutoff=0)
-    hint = "" if has_llm_path(*route) else " A forward proxy stores such a request only under --store-host."
+    hint = ""
+    if not has_llm_path(*route):
+        hint = f" A forward proxy stores such a request only under {spell(Option('store_hosts'))}."
     return (
         f"None has that method and path: the nearest is {names[nearest][0].label}, {shorten(nearest, 200)}."
-        f" Check the app's base URL, or add the call with --record-missing.{hint}"
+        f" Check the app's base URL, or add the call with {spell(_RECORD_MISSING)}.{hint}"
     )
 
 
@@ -124,19 +129,17 @@ def _shared_start(old: Any, new: Any) -> int:
     return len(os.path.commonprefix([old, new]))  # noqa: RUF071
 
 
-def _remedy(paths: list[str]) -> str:
-    others = "--match order, or add the call with --record-missing"
+def _remedy(paths: list[str], spell: Spelling) -> str:
+    others = f"{spell(_BY_ORDER)}, or add the call with {spell(_RECORD_MISSING)}"
     if len(paths) > _SHOWN_DIFFERENCES:
         paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))
     if not (0 < len(paths) <= _SHOWN_DIFFERENCES and all(0 < len(path) <= 100 for path in paths)):
         return f"Try {others}."
-    ignoring = " ".join(f"--ignore {shlex.quote(path)}" for path in paths)
+    ignoring = spell(Option("ignore", paths))
     # Ignoring a prompt makes every prompt match, so it is the last resort.
-    return (
-        f"Try {others}, or {ignoring}."
-        if any(map(_PROMPT_PATH.fullmatch, paths))
-        else f"Try {ignoring}, or {others}."
-    )
+    if any(map(_PROMPT_PATH.fullmatch, paths)):
+        return f"Try {others}, or {ignoring}."
+    return f"Try {ignoring}, or {others}."
 
 
 def _preview(path: str, old: Any, new: Any) -> str:

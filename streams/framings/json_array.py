@@ -4,8 +4,8 @@ import re
 
 from wiretape.streams.framings.base import Event, Framer
 
-_OUTSIDE_STRING = re.compile(rb'["\[\]{}]')
-_INSIDE_STRING = re.compile(rb'["\\]')
+#: By whether it is looked for inside a string.
+_NEXT_TOKEN = {False: re.compile(rb'["\[\]{}]'), True: re.compile(rb'["\\]')}
 
 
 class JsonArray(Framer):
@@ -26,9 +26,7 @@ class JsonArray(Framer):
     def feed(self, data: bytes) -> list[Event]:
         events: list[Event] = []
         start, position = 0, self._skip
-        while not self.closed and (
-            found := (_INSIDE_STRING if self._in_string else _OUTSIDE_STRING).search(data, position)
-        ):
+        while not self.closed and (found := _NEXT_TOKEN[self._in_string].search(data, position)):
             position = found.end()
             token = found[0]
             if token == b"\\":

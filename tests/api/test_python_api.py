@@ -111,7 +111,7 @@ def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
 def test_a_miss_is_not_sent_to_an_api_that_is_only_a_guess(provider):
     save_tape([chat.recording(url=f"{provider.url}/chat/completions")], Path("app.jsonl"))
     with (
-        pytest.raises(wiretape.ReplayError, match="--upstream"),
+        pytest.raises(wiretape.ReplayError, match="upstream="),
         wiretape.replaying("app.jsonl", record_missing=True) as replay,
     ):
         assert fetch(replay.url, target="/v1/messages").status == 404

@@ -11,8 +11,8 @@ from tests.support.command import WIRETAPE, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.forking import warm_python
 from tests.support.servers import wait_until
-from wiretape.cli.sweep_runs import MAX_BOUNDARIES, sample
 from wiretape.replay.faults.outline import outline
+from wiretape.replay.sweep import MAX_BOUNDARIES, sample
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHORT = [chat.content("Blue"), chat.finish(), chat.DONE]

@@ -22,6 +22,7 @@ from tests.support.command import WIRETAPE, calls, invoke
 from tests.support.provider import UNTIL_CLIENT_LEAVES, framed, free_port, head, stream
 from tests.support.raw import Connection, fetch
 from tests.support.servers import judged, query, wait_until
+from wiretape.capture.messages import CaptureSettings
 from wiretape.capture.spool import Spool
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database
 from wiretape.db.leases import lease_call
@@ -262,8 +263,7 @@ def test_the_settings_have_a_recorder_keep_only_failed_bodies_and_prune_by_itsel
 
 
 def test_a_credential_that_a_connection_error_quotes_is_not_stored(database):
-    limits = {"max_call_bytes": MB, "max_queue_bytes": MB}
-    spool = Spool(database, Rules(), Retention(), **limits, on_judged=print, on_warning=print)
+    spool = Spool(database, CaptureSettings(Rules(), Retention(), MB, MB), on_judged=print, on_warning=print)
     spool.start()
     asked = chat.recording([], status=None, ending=None, request_headers=[("x-api-key", "canary-1234")])
     spool.end(spool.open(asked), End(Ending.CONNECT_FAILED, 1, "refused canary-1234"))

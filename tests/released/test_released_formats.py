@@ -5,6 +5,8 @@ N.sqlite and N.jsonl hold the same made-up calls in format N, and N.json is thei
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ from tests.support import chat
 from tests.support.command import calls, invoke
 from tests.support.raw import fetch
 from tests.support.servers import query
-from wiretape.db.migrations import SCHEMA_VERSION
+from wiretape.db.migrations import migration_scripts
 from wiretape.formats.tape.reading import read_tape
 
 HERE = Path(__file__).parent
@@ -62,8 +64,10 @@ def test_a_released_tape_imports_whole_and_replays(version):
         assert fetch(replay.url).chunks == chat.HEALTHY
 
 
-def test_the_schema_changes_only_through_a_new_migration(database):
-    shutil.copy(HERE / f"{SCHEMA_VERSION}.sqlite", "released.db")
-    chat.store(database)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_schema_changes_only_through_a_new_migration(version, database):
+    shutil.copy(HERE / f"{version}.sqlite", "released.db")
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript("".join(list(migration_scripts().values())[: int(version)]))
     schema = "SELECT sql FROM sqlite_master WHERE name NOT LIKE '%migrations%' ORDER BY name"
     assert list(map(tuple, query(database, schema))) == list(map(tuple, query("released.db", schema)))

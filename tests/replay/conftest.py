@@ -1,6 +1,8 @@
 import pytest
 
+from wiretape._config.settings import load_configuration
 from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.cli.flags import as_flag
 from wiretape.formats.tape.writing import save_tape
 
 
@@ -13,7 +15,8 @@ def serve(tmp_path):
         tape = tmp_path / f"{len(running)}.jsonl"
         save_tape(recordings, tape)
         events = []
-        replay = LocalReplay(ReplayOptions(**{"sources": (tape,), "speed": 0, **options}), events.append)
+        chosen = ReplayOptions(**{"sources": (tape,), "speed": 0, "spell": as_flag, **options})
+        replay = LocalReplay(chosen, events.append, load_configuration())
         running.append(replay.__enter__())
         replay.url, replay.events = replay.entrance.url, events
         return replay

@@ -1,0 +1,141 @@
+"""How an engine hands over what it sees: a call begins, headers come, a chunk comes, it ends.
+
+- Nothing here waits, or knows how the bytes travel. One thread, the engine's, makes every call.
+- A tap may never become a recording. That is decided as early as can be: when the request has been sent,
+  or else when the response shows itself to be a stream.
+- Times count from the moment that the request had arrived whole.
+- A tap ends once. Whatever it is told after that is ignored.
+"""
+
+import socket
+import time
+import uuid
+
+from msgspec.structs import replace
+
+from wiretape.capture.choice import CallChoice
+from wiretape.capture.spool import OpenCall, Spool
+from wiretape.streams.headers import header, without_headers
+from wiretape.streams.jsontext import shorten, storable
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, End, Ending, Mark, Recording, Request, Response
+from wiretape.streams.sessions import SESSION_HEADER, session_from_header
+
+#: These are addressed to wiretape, so an engine does not pass them on.
+OWN_HEADERS = (SESSION_HEADER,)
+#: How much is kept of a request that is no LLM call, in case its response turns out to be a stream.
+MAX_UNEXPECTED_REQUEST_BYTES = MB
+_MAX_DETAIL_CHARACTERS = 500
+
+
+class Capture:
+    def __init__(self, spool: Spool, session: str, choice: CallChoice) -> None:
+        self.spool = spool
+        self.taps: set[Tap] = set()
+        self._blank = Recording("", session, 0, Request("", ""), machine=storable(socket.gethostname()))
+        self._choice = choice
+        self._stopped = False
+
+    def begin(self, head: Request, choice: CallChoice | None = None) -> "Tap | None":
+        """`head` is a request without its body. None means that the call is not to be looked at."""
+        choice = choice or self._choice
+        if self._stopped or choice.excludes(head):
+            return None
+        named = (header(head.headers, SESSION_HEADER) or "").encode("latin-1").decode(errors="replace")
+        draft = replace(
+            self._blank,
+            session=session_from_header(named) or self._blank.session,
+            request=replace(head, headers=without_headers(head.headers, *OWN_HEADERS)),
+        )
+        tap = Tap(self, draft, choice)
+        self.taps.add(tap)
+        return tap
+
+    def stop(self) -> None:
+        self._stopped = True
+        for tap in list(self.taps):
+            tap.end(Ending.RECORDER_STOPPED)
+
+
+class Tap:
+    def __init__(self, capture: Capture, draft: Recording, choice: CallChoice) -> None:
+        #: Whether the request is likely to be stored, so that all of its body is worth holding.
+        self.expected = choice.expects(draft.request)
+        self.responded = False
+        self._capture = capture
+        self._spool = capture.spool
+        self._draft = draft
+        self._choice = choice
+        self._call: OpenCall | None = None
+        self._sent = False
+        #: None once the body is known not to be whole.
+        self._upload: bytearray | None = bytearray()
+        self._start_clock()
+
+    @property
+    def silent_seconds(self) -> float:
+        return (time.monotonic_ns() - self._active_ns) / 1e9
+
+    def upload(self, data: bytes) -> None:
+        if self._upload is not None:
+            self._upload += data
+            if len(self._upload) > (MAX_REQUEST_BYTES if self.expected else MAX_UNEXPECTED_REQUEST_BYTES):
+                self.drop_upload()
+
+    def drop_upload(self) -> None:
+        self._upload = None
+
+    def sent(self) -> None:
+        # A server can answer before the request has ended, and then the clock is running already.
+        if not self.responded:
+            self._sent = True
+            self._start_clock()
+            self._consider()
+
+    def respond(self, response: Response) -> bool:
+        """Returns whether the call is being recorded, and so wants its chunks."""
+        self.responded = True
+        response = replace(response, at_us=self._now_us())
+        self._consider(response)
+        if self._call is None:
+            self.end(Ending.CLEAN)
+            return False
+        self._spool.respond(self._call, response)
+        return True
+
+    def chunk(self, data: bytes) -> None:
+        if self._call:
+            self._spool.add_chunk(self._call, self._now_us(), data)
+
+    def cut(self, detail: str | None) -> None:
+        """The server's side failed."""
+        self._consider()
+        self.end(Ending.UPSTREAM_CUT if self.responded else Ending.CONNECT_FAILED, detail)
+
+    def end(self, ending: Ending, detail: str | None = None) -> None:
+        self._capture.taps.discard(self)
+        call, self._call, self._upload = self._call, None, None
+        if call:
+            detail = detail and storable(shorten(detail, _MAX_DETAIL_CHARACTERS))
+            self._spool.end(call, End(ending, self._now_us(), detail))
+
+    def _consider(self, response: Response | None = None) -> None:
+        """Start recording, if what is known of the call so far is reason enough."""
+        if self._call or self not in self._capture.taps:
+            return
+        draft = replace(self._draft, uid=uuid.uuid4().hex, started_us=self._started_us)
+        if self._sent and self._upload is not None:
+            draft = replace(draft, request=replace(draft.request, body=bytes(self._upload)))
+        else:
+            draft = replace(draft, marks=frozenset([Mark.REQUEST_DROPPED]))
+        if self._choice.takes_request(draft.request) or (response and self._choice.takes_response(response)):
+            self._call, self._upload = self._spool.open(draft), None
+            if self._call is None:
+                self._capture.taps.discard(self)
+
+    def _start_clock(self) -> None:
+        self._started_us = time.time_ns() // 1000
+        self._started_ns = self._active_ns = time.monotonic_ns()
+
+    def _now_us(self) -> int:
+        self._active_ns = time.monotonic_ns()
+        return (self._active_ns - self._started_ns) // 1000

@@ -1,0 +1,40 @@
+"""Where a request goes, and with which headers. Every engine, and replay, decides by these functions."""
+
+from typing import NamedTuple
+
+from wiretape.net.addresses import Server, is_own_address, split_alias
+from wiretape.streams.headers import Headers, header, without_headers
+
+
+class Route(NamedTuple):
+    #: None for a request to wiretape's own address.
+    server: Server | None
+    #: The path and query.
+    target: str
+    #: The origin whose alias a request to that address was made under.
+    alias: str | None = None
+
+
+def route(
+    named: Server | None, target: str, listening: tuple[str, int] | None, upstream: Server | None = None
+) -> Route:
+    """`named` is the server that the client asked for, if it asked for any. An `upstream` overrules it."""
+    if upstream:
+        return Route(upstream, target)
+    if named and not (listening and is_own_address(named, listening)):
+        return Route(named, target)
+    alias, target = split_alias(target) or (None, target)
+    return Route(None, target, alias)
+
+
+def onward_headers(headers: Headers, server: Server | None) -> Headers:
+    """Without those meant for a proxy. `server` is the one that gets the request in wiretape's place."""
+    headers = without_headers(headers, "proxy-authorization", "proxy-connection")
+    if server is None:
+        return headers
+    if header(headers, "host") is None:
+        headers = (("Host", ""), *headers)
+    headers = tuple((name, server.authority if name.lower() == "host" else value) for name, value in headers)
+    if server.authorization and header(headers, "authorization") is None:
+        return (*headers, ("Authorization", server.authorization))
+    return headers

@@ -1,0 +1,92 @@
+"""Which ways of breaking a stream are worth trying, and whether an app noticed one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault, last_boundary
+from wiretape.replay.faults.outline import outline
+from wiretape.replay.faults.specs import parse_fault
+from wiretape.replay.matching.misses import Miss
+from wiretape.replay.player import Play
+from wiretape.replay.reshaping import at_speed, decoded
+from wiretape.streams.recording import Recording
+
+#: A stream with more boundaries than this is sampled.
+MAX_BOUNDARIES = 16
+
+type Result = Literal["noticed", "accepted", "hung"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    call: int
+    uid: str
+    kind: str
+    boundary: int
+
+    @property
+    def fault(self) -> str:
+        return f"{self.kind}@{self.boundary}"
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    trial: Trial
+    result: Result
+    #: The broken answer went into a later request, so only matching by order reproduces the run.
+    went_on: bool
+
+
+class Seen(Struct, frozen=True):
+    """A request that reached a replay. A miss has no uid."""
+
+    uid: str | None = None
+    key: bytes = b""
+    broken: bool = False
+
+    @staticmethod
+    def of(event: Play | Miss) -> "Seen":
+        return Seen(event.recording.uid, event.key, bool(event.faults)) if isinstance(event, Play) else Seen()
+
+
+def plan_trials(call: int, recording: Recording, kinds: Sequence[str], skipped: list[str]) -> list[Trial]:
+    """What cannot be tried is added to `skipped`, with the reason."""
+    plain = decoded(at_speed(recording, 0))
+    shape = outline(plain)
+    trials: list[Trial] = []
+    unfit: dict[str, list[str]] = {}
+    for kind in kinds:
+        try:
+            boundaries = sample(last_boundary(plain, shape, kind), shape.telling)
+            apply_fault(plain, parse_fault(f"{kind}@0"))
+            trials += [Trial(call, recording.uid, kind, boundary) for boundary in boundaries]
+        except UnfitFaultError as error:
+            unfit.setdefault(str(error), []).append(kind)
+    for why, names in unfit.items():
+        skipped.append(f"call {call} is not tried with {', '.join(names)}, because {why}")
+    return trials
+
+
+def sample(last: int, telling: frozenset[int]) -> list[int]:
+    """All the boundaries up to `last` or, of a long stream, the telling ones and others evenly spread."""
+    if last < MAX_BOUNDARIES:
+        return list(range(last + 1))
+    others = MAX_BOUNDARIES - len(telling)
+    return sorted({*telling, *(last * step // (others + 1) for step in range(1, others + 1))})
+
+
+def judge_trial(trial: Trial, intact: list[Seen], seen: list[Seen], status: int | None) -> TrialResult | None:
+    """`status` is None for a run that timed out. One that never made the call says nothing."""
+    broken = next((each for each in seen if each.broken), None)
+    if broken is None:
+        return None
+    usual = next(each for each in intact if each.uid == trial.uid)
+    keys, usual_keys = [each.key for each in seen], [each.key for each in intact]
+    retried = len(keys) > len(usual_keys) or keys.count(broken.key) > usual_keys.count(usual.key)
+    went_on = not set(keys) <= set(usual_keys)
+    if status is None:
+        return TrialResult(trial, "hung", went_on)
+    return TrialResult(trial, "noticed" if status or retried else "accepted", went_on)
