@@ -6,6 +6,7 @@ import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
+from tests.support import chat
 from tests.support.provider import Provider
 from tests.support.servers import Running
 
@@ -33,6 +34,12 @@ def _own_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("WIRETAPE_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _empty_database():
+    """Made before any test can have patched what goes into it."""
+    chat.empty_database()
 
 
 @pytest.fixture(autouse=True)

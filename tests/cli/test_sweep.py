@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support import chat, clients
-from tests.support.command import WIRETAPE, run
+from tests.support.command import command_line, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.forking import warm_python
 from tests.support.servers import wait_until
@@ -62,7 +62,7 @@ def test_an_agent_that_passes_half_an_answer_on_has_accepted_it(database):
         ["end", "A", "A", "A"],
     ]
     (reproduction,) = (line for line in printed.splitlines() if "wiretape replay" in line)
-    shown = subprocess.run([WIRETAPE, *shlex.split(reproduction)[1:]], capture_output=True, text=True)
+    shown = subprocess.run(command_line(*shlex.split(reproduction)[1:]), capture_output=True, text=True)
     assert shown.returncode == 0
     assert "call 1 with end@1" in shown.stderr
 

@@ -1,7 +1,10 @@
 """OpenAI-format chat traffic, and recordings of it."""
 
+import functools
 import json
+import tempfile
 import uuid
+from pathlib import Path
 
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.store import add_call
@@ -86,7 +89,20 @@ def recording(
     )
 
 
+@functools.cache
+def empty_database():
+    """The bytes of a new database. Copying them is much quicker than running the migrations again."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "empty.db")
+        with open_database(path, create=True):
+            pass
+        return path.read_bytes()
+
+
 def store(path, *recordings, rules=None):
     """Add the calls to a database, which is created if need be, and return their ids."""
+    if not path.exists():
+        path.touch(mode=0o600)
+        path.write_bytes(empty_database())
     with open_database(path, create=True) as connection, transaction(connection):
         return [add_call(connection, each, analyze(each, rules or Rules())) for each in recordings]

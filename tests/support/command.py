@@ -13,8 +13,10 @@ from wiretape.cli.main import main
 WIRETAPE = str(Path(sys.executable).with_name("wiretape"))
 _SLOW_TO_IMPORT = (
     "genai_prices.data",
+    "platformdirs",
     "pytest",
     "rich.console",
+    "sqlite_utils",
     "wiretape.addon.proxy",
     "wiretape.capture.writer",
     "wiretape.cli.commands.record",

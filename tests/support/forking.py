@@ -20,6 +20,8 @@ from contextlib import suppress
 
 _STREAMS = (0, 1, 2)
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+#: sqlite-utils loads these if they are installed. They start threads, which are unsafe to fork.
+_KEPT_OUT = ("numpy", "pandas")
 _pythons = {}
 _pythons_lock = _thread.allocate_lock()
 
@@ -97,8 +99,11 @@ def _serve(python, *modules):
     import select
 
     gc.disable()
+    sys.modules.update(dict.fromkeys(_KEPT_OUT))
     for name in ("atexit", "pkgutil", "runpy", "threading", "traceback", *modules):
         importlib.import_module(name)
+    for name in _KEPT_OUT:
+        del sys.modules[name]
     gc.freeze()
     gc.enable()
     sys.executable = python
