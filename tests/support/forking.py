@@ -165,7 +165,7 @@ def _supervise(caller):
 
 
 def _take_over(streams, environment, folder):
-    os.setsid()
+    os.setpgid(0, 0)  # not a session: Linux would give each fork as much CPU as the whole browser
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
