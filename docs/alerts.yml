@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.model }} are failing"
       - alert: LlmAnswersBreakingOff
-        expr: sum by (instance, outcome) (increase(wiretape_calls_total{outcome=~"notice|incomplete"}[10m])) >= 3
+        expr: sum by (instance, outcome) (increase(wiretape_calls_total{outcome=~"notice|incomplete|defective"}[10m])) >= 3
         annotations:
           summary: "Answers on {{ $labels.instance }} are ending as {{ $labels.outcome }}"
       - alert: LlmFirstTokenSlow

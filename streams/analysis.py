@@ -17,10 +17,10 @@ from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
-from wiretape.streams.verdict import decide, notice_of, warnings_of
+from wiretape.streams.verdict import judge
 
 #: Raise this when a change gives stored calls a different result.
-ANALYZER_VERSION = 1
+ANALYZER_VERSION = 2
 MAX_PROMPT_CHARACTERS = 10_000
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 
@@ -74,8 +74,7 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
     reading = read_recording(recording, pause)
     body, response, end = reading.body, recording.response, recording.end
     answer = body.answer
-    notice = notice_of(body, rules)
-    outcome, reason = decide(reading, notice, rules)
+    outcome, reason, warnings, notice = judge(reading, rules)
     first = answer.choices.get(0) or Choice()
     request_ids = (header(response.headers, name) for name in _REQUEST_ID_HEADERS) if response else ()
     return Analysis(
@@ -87,7 +86,7 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         outcome=outcome,
         failed=outcome.failed,
         reason=storable(reason),
-        warnings=warnings_of(reading, outcome, notice, rules),
+        warnings=warnings,
         notice=storable(notice.text) if notice and notice.evidence else None,
         error=_optional_text(_error(recording, body, outcome)),
         finish_reason=_optional_text(first.finish_reason),

@@ -44,6 +44,8 @@ class ToolCallDraft:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     takes_json: bool = True
+    #: The event that last added to it.
+    event: int = 0
 
 
 @dataclass(slots=True)
@@ -53,6 +55,7 @@ class Choice:
     tool_calls: dict[Hashable, ToolCallDraft] = field(default_factory=dict)
     finish_reason: str | None = None
     stop: Stop | None = None
+    stop_event: int = 0
     refused: bool = False
     ends_in_text: bool = False
     #: Characters so far.
@@ -78,6 +81,8 @@ class Answer:
     #: How many pieces of generated output, and how many keep-alive events, have arrived.
     outputs: int = 0
     keep_alives: int = 0
+    #: The number of the event that is being read, from 1.
+    event: int = 0
 
     def choice(self, index: Any = 0) -> Choice:
         if (choice := self.choices.get(index or 0)) is None:
@@ -117,6 +122,7 @@ class Answer:
             if len(choice.tool_calls) >= MAX_TOOL_CALLS:
                 raise OverLimitError(f"more than {MAX_TOOL_CALLS:,} tool calls")
             draft = choice.tool_calls[key] = ToolCallDraft()
+        draft.event = self.event
         draft.name = draft.name or label(name) or ""
         if arguments not in (None, ""):
             draft.pieces.append(arguments if type(arguments) is str else compact_json(arguments))
@@ -150,7 +156,7 @@ class Answer:
             stop = _STOPS.get(name.lower(), Stop.NORMAL)
             # A failure, a filter or a limit stands even if a gateway follows it with a normal stop.
             if choice.stop is None or stop.value >= choice.stop.value:
-                choice.finish_reason, choice.stop = name, stop
+                choice.finish_reason, choice.stop, choice.stop_event = name, stop, self.event
 
     def fail(self, error: Any) -> None:
         self.error = self.error or describe_error(error)

@@ -17,6 +17,7 @@ class Outcome(StrEnum):
     NOTICE = "notice"
     FILTERED = "filtered"
     TOKEN_LIMIT = "token_limit"
+    DEFECTIVE = "defective"
     COMPLETE = "complete"
 
     @property
@@ -36,3 +37,10 @@ class CallWarning(StrEnum):
     LONG_GAP = "long_gap"
     UNTERMINATED_EVENT = "unterminated_event"
     REDACTED = "redacted"
+    UNKNOWN_FINISH_REASON = "unknown_finish_reason"
+    MISSING_TOOL_CALL = "missing_tool_call"
+    LEAKED_MARKUP = "leaked_markup"
+    REPETITION = "repetition"
+    GARBLED_TEXT = "garbled_text"
+    HIDDEN_TOKEN_LIMIT = "hidden_token_limit"
+    PROTOCOL_VIOLATION = "protocol_violation"

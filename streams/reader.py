@@ -219,7 +219,7 @@ class BodyReader:
             self._on_event(event)
 
     def _read(self, event: Event) -> None:
-        self.event_count += 1
+        self.answer.event = self.event_count = self.event_count + 1
         data = event.data
         was_terminal = self.answer.terminal
         try:

@@ -6,8 +6,16 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from wiretape.streams.outcomes import CallWarning
+
 _Dollars = Annotated[float, Meta(ge=0, le=1e6)]
-_HOSTS_WITHOUT_DONE = ("api.perplexity.ai", "api.minimax.io", "api.minimaxi.com")
+_HOSTS_WITHOUT_DONE = (
+    "api.perplexity.ai",
+    "api.minimax.io",
+    "api.minimaxi.com",
+    "router.huggingface.co",
+    "api.writer.com",
+)
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
@@ -24,6 +32,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stall_seconds: Seconds = 10.0
     notice_patterns: tuple[str, ...] = ()
     hosts_without_done: tuple[str, ...] = ()
+    fail_on: tuple[CallWarning, ...] = (CallWarning.BROKEN_TOOL_ARGUMENTS, CallWarning.MISSING_TOOL_CALL)
     prices: dict[str, Price] = {}
 
     def omits_done(self, host: str) -> bool:

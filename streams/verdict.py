@@ -1,8 +1,18 @@
 """Decides how a call ended, and says why. docs/verdicts.md has the same rules as tables."""
 
-from wiretape.streams.answer import Choice, Stop, ToolCallDraft
+from typing import NamedTuple
+
+from wiretape.streams.answer import Choice, Stop
+from wiretape.streams.defects import Finding
+from wiretape.streams.findings import (
+    body_findings,
+    first_of_each,
+    recording_findings,
+    usage_missing,
+    usage_promised,
+)
 from wiretape.streams.framings.base import Opaque
-from wiretape.streams.jsontext import parse_json, shorten
+from wiretape.streams.jsontext import shorten
 from wiretape.streams.notices import Notice, find_notice
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.reader import BodyReader
@@ -18,13 +28,74 @@ _UNJUDGEABLE = {
     Mark.LOST: "Part of the response is missing, because whatever recorded it could not keep all of it.",
     Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
 }
-# A background response that has yet to run, and Ollama loading or unloading a model.
-_NOTHING_GENERATED = ("queued", "in_progress", "load", "unload")
+# These do not explain themselves, so the reason says what was found even where the call has not failed.
+_EXPLAINED = (
+    CallWarning.UNKNOWN_FINISH_REASON,
+    CallWarning.MISSING_TOOL_CALL,
+    CallWarning.LEAKED_MARKUP,
+    CallWarning.REPETITION,
+    CallWarning.GARBLED_TEXT,
+    CallWarning.HIDDEN_TOKEN_LIMIT,
+    CallWarning.PROTOCOL_VIOLATION,
+)
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    reason: str
+    warnings: tuple[CallWarning, ...]
+    notice: Notice | None
+
+
+def judge(reading: Reading, rules: Rules) -> Judgement:
+    body = reading.body
+    notice = notice_of(body, rules)
+    outcome, reason = _decide(reading, notice, rules)
+    findings = list(recording_findings(reading, rules))
+    if outcome is not Outcome.IN_PROGRESS:
+        delivered = outcome.failed is False or outcome is Outcome.NOTICE
+        findings += body_findings(body, notice, delivered=delivered)
+    findings = first_of_each(findings)
+    outcome, reason = _with_findings((outcome, reason), findings, body, rules)
+    return Judgement(outcome, reason, tuple(finding.warning for finding in findings), notice)
+
+
+def judge_finished(body: BodyReader, rules: Rules) -> Verdict:
+    """The verdict that the answer read so far gets, if it finishes here. It goes by the body alone."""
+    if failure := _failure_in_body(body):
+        return failure
+    if body.problem:
+        return Outcome.UNKNOWN, f"The body {body.problem}."
+    notice = notice_of(body, rules)
+    findings = first_of_each(body_findings(body, notice, delivered=True))
+    return _with_findings(_finished(body, notice), findings, body, rules)
+
+
+def _with_findings(verdict: Verdict, findings: list[Finding], body: BodyReader, rules: Rules) -> Verdict:
+    outcome, reason = verdict
+    fatal = [finding for finding in findings if finding.warning in rules.fail_on]
+    explained = [finding for finding in findings if finding.warning in _EXPLAINED and finding not in fatal]
+    if outcome is Outcome.COMPLETE and fatal:
+        return Outcome.DEFECTIVE, f"The answer finished, but {_clauses(fatal + explained, body)}."
+    if explained := [finding for finding in findings if finding.warning in _EXPLAINED]:
+        link = "but" if outcome is Outcome.COMPLETE else "and"
+        return outcome, f"{reason.removesuffix('.')}, {link} {_clauses(explained, body)}."
+    return verdict
+
+
+def _clauses(findings: list[Finding], body: BodyReader) -> str:
+    clauses = []
+    for finding in findings:
+        if finding.event and not body.whole_json:
+            clauses.append(f"{finding.what} (event {finding.event:,})")
+        else:
+            clauses.append(finding.what)
+    return ", and ".join(clauses)
 
 
 def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
     """The notice that ends any choice. A certain one comes before a possible one."""
-    owes_usage = _usage_promised(body) and _usage_missing(body)
+    owes_usage = usage_promised(body) and usage_missing(body)
     findings = [
         find_notice(
             choice,
@@ -38,7 +109,7 @@ def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
     return min(filter(None, findings), key=lambda finding: finding.evidence is None, default=None)
 
 
-def decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
+def _decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
     end = reading.recording.end
     if end is None:
         return Outcome.IN_PROGRESS, "The call is still open."
@@ -54,6 +125,10 @@ def _reported_failure(reading: Reading, end: End) -> Verdict | None:
         return Outcome.UNREACHABLE, _sentence("No response came from the server", end.detail)
     if response and response.status >= 400:
         return Outcome.HTTP_ERROR, _sentence(f"The server answered HTTP {response.status}", body.error_text())
+    return _failure_in_body(body)
+
+
+def _failure_in_body(body: BodyReader) -> Verdict | None:
     if body.answer.error:
         return Outcome.STREAM_ERROR, _sentence(
             "The response reported an error in its body", body.answer.error
@@ -123,61 +198,8 @@ def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
     return Outcome.COMPLETE, "The response ended cleanly."
 
 
-def warnings_of(
-    reading: Reading, outcome: Outcome, notice: Notice | None, rules: Rules
-) -> tuple[CallWarning, ...]:
-    body = reading.body
-    choices = body.answer.choices.values()
-    # What a broken stream lacks follows from its outcome, so only a delivered answer is checked for gaps.
-    delivered = (
-        body.dialect.terminal_marker is not None
-        and (outcome.failed is False or outcome is Outcome.NOTICE)
-        and not any(choice.finish_reason in _NOTHING_GENERATED for choice in choices)
-    )
-    said_something = body.answer.other_output or any(
-        choice.tool_calls or choice.refused or not all(map(str.isspace, choice.deltas)) for choice in choices
-    )
-    drafts = [draft for choice in choices for draft in choice.tool_calls.values()]
-    checks = {
-        CallWarning.POSSIBLE_NOTICE: notice is not None and notice.evidence is None,
-        CallWarning.EMPTY_ANSWER: delivered and not said_something,
-        CallWarning.NO_FINISH_REASON: delivered and not (choices and all(choice.stop for choice in choices)),
-        CallWarning.BROKEN_TOOL_ARGUMENTS: outcome is not Outcome.IN_PROGRESS
-        and any(map(_is_broken, drafts)),
-        CallWarning.MISSING_USAGE: delivered
-        and _usage_missing(body)
-        and (body.dialect.always_reports_usage or _usage_promised(body)),
-        CallWarning.LONG_GAP: body.streamed and (reading.max_gap_us or 0) >= rules.stall_seconds * 1e6,
-        CallWarning.UNTERMINATED_EVENT: body.unterminated and outcome is not Outcome.IN_PROGRESS,
-        CallWarning.REDACTED: Mark.REDACTED in reading.recording.marks,
-    }
-    return tuple(warning for warning, applies in checks.items() if applies)
-
-
 def _stopped_by(body: BodyReader, stop: Stop) -> Choice | None:
     return next((choice for choice in body.answer.choices.values() if choice.stop is stop), None)
-
-
-def _usage_promised(body: BodyReader) -> bool:
-    """Whether the request asked for usage, or went to a tAI model, which sends it unasked."""
-    options = body.request_fields.get("stream_options")
-    models = filter(None, (body.request_model, body.answer.model))
-    asked = isinstance(options, dict) and options.get("include_usage") is True
-    return asked or any(model.lower().startswith("tai-") for model in models)
-
-
-def _usage_missing(body: BodyReader) -> bool:
-    return body.answer.usage.input_tokens is None and body.answer.usage.output_tokens is None
-
-
-def _is_broken(draft: ToolCallDraft) -> bool:
-    arguments = "".join(draft.pieces).strip()
-    try:
-        if arguments and draft.takes_json:
-            parse_json(arguments.encode(errors="replace"))
-    except ValueError:
-        return True
-    return False
 
 
 def _sentence(statement: str, detail: str | None) -> str:

@@ -15,6 +15,7 @@ from wiretape.capture.messages import CaptureSettings
 from wiretape.db.retention import Retention
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import storable
+from wiretape.streams.outcomes import CallWarning
 from wiretape.streams.recording import MB
 from wiretape.streams.rules import Price, Rules, Seconds
 
@@ -94,6 +95,8 @@ def _convert(table: dict[str, Any]) -> Settings:
         table["retention"] = _known_keys(table["retention"], Retention, "retention.")
     if isinstance(table.get("prices"), dict):
         table["prices"] = {model: _price(model, value) for model, value in table["prices"].items()}
+    if isinstance(table.get("fail_on"), list):
+        table["fail_on"] = [_warning(name) for name in table["fail_on"]]
     settings = msgspec.convert(table, Settings)
     for pattern in settings.notice_patterns:
         _check_pattern(pattern)
@@ -103,6 +106,13 @@ def _convert(table: dict[str, Any]) -> Settings:
                 f"hosts_without_done: {host!r} should be a host name alone, such as 'llm.example.com'"
             )
     return settings
+
+
+def _warning(name: Any) -> str:
+    spelled = str(name).strip().lower().replace("-", "_")
+    if spelled not in CallWarning:
+        raise ValueError(f"fail_on: {name!r} is not a warning: the warnings are {', '.join(CallWarning)}")
+    return spelled
 
 
 def _check_pattern(pattern: str) -> None:

@@ -3,7 +3,7 @@
 import { baseLayout, colour, escapeLabel, specOf } from "./plotting.js";
 import { timeline } from "./timeline.js";
 
-const PATTERNS = { notice: "/", incomplete: "x", stalled: "-", stream_error: "\\", http_error: ".", unreachable: "|" };
+const PATTERNS = { notice: "/", defective: "+", incomplete: "x", stalled: "-", stream_error: "\\", http_error: ".", unreachable: "|" };
 const DASHES = { p95: "dash", p99: "dot" };
 const OPTIONS = { displayModeBar: false, responsive: true, showTips: false };
 

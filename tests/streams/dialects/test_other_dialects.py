@@ -40,7 +40,8 @@ def stopping(name, reason):
 
 STOP_REASONS = {
     "anthropic": {
-        "complete": "end_turn tool_use stop_sequence pause_turn some_future_reason",
+        "complete": "end_turn stop_sequence pause_turn some_future_reason",
+        "defective": "tool_use",
         "token_limit": "max_tokens model_context_window_exceeded",
         "filtered": "refusal",
     },
@@ -53,12 +54,14 @@ STOP_REASONS = {
     },
     "ollama": {"complete": "stop", "token_limit": "length"},
     "cohere": {
-        "complete": "COMPLETE STOP_SEQUENCE TOOL_CALL",
+        "complete": "COMPLETE STOP_SEQUENCE",
+        "defective": "TOOL_CALL",
         "token_limit": "MAX_TOKENS",
         "stream_error": "ERROR",
     },
     "bedrock": {
-        "complete": "end_turn tool_use stop_sequence",
+        "complete": "end_turn stop_sequence",
+        "defective": "tool_use",
         "token_limit": "max_tokens",
         "filtered": "content_filtered guardrail_intervened",
     },

@@ -1,0 +1,68 @@
+"""Which warnings a call gets, each with what it rests on."""
+
+from collections.abc import Iterable, Iterator
+
+from wiretape.streams.defects import Finding, broken_arguments, defects_of
+from wiretape.streams.notices import Notice
+from wiretape.streams.outcomes import CallWarning
+from wiretape.streams.reader import BodyReader
+from wiretape.streams.reading import Reading
+from wiretape.streams.recording import Mark
+from wiretape.streams.rules import Rules
+
+# A background response that has yet to run, and Ollama loading or unloading a model.
+_NOTHING_GENERATED = ("queued", "in_progress", "load", "unload")
+
+
+def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -> Iterator[Finding]:
+    """What a broken stream lacks follows from its outcome, so only a `delivered` one is checked in full."""
+    if notice and notice.evidence is None:
+        yield Finding(CallWarning.POSSIBLE_NOTICE, "its text ends with what may be a failure notice")
+    yield from broken_arguments(body)
+    if body.unterminated:
+        yield Finding(CallWarning.UNTERMINATED_EVENT, "its last event has no terminator", body.event_count)
+    generated = not any(choice.finish_reason in _NOTHING_GENERATED for choice in body.answer.choices.values())
+    if delivered and generated and body.dialect.terminal_marker:
+        yield from _omissions(body)
+        yield from defects_of(body)
+
+
+def recording_findings(reading: Reading, rules: Rules) -> Iterator[Finding]:
+    gap_seconds = (reading.max_gap_us or 0) / 1e6
+    if reading.body.streamed and gap_seconds >= rules.stall_seconds:
+        yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
+    if Mark.REDACTED in reading.recording.marks:
+        yield Finding(CallWarning.REDACTED, "a credential in it was masked")
+
+
+def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each warning, in the warnings' own order."""
+    firsts: dict[CallWarning, Finding] = {}
+    for finding in findings:
+        firsts.setdefault(finding.warning, finding)
+    return [firsts[warning] for warning in CallWarning if warning in firsts]
+
+
+def _omissions(body: BodyReader) -> Iterator[Finding]:
+    choices = body.answer.choices.values()
+    said_something = body.answer.other_output or any(
+        choice.tool_calls or choice.refused or not all(map(str.isspace, choice.deltas)) for choice in choices
+    )
+    if not said_something:
+        yield Finding(CallWarning.EMPTY_ANSWER, "it has no text and no tool call", body.event_count)
+    if not (choices and all(choice.stop for choice in choices)):
+        yield Finding(CallWarning.NO_FINISH_REASON, "it has no stop reason", body.event_count)
+    if usage_missing(body) and (body.dialect.always_reports_usage or usage_promised(body)):
+        yield Finding(CallWarning.MISSING_USAGE, "the usage that was due never came", body.event_count)
+
+
+def usage_promised(body: BodyReader) -> bool:
+    """Whether the request asked for usage, or went to a tAI model, which sends it unasked."""
+    options = body.request_fields.get("stream_options")
+    models = filter(None, (body.request_model, body.answer.model))
+    asked = isinstance(options, dict) and options.get("include_usage") is True
+    return asked or any(model.lower().startswith("tai-") for model in models)
+
+
+def usage_missing(body: BodyReader) -> bool:
+    return body.answer.usage.input_tokens is None and body.answer.usage.output_tokens is None
