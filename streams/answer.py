@@ -44,6 +44,7 @@ class ToolCallDraft:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     takes_json: bool = True
+    call_id: str | None = None
     #: The event that last added to it.
     event: int = 0
 
@@ -53,6 +54,9 @@ class Choice:
     deltas: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     tool_calls: dict[Hashable, ToolCallDraft] = field(default_factory=dict)
+    refusal: list[str] = field(default_factory=list)
+    #: Output that is neither text nor a call for the client to run, as the provider spelled it.
+    other_blocks: list[Any] = field(default_factory=list)
     finish_reason: str | None = None
     stop: Stop | None = None
     stop_event: int = 0
@@ -71,6 +75,7 @@ class Answer:
     choices: dict[int, Choice] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     model: str | None = None
+    response_id: str | None = None
     error: str | None = None
     #: The dialect's terminal marker has arrived.
     terminal: bool = False
@@ -114,7 +119,7 @@ class Answer:
             self.outputs += 1
 
     def add_tool_call(
-        self, key: Hashable, name: Any = None, arguments: Any = None, index: Any = 0
+        self, key: Hashable, name: Any = None, arguments: Any = None, index: Any = 0, call_id: Any = None
     ) -> ToolCallDraft:
         """Start or continue the call known by `key`. Arguments are a piece of text, or a whole object."""
         choice = self.choice(index)
@@ -124,6 +129,7 @@ class Answer:
             draft = choice.tool_calls[key] = ToolCallDraft()
         draft.event = self.event
         draft.name = draft.name or label(name) or ""
+        draft.call_id = draft.call_id or label(call_id)
         if arguments not in (None, ""):
             draft.pieces.append(arguments if type(arguments) is str else compact_json(arguments))
             choice.arguments_length += len(draft.pieces[-1])
@@ -138,14 +144,18 @@ class Answer:
         pieces.clear()
         self.add_tool_call(key, None, arguments)
 
-    def add_whole_tool_call(self, name: Any, arguments: Any, index: Any = 0) -> None:
-        self.add_tool_call(object(), name, {} if arguments is None else arguments, index)
+    def add_whole_tool_call(self, name: Any, arguments: Any, call_id: Any = None) -> None:
+        self.add_tool_call(object(), name, {} if arguments is None else arguments, call_id=call_id)
 
-    def add_other_output(self) -> None:
+    def add_other_output(self, block: Any = None, index: Any = 0) -> None:
+        if block and len(blocks := self.choice(index).other_blocks) < MAX_TOOL_CALLS:
+            blocks.append(block)
         self.other_output = True
         self.outputs += 1
 
-    def refuse(self, index: Any = 0) -> None:
+    def refuse(self, text: Any, index: Any = 0) -> None:
+        if type(text) is str:
+            self.choice(index).refusal.append(text)
         self.choice(index).refused = True
         self.outputs += 1
 

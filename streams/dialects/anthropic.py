@@ -31,6 +31,8 @@ class Anthropic(Dialect):
         self._open_block: Any = None
         #: Tool blocks that still have the input from their start. Deltas replace it, as in the SDKs.
         self._prefilled: set[Any] = set()
+        #: The blocks of the provider's own tools, and the pieces of input that each has had.
+        self._server_blocks: dict[Any, tuple[Payload, list[Any]]] = {}
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -58,6 +60,9 @@ class Anthropic(Dialect):
                 self._read_block(index, payload.get("content_block") or {})
             case "content_block_stop":
                 self._open_block = None
+                block, pieces = self._server_blocks.pop(index, ({}, []))
+                if any(pieces):
+                    block["input"] = "".join(pieces)
             case "message_delta":
                 answer.finish((payload.get("delta") or {}).get("stop_reason"))
                 self._read_usage(payload.get("usage") or {})
@@ -67,7 +72,7 @@ class Anthropic(Dialect):
                 answer.keep_alives += 1
 
     def _read_message(self, message: Payload) -> None:
-        self.note_model(message.get("model"))
+        self.note_model(message.get("model"), message.get("id"))
         for position, block in enumerate(message.get("content") or ()):
             self._read_block(("whole", position), block)
         self.answer.finish(message.get("stop_reason"))
@@ -80,10 +85,13 @@ class Anthropic(Dialect):
             case "thinking":
                 self.answer.add_reasoning(block.get("thinking"))
             case "tool_use":
-                self.answer.add_tool_call(index, block.get("name"), block.get("input") or None)
+                self.answer.add_tool_call(
+                    index, block.get("name"), block.get("input") or None, call_id=block.get("id")
+                )
                 self._prefilled.add(index)
             case _:
-                self.answer.add_other_output()
+                self._server_blocks[index] = block, []
+                self.answer.add_other_output(block)
 
     def _read_delta(self, index: Any, delta: Payload) -> None:
         match delta.get("type"):
@@ -97,6 +105,8 @@ class Anthropic(Dialect):
                     self._prefilled.remove(index)
                     self.answer.replace_arguments(index, None)
                 self.answer.add_tool_call(index, None, delta.get("partial_json"))
+            case "input_json_delta" if index in self._server_blocks:
+                self._server_blocks[index][1].append(delta.get("partial_json") or "")
 
     def _read_usage(self, update: Payload) -> None:
         usage = self._usage

@@ -44,7 +44,8 @@ class Dialect:
     def read_done(self) -> None:
         """`data: [DONE]` arrived, which ends only some dialects."""
 
-    def note_model(self, model: Any) -> None:
+    def note_model(self, model: Any, response_id: Any = None) -> None:
+        self.answer.response_id = self.answer.response_id or label(response_id)
         self.answer.model = self.answer.model or label(model)
 
     def spell_notice(self, text: str) -> list[Spelled] | None:

@@ -54,7 +54,9 @@ class Bedrock(Dialect):
         if not tool or tool.get("type") == "server_tool_use":
             return
         if "name" in tool or index in self.answer.choice().tool_calls:
-            self.answer.add_tool_call(index, tool.get("name"), tool.get("input"))
+            self.answer.add_tool_call(
+                index, tool.get("name"), tool.get("input"), call_id=tool.get("toolUseId")
+            )
 
     def spell_notice(self, text: str) -> list[Spelled]:
         where = {"contentBlockIndex": self._next_block}

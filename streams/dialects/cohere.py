@@ -20,6 +20,7 @@ class Cohere(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         kind = payload.get("type") or name
+        self.note_model(None, payload.get("id"))
         if not kind:
             self._read_whole(payload)
             return
@@ -32,8 +33,10 @@ class Cohere(Dialect):
             case "tool-plan-delta":
                 answer.add_reasoning(message.get("tool_plan"))
             case "tool-call-start" | "tool-call-delta":
-                function = (message.get("tool_calls") or {}).get("function") or {}
-                answer.add_tool_call(payload.get("index"), function.get("name"), function.get("arguments"))
+                call = message.get("tool_calls") or {}
+                function = call.get("function") or {}
+                tool, arguments = function.get("name"), function.get("arguments")
+                answer.add_tool_call(payload.get("index"), tool, arguments, call_id=call.get("id"))
             case "message-end":
                 answer.terminal = True
                 self._read_ending(delta)
@@ -44,7 +47,8 @@ class Cohere(Dialect):
         for content in message.get("content") or ():
             self._read_content(content)
         for call in message.get("tool_calls") or ():
-            self.answer.add_whole_tool_call(call["function"].get("name"), call["function"].get("arguments"))
+            function = call["function"]
+            self.answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
         self._read_ending(payload)
 
     def _read_content(self, content: Payload) -> None:

@@ -43,7 +43,7 @@ class Gemini(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         payload = _unwrap(payload)
-        self.note_model(payload.get("modelVersion"))
+        self.note_model(payload.get("modelVersion"), payload.get("responseId"))
         for candidate in payload.get("candidates") or ():
             index = candidate.get("index") or 0
             for part in (candidate.get("content") or {}).get("parts") or ():
@@ -71,7 +71,7 @@ class Gemini(Dialect):
         elif "text" in part:
             self.answer.add_text(part["text"], index)
         elif part.keys() - {"thoughtSignature"}:
-            self.answer.add_other_output()
+            self.answer.add_other_output(part, index)
 
     def _read_call(self, call: Payload, index: int) -> None:
         if call.get("name"):
@@ -83,7 +83,7 @@ class Gemini(Dialect):
             if not call.get("willContinue"):
                 del self._open_calls[index]
                 arguments = call.get("args") or join_arguments(fragments)
-            self.answer.add_tool_call(key, call.get("name"), arguments, index)
+            self.answer.add_tool_call(key, call.get("name"), arguments, index, call.get("id"))
 
     def spell_notice(self, text: str) -> list[Spelled]:
         candidates = [

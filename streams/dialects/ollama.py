@@ -28,7 +28,8 @@ class Ollama(Dialect):
         answer.add_reasoning(message.get("thinking") or payload.get("thinking"))
         answer.add_text(message.get("content") or payload.get("response"))
         for call in message.get("tool_calls") or ():
-            answer.add_whole_tool_call(call["function"].get("name"), call["function"].get("arguments"))
+            function = call["function"]
+            answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
         if payload.get("done"):
             answer.terminal = True
             answer.finish(payload.get("done_reason"))

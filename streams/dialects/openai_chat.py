@@ -39,7 +39,7 @@ class OpenAIChat(Dialect):
         outputs = answer.outputs
         if answer.model is None:
             self._first = payload
-            self.note_model(payload.get("model"))
+            self.note_model(payload.get("model"), payload.get("id"))
         choices = payload.get("choices") or ()
         usage = payload.get("usage")
         closing = False
@@ -84,9 +84,9 @@ class OpenAIChat(Dialect):
         if call := delta.get("function_call"):
             self._read_tool_calls([{"index": "function_call", "function": call}], index)
         if delta.get("refusal"):
-            answer.refuse(index)
+            answer.refuse(delta["refusal"], index)
         if delta.get("audio") or delta.get("images"):
-            answer.add_other_output()
+            answer.add_other_output(delta.get("images"), index)
 
     def _is_message_news(self, choice: Payload) -> bool:
         """In streams from Perplexity and MiniMax, `message` repeats what the deltas have said."""

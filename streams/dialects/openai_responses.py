@@ -55,7 +55,7 @@ class OpenAIResponses(Dialect):
                 key = self._open_calls.setdefault(position, object())
                 answer.add_tool_call(key, None, payload.get("delta"))
             case "response.refusal.delta":
-                answer.refuse()
+                answer.refuse(self._delta("message", payload))
             case "response.output_item.added":
                 item = self._items[position] = payload.get("item") or {}
                 if item.get("type") in _CLIENT_TOOLS:
@@ -75,7 +75,7 @@ class OpenAIResponses(Dialect):
                 self._read_final(response)
             case _ if response := payload.get("response"):
                 self._response = response
-                self.note_model(response.get("model"))
+                self.note_model(response.get("model"), response.get("id"))
 
     def _delta(self, kind: str, payload: Payload) -> Any:
         if delta := payload.get("delta"):
@@ -84,7 +84,7 @@ class OpenAIResponses(Dialect):
         return delta
 
     def _add_call(self, key: Any, item: Payload) -> None:
-        draft = self.answer.add_tool_call(key, item.get("name"))
+        draft = self.answer.add_tool_call(key, item.get("name"), call_id=item.get("call_id"))
         draft.takes_json = item["type"] == "function_call"
 
     def _read_item(self, position: Any, item: Payload) -> None:
@@ -93,7 +93,7 @@ class OpenAIResponses(Dialect):
         if kind in _CLIENT_TOOLS:
             self._read_call(position, item)
         elif kind not in ("message", "reasoning"):
-            self.answer.add_other_output()
+            self.answer.add_other_output(item)
         elif kind in self._streaming or (position is not None and (kind, position) in self._streamed):
             self._streaming.discard(kind)
         else:
@@ -115,20 +115,21 @@ class OpenAIResponses(Dialect):
         for part in item.get("content") or item.get("summary") or ():
             add(part.get("text"))
             if part.get("refusal"):
-                self.answer.refuse()
+                self.answer.refuse(part["refusal"])
 
     def _read_output(self, items: list[Payload]) -> None:
         """The final response repeats everything, so only the kinds of item that never came are read."""
         choice = self.answer.choice()
-        seen = {"message": bool(choice.deltas), "reasoning": self.answer.outputs > 0}
+        seen = {"message": bool(choice.deltas or choice.refusal), "reasoning": self.answer.outputs > 0}
         seen |= dict.fromkeys(_CLIENT_TOOLS, bool(choice.tool_calls))
+        seen |= {block.get("type"): True for block in choice.other_blocks}
         for item in items:
             if not seen.get(item.get("type", "")):
                 self._read_item(None, item)
 
     def _read_final(self, response: Payload) -> None:
         answer = self.answer
-        self.note_model(response.get("model"))
+        self.note_model(response.get("model"), response.get("id"))
         self._read_output(response.get("output") or [])
         answer.fail_on(response.get("error"))
         answer.finish((response.get("incomplete_details") or {}).get("reason") or response.get("status"))

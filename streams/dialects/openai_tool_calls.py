@@ -31,7 +31,7 @@ class ToolCallFragments:
         if identifier:
             self._by_id[identifier] = key
             self._has_id.add(key)
-        draft = self._answer.add_tool_call(key, name, arguments, self._index)
+        draft = self._answer.add_tool_call(key, name, arguments, self._index, identifier)
         # Most servers that send a name twice repeat it, but some send it in pieces.
         if name and name[:MAX_LABEL_CHARACTERS] != draft.name:
             draft.name = (draft.name + name)[:MAX_LABEL_CHARACTERS]

@@ -1,0 +1,130 @@
+"""Tells what the user asked from the context that a client puts into the user's messages.
+
+No client is known by name. Context is told by its form, and what is in doubt counts as asked.
+
+- A block in tags, on lines of its own, is context if its tag says so (`<system-reminder>`), or if it names
+  a date, path or platform and its tag does not say that it is the user's (`<task>`, `<document>`).
+- In other text, a statement of today's date, the working folder or the platform is context.
+- The last text that remains is the question, and counts word for word. Before it, dates, paths and ids
+  outside tags are context too.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wiretape.streams.conversations.parts import Part, PartKind
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?(?: ?[AP]M)?(?:Z| UTC|[+-]\d\d:?\d\d)?"
+_DAY = rf"\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]\d{{4}}|{_MONTH} \d\d?,? \d{{4}}|\d\d? {_MONTH} \d{{4}}"
+_DATE = rf"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{{0,6}},? )?(?:{_DAY})(?:[T, ]{{1,2}}{_TIME})?|{_TIME}"
+_PATH = r"(?<![\w<:/.])(?:~?/|[A-Z]:\\)[\w.@~-][\w.@~/\\-]*"
+_PLATFORM = r"(?i:linux|darwin|macos|windows|win32)\b"
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_VOLATILE = re.compile(rf"{_PATH}|\b(?:{_UUID}|{_DATE}|{_PLATFORM})")
+
+_IS = r"(?: is)?[:= ]{1,3}"
+_STATEMENT = re.compile(
+    rf"\b(?i:today(?:'s date)?|current (?:date|time|date and time)){_IS}(?:{_DATE})"
+    rf"|\b(?i:cwd|working (?:directory|folder)|current (?:directory|folder)|workspace root){_IS}{_PATH}"
+    rf"|(?m:^)[ -]{{0,4}}(?i:platform|os|operating system): {_PLATFORM}"
+)
+# One of these is in every statement, and they are much quicker to look for.
+_STATEMENT_WORDS = ("today", "current ", "cwd", "working ", "workspace ", "platform:", "os:", "system:")
+# A user may well write such a line, so it is context only beside a statement.
+_LABELLED_LINE = re.compile(r"^[ -]{0,4}(?:date|time|timezone|shell|home|host|hostname): \S+$", re.I | re.M)
+
+_OPENING_TAG = re.compile(r"<([A-Za-z][\w-]{0,60})(?: [^<>\n]{0,500})?>")
+_CONTEXT_TAG = re.compile(
+    r"context|reminder|environment|^env$|system|instructions|metadata|info$|^ide[_-]", re.I
+)
+_USERS_TAG = re.compile(
+    r"task|question|query|request|prompt|input|message|doc|text|article|code|file|mail|data|ticket", re.I
+)
+_MAX_UNCLOSED_TAGS = 16
+
+
+class UserTurn(NamedTuple):
+    #: What counts as asked, in order. The last is the question.
+    asked: list[str]
+    #: Each piece that is context or holds some, with its tag if it has one.
+    context: list[tuple[str, str]]
+
+
+def question(parts: Sequence[Part]) -> str:
+    """The last thing that the user asked in a history, whatever follows it."""
+    for part in reversed(parts):
+        if part.kind is PartKind.USER_TEXT:
+            pieces = [text for tag, text in _pieces(part.text) if not _is_context(tag, text)]
+            if pieces:
+                return "\n".join(pieces)
+    return next((part.text for part in reversed(parts) if part.kind is PartKind.USER_TEXT), "")
+
+
+def split_turn(texts: Sequence[str]) -> UserTurn:
+    """`texts` are all that the user's side said between two answers."""
+    asked: list[str] = []
+    context: list[tuple[str, str]] = []
+    for whole in reversed(texts):
+        before_the_question = bool(asked)
+        for tag, text in reversed(list(_pieces(whole))):
+            if _is_context(tag, text):
+                kept = ""
+            elif tag:
+                kept = text
+            elif before_the_question:
+                kept = without_volatile(_without_statements(text))
+            else:
+                kept = _without_statements(text)
+            if kept != text:
+                context.append((tag, text))
+            if kept:
+                asked.append(kept)
+    return UserTurn(asked[::-1], context[::-1])
+
+
+def without_volatile(text: str) -> str:
+    """Without the dates, paths, platforms and ids, which differ from one machine or day to the next."""
+    return _VOLATILE.sub("", text)
+
+
+def _is_context(tag: str, text: str) -> bool:
+    if not tag:
+        return False
+    return bool(_CONTEXT_TAG.search(tag) or (not _USERS_TAG.search(tag) and _VOLATILE.search(text)))
+
+
+def _without_statements(text: str) -> str:
+    lower = text.lower()
+    if not any(word in lower for word in _STATEMENT_WORDS):
+        return text
+    lines = text.split("\n")
+    stated = False
+    for number, line in enumerate(lower.split("\n")):
+        if any(word in line for word in _STATEMENT_WORDS):
+            lines[number], count = _STATEMENT.subn("", lines[number])
+            stated = stated or count > 0
+    if not stated:
+        return text
+    return _LABELLED_LINE.sub("", "\n".join(lines)).strip(" \n.")
+
+
+def _pieces(text: str) -> Iterator[tuple[str, str]]:
+    """The outermost blocks in tags, each with its tag, and the text between them, with none."""
+    done = position = unclosed = 0
+    while unclosed < _MAX_UNCLOSED_TAGS and (opening := _OPENING_TAG.search(text, position)):
+        start, position = opening.span()
+        starts_a_line = start == done or text[start - 1] == "\n"
+        if not (starts_a_line or _CONTEXT_TAG.search(opening[1])):
+            continue
+        closing = f"</{opening[1]}>"
+        if (end := text.find(closing, position)) < 0:
+            unclosed += 1
+            continue
+        if before := text[done:start].strip():
+            yield "", before
+        done = position = end + len(closing)
+        yield opening[1], text[start:done]
+    if rest := text[done:].strip():
+        yield "", rest
