@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mitmproxy import exceptions, options, tcp, tls
+from mitmproxy import exceptions, http, options, tcp, tls
 from mitmproxy.addons.core import Core
 from mitmproxy.addons.disable_h2c import DisableH2C
 from mitmproxy.addons.next_layer import NextLayer
@@ -54,15 +54,20 @@ class Proxy:
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
         self._listeners = Proxyserver()
         self._lifecycle = _Lifecycle(warn)
+        self._tee = tee
         self._log = _ErrorLog(warn)
         guards = [_Password(chosen.password)] if chosen.password else []
         router = Router(chosen.upstream, chosen.aliased, chosen.chain)
         stock = [Core(), DisableH2C(), self._listeners, NextLayer(), TlsConfig()]
-        self._master.addons.add(*stock, *guards, router, tee, self._lifecycle)
+        self._master.addons.add(*stock, self._lifecycle, *guards, router, tee)
         try:
             self._master.options.update(**_mitmproxy_options(chosen))
         except exceptions.OptionsError as error:
             raise WiretapeError(str(error)) from error
+
+    @property
+    def busy(self) -> bool:
+        return self._tee.busy
 
     async def start(self) -> int:
         """Returns the port, which is 0 in a mode that needs none."""
@@ -78,6 +83,7 @@ class Proxy:
         return next((address[1] for address in self._listeners.listen_addrs()), 0)
 
     async def stop_listening(self) -> None:
+        self._lifecycle.stopping = True
         await self._listeners.servers.update([])
 
     async def stop(self) -> None:
@@ -132,10 +138,16 @@ class _Password(ProxyAuth):
 class _Lifecycle:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.started = asyncio.Event()
+        self.stopping = False
         self._warn = warn
 
     def running(self) -> None:
         self.started.set()
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        # To its client, this is a kept connection that was closed: the request went nowhere.
+        if self.stopping:
+            flow.kill()
 
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         # mitmproxy would keep every byte of a connection that is not HTTP.

@@ -28,6 +28,10 @@ class Tee:
         self._warn = capture.spool.warn
         self._taps: dict[http.HTTPFlow, Tap] = {}
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._capture.taps)
+
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.response or flow.error:
             return
@@ -40,7 +44,7 @@ class Tee:
         elif tap := self._capture.begin(head, choice):
             self._taps[flow] = tap
             if flow.request.stream or not tap.expected:
-                flow.request.stream = self._observing(tap.upload, flow.request.stream)
+                flow.request.stream = _observing(tap.upload, flow.request.stream)
         else:
             flow.request.stream = flow.request.stream or True
 
@@ -63,7 +67,7 @@ class Tee:
             self._warn(f"{flow.request.pretty_host} sent an interim response, which mitmproxy cannot pass on")
         reason, headers = response.data.reason.decode("latin-1"), decode_headers(response.headers.fields)
         if tap.respond(Response(response.status_code, reason, headers, None, response.http_version)):
-            response.stream = self._observing(tap.chunk, theirs)
+            response.stream = _observing(tap.chunk, theirs)
             # If another addon has answered, its body will not pass through the callback.
             if response.raw_content:
                 tap.chunk(response.raw_content)
@@ -92,20 +96,18 @@ class Tee:
     def done(self) -> None:
         self._capture.stop()
 
-    def _observing(self, observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Stream:
-        """A stream callback that observes each chunk, then leaves it to another addon's, if there is one."""
 
-        def stream(data: bytes) -> bytes | Iterable[bytes]:
-            if data:
-                try:
-                    observe(data)
-                except Exception as error:
-                    self._warn(f"could not record a chunk ({type(error).__name__})")
-            if callable(theirs):
-                return theirs(data)
-            return data or []  # an empty chunk would end a chunked body
+def _observing(observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Stream:
+    """A stream callback that observes each chunk, then leaves it to another addon's, if there is one."""
 
-        return stream
+    def stream(data: bytes) -> bytes | Iterable[bytes]:
+        if data:
+            observe(data)
+        if callable(theirs):
+            return theirs(data)
+        return data or []  # an empty chunk would end a chunked body
+
+    return stream
 
 
 def _request_head(request: http.Request) -> Request:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from wiretape.db.retention import Retention
-from wiretape.streams.recording import End, Mark, Recording, Response
+from wiretape.streams.recording import Chunk, End, Mark, Recording, Response
 from wiretape.streams.rules import Rules
 
 
@@ -27,14 +27,22 @@ class Setup(Struct, tag=True):
     retention: Retention
 
 
-class Batch(Struct, tag=True):
-    """Redacted observations, by uid. Applying a batch twice changes nothing, so it can be sent again."""
+class Update(Struct, array_like=True):
+    """What is new of one call, redacted."""
 
-    opened: list[Recording] = []
-    responses: list[tuple[str, Response]] = []
-    chunks: list[tuple[str, int, int | None, bytes]] = []
-    marks: list[tuple[str, Mark]] = []
-    ends: list[tuple[str, End]] = []
+    uid: str
+    opened: Recording | None = None
+    response: Response | None = None
+    first_seq: int = 0
+    chunks: list[Chunk] = []
+    marks: list[Mark] = []
+    end: End | None = None
+
+
+class Batch(Struct, tag=True):
+    """Applying a batch twice changes nothing, so it can be sent again."""
+
+    updates: list[Update] = []
 
 
 class Stored(Struct, tag=True):

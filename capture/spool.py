@@ -1,6 +1,6 @@
 """The queue between live traffic and the database.
 
-The proxy's thread only appends to it, and never waits. A second thread redacts what is queued and hands it
+The engine's thread only appends to it, and never waits. A second thread redacts what is queued and hands it
 to the writer process in batches. A batch is kept until it is committed, so a locked database, a full disk
 or a killed writer loses nothing for as long as the queue has room. After that, calls are marked `lost`.
 """
@@ -9,52 +9,47 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from wiretape.capture.messages import Batch, CaptureSettings, Judged, Setup, WriterWarning
+from wiretape.capture.messages import Batch, CaptureSettings, Judged, Setup, Update, WriterWarning
+from wiretape.capture.open_call import (
+    CALL_OVERHEAD_BYTES,
+    CHUNK_OVERHEAD_BYTES,
+    Observation,
+    OpenCall,
+    as_lost,
+)
 from wiretape.capture.writer_process import WriterDiedError, WriterProcess
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.redaction import Redactor
 from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response
 
 BATCH_SECONDS = 0.05
-# Small, because the proxy waits for the GIL while a batch is being made.
-MAX_BATCH_BYTES = MB // 4
+#: A commit writes a page for each call in it, so with many calls open they are made less often.
+BUSY_BATCH_SECONDS = 0.15
+BUSY_CALLS = 50
+MAX_BATCH_BYTES = 4 * MB
 MAX_CHUNKS_PER_CALL = 500_000
 WARNING_INTERVAL_SECONDS = 30
 CLOSE_TIMEOUT_SECONDS = 20
-_OBSERVATIONS_PER_TURN = 32
+#: An app is done with a call a moment before the proxy sees it end.
+LAST_CALLS_SECONDS = 2.0
+_CALLS_PER_TURN = 64
+_VERDICT_SECONDS = 20
 _RETRY_SECONDS = 0.25
 _MAX_DEATHS_PER_BATCH = 3
-# The memory that a queued chunk or call takes beside its bytes.
-_CHUNK_OVERHEAD_BYTES = 200
-_CALL_OVERHEAD_BYTES = 4000
-
-type _Observation = Recording | Response | Chunk | Mark | End
-
-
-@dataclass(slots=True)
-class OpenCall:
-    uid: str
-    # The proxy's thread alone uses these,
-    bytes_seen: int = 0
-    chunks_seen: int = 0
-    given_up: Mark | None = None
-    # and the sending thread these.
-    redactor: Redactor | None = None
-    chunks_sent: int = 0
-    marks_sent: set[Mark] = field(default_factory=set)
 
 
 @dataclass(slots=True)
 class Health:
     open_calls: int = 0
     ended_calls: int = 0
+    judged_calls: int = 0
+    lagged_calls: int = 0
     lost_chunks: int = 0
     lost_calls: int = 0
     writer_restarts: int = 0
@@ -84,11 +79,11 @@ class Spool:
         self.health = Health()
         self._setup = Setup(str(database.resolve()), self._lease.recorder, settings.rules, settings.retention)
         self._max_call_bytes = settings.max_call_bytes
-        self._max_queue_bytes = settings.max_queue_bytes
+        self.max_queue_bytes = settings.max_queue_bytes
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._warned_at: dict[str, float] = {}
-        self._queue: deque[tuple[OpenCall, _Observation, int]] = deque()
+        self._queue: deque[OpenCall] = deque()
         self._closing = threading.Event()
         self._abandoned = threading.Event()
         self._writer = WriterProcess(self._setup, self._hear)
@@ -107,15 +102,15 @@ class Spool:
         call = OpenCall(recording.uid)
         health = self.health
         size = len(recording.request.body)
-        if health.queued_bytes > self._max_queue_bytes * 1.25:
+        if health.queued_bytes > self.max_queue_bytes * 1.25:
             health.lost_calls += 1
             self.warn("the queue to the database is full, so calls are passing unrecorded")
             return None
-        if size and health.queued_bytes + size > self._max_queue_bytes:
+        if size and health.queued_bytes + size > self.max_queue_bytes:
             request = replace(recording.request, body=b"")
             recording, size = replace(recording, request=request, marks=frozenset([Mark.REQUEST_DROPPED])), 0
         health.open_calls += 1
-        self._put(call, recording, size + _CALL_OVERHEAD_BYTES)
+        self._put(call, recording, size + CALL_OVERHEAD_BYTES)
         return call
 
     def respond(self, call: OpenCall, response: Response) -> None:
@@ -129,17 +124,26 @@ class Spool:
         if call.given_up is None:
             if call.bytes_seen > self._max_call_bytes or call.chunks_seen > MAX_CHUNKS_PER_CALL:
                 self._give_up(call, Mark.CAPPED, "a response passed the capture limit")
-            elif health.bytes_in - health.bytes_out > self._max_queue_bytes:
+            elif health.bytes_in - health.bytes_out > self.max_queue_bytes:
                 self._give_up(call, Mark.LOST, "the queue to the database is full")
             else:
-                self._put(call, Chunk(at_us, data), len(data) + _CHUNK_OVERHEAD_BYTES)
+                self._put(call, Chunk(at_us, data), len(data) + CHUNK_OVERHEAD_BYTES)
         if call.given_up is Mark.LOST:
             health.lost_chunks += 1
 
     def end(self, call: OpenCall, end: End) -> None:
         self.health.ended_calls += 1
+        self.health.lagged_calls += end.lagged
         self.health.open_calls -= 1
         self._put(call, end, 0)
+
+    def settle(self, seconds: float) -> None:
+        """Wait this long for the open calls to end, and then for the verdicts on those that have."""
+        health, start = self.health, time.monotonic()
+        while (waited := time.monotonic() - start) < _VERDICT_SECONDS:
+            if health.judged_calls >= health.ended_calls and not (health.open_calls and waited < seconds):
+                return
+            time.sleep(0.005)
 
     def close(self) -> None:
         """Store what is queued and wait for the verdicts, up to a deadline."""
@@ -164,9 +168,12 @@ class Spool:
             }
             self._on_warning(text)
 
-    def _put(self, call: OpenCall, observation: _Observation, size: int) -> None:
+    def _put(self, call: OpenCall, observation: Observation, size: int) -> None:
         self.health.bytes_in += size
-        self._queue.append((call, observation, size))
+        call.queue.append(observation)
+        if not call.announced:
+            call.announced = True
+            self._queue.append(call)
 
     def _give_up(self, call: OpenCall, mark: Mark, why: str) -> None:
         call.given_up = mark
@@ -181,37 +188,47 @@ class Spool:
             self._on_judged(message)
         except Exception as error:
             self.warn(f"could not report a call: {error!r}")
+        self.health.judged_calls += 1
 
     def _send_batches(self) -> None:
         size = 0
         while not self._abandoned.is_set():
-            closing = self._closing.wait(0 if size >= MAX_BATCH_BYTES else BATCH_SECONDS)
+            pause = BUSY_BATCH_SECONDS if self.health.open_calls > BUSY_CALLS else BATCH_SECONDS
+            closing = self._closing.wait(0 if size >= MAX_BATCH_BYTES else pause)
             if closing and not self._queue and self._writer.alive:
                 return
             # An empty batch also serves to replace a writer that died while nothing was queued.
             size = 0
             if self._queue or not self._writer.alive:
-                batch, calls, size = self._take_batch()
-                if self._deliver(batch, calls):
+                batch, size = self._take_batch()
+                if self._deliver(batch):
                     self.health.bytes_out += size
 
-    def _take_batch(self) -> tuple[Batch, list[OpenCall], int]:
-        batch, calls, total = Batch(), [], 0
-        while self._queue and total < MAX_BATCH_BYTES:
-            call, observation, size = self._queue.popleft()
-            total += size
-            calls.append(call)
-            if len(calls) % _OBSERVATIONS_PER_TURN == 0:
-                time.sleep(0)  # lets the proxy have the GIL, if it is waiting
-            try:
-                _add_redacted(batch, call, observation)
-            except Exception as error:
-                # Only the kind of error is shown: its message could quote a credential.
-                _add_mark(batch, call, Mark.LOST)
-                self.warn(f"could not redact part of a call, so it was not stored ({type(error).__name__})")
-        return batch, calls, total
+    def _take_batch(self) -> tuple[Batch, int]:
+        batch, total = Batch(), 0
+        calls = [self._queue.popleft() for _ in range(len(self._queue))]
+        for number, call in enumerate(calls, 1):
+            call.announced = False
+            while call.queue and total < MAX_BATCH_BYTES:
+                update, size = call.take()
+                total += size
+                batch.updates.append(self._redacted(call, update))
+            if call.queue:
+                self._queue.append(call)
+            if number % _CALLS_PER_TURN == 0:
+                time.sleep(0)  # lets the engine have the GIL, if it is waiting
+        return batch, total
 
-    def _deliver(self, batch: Batch, calls: list[OpenCall]) -> bool:
+    def _redacted(self, call: OpenCall, update: Update) -> Update:
+        try:
+            call.redact(update)
+        except Exception as error:
+            # Only the kind of error is shown: its message could quote a credential.
+            self.warn(f"could not redact part of a call, so it was not stored ({type(error).__name__})")
+            return as_lost(update)
+        return update
+
+    def _deliver(self, batch: Batch) -> bool:
         health = self.health
         deaths = 0
         while not self._abandoned.is_set():
@@ -220,9 +237,9 @@ class Spool:
             except WriterDiedError:
                 deaths += self._replace_writer()
                 if deaths == _MAX_DEATHS_PER_BATCH:
-                    health.lost_calls += len(batch.opened)
-                    health.lost_chunks += len(batch.chunks)
-                    batch = Batch(marks=list({(call.uid, Mark.LOST) for call in calls}), ends=batch.ends)
+                    health.lost_calls += sum(each.opened is not None for each in batch.updates)
+                    health.lost_chunks += sum(len(each.chunks) for each in batch.updates)
+                    batch = Batch([as_lost(each) for each in batch.updates])
                 continue
             if problem is None:
                 if health.problem:
@@ -249,35 +266,3 @@ class Spool:
             self._abandoned.wait(1)
             return False
         return True
-
-
-def _add_redacted(batch: Batch, call: OpenCall, observation: _Observation) -> None:
-    if isinstance(observation, Recording):
-        call.redactor = Redactor(observation.request)
-        batch.opened.append(replace(observation, request=call.redactor.request))
-    if (redactor := call.redactor) is None:
-        return
-    if isinstance(observation, Chunk):
-        _add_chunks(batch, call, redactor.chunk(observation))
-    elif isinstance(observation, Response):
-        batch.responses.append((call.uid, redactor.response(observation)))
-    elif isinstance(observation, Mark):
-        _add_mark(batch, call, observation)
-    elif isinstance(observation, End):
-        _add_chunks(batch, call, redactor.flush())
-        detail = observation.detail and redactor.text(observation.detail)
-        batch.ends.append((call.uid, replace(observation, detail=detail)))
-    if redactor.masked:
-        _add_mark(batch, call, Mark.REDACTED)
-
-
-def _add_chunks(batch: Batch, call: OpenCall, chunks: list[Chunk]) -> None:
-    for chunk in chunks:
-        batch.chunks.append((call.uid, call.chunks_sent, chunk.at_us, chunk.data))
-        call.chunks_sent += 1
-
-
-def _add_mark(batch: Batch, call: OpenCall, mark: Mark) -> None:
-    if mark not in call.marks_sent:
-        call.marks_sent.add(mark)
-        batch.marks.append((call.uid, mark))

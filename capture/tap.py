@@ -4,17 +4,21 @@
 - A tap may never become a recording. That is decided as early as can be: when the request has been sent,
   or else when the response shows itself to be a stream.
 - Times count from the moment that the request had arrived whole.
+- The uploads that are being held share the queue's limit. One that would pass it is dropped.
 - A tap ends once. Whatever it is told after that is ignored.
 """
 
 import socket
 import time
 import uuid
+from time import monotonic
 
 from msgspec.structs import replace
 
 from wiretape.capture.choice import CallChoice
-from wiretape.capture.spool import OpenCall, Spool
+from wiretape.capture.lag import MAX_LAG_SECONDS, LagWatch
+from wiretape.capture.open_call import OpenCall
+from wiretape.capture.spool import Spool
 from wiretape.streams.headers import header, without_headers
 from wiretape.streams.jsontext import shorten, storable
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, End, Ending, Mark, Recording, Request, Response
@@ -25,6 +29,11 @@ OWN_HEADERS = (SESSION_HEADER,)
 #: How much is kept of a request that is no LLM call, in case its response turns out to be a stream.
 MAX_UNEXPECTED_REQUEST_BYTES = MB
 _MAX_DETAIL_CHARACTERS = 500
+_LAGGING = (
+    f"the recorder fell over {MAX_LAG_SECONDS * 1000:.0f} ms behind, and delayed calls, which are marked"
+    " recorder_lag. Give it a core of its own, or spread the calls over more recorders. Standing in for"
+    " one upstream takes a fraction of the work of a forward proxy."
+)
 
 
 class Capture:
@@ -33,6 +42,8 @@ class Capture:
         self.taps: set[Tap] = set()
         self._blank = Recording("", session, 0, Request("", ""), machine=storable(socket.gethostname()))
         self._choice = choice
+        self.lag = LagWatch(lambda: bool(self.taps))
+        self.held_bytes = 0
         self._stopped = False
 
     def begin(self, head: Request, choice: CallChoice | None = None) -> "Tap | None":
@@ -48,6 +59,7 @@ class Capture:
         )
         tap = Tap(self, draft, choice)
         self.taps.add(tap)
+        self.lag.start()
         return tap
 
     def stop(self) -> None:
@@ -73,15 +85,19 @@ class Tap:
 
     @property
     def silent_seconds(self) -> float:
-        return (time.monotonic_ns() - self._active_ns) / 1e9
+        return monotonic() - self._active
 
     def upload(self, data: bytes) -> None:
-        if self._upload is not None:
-            self._upload += data
-            if len(self._upload) > (MAX_REQUEST_BYTES if self.expected else MAX_UNEXPECTED_REQUEST_BYTES):
-                self.drop_upload()
+        if self._upload is None:
+            return
+        self._upload += data
+        self._capture.held_bytes += len(data)
+        limit = MAX_REQUEST_BYTES if self.expected else MAX_UNEXPECTED_REQUEST_BYTES
+        if len(self._upload) > limit or self._capture.held_bytes > self._spool.max_queue_bytes:
+            self.drop_upload()
 
     def drop_upload(self) -> None:
+        self._capture.held_bytes -= len(self._upload or b"")
         self._upload = None
 
     def sent(self) -> None:
@@ -104,7 +120,10 @@ class Tap:
 
     def chunk(self, data: bytes) -> None:
         if self._call:
-            self._spool.add_chunk(self._call, self._now_us(), data)
+            try:
+                self._spool.add_chunk(self._call, self._now_us(), data)
+            except Exception as error:
+                self._spool.warn(f"could not record a chunk ({type(error).__name__})")
 
     def cut(self, detail: str | None) -> None:
         """The server's side failed."""
@@ -113,10 +132,14 @@ class Tap:
 
     def end(self, ending: Ending, detail: str | None = None) -> None:
         self._capture.taps.discard(self)
-        call, self._call, self._upload = self._call, None, None
+        self.drop_upload()
+        call, self._call = self._call, None
         if call:
             detail = detail and storable(shorten(detail, _MAX_DETAIL_CHARACTERS))
-            self._spool.end(call, End(ending, self._now_us(), detail))
+            lagged = self._capture.lag.was_late_since(self._started)
+            if lagged and not self._spool.health.lagged_calls:
+                self._spool.warn(_LAGGING)
+            self._spool.end(call, End(ending, self._now_us(), detail, lagged))
 
     def _consider(self, response: Response | None = None) -> None:
         """Start recording, if what is known of the call so far is reason enough."""
@@ -128,14 +151,15 @@ class Tap:
         else:
             draft = replace(draft, marks=frozenset([Mark.REQUEST_DROPPED]))
         if self._choice.takes_request(draft.request) or (response and self._choice.takes_response(response)):
-            self._call, self._upload = self._spool.open(draft), None
+            self.drop_upload()
+            self._call = self._spool.open(draft)
             if self._call is None:
                 self._capture.taps.discard(self)
 
     def _start_clock(self) -> None:
         self._started_us = time.time_ns() // 1000
-        self._started_ns = self._active_ns = time.monotonic_ns()
+        self._started = self._active = monotonic()
 
     def _now_us(self) -> int:
-        self._active_ns = time.monotonic_ns()
-        return (self._active_ns - self._started_ns) // 1000
+        self._active = monotonic()
+        return int((self._active - self._started) * 1e6)

@@ -110,26 +110,28 @@ class Writer:
 
     def _commit(self, batch: Batch) -> None:
         connection = self._connection
-        opened = [(each, analyze_or_give_up(each, self._setup.rules)) for each in batch.opened]
-        ids = dict(self._open)
+        opened = [each.opened for each in batch.updates if each.opened]
+        analyses = [analyze_or_give_up(each, self._setup.rules) for each in opened]
+        ids, ended = dict(self._open), []
         with transaction(connection):
-            for recording, analysis in opened:
+            for recording, analysis in zip(opened, analyses, strict=True):
                 if not holds_uid(connection, recording.uid):
                     ids[recording.uid] = store.add_call(connection, recording, analysis)
                     lease_call(connection, ids[recording.uid], self._setup.recorder)
-            for uid, response in batch.responses:
-                if uid in ids:
-                    store.set_response(connection, ids[uid], response)
-            rows = [(ids[uid], seq, at_us, data) for uid, seq, at_us, data in batch.chunks if uid in ids]
-            store.add_chunks(connection, rows)
-            for uid, mark in batch.marks:
-                if uid in ids:
-                    store.add_marks(connection, ids[uid], [mark])
-            ended = [(ids.pop(uid), end) for uid, end in batch.ends if uid in ids]
-            for call_id, end in ended:
-                store.set_end(connection, call_id, end)
+            updates = [(ids[each.uid], each) for each in batch.updates if each.uid in ids]
+            store.add_chunks(
+                connection, [(call_id, each.first_seq, each.chunks) for call_id, each in updates]
+            )
+            for call_id, update in updates:
+                if update.response:
+                    store.set_response(connection, call_id, update.response)
+                if update.marks:
+                    store.add_marks(connection, call_id, update.marks)
+                if update.end:
+                    store.set_end(connection, call_id, update.end)
+                    ended.append(ids.pop(update.uid))
         self._open = ids
-        self._unjudged += [call_id for call_id, _ in ended]
+        self._unjudged += ended
 
     def _store_verdict(self, call_id: int) -> None:
         keep = self._setup.retention.keep_bodies == "all"

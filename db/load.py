@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from datetime import datetime
 from difflib import get_close_matches
+from itertools import starmap
+from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import Any
 
 import msgspec
 
-from wiretape.db.connection import snapshot
+from wiretape.db.connection import open_database, snapshot
 from wiretape.db.request_parts import load_body
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 from wiretape.streams.analysis import Analysis
@@ -104,8 +106,8 @@ def load_recording(connection: Connection, call_id: int) -> Recording:
                 started_us=to_unix_us(datetime.fromisoformat(row["started_at"])),
                 request=_request(connection, row),
                 response=row["response"] and msgspec.json.decode(row["response"], type=Response),
-                chunks=tuple([Chunk(*chunk) for chunk in chunks]),
-                end=row["ending"] and End(Ending(row["ending"]), row["end_us"], row["end_detail"]),
+                chunks=tuple(starmap(Chunk, chunks)),
+                end=row["ending"] and _end(row),
                 marks=_marks(row),
                 machine=row["machine"],
             )
@@ -125,6 +127,16 @@ def load_analysis(connection: Connection, call_id: int) -> Analysis:
         raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
 
 
+def load_calls(database: Path, call_ids: list[int]) -> list[tuple[Recording, Analysis]]:
+    """Oldest first."""
+    if not call_ids:
+        return []
+    with open_database(database) as connection, snapshot(connection):
+        return [
+            (load_recording(connection, each), load_analysis(connection, each)) for each in sorted(call_ids)
+        ]
+
+
 def _one(connection: Connection, query: str, call_id: int) -> Row:
     row: Row | None = connection.execute(query, [call_id]).fetchone()
     if row is None:
@@ -135,6 +147,10 @@ def _one(connection: Connection, query: str, call_id: int) -> Row:
 def _request(connection: Connection, row: Row) -> Request:
     headers = _decode_headers(row["request_headers"])
     return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"]))
+
+
+def _end(row: Row) -> End:
+    return End(Ending(row["ending"]), row["end_us"], row["end_detail"], bool(row["lagged"]))
 
 
 def _marks(row: Row) -> frozenset[Mark]:

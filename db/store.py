@@ -1,6 +1,7 @@
 """Writes recordings and analyses. Call these inside a transaction."""
 
 from collections.abc import Iterable
+from itertools import batched
 from sqlite3 import Connection
 from typing import Any
 
@@ -9,10 +10,11 @@ import msgspec
 from wiretape.db.request_parts import release_body, store_body
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import End, Mark, Recording, Response, to_timestamp
+from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, to_timestamp
 
 ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls")
 DERIVED_COLUMNS = tuple(name for name in Analysis.__struct_fields__ if name not in ANSWER_COLUMNS)
+_ROWS_PER_INSERT = 50
 
 
 def add_call(connection: Connection, recording: Recording, analysis: Analysis) -> int:
@@ -45,10 +47,9 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     insert = f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
     call_id: int = connection.execute(insert, list(row.values())).fetchone()[0]
     sent = [_json(request.headers), _json(store_body(connection, request.body))]
-    received = [response and _json(response), end and end.at_us, end and end.detail]
-    connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
-    chunks = [(call_id, seq, each.at_us, each.data) for seq, each in enumerate(recording.chunks)]
-    add_chunks(connection, chunks)
+    received = [response and _json(response), end and end.at_us, end and end.detail, bool(end and end.lagged)]
+    connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
+    add_chunks(connection, [(call_id, 0, recording.chunks)])
     if analysis.outcome is not Outcome.IN_PROGRESS and Mark.PRUNED not in recording.marks:
         set_answer(connection, call_id, analysis)
     return call_id
@@ -59,10 +60,20 @@ def set_response(connection: Connection, call_id: int, response: Response) -> No
     connection.execute("UPDATE _exchanges SET response = ? WHERE call_id = ?", [_json(response), call_id])
 
 
-def add_chunks(connection: Connection, rows: Iterable[tuple[int, int, int | None, bytes]]) -> None:
-    """Each row is call id, seq, time and bytes. One already there is skipped, so a batch can repeat."""
-    query = "INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES (?, ?, ?, ?)"
-    connection.executemany(query, rows)
+def add_chunks(connection: Connection, runs: Iterable[tuple[int, int, Iterable[Chunk]]]) -> None:
+    """Each run is a call's id, the seq to start from, and chunks. One that is there already is skipped."""
+    values: list[Any] = []
+    for call_id, first_seq, chunks in runs:
+        for seq, chunk in enumerate(chunks, first_seq):
+            values += call_id, seq, chunk.at_us, chunk.data
+    # Starting a statement costs as much as inserting a row, so each inserts many.
+    whole = len(values) - len(values) % (4 * _ROWS_PER_INSERT)
+    for rows, part in ((_ROWS_PER_INSERT, values[:whole]), (1, values[whole:])):
+        placeholders = ", ".join(["(?, ?, ?, ?)"] * rows)
+        connection.executemany(
+            f"INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES {placeholders}",
+            batched(part, 4 * rows),
+        )
 
 
 def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> None:
@@ -76,7 +87,8 @@ def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> No
 def set_end(connection: Connection, call_id: int, end: End) -> None:
     connection.execute("UPDATE calls SET ending = ? WHERE id = ?", [end.ending, call_id])
     connection.execute(
-        "UPDATE _exchanges SET end_us = ?, end_detail = ? WHERE call_id = ?", [end.at_us, end.detail, call_id]
+        "UPDATE _exchanges SET end_us = ?, end_detail = ?, lagged = ? WHERE call_id = ?",
+        [end.at_us, end.detail, end.lagged, call_id],
     )
 
 

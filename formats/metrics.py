@@ -88,6 +88,7 @@ class _HealthCollector:
         yield gauge("wiretape_writable", "1 if the database can be written.", health.problem is None)
         yield counter("wiretape_lost_chunks", "Chunks that passed unrecorded.", health.lost_chunks)
         yield counter("wiretape_lost_calls", "Calls that passed unrecorded.", health.lost_calls)
+        yield counter("wiretape_lagged_calls", "Calls marked recorder_lag.", health.lagged_calls)
         yield counter("wiretape_writer_restarts", "Times the writer was restarted.", health.writer_restarts)
 
 

@@ -73,6 +73,7 @@ def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) 
         content = b"\n".join(dict.fromkeys(roots)) + b"\n"
         path = home / f"roots-{hashlib.sha256(content).hexdigest()[:12]}.pem"
         if not path.exists():
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=home, delete=False) as draft:
                 draft.write(content)
             os.chmod(draft.name, 0o644)
@@ -80,6 +81,15 @@ def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) 
     except OSError as error:
         raise _unwritable(home, error) from error
     return path
+
+
+def client_context(roots: Path) -> ssl.SSLContext:
+    """What it takes to check a real server."""
+    context = ssl.create_default_context(cafile=roots)
+    # As in mitmproxy, curl and Python before 3.13. Many a company's own root fails the strict checks.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.set_alpn_protocols(["http/1.1"])
+    return context
 
 
 @functools.lru_cache(maxsize=256)

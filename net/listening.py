@@ -5,8 +5,10 @@ import errno
 import os
 import socket
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
+
+import uvloop
 
 from wiretape.net.addresses import Server
 from wiretape.streams.errors import Option, OptionError, WiretapeError
@@ -45,8 +47,8 @@ def own_url(host: str, port: int) -> str:
 
 
 class LoopThread:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+    def __init__(self, new_loop: Callable[[], asyncio.AbstractEventLoop] = uvloop.new_event_loop) -> None:
+        self._loop = new_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="wiretape", daemon=True)
         self._thread.start()
 

@@ -1,9 +1,12 @@
 """Where a request goes, and with which headers. Every engine, and replay, decides by these functions."""
 
+import re
 from typing import NamedTuple
 
 from wiretape.net.addresses import Server, is_own_address, split_alias
 from wiretape.streams.headers import Headers, header, without_headers
+
+_ABSOLUTE_TARGET = re.compile(r"(https?://[^/?]*)/?(.*)", re.IGNORECASE)
 
 
 class Route(NamedTuple):
@@ -13,6 +16,13 @@ class Route(NamedTuple):
     target: str
     #: The origin whose alias a request to that address was made under.
     alias: str | None = None
+
+
+def split_target(target: str) -> tuple[str | None, str]:
+    """The origin that a request's target names, if it is a whole URL, and its path and query."""
+    if absolute := _ABSOLUTE_TARGET.fullmatch(target):
+        return absolute[1], f"/{absolute[2]}"
+    return None, "/" + target.removeprefix("/")
 
 
 def route(

@@ -1,80 +1,70 @@
-"""Passes on what a replay does not answer itself: to an allowed server, or to a recorder."""
+"""The one way that a request is passed on: for `--upstream`, and for what a replay does not answer."""
 
-import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
-import h11
-
-from wiretape.net.client import READ_BYTES, Client
-from wiretape.net.connecting import Streams
-from wiretape.streams.headers import encode_headers, is_websocket, without_headers
+from wiretape.capture.tap import OWN_HEADERS, Capture
+from wiretape.net.addresses import Server
+from wiretape.net.client import Client, RequestHead
+from wiretape.net.http1 import own_error
+from wiretape.net.pool import Pool
+from wiretape.net.responses import BadResponseError
+from wiretape.net.routing import onward_headers
+from wiretape.relay.exchange import Exchange, Onward
+from wiretape.relay.outlet import Outlet
+from wiretape.relay.tunnel import tunnel
+from wiretape.streams.headers import Headers, header, is_websocket, without_headers
 from wiretape.streams.recording import Request
 
 
-async def tunnel(client: Client, upstream: Streams) -> None:
-    """Copy bytes both ways, until the server closes."""
-    upstream[1].write(client.unparsed)
-    sending = asyncio.create_task(_copy(client.reader, upstream[1]))
-    try:
-        await _copy(upstream[0], client.writer)
-    finally:
-        sending.cancel()
-        await asyncio.gather(sending, return_exceptions=True)
+class Relay:
+    def __init__(self, pool: Pool, idle_seconds: float) -> None:
+        self.pool = pool
+        self.idle_seconds = idle_seconds
 
+    async def forward(
+        self,
+        client: Client,
+        head: RequestHead,
+        server: Server,
+        capture: Capture | None,
+        body: bytes | None = None,
+    ) -> bool:
+        """`body` is given if it has been read already. Returns whether the connection can be used again."""
+        if self.pool.made(client):
+            client.write(own_error(508, "loop", "this request would make wiretape connect to itself"))
+            return False
+        headers = _for_the_server(head.headers, server)
+        tap = None
+        if capture and is_websocket(headers):
+            capture.spool.warn(f"a WebSocket to {server.authority} passed through, and was not recorded")
+        elif capture:
+            tap = capture.begin(Request(head.method, server.origin + head.target, headers))
+        onward = Onward(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
+        outlet = Outlet(client, head)
+        exchange = Exchange(self.pool, onward, outlet, tap)
+        await exchange.run(client.body_pieces() if body is None else _whole(body), self.idle_seconds)
+        if exchange.switched:
+            await tunnel(client, exchange.switched[0], self.idle_seconds)
+        return outlet.reusable
 
-async def relay(client: Client, request: Request, target: str, upstream: Streams, *, body_read: bool) -> bool:
-    """Pass one request on, and its response back unchanged. Returns whether the client's connection lives."""
-    parser = h11.Connection(h11.CLIENT, max_incomplete_event_size=READ_BYTES)
-    writer = upstream[1]
-    headers = without_headers(request.headers, "expect")
-    raw = encode_headers(headers)
-    writer.write(parser.send(h11.Request(method=request.method, target=target, headers=list(raw))) or b"")
-    if body_read:
-        writer.write(parser.send(h11.Data(request.body)) or b"" if request.body else b"")
-    else:
-        async for piece in client.body_pieces():
-            writer.write(parser.send(h11.Data(piece)) or b"")
-            await writer.drain()
-    writer.write(parser.send(h11.EndOfMessage()) or b"")
-    if is_websocket(headers):
-        await tunnel(client, upstream)
+    async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:
+        try:
+            upstream = await self.pool.tunnel(server)
+        except BadResponseError:
+            return False
+        client.write(established)
+        await tunnel(client, upstream, self.idle_seconds)
         return False
-    await _first_to_end(_copy_response(parser, upstream[0], client.writer), client.departure())
-    return parser.their_state is h11.DONE
 
 
-async def _copy_response(
-    parser: h11.Connection, source: asyncio.StreamReader, sink: asyncio.StreamWriter
-) -> None:
-    # h11 only watches for the response's end, so a cut stays a cut.
-    while parser.their_state in (h11.SEND_RESPONSE, h11.SEND_BODY) and (
-        data := await source.read(READ_BYTES)
-    ):
-        sink.write(data)
-        parser.receive_data(data)
-        while parser.next_event() not in (h11.NEED_DATA, h11.PAUSED):
-            pass
-        await sink.drain()
+def _for_the_server(headers: Headers, server: Server) -> Headers:
+    # The client is told to continue from here, and an offer of HTTP/2 would hide the response.
+    dropped = ["expect"]
+    if (header(headers, "upgrade") or "").lower() == "h2c":
+        dropped += ["upgrade", "connection", "http2-settings"]
+    return without_headers(onward_headers(headers, server), *dropped)
 
 
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-    try:
-        while data := await source.read(READ_BYTES):
-            sink.write(data)
-            await sink.drain()
-    finally:
-        if sink.can_write_eof() and not sink.is_closing():
-            sink.write_eof()
-        else:
-            sink.close()
-
-
-async def _first_to_end(*jobs: Coroutine[Any, Any, None]) -> None:
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+async def _whole(body: bytes) -> AsyncIterator[bytes]:
+    if body:
+        yield body

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from wiretape.net.addresses import ProxyChain, Server, is_this_machine, parse_server
+from wiretape.net.addresses import Server, is_this_machine, parse_server
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.rules import host_matches
 
@@ -18,14 +18,10 @@ class Access:
         *,
         allowed_hosts: tuple[str, ...],
         password: str | None,
-        chain: ProxyChain,
         certify: Callable[[str], ssl.SSLContext],
-        verify: Callable[[], ssl.SSLContext],
     ) -> None:
-        """`certify` gives what is needed to stand in for a host, and `verify` to check a real one."""
-        self.chain = chain
+        """`certify` gives what is needed to stand in for a host."""
         self.certify = certify
-        self.verify = verify
         self._allowed_hosts = allowed_hosts
         self.password = password
         self._recorded: list[Server] = []

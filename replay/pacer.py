@@ -7,6 +7,8 @@ import asyncio
 import heapq
 from collections.abc import Iterator
 from itertools import count
+from math import ceil
+from time import monotonic
 from typing import NamedTuple
 
 # So that a long stream at full speed does not keep new requests waiting.
@@ -30,7 +32,7 @@ class Pacer:
     async def perform(
         self, transport: asyncio.WriteTransport, writes: list[tuple[int, bytes]], start: float
     ) -> None:
-        """Times are microseconds from `start`, on the loop's clock, so lateness does not build up."""
+        """Times are microseconds from `start`, on the monotonic clock, so lateness does not build up."""
         stream = _Stream(transport, start, iter(writes), asyncio.get_running_loop().create_future())
         heapq.heappush(self._due, (start, next(self._order), b"", stream))
         self._write_due()
@@ -38,7 +40,7 @@ class Pacer:
 
     def _write_due(self) -> None:
         loop, due = asyncio.get_running_loop(), self._due
-        now = loop.time()
+        now = monotonic()
         for _ in range(_WRITES_PER_TURN):
             if not due or due[0][0] > now:
                 break
@@ -46,7 +48,8 @@ class Pacer:
             transport, start, writes, done = stream
             write = None
             if not transport.is_closing():
-                transport.write(data)
+                if data:
+                    transport.write(data)
                 write = next(writes, None)
             if write:
                 heapq.heapreplace(due, (start + write[0] / 1e6, order, write[1], stream))
@@ -56,4 +59,8 @@ class Pacer:
                     done.set_result(None)
         if self._timer:
             self._timer.cancel()
-        self._timer = loop.call_at(due[0][0], self._write_due) if due else None
+        self._timer = None
+        if due:
+            # The loop counts whole milliseconds, and would spin through the last half of one.
+            wait = due[0][0] - monotonic()
+            self._timer = loop.call_later(ceil(wait * 1000) / 1000, self._write_due)

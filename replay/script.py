@@ -1,11 +1,10 @@
 """Turns a recording into the writes that reproduce it on a connection."""
 
-import json
 import re
 from enum import Enum, auto
-from http.client import responses
 from typing import NamedTuple
 
+from wiretape.net.http1 import in_chunk, last_chunk, own_error, response_head, stays_open
 from wiretape.replay.reshaping import decoded
 from wiretape.streams.decoding import codings
 from wiretape.streams.headers import CHUNKED, Headers, header, is_chunked, without_headers
@@ -13,8 +12,6 @@ from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Ending, Mark, Recording, Request, Response
 from wiretape.streams.rules import Rules
 
-_TERMINATOR = b"0\r\n\r\n"
-_LINE_BREAKS = re.compile("[\r\n\0]+")
 _REFUSED_CODING = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
 _PARTIAL = {
     Mark.LOST: "part of it was lost while it was recorded",
@@ -53,14 +50,14 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
         bodiless = request.method == "HEAD" or response.status in (204, 304)
         headers = response.headers if bodiless else _framed(recording, response, ending, http_10)
         chunked = is_chunked(headers) and not bodiless
-        writes.append((response.at_us or 0, _head(response, headers)))
+        writes.append((response.at_us or 0, response_head(response, headers)))
         if not bodiless:
-            frame = _in_chunk if chunked else bytes
+            frame = in_chunk if chunked else bytes
             writes += [(chunk.at_us or 0, frame(chunk.data)) for chunk in recording.chunks if chunk.data]
         if ending is Ending.CLEAN and chunked:
-            closing = _TERMINATOR
+            closing = last_chunk()
         delimited = bodiless or chunked or header(headers, "content-length") is not None
-        if ending is Ending.CLEAN and delimited and not http_10 and _stays_open(request, response):
+        if ending is Ending.CLEAN and delimited and not http_10 and stays_open(request.headers, response):
             afterwards = Afterwards.KEEP_ALIVE
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
     if ending is Ending.CLIENT_CLOSED:
@@ -76,22 +73,8 @@ def _replayed_ending(recording: Recording, rules: Rules) -> Ending:
     return recording.end.ending
 
 
-def _in_chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
-
-
-def error_script(status: int, code: str, message: str, extra: Headers = ()) -> Script:
-    """wiretape's own answer, in OpenAI's error shape, which the official SDKs are told not to retry."""
-    error = {"message": f"wiretape: {message}", "type": "invalid_request_error", "param": None, "code": code}
-    body = json.dumps({"error": error}).encode()
-    headers = (
-        ("Content-Type", "application/json"),
-        ("Content-Length", str(len(body))),
-        ("x-should-retry", "false"),
-        ("Connection", "close"),
-        *extra,
-    )
-    return Script([(0, _head(Response(status, responses[status]), headers) + body)], Afterwards.CLOSE)
+def error_script(status: int, code: str, message: str) -> Script:
+    return Script([(0, own_error(status, code, message))], Afterwards.CLOSE)
 
 
 def _accepts(request: Request, used: list[str]) -> bool:
@@ -116,24 +99,3 @@ def _framed(recording: Recording, response: Response, ending: Ending, http_10: b
     if promised == size or (promised > size and ending is not Ending.CLEAN):
         return headers
     return (*without_headers(headers, "content-length"), ("Content-Length", str(size)))
-
-
-def _stays_open(request: Request, response: Response) -> bool:
-    asked, answered = (
-        (header(each, "connection") or "").lower() for each in (request.headers, response.headers)
-    )
-    return "close" not in asked + answered and (
-        response.http_version != "HTTP/1.0" or "keep-alive" in answered
-    )
-
-
-def _head(response: Response, headers: Headers) -> bytes:
-    version = "HTTP/1.0" if response.http_version == "HTTP/1.0" else "HTTP/1.1"
-    lines = [
-        f"{version} {response.status} {response.reason}",
-        *(f"{name}: {value}" for name, value in headers),
-    ]
-    # A header that was folded over lines when it was recorded, or a stranger's, stays one header.
-    return "".join([_LINE_BREAKS.sub(" ", line) + "\r\n" for line in [*lines, ""]]).encode(
-        "latin-1", "replace"
-    )

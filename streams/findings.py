@@ -33,6 +33,8 @@ def recording_findings(reading: Reading, rules: Rules) -> Iterator[Finding]:
         yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
     if Mark.REDACTED in reading.recording.marks:
         yield Finding(CallWarning.REDACTED, "a credential in it was masked")
+    if reading.recording.end and reading.recording.end.lagged:
+        yield Finding(CallWarning.RECORDER_LAG, "the recorder was too busy to time it well")
 
 
 def first_of_each(findings: Iterable[Finding]) -> list[Finding]:

@@ -44,3 +44,4 @@ class CallWarning(StrEnum):
     GARBLED_TEXT = "garbled_text"
     HIDDEN_TOKEN_LIMIT = "hidden_token_limit"
     PROTOCOL_VIOLATION = "protocol_violation"
+    RECORDER_LAG = "recorder_lag"

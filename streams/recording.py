@@ -65,7 +65,7 @@ class Response(Struct, frozen=True):
     http_version: str = "HTTP/1.1"
 
 
-class Chunk(Struct, frozen=True, gc=False):
+class Chunk(Struct, frozen=True, gc=False, array_like=True):
     """A piece of response body as it reached the proxy, still compressed."""
 
     at_us: int | None
@@ -76,6 +76,8 @@ class End(Struct, frozen=True):
     ending: Ending
     at_us: int | None = None
     detail: str | None = None
+    #: The recorder was too busy at some point of the call to time it well.
+    lagged: bool = False
 
 
 class Recording(Struct, frozen=True):

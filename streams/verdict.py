@@ -145,6 +145,8 @@ def _unjudgeable(reading: Reading, end: End, finished: bool) -> Verdict | None:
     if reading.body.problem:
         return Outcome.UNKNOWN, f"The body {reading.body.problem}."
     if end.ending is Ending.RECORDER_STOPPED and not finished:
+        if end.detail:
+            return Outcome.UNKNOWN, _sentence("wiretape could not carry the call", end.detail)
         return Outcome.UNKNOWN, "The recorder stopped before the response ended."
     return None
 

@@ -78,7 +78,7 @@ class TestTape(Replayer):
         if not self.passed:
             return f"did not write {self._tape}, because its test did not pass"
         replaced = ", in place of what it held" if self._options.rewrite and self._tape.exists() else ""
-        recording.save()
+        recording.save(rewrite=self._options.rewrite)
         return f"recorded {plural(len(recording.calls()), 'call')} into {self._tape}{replaced}"
 
     def _for_mode(self, options: ReplayOptions, mode: str) -> ReplayOptions:

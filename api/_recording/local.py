@@ -1,12 +1,17 @@
-"""A recorder in this process: the proxy, the spool and whatever watches them. A process can run only one."""
+"""A recorder in this process: the proxy, the spool and whatever watches them.
 
+mitmproxy's state is global, so a process can run only one.
+"""
+
+import asyncio
 import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from msgspec import Struct
 
@@ -14,17 +19,20 @@ from wiretape._config import environment
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration
 from wiretape._recording.monitoring import Monitoring
-from wiretape.capture.choice import CallChoice
+from wiretape.capture.choice import EVERYTHING, CallChoice
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
 from wiretape.net.addresses import Server, is_own_address, parse_server
-from wiretape.net.authority import check_roots, load_authority, trust_bundle
+from wiretape.net.authority import check_roots, client_context, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
+from wiretape.net.pool import Pool
+from wiretape.relay.engine import RelayEngine
+from wiretape.relay.forwarding import Relay
 from wiretape.streams.errors import Option, OptionError
 
 if TYPE_CHECKING:
-    from wiretape.addon.proxy import Proxy, ProxyOptions
+    from wiretape.addon.proxy import ProxyOptions
 
 
 class RecorderOptions(Struct, frozen=True, kw_only=True):
@@ -39,8 +47,21 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     mode: str = "regular"
     store_hosts: tuple[str, ...] = ()
     tunnel_hosts: tuple[str, ...] = ()
-    #: Where a replay listens that sends its misses here. The environment's proxy may be that replay.
-    outer_address: tuple[str, int] | None = None
+    #: None is the relay if there is an upstream, and otherwise mitmproxy.
+    engine: str | None = None
+
+
+class Engine(Protocol):
+    @property
+    def busy(self) -> bool:
+        """Whether any call has begun and not ended, even one that is still being uploaded."""
+
+    async def start(self) -> int:
+        """Returns the port."""
+
+    async def stop_listening(self) -> None: ...
+
+    async def stop(self) -> None: ...
 
 
 @contextmanager
@@ -68,12 +89,14 @@ class LocalRecorder:
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._upstream = None if options.upstream is None else parse_server(options.upstream)
+        if options.engine == "relay" and not self._upstream:
+            why = " stands in for one API, so it needs "
+            raise OptionError(Option("engine", "relay"), why, Option("upstream", "URL"))
+        self._relays = self._upstream is not None and options.engine != "mitmproxy"
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
         self._is_proxy = not self._upstream and options.mode in ("regular", "socks5")
         self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
-        self._chain = environment.proxy_chain(
-            self._environ, options.outer_address or (options.host, options.port)
-        )
+        self._chain = environment.proxy_chain(self._environ, (options.host, options.port))
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
@@ -93,16 +116,18 @@ class LocalRecorder:
                     Path(options.database), self._settings.capture, self._judged, self._on_warning
                 )
             stack.callback(self.spool.close)
-            self._loop = LoopThread()
+            # mitmproxy gains nothing from uvloop, and can crash on it.
+            self._loop = LoopThread() if self._relays else LoopThread(asyncio.new_event_loop)
             stack.callback(self._loop.close)
-            self._proxy, port = self._loop.run(self._start_proxy())
-            stack.callback(lambda: self._loop.run(self._proxy.stop()))
+            self._engine = self._loop.run(self._make_engine())
+            port = self._loop.run(self._engine.start())
+            stack.callback(lambda: self._loop.run(self._engine.stop()))
             # After the proxy, so that a health check that passes means that it is listening.
             self.monitoring.start(self.spool)
             self.spool.start()
             self.entrance = self._entrance(own_url(options.host, port))
             self._cleanup = stack.pop_all()
-        # Or each full collection would walk all of mitmproxy's modules while streams wait.
+        # Or each full collection would walk all the loaded modules while streams wait.
         gc.freeze()
         return self
 
@@ -110,11 +135,16 @@ class LocalRecorder:
         """Calls that are still open are cut, and end as `recorder_stopped`."""
         self._cleanup.close()
 
+    def stop_listening(self) -> bool:
+        """Returns whether any call has yet to end."""
+        self._loop.run(self._engine.stop_listening())
+        return self._engine.busy
+
     def drain(self, seconds: float, hurry: Callable[[], bool] = lambda: False) -> None:
-        """Take no more connections, and give the open calls this long to finish."""
-        self._loop.run(self._proxy.stop_listening())
+        """Take no more calls, and give the open calls this long to finish."""
+        self.stop_listening()
         deadline = time.monotonic() + seconds
-        while self.spool.health.open_calls and time.monotonic() < deadline and not hurry():
+        while self._engine.busy and time.monotonic() < deadline and not hurry():
             time.sleep(0.02)
 
     def _judged(self, judged: Judged) -> None:
@@ -130,14 +160,21 @@ class LocalRecorder:
         bases = {each: environment.users_base(each, self._environ) for each in environment.PROVIDERS}
         return {provider: base for provider, base in bases.items() if base}
 
-    async def _start_proxy(self) -> tuple["Proxy", int]:
+    async def _make_engine(self) -> Engine:
+        options = self._options
+        if self._upstream and self._relays:
+            trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
+            if self._upstream.scheme == "https":
+                trust()  # now, and not while a call waits
+            relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds)
+            capture = Capture(self.spool, options.session, EVERYTHING)
+            return RelayEngine(bind(options.host, options.port), self._upstream, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
         from wiretape.addon.tee import Tee
 
-        tee = Tee(Capture(self.spool, self._options.session, CallChoice(self._options.store_hosts)))
-        proxy = Proxy(self._proxy_options(), tee, self.spool.warn)
-        return proxy, await proxy.start()
+        tee = Tee(Capture(self.spool, options.session, CallChoice(options.store_hosts)))
+        return Proxy(self._proxy_options(), tee, self.spool.warn)
 
     def _proxy_options(self) -> "ProxyOptions":
         from wiretape.addon.proxy import ProxyOptions

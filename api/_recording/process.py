@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -15,20 +14,16 @@ from msgspec import Struct
 from wiretape._config.environment import Endpoint
 from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape.capture.messages import Judged, receive, send
-from wiretape.db.connection import open_database, snapshot
-from wiretape.db.load import load_analysis, load_recording
+from wiretape.capture.spool import LAST_CALLS_SECONDS
+from wiretape.db.load import load_calls
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import Recording
 
-#: An app is done with a call a moment before the proxy sees it end.
-LAST_CALLS_SECONDS = 2.0
-_VERDICT_SECONDS = 20.0
-
 log = logging.getLogger("wiretape")
 
 
-class _Request(Struct):
+class _Poll(Struct):
     #: Closing the pipe would not do: a process that the program forked may hold it open too.
     stop: bool = False
 
@@ -66,21 +61,15 @@ class RecorderProcess:
     def calls(self) -> list[tuple[Recording, Analysis]]:
         """Those that have ended, oldest first."""
         if self._process.returncode is None:
-            self._ask(_Request())
+            self._ask(_Poll())
         if self._died:
             raise WiretapeError("the recorder's process died, so its calls are not all known")
-        if not self._call_ids:
-            return []
-        with open_database(self._database) as connection, snapshot(connection):
-            return [
-                (load_recording(connection, call_id), load_analysis(connection, call_id))
-                for call_id in sorted(self._call_ids)
-            ]
+        return load_calls(self._database, self._call_ids)
 
     def stop(self) -> None:
         if self._process.returncode is None:
             with suppress(BrokenPipeError), self._process:
-                self._ask(_Request(stop=True))
+                self._ask(_Poll(stop=True))
 
     def _ask(self, request: Struct) -> _Report:
         assert self._process.stdin
@@ -108,8 +97,8 @@ class _Child:
         try:
             with LocalRecorder(options, self._note, self._warnings.append) as recorder:
                 self._report(entrance=recorder.entrance)
-                for _ in takewhile(lambda request: not request.stop, receive(sys.stdin.buffer, _Request)):
-                    self._settle(recorder)
+                for _ in takewhile(lambda request: not request.stop, receive(sys.stdin.buffer, _Poll)):
+                    recorder.spool.settle(LAST_CALLS_SECONDS)
                     self._report()
                 recorder.drain(LAST_CALLS_SECONDS)
         except WiretapeError as error:
@@ -119,14 +108,6 @@ class _Child:
 
     def _note(self, judged: Judged) -> None:
         self._call_ids.append(judged.call["id"])
-
-    def _settle(self, recorder: LocalRecorder) -> None:
-        health = recorder.spool.health
-        start = time.monotonic()
-        while (waited := time.monotonic() - start) < _VERDICT_SECONDS and (
-            len(self._call_ids) < health.ended_calls or (health.open_calls and waited < LAST_CALLS_SECONDS)
-        ):
-            time.sleep(0.005)
 
     def _report(self, entrance: Endpoint | None = None, error: str | None = None) -> None:
         calls, warnings = self._call_ids[self._reported[0] :], self._warnings[self._reported[1] :]

@@ -1,7 +1,6 @@
 """A replay in this process, on a thread of its own. Any number can run at once."""
 
 import math
-import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,13 +12,15 @@ from wiretape._config import environment
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration, default_database
 from wiretape._handles.base import PathLike
-from wiretape._recording.public import recorder_options
 from wiretape._replaying.misses import MissRecording
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
+from wiretape.capture.choice import CallChoice
 from wiretape.net.addresses import parse_server
-from wiretape.net.authority import check_roots, server_context, trust_bundle
+from wiretape.net.authority import check_roots, client_context, server_context, trust_bundle
 from wiretape.net.listening import LoopThread, listen, own_url
+from wiretape.net.pool import Pool
+from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.faults.specs import parse_fault
 from wiretape.replay.matching.keys import Comparison
@@ -114,14 +115,18 @@ class LocalReplay:
             recorder = None
             if options.record_missing:
                 self.miss_recording = stack.enter_context(self._miss_recording(sources))
-                recorder = MissRecorder(self.miss_recording.address, self.apis.upstream_of)
+                recorder = MissRecorder(self.miss_recording.misses.capture, self.apis.upstream_of)
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
-            server = ReplayServer(self.player, self.rules, self._note, self._access(password), recorder)
+            server = ReplayServer(
+                self.player, self.rules, self._note, self._access(password), self._relay(), recorder
+            )
             self.entrance = self._entrance(own_url(options.host, self._listening[1]), password)
             loop = LoopThread()
             stack.callback(loop.close)
             loop.run(server.start(listener))
             stack.callback(lambda: loop.run(server.stop()))
+            if self.miss_recording:
+                stack.callback(self.miss_recording.misses.settle)
             self._cleanup = stack.pop_all()
         return self
 
@@ -173,35 +178,25 @@ class LocalReplay:
         options = self.options
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         destination = next(iter(sources.sources), None)
-        recorder = recorder_options(
-            self._configuration,
-            options.database,
-            destination if isinstance(destination, str) else None,
-            store_hosts=tuple({server.authority for server in servers}),
-            upstream_ca=options.upstream_ca,
-            outer_address=self._listening,
-        )
-        return MissRecording(
-            recorder, destination if isinstance(destination, Path) else None, options.rewrite
-        )
+        choice = CallChoice({server.authority for server in servers})
+        capture = self._configuration.settings.capture
+        return MissRecording(destination, options.database, capture, choice, self._report)
 
     def _access(self, password: str | None) -> Access | None:
-        options, home = self.options, self._home
-        if not options.proxy:
+        if not self.options.proxy:
             return None
-
-        @cache
-        def verify() -> ssl.SSLContext:
-            return ssl.create_default_context(cafile=trust_bundle(home, self._environ, self._extra_roots))
-
         return Access(
             self.player.library.origins,
-            allowed_hosts=options.allow_hosts,
+            allowed_hosts=self.options.allow_hosts,
             password=password,
-            chain=environment.proxy_chain(self._environ if options.allow_hosts else {}, self._listening),
-            certify=partial(server_context, home),
-            verify=verify,
+            certify=partial(server_context, self._home),
         )
+
+    def _relay(self) -> Relay:
+        leaves_the_machine = self.options.allow_hosts or self.options.record_missing
+        chain = environment.proxy_chain(self._environ if leaves_the_machine else {}, self._listening)
+        trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
+        return Relay(Pool(chain, trust), self._configuration.settings.idle_seconds)
 
     def _entrance(self, url: str, password: str | None) -> Endpoint:
         options, home = self.options, self._home

@@ -49,8 +49,7 @@ class Replayer(Handle):
     def _stop(self, error: BaseException | None) -> None:
         self._replay.__exit__()
         if self._replay.miss_recording:
-            self._replay.miss_recording.forget_unreachable(self._note)
-            self._replay.miss_recording.save()
+            self._replay.miss_recording.save(rewrite=False)
         if problems := "\n".join(self._replay.problems()):
             if error is None:
                 raise ReplayError(problems)

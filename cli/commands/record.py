@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape._recording.process import LAST_CALLS_SECONDS
 from wiretape._recording.public import recorder_options
 from wiretape.capture.messages import Judged
+from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     Wrapping,
@@ -62,6 +62,11 @@ _NO_CALLS = {
     default="regular",
     metavar="MODE",
     help="mitmproxy's kind of forward proxy: regular (the default), socks5, transparent, or local[:PROCESS].",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["relay", "mitmproxy"], case_sensitive=False),
+    help="What carries the traffic. Default: the relay, which costs far less, if there is an --upstream.",
 )
 @host_option
 @server_port_option
@@ -144,8 +149,8 @@ def _announce(recorder: LocalRecorder, options: RecorderOptions, database: Path)
 
 
 def _let_calls_finish(recorder: LocalRecorder, seconds: float, foreground: Foreground) -> None:
-    if count := recorder.spool.health.open_calls:
-        foreground.warn(f"stopping, after up to {seconds:g} s for {plural(count, 'open call')}")
+    if recorder.stop_listening():
+        foreground.warn(f"stopping, after up to {seconds:g} s for the calls that have begun")
     recorder.drain(seconds, foreground.signalled)
 
 

@@ -108,8 +108,7 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
                 _announce(replay)
                 foreground.wait_for_signal()
         if replay.miss_recording:
-            replay.miss_recording.forget_unreachable(foreground.warn)
-            replay.miss_recording.save()
+            replay.miss_recording.save(rewrite=False)
     _sum_up(replay, journal.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
     sys.exit(status or int(bool(replay.problems()) and (options.proxy or options.strict)))

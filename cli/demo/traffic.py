@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from wiretape._config.settings import Configuration, Settings
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape._recording.process import LAST_CALLS_SECONDS
 from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.demo.history import DEMO_RULES
 from wiretape.cli.demo.scenes import PATH, SCENES, STALL_SECONDS, Scene
 from wiretape.cli.output import warn

@@ -178,7 +178,7 @@ def _recording(call: CallRecord, body: bytes, chunks: list[Chunk], end: EndRecor
         request=Request(request.method, request.url, request.headers, body),
         response=Response(**msgspec.structs.asdict(response)) if response else None,
         chunks=tuple(chunks),
-        end=End(end.ending, end.at_us, end.detail),
+        end=End(end.ending, end.at_us, end.detail, end.lagged),
         marks=frozenset(call.marks),
         machine=call.machine,
     )

@@ -60,6 +60,7 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
     ending: Ending
     at_us: int | None = None
     detail: str | None = None
+    lagged: bool = False
     more: bool = False
 
 

@@ -64,7 +64,7 @@ def _redact_parameter(pair: str) -> str:
 
 
 class Redactor:
-    """Redacts one call. Give it the response's head, then each chunk in order, then call `flush`."""
+    """Redacts one call. Give it the response's head, then its chunks in order, then call `flush`."""
 
     def __init__(self, request: Request) -> None:
         found = [*dict.fromkeys(filter(_is_maskable, _secrets_in(request)))][:_MAX_SECRETS]
@@ -91,12 +91,11 @@ class Redactor:
             text = text.replace(secret.decode("latin-1"), "*" * len(secret))
         return text
 
-    def chunk(self, chunk: Chunk) -> list[Chunk]:
+    def chunks(self, chunks: list[Chunk]) -> list[Chunk]:
         """The chunks now safe to store. One that ends in the start of a secret waits for the next."""
         if self._compressed or not self._secrets:
-            return [chunk]
-        held = self._held
-        held.append(chunk)
+            return chunks
+        held = self._held + chunks
         data = b"".join([each.data for each in held])
         if (masked := self._mask_body(data)) is not data:
             held = recut(masked, held)
@@ -167,7 +166,7 @@ def redact(recording: Recording) -> Recording:
     """Redact a call that was recorded elsewhere. One that is already redacted comes back the same."""
     redactor = Redactor(recording.request)
     response = recording.response and redactor.response(recording.response)
-    chunks = [safe for chunk in recording.chunks for safe in redactor.chunk(chunk)] + redactor.flush()
+    chunks = redactor.chunks(list(recording.chunks)) + redactor.flush()
     end, marks = recording.end, recording.marks
     if end and end.detail:
         end = replace(end, detail=redactor.text(end.detail))

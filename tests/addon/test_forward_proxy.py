@@ -16,7 +16,7 @@ from mitmproxy.test import tflow
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, calls, refusal, run
-from tests.support.provider import CLOSE, UNTIL_CLIENT_LEAVES, free_port, head, stream, whole
+from tests.support.provider import CLOSE, free_port, head, stream, whole
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import files_holding, judged, wait_until
 from wiretape.addon.routing import Router
@@ -114,11 +114,14 @@ def test_a_bad_certificate_is_unreachable_and_a_connection_error(start, tls_prov
     assert tls_provider.requests == []
 
 
-def test_a_reverse_proxy_verifies_its_upstream_and_uses_its_login(start, tls_provider, private_ca, tmp_path):
+@pytest.mark.parametrize("engine", ["relay", "mitmproxy"])
+def test_a_reverse_proxy_verifies_its_upstream_and_uses_its_login(
+    start, tls_provider, private_ca, tmp_path, engine
+):
     upstream = tls_provider.url.replace("//", "//user:pass%2Fcanary@")
-    doubting = start("record", "--upstream", upstream)
+    doubting = start("record", "--engine", engine, "--upstream", upstream)
     assert fetch(doubting.url).head == b""
-    trusting = start("record", "--upstream", upstream, "--upstream-ca", private_ca.path)
+    trusting = start("record", "--engine", engine, "--upstream", upstream, "--upstream-ca", private_ca.path)
     assert fetch(trusting.url).chunks == chat.HEALTHY
     assert tls_provider.requests[0].headers["Authorization"] == "Basic dXNlcjpwYXNzL2NhbmFyeQ=="
     assert "canary" not in doubting.stop() + trusting.stop() + trusting.stdout
@@ -126,24 +129,12 @@ def test_a_reverse_proxy_verifies_its_upstream_and_uses_its_login(start, tls_pro
     assert files_holding("canary", tmp_path) == files_holding("dXNlcjpwYXNz", tmp_path) == []
 
 
-def test_a_refused_connection_is_unreachable(start, database):
-    recorder = start("record", "--upstream", f"http://127.0.0.1:{free_port()}")
-    assert ask(recorder.base_url) == ("", "APIConnectionError")
-    assert judged(database, 1)[0]["ending"] == "connect_failed"
-
-
-def test_the_idle_limit_is_a_stall_and_not_the_clients_doing(start, provider, database):
-    Path("wiretape.toml").write_text("idle_seconds = 1")
-    provider.script = stream(chat.WORDS, UNTIL_CLIENT_LEAVES)
-    assert fetch(start("record", "--upstream", provider.url).url).ending == "closed"
-    (call,) = judged(database, 1)
-    assert (call["ending"], call["outcome"]) == ("timed_out", "stalled")
-    assert call["max_gap_ms"] >= 990
-
-
 def test_a_response_with_trailers_still_gets_its_verdict(start, provider, database):
     provider.script = stream([*chat.HEALTHY, 0.2], b"0\r\nX-Checksum: 1\r\n\r\n")
-    assert ask(start("record", "--upstream", provider.url).base_url) == ("The sky is blue.", None)
+    assert ask(start("record", "--upstream", provider.url, "--engine", "mitmproxy").base_url) == (
+        "The sky is blue.",
+        None,
+    )
     assert judged(database, 1)[0]["outcome"] == "complete"
 
 

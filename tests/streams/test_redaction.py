@@ -123,7 +123,7 @@ def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts):
 def test_only_a_chunk_that_ends_in_the_start_of_a_secret_waits():
     redactor = Redactor(Request("POST", URL, tuple(BEARER)))
     whole, open_ended, harmless = Chunk(1, HEALTHY[0]), Chunk(2, b"a sk-"), Chunk(3, b"ip")
-    assert [redactor.chunk(each) for each in (whole, open_ended, harmless)] == [
+    assert [redactor.chunks([each]) for each in (whole, open_ended, harmless)] == [
         [whole],
         [],
         [open_ended, harmless],

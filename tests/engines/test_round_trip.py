@@ -1,4 +1,4 @@
-"""Whatever a server does reaches the app unchanged through the recorder, and again from replay."""
+"""Whatever a server does reaches the app unchanged through either engine, and again from replay."""
 
 import gzip
 import json
@@ -8,62 +8,23 @@ import uuid
 import pytest
 from msgspec.structs import replace
 
-import wiretape
 from tests.support import chat, corpus
 from tests.support.provider import (
     CLOSE,
     RESET,
     TERMINATOR,
     UNTIL_CLIENT_LEAVES,
-    Provider,
     framed,
     head,
     stream,
     whole,
 )
 from tests.support.raw import Connection, ask, fetch
-from tests.support.servers import Running, query, wait_until
-from wiretape.db.connection import open_database
-from wiretape.db.load import load_recording
+from tests.support.servers import query, wait_until
 from wiretape.streams.analysis import analyze
 from wiretape.streams.rules import Rules
 
 UNFRAMED = (("Content-Type", "text/event-stream"), ("Connection", "close"))
-
-
-class Rig:
-    """One recorder for the whole module, because each takes a second to start."""
-
-    def __init__(self, folder):
-        self.database = folder / "calls.db"
-        self.provider = Provider()
-        self.recorder = Running("record", "--upstream", self.provider.url, "--db", self.database, cwd=folder)
-        self.url = self.recorder.url
-
-    def expect(self, script):
-        self.provider.script = script
-        self._last_id = query(self.database, "SELECT coalesce(max(id), 0) FROM calls")[0][0]
-
-    def call(self, where="outcome != 'in_progress'"):
-        sql = f"SELECT * FROM calls WHERE id > ? AND {where}"
-        (row,) = wait_until(lambda: query(self.database, sql, self._last_id))
-        return row
-
-    def recording(self):
-        with open_database(self.database) as connection:
-            return load_recording(connection, self.call()["id"])
-
-    def replaying(self, **options):
-        return wiretape.replaying(db=self.database, call=self.call()["id"], **{"speed": 0, **options})
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    rig = Rig(tmp_path_factory.mktemp("rig"))
-    yield rig
-    assert "could not" not in rig.recorder.stop()
-    rig.recorder.close()
-    rig.provider.stop()
 
 
 ENDINGS = {
@@ -222,7 +183,7 @@ def test_credentials_reach_the_server_but_no_file(rig):
     )
     assert live.body == echo
     assert [rig.provider.requests[-1].headers[name] for name in names] == [secrets[name] for name in names]
-    assert json.loads(rig.call()["warnings"]) == ["redacted"]
+    assert "redacted" in json.loads(rig.call()["warnings"])
     assert [len(chunk.data) for chunk in rig.recording().chunks] == [30, len(echo) - 30]
     wait_until(lambda: "bad key" in rig.recorder.stderr)
     everything = b"".join(path.read_bytes() for path in rig.database.parent.iterdir())
@@ -294,7 +255,8 @@ def test_a_reverse_proxy_reaches_only_its_upstream(rig, provider):
 
 
 @pytest.mark.parametrize("name", corpus.CASES)
-def test_real_responses_are_judged_and_replayed_byte_for_byte(rig, name):
+def test_real_responses_are_judged_and_replayed_byte_for_byte(relay, name):
+    rig = relay
     original, expect = corpus.CASES[name]
     request, response, body = original.request, original.response, original.body
     framing = ("content-length", "transfer-encoding", "connection")

@@ -1,0 +1,140 @@
+"""One socket, for either end of a proxy.
+
+- What arrives waits for `read`, unless a sink is set. A sink gets it within the loop's own callback, with no
+  task to wake, which is what makes a stream cheap.
+- No buffer grows without bound: reading stops while too much waits for `read`, and while the connection
+  that a sink writes to is full.
+- The peer's FIN ends reading only. Writing goes on until the connection is closed or lost.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from time import monotonic
+from typing import cast
+
+_MAX_WAITING_BYTES = 256 * 1024
+
+
+class Connection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        #: When bytes, or the end of them, last came.
+        self.arrived = monotonic()
+        #: Nothing more will come.
+        self.ended = asyncio.Event()
+        #: Nothing more can be written either.
+        self.lost = asyncio.Event()
+        self.was_reset = False
+        self._sink: Callable[[bytes], None] | None = None
+        self._source: Connection | None = None
+        self._waiting: list[bytes] = []
+        self._waiting_bytes = 0
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the peer is reading more slowly than it is written to."""
+        return not self._writable.is_set()
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._waiting)
+
+    async def read(self) -> bytes:
+        """b"" once the peer has finished."""
+        while not (self._waiting or self.ended.is_set()):
+            self._readable.clear()
+            await self._readable.wait()
+        return self._take_waiting()
+
+    def unread(self, data: bytes) -> None:
+        if data:
+            self._waiting.insert(0, data)
+
+    def divert(self, sink: Callable[[bytes], None] | None, into: "Connection | None" = None) -> None:
+        """Give `sink` all that waits and all that comes. It is fed no faster than `into` is read."""
+        self._sink = sink
+        if into:
+            into._source = self if sink else None
+        self._set_reading(not (sink and into and into.is_full))
+        if sink and self._waiting:
+            data, self._waiting, self._waiting_bytes = b"".join(self._waiting), [], 0
+            sink(data)
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    async def drain(self) -> None:
+        await self._writable.wait()
+
+    def finish_writing(self) -> None:
+        """TLS cannot close one direction alone."""
+        if self.transport.is_closing() or not self.transport.can_write_eof():
+            self.transport.close()
+        else:
+            self.transport.write_eof()
+
+    async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """Without a name to check, this is the server's end."""
+        secured = await asyncio.get_running_loop().start_tls(
+            self.transport, self, context, server_side=server_name is None, server_hostname=server_name
+        )
+        self.transport = cast(asyncio.Transport, secured)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self.arrived = monotonic()
+        if self._sink:
+            self._sink(data)
+            return
+        self._waiting.append(data)
+        self._waiting_bytes += len(data)
+        self._readable.set()
+        if self._waiting_bytes > _MAX_WAITING_BYTES:
+            self._set_reading(False)
+
+    def eof_received(self) -> bool:
+        self._end()
+        return self.transport.can_write_eof()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.was_reset = exc is not None
+        self._end()
+        self.lost.set()
+        self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+        if self._source:
+            self._source._set_reading(False)
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+        if self._source:
+            self._source._set_reading(True)
+
+    def _end(self) -> None:
+        if not self.ended.is_set():
+            self.arrived = monotonic()
+            self.ended.set()
+            self._readable.set()
+
+    def _take_waiting(self) -> bytes:
+        data, self._waiting, self._waiting_bytes = b"".join(self._waiting), [], 0
+        self._set_reading(True)
+        return data
+
+    def _set_reading(self, wanted: bool) -> None:
+        if self.ended.is_set() or self.transport.is_closing():
+            return
+        if wanted:
+            self.transport.resume_reading()
+        else:
+            self.transport.pause_reading()

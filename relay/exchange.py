@@ -1,0 +1,206 @@
+"""Carries one request to its server, and the response back.
+
+- Three jobs run side by side: the upload and then a watch on the client, the download, and the idle limit.
+  The first to end gives the ending, and the others are cancelled.
+- A server never gets a request twice. One goes out anew only if a kept connection was closed before the
+  server had read it.
+- A chunk is written to the client before the capture hears of it.
+- A failure is passed on by closing the client's connection, never as a made-up response.
+"""
+
+import asyncio
+import errno
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple
+
+from wiretape.capture.tap import Tap
+from wiretape.net.addresses import Server
+from wiretape.net.http1 import in_chunk, last_chunk, stays_open
+from wiretape.net.pool import Pool, Upstream
+from wiretape.net.responses import BadResponseError, ResponseBody, body_of, read_head
+from wiretape.relay.outlet import Outlet
+from wiretape.relay.tunnel import first_to_end
+from wiretape.streams.headers import Headers, is_chunked
+from wiretape.streams.recording import MB, End, Ending, Response
+
+#: So much of a request is held: while its connection is made, and in case that turns out to be stale.
+_MAX_HELD_BYTES = MB
+_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_STALE = "the server had just closed the connection that wiretape kept for it, and nothing is sent twice"
+
+
+class _StaleError(OSError):
+    pass
+
+
+class Onward(NamedTuple):
+    """A request as its server is to get it."""
+
+    server: Server
+    method: str
+    target: str
+    headers: Headers
+
+
+class Exchange:
+    def __init__(self, pool: Pool, onward: Onward, outlet: Outlet, tap: Tap | None) -> None:
+        #: The connection, if the server has switched it to another protocol, and the head that said so.
+        self.switched: tuple[Upstream, Response] | None = None
+        self._pool = pool
+        self._onward = onward
+        self._outlet = outlet
+        self._client = outlet.client
+        self._tap = tap
+        self._upstream: Upstream | None = None
+        #: All of the request so far, or None once it has been let go.
+        self._held: bytearray | None = bytearray(pool.head_for(*onward))
+        self._connected = asyncio.Event()
+        self._uploaded = asyncio.Event()
+        self._body = ResponseBody()
+        self._body_over = asyncio.Event()
+
+    async def run(self, body: AsyncIterator[bytes], idle_seconds: float) -> End:
+        end = End(Ending.CLIENT_CLOSED)
+        try:
+            end = await first_to_end(self._upload(body), self._idle(idle_seconds), self._download())
+        except asyncio.CancelledError:
+            end = End(Ending.RECORDER_STOPPED)
+            raise
+        finally:
+            if self._upstream and not self.switched:
+                self._upstream.divert(None, self._client)
+                self._upstream.transport.abort()
+            if self._tap and not self.switched:
+                self._tap.end(end.ending, end.detail)
+        return end
+
+    async def _upload(self, body: AsyncIterator[bytes]) -> End:
+        chunked = is_chunked(self._onward.headers)
+        with suppress(EOFError):
+            async for piece in body:
+                await self._write(in_chunk(piece) if chunked else piece)
+                if self._tap:
+                    self._tap.upload(piece)
+            if chunked:
+                await self._write(last_chunk(self._client.trailers))
+            if self._tap:
+                self._tap.sent()
+            self._uploaded.set()
+            await self._client.departure()
+        return End(Ending.CLIENT_CLOSED)
+
+    async def _write(self, data: bytes) -> None:
+        if self._held is not None and len(self._held) + len(data) > _MAX_HELD_BYTES:
+            while not self._connected.is_set():
+                await self._connected.wait()
+            self._held = None
+        if self._held is not None:
+            self._held += data
+        if self._upstream:
+            self._upstream.write(data)
+            await self._upstream.drain()
+
+    async def _idle(self, seconds: float) -> End:
+        active = monotonic()
+        while (left := active + seconds - monotonic()) > 0:
+            await asyncio.sleep(left)
+            active = max(active, self._client.arrived, (self._upstream or self._client).arrived)
+        # A server that was held back for a client that does not read has not stalled.
+        return End(Ending.CLIENT_CLOSED if self._client.is_full else Ending.TIMED_OUT)
+
+    async def _download(self) -> End:
+        try:
+            upstream, response = await self._ask()
+            self._body = body_of(self._onward.method, response)
+        except (OSError, BadResponseError) as error:
+            end = self._failure(error)
+            # The rest of the request is read, so that the recording has it.
+            await self._uploaded.wait()
+            return end
+        self._outlet.begin(response, self._body)
+        if response.status == 101:
+            await self._uploaded.wait()
+            self.switched = upstream, response
+            return End(Ending.CLEAN)
+        if self._tap and not self._tap.respond(response):
+            self._tap = None
+        return await self._pass_body(upstream, response)
+
+    async def _ask(self) -> tuple[Upstream, Response]:
+        upstream = await self._send_on(self._pool.take)
+        response = await self._final_head(upstream)
+        if response is None and upstream.reused:
+            unread = await upstream.left_request_unread()
+            if unread and self._held is not None:
+                upstream.transport.abort()
+                upstream = await self._send_on(self._pool.connect)
+                response = await self._final_head(upstream)
+            elif unread or upstream.was_reset:
+                raise _StaleError
+        self._held = None
+        if response is None:
+            raise ConnectionResetError("the server closed the connection")
+        return upstream, response
+
+    async def _send_on(self, connect: Callable[[Server], Awaitable[Upstream]]) -> Upstream:
+        self._upstream = None
+        self._connected.clear()
+        try:
+            self._upstream = upstream = await connect(self._onward.server)
+            assert self._held
+            upstream.write(bytes(self._held))
+            return upstream
+        finally:
+            self._connected.set()
+
+    async def _final_head(self, upstream: Upstream) -> Response | None:
+        while (response := await read_head(upstream)) and response.status < 200 and response.status != 101:
+            upstream.reused = False
+            self._outlet.interim(response)
+            await self._client.drain()
+        return response
+
+    def _failure(self, error: Exception) -> End:
+        if self._upstream:
+            self._upstream.transport.abort()
+        if isinstance(error, _StaleError):
+            return End(Ending.RECORDER_STOPPED, detail=_STALE)
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return End(Ending.CONNECT_FAILED, detail=f"its certificate was refused: {error.verify_message}")
+        code = getattr(error, "errno", None)
+        if code in _OWN_SHORTAGES:
+            return End(Ending.RECORDER_STOPPED, detail=os.strerror(code))
+        return End(Ending.CONNECT_FAILED, detail=str(error) or type(error).__name__)
+
+    async def _pass_body(self, upstream: Upstream, response: Response) -> End:
+        body = self._body
+        if not body.complete:
+            upstream.divert(self._on_data, self._client)
+        if not body.complete:
+            await first_to_end(self._body_over.wait(), upstream.ended.wait())
+        if not (body.complete or body.ends_with_connection):
+            why = "its chunked body is malformed" if body.overrun else "the server closed the connection"
+            return End(Ending.UPSTREAM_CUT, detail=why)
+        upstream.divert(None, self._client)
+        self._outlet.finish(body.trailers)
+        whole = body.complete and not body.overrun and self._uploaded.is_set()
+        if whole and stays_open(self._onward.headers, response):
+            self._pool.keep(self._onward.server, upstream, response.headers)
+            self._upstream = None
+        return End(Ending.CLEAN)
+
+    def _on_data(self, data: bytes) -> None:
+        body = self._body
+        if pieces := body.feed(data):
+            self._outlet.send(pieces)
+            if tap := self._tap:
+                for piece in pieces:
+                    tap.chunk(piece)
+        if body.complete or body.overrun:
+            assert self._upstream
+            self._upstream.divert(None)
+            self._body_over.set()
