@@ -18,10 +18,10 @@ from bench.load import KEY
 from tests.support.provider import free_port
 
 _BESIDE_PYTHON = Path(sys.executable).parent
-_NGINX = """daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 4096; }}
+_NGINX = """daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 8192; }}
 http {{ access_log off; client_body_buffer_size 1m; client_body_temp_path .; proxy_temp_path .;
   upstream api {{ server 127.0.0.1:{upstream_port}; keepalive 64; }}
-  server {{ listen 127.0.0.1:{port}; location / {{
+  server {{ listen 127.0.0.1:{port} backlog=4096; location / {{
     proxy_pass {scheme}://api; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
 }} }} }}"""
 
@@ -37,6 +37,10 @@ def wiretape(folder, port, upstream, root):
         "--port",
         port,
     ]
+
+
+def wiretape_on_mitmproxy(*place):
+    return [*wiretape(*place), "--engine", "mitmproxy"]
 
 
 def mitmdump(folder, port, upstream, root):
@@ -94,7 +98,12 @@ def litellm(folder, port, upstream, root):
 
 def installed():
     peers = {"nginx": nginx, "llmock": aimock, "litellm": litellm}
-    return [mitmdump, wiretape, *(relay for program, relay in peers.items() if shutil.which(program))]
+    return [
+        wiretape,
+        wiretape_on_mitmproxy,
+        mitmdump,
+        *(relay for program, relay in peers.items() if shutil.which(program)),
+    ]
 
 
 @dataclass

@@ -9,15 +9,18 @@ import asyncio
 import gc
 import json
 import random
+import resource
 import ssl
 import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager, suppress
+from itertools import product
 from pathlib import Path
 from statistics import median
 
 import trustme
+import uvloop
 
 from bench import relays
 from bench.load import CHUNKS_A_SECOND, Heard, converse, percentile, request, serve_upstream, streams
@@ -59,31 +62,34 @@ class Bench:
     async def relays(self):
         print("| upstream | streams | relay | CPU a chunk | delay p50 | delay p99 | first token | memory |")
         print("|---|--:|---|--:|--:|--:|--:|--:|")
-        for scheme, count in ((scheme, count) for scheme in self.ports for count in (1, 100, 400)):
+        for scheme, count in product(self.ports, (100, 400, 1000)):
             tls = ssl.create_default_context(cafile=self.root) if scheme == "https" else None
-            print(
-                _row(
-                    scheme,
-                    count,
-                    "direct",
-                    (None, *_delays(await streams(self.ports[scheme], count, CHUNKS, tls)), None),
-                )
-            )
-            cpu = {}
+            direct = _delays(await streams(self.ports[scheme], count, CHUNKS, tls))
+            print(_row(scheme, count, "direct", (None, *direct, None)))
+            figures = {}
             for relay in relays.installed():
-                if relay is relays.litellm and count > 100:
-                    continue  # it is seconds behind at 100 already
+                if count > 100 and relay not in (relays.wiretape, relays.nginx, relays.aimock):
+                    continue  # it is saturated, and seconds behind
                 try:
-                    figures = await self._relay(relay, scheme, count)
-                    cpu[relay] = figures[0]
-                    print(_row(scheme, count, relay.__name__, figures), flush=True)
+                    figures[relay] = await self._relay(relay, scheme, count)
+                    print(_row(scheme, count, relay.__name__, figures[relay]), flush=True)
                 except (TimeoutError, ConnectionError):
                     print(f"| {scheme} | {count} | {relay.__name__} | did not keep up | | | | |", flush=True)
                     self.missed += [f"{count} streams"] * (relay is relays.wiretape)
-            if count == 100:
-                self.target(
-                    "CPU a chunk, against mitmdump", cpu[relays.wiretape] / cpu[relays.mitmdump], 1.25, "x"
-                )
+            self._compare(figures, count)
+
+    def _compare(self, figures, count):
+        if not (ours := figures.get(relays.wiretape)):
+            return
+        self.target("memory", ours[4], 300, " MB")
+        if aimock := figures.get(relays.aimock):
+            self.target("CPU a chunk, against aimock", ours[0] / aimock[0], 1, "x")
+        if nginx := figures.get(relays.nginx):
+            self.target("delay p99", ours[2], round(3 * nginx[2] + 10, 1), " ms")
+        if nginx and count > 100:
+            self.target("CPU a chunk, against nginx", ours[0] / nginx[0], 2.5, "x")
+        if (addon := figures.get(relays.wiretape_on_mitmproxy)) and (bare := figures.get(relays.mitmdump)):
+            self.target("the addon's CPU a chunk, against mitmdump", addon[0] / bare[0], 1.25, "x")
 
     async def _relay(self, relay, scheme, count):
         rounds = []
@@ -92,18 +98,18 @@ class Bench:
                 before = running.cpu_seconds()
                 heard = await asyncio.wait_for(streams(running.port, count, CHUNKS), PATIENCE_SECONDS)
                 # Judging is part of the cost.
-                await (_settled(running) if relay is relays.wiretape else asyncio.sleep(0.2))
+                await (_settled(running) if relay.__name__.startswith("wiretape") else asyncio.sleep(0.2))
                 cpu_us = (running.cpu_seconds() - before) / (count * CHUNKS) * 1e6
                 rounds.append((cpu_us, *_delays(heard), running.memory_mb()))
-            if relay is relays.wiretape and count == 400:
+            if relay is relays.wiretape:
                 whole = (
                     f"SELECT count(*) FROM calls WHERE outcome = 'complete' AND event_count = {CHUNKS + 3}"
                 )
-                self.target("calls lost of 400 at once", ROUNDS * count - _ask(running, whole), 0)
+                self.target(f"calls lost of {count} at once", ROUNDS * count - _ask(running, whole), 0)
         return [median(column) for column in zip(*rounds, strict=True)]
 
     async def analysis(self):
-        delays = {relays.mitmdump: [], relays.wiretape: []}
+        delays = {relays.mitmdump: [], relays.wiretape_on_mitmproxy: []}
         for relay in [*delays] * NOISY_ROUNDS:
             async with self.through(relay) as running:
                 large = [request("bench", "burst 20000") for _ in range(2 * CHUNKS // CHUNKS_A_SECOND)]
@@ -133,9 +139,9 @@ class Bench:
                 warm, cold = (
                     ms - least for ms, least in zip(await measure(running.port), direct, strict=True)
                 )
-            print(f"{relay.__name__} adds {warm:.1f} ms to the first token, and {cold:.1f} ms after a pause")
+            print(f"{relay.__name__} adds {warm:.2f} ms to the first token, and {cold:.2f} ms after a pause")
             if relay is relays.wiretape:
-                self.target("added time to first token", max(warm, cold), 3, " ms")
+                self.target("added time to first token", max(warm, cold), 1, " ms")
 
     async def memory(self):
         async with self.through(relays.wiretape) as running:
@@ -194,7 +200,7 @@ class Bench:
             return [relays.wiretape(folder, port, upstream, root)[0], "replay", "--call", 1, "--port", port]
 
         async with relays.running(replay, "", self.root) as running:
-            for count, limit in ((100, 3), (500, 20)):
+            for count, limit in ((100, 3), (500, 5)):
                 errors = [
                     percentile((await streams(running.port, count, CHUNKS)).waits, 99)
                     for _ in range(NOISY_ROUNDS)
@@ -244,6 +250,8 @@ def _row(scheme, count, name, figures):
 
 async def main(parts):
     bench = Bench()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # A collection in this process would be taken for a delay in the relay.
     gc.disable()
     with tempfile.TemporaryDirectory() as folder:
@@ -256,4 +264,4 @@ async def main(parts):
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        sys.exit(asyncio.run(main(sys.argv[1:])))
+        sys.exit(uvloop.run(main(sys.argv[1:])))

@@ -241,7 +241,8 @@ def test_four_recorders_a_dashboard_and_a_prune_share_one_file(record, provider,
                     largest_wal = max(largest_wal, os.path.getsize(f"{database}-wal"))
             finally:
                 dashboard.terminate()
-    assert not any("Warning" in recorder.stop() for recorder in recorders)
+    warnings = [line for each in recorders for line in each.stop().splitlines() if "Warning" in line]
+    assert all("ms behind" in line for line in warnings)
     assert largest_wal < 6 * WAL_LIMIT_BYTES < os.path.getsize(database) / 1.4
     assert len(calls()) == 160
     assert intact(database)

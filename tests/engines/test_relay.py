@@ -12,6 +12,7 @@ import pytest
 from tests.support import chat
 from tests.support.command import calls
 from tests.support.provider import (
+    CLOSE,
     RESET,
     TERMINATOR,
     UNTIL_CLIENT_LEAVES,
