@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format docs uv
+.PHONY: demo test test-clients lint format docs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
@@ -13,6 +13,14 @@ demo: uv
 test: lint
 	sh tests/install-programs.sh
 	$(RUN) pytest -n 3 --dist worksteal $(ARGS)
+
+# Real coding agents, in a network namespace that has only loopback.
+test-clients: uv
+	sh tests/install-programs.sh
+	npm install --prefix tests/clients --ignore-scripts --no-package-lock --no-audit --no-fund --silent
+	$(UV) sync --quiet --all-extras
+	unshare --map-root-user --net sh -c \
+		'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec .venv/bin/pytest tests/clients "$$@"' sh $(ARGS)
 
 lint: uv
 	$(RUN) ruff check .

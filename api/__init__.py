@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from wiretape._handles.call import Call
     from wiretape._recording.public import Recorder, recording
     from wiretape._replaying.public import Replayer, ReplayError, replaying
+    from wiretape.replay.matching.drift import Drift
 
-__all__ = ["Call", "Recorder", "ReplayError", "Replayer", "WiretapeError", "recording", "replaying"]
+__all__ = ["Call", "Drift", "Recorder", "ReplayError", "Replayer", "WiretapeError", "recording", "replaying"]
 
 _MODULES = {
     "Call": "_handles.call",
+    "Drift": "replay.matching.drift",
     **dict.fromkeys(("Recorder", "recording"), "_recording.public"),
     **dict.fromkeys(("ReplayError", "Replayer", "replaying"), "_replaying.public"),
 }

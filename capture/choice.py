@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from wiretape.streams.headers import header
 from wiretape.streams.reader import is_stream_type
 from wiretape.streams.recording import Request, Response
-from wiretape.streams.requests import has_llm_path, is_llm_call, request_fields
+from wiretape.streams.requests import has_llm_path, is_llm_call, request_fields, request_json
 from wiretape.streams.rules import host_matches
 
 # Their responses are credentials.
 _LOGIN_PATH = re.compile(
     r"/(oauth2?|oidc|openid-connect)(/|$)|/(access_)?tokens?/?$|:generate(Access|Id)Token$", re.IGNORECASE
+)
+_MCP_METHOD = re.compile(
+    r"initialize|ping|(tools|resources|prompts|completion|logging|notifications|tasks|server)/[\w/]+"
 )
 
 
@@ -25,12 +28,17 @@ class CallChoice:
 
     def expects(self, head: Request) -> bool:
         """Whether a request is likely to be stored, so that all of its body is worth holding."""
-        return host_matches(head.host, self._hosts) or has_llm_path(head.method, head.path)
+        return (
+            host_matches(head.host, self._hosts)
+            or has_llm_path(head.method, head.path)
+            or _has_mcp_header(head)
+        )
 
     def takes_request(self, request: Request) -> bool:
         return (
             host_matches(request.host, self._hosts)
             or is_llm_call(request)
+            or _is_mcp(request)
             or (b'"stream"' in request.body and request_fields(request).get("stream") is True)
         )
 
@@ -41,6 +49,20 @@ class CallChoice:
         return is_stream_type(kind) and (
             "event-stream" in kind.lower() or not header(headers, "content-length")
         )
+
+
+def _has_mcp_header(head: Request) -> bool:
+    return any(header(head.headers, name) for name in ("mcp-session-id", "mcp-protocol-version"))
+
+
+def _is_mcp(request: Request) -> bool:
+    """Other JSON-RPC, such as a wallet's, is none of our business."""
+    if _has_mcp_header(request):
+        return True
+    match request_json(request) if b'"jsonrpc"' in request.body else None:
+        case {"jsonrpc": _, "method": str(method)} | [{"jsonrpc": _, "method": str(method)}, *_]:
+            return _MCP_METHOD.fullmatch(method) is not None
+    return False
 
 
 EVERYTHING = CallChoice(["*"])

@@ -17,6 +17,7 @@ from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
+from wiretape.replay.matching.modes import MATCHES
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.units import parse_moment
@@ -59,9 +60,9 @@ upstream_ca_option = click.option(
 )
 match_option = click.option(
     "--match",
-    type=click.Choice(["exact", "order"], case_sensitive=False),
-    default="exact",
-    help="exact (the default): by method, path, query and body. order: the next call recorded on that path.",
+    type=click.Choice(MATCHES, case_sensitive=False),
+    help="exact (the default): by method, path, query and body. conversation: by what was asked and answered,"
+    " for agents. order: the next call recorded on that path.",
 )
 ignore_option = click.option(
     "--ignore",

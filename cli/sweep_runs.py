@@ -15,7 +15,7 @@ from wiretape._replaying.handoff import handing_off
 from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape.cli.child import start_command
 from wiretape.replay.server import Report
-from wiretape.replay.sweep import Seen, Trial, TrialResult, judge_trial, plan_trials
+from wiretape.replay.sweep import Run, Seen, Trial, TrialResult, digest_output, judge_trial, plan_trials
 from wiretape.streams.errors import WiretapeError
 
 INTACT_TIMEOUT_SECONDS = 600
@@ -25,10 +25,7 @@ _SHOWN_OUTPUT_BYTES = 2000
 
 
 @dataclass(frozen=True)
-class _Run:
-    #: None if it timed out.
-    status: int | None
-    seen: list[Seen]
+class _ExplainedRun(Run):
     problems: list[str]
     output: str
 
@@ -65,10 +62,10 @@ class Sweep:
             how = {None: "timed out", 0: "had a miss"}.get(intact.status, f"exited with {intact.status}")
             details = "\n".join([intact.output, *intact.problems]).strip()
             raise IntactRunError(f"the command has to pass on the intact recording, but it {how}", details)
-        self._intact = intact.seen
+        self._intact = intact
 
     def trials(self, kinds: Sequence[str]) -> list[Trial]:
-        played = {seen.uid for seen in self._intact}
+        played = {seen.uid for seen in self._intact.seen}
         trials = []
         with LocalReplay(self._options, lambda _: None, self._configuration) as replay:
             for entry in replay.player.library.entries:
@@ -86,35 +83,39 @@ class Sweep:
             faults=(trial.fault,),
             fault_call=trial.uid,
             # An app that takes half an answer sends it on. A miss would stop it, and pass for noticing.
-            match="closest" if self._options.match == "exact" else self._options.match,
+            or_next=True,
         )
-        run = self._run(options, self.timeout)
-        return judge_trial(trial, self._intact, run.seen, run.status)
+        return judge_trial(trial, self._intact, self._run(options, self.timeout))
 
     def stop(self) -> None:
         self._stopped = True
         for child in list(self._children):
             _end_group(child)
 
-    def _run(self, options: ReplayOptions, timeout: float) -> _Run:
+    def _run(self, options: ReplayOptions, timeout: float) -> _ExplainedRun:
         events: list[Report] = []
         with (
             tempfile.TemporaryFile() as output,
+            tempfile.TemporaryFile() as errors,
             LocalReplay(options, events.append, self._configuration) as replay,
             handing_off(replay) as handoff,
         ):
-            status = self._wait(replay.entrance.variables | handoff.variables, output, timeout)
+            status = self._wait(replay.entrance.variables | handoff.variables, output, errors, timeout)
             seen = [Seen.of(event) for event in events if not isinstance(event, str)] + handoff.read()
-            return _Run(status, seen, replay.problems(), _tail(output))
+            output.seek(0)
+            digest = digest_output(output)
+            return _ExplainedRun(status, seen, digest, replay.problems(), _tail(output) + _tail(errors))
 
-    def _wait(self, variables: dict[str, str], output: IO[bytes], timeout: float) -> int | None:
+    def _wait(
+        self, variables: dict[str, str], output: IO[bytes], errors: IO[bytes], timeout: float
+    ) -> int | None:
         # In a session of its own, so that everything it starts can be ended with it.
         child = start_command(
             self._command,
             variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=output,
+            stderr=errors,
             start_new_session=True,
         )
         self._children.add(child)

@@ -4,6 +4,7 @@ mitmproxy's certificate code is slow to load, so it is imported only when someth
 """
 
 import functools
+import glob
 import hashlib
 import ipaddress
 import os
@@ -27,6 +28,17 @@ CA_VARIABLES = (
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
     "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "npm_config_cafile",
+    "CARGO_HTTP_CAINFO",
+    "DENO_CERT",
+    "CONDA_SSL_VERIFY",
+    "BUNDLE_SSL_CA_CERT",
+    "NIX_SSL_CERT_FILE",
+    "HTTPLIB2_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 )
 # The names under which mitmproxy looks for its files, and the one that it writes last.
 _BASENAME = "mitmproxy"
@@ -65,21 +77,45 @@ def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) 
     usual = []
     if not environ.get("SSL_CERT_FILE"):
         usual = [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
-    names = dict.fromkeys([*usual, *(environ.get(name, "") for name in CA_VARIABLES), *map(str, extra)])
+    named = [environ.get(name, "") for name in CA_VARIABLES]
+    folders = filter(None, environ.get("SSL_CERT_DIR", "").split(os.pathsep))
+    listed = [
+        name for folder in folders for name in sorted(glob.glob(os.path.join(glob.escape(folder), "*")))
+    ]
+    names = dict.fromkeys([*usual, *named, *filter(_is_readable, listed), *map(str, extra)])
     try:
         roots = [
             root for name in names if os.path.isfile(name) for root in _PEM.findall(Path(name).read_bytes())
         ]
-        content = b"\n".join(dict.fromkeys(roots)) + b"\n"
-        path = home / f"roots-{hashlib.sha256(content).hexdigest()[:12]}.pem"
-        if not path.exists():
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=home, delete=False) as draft:
-                draft.write(content)
-            os.chmod(draft.name, 0o644)
-            os.replace(draft.name, path)
+        return _kept(home, "roots-{}.pem", b"\n".join(dict.fromkeys(roots)) + b"\n", 0o644)
     except OSError as error:
         raise _unwritable(home, error) from error
+
+
+def wget_settings(home: Path, environ: Mapping[str, str], bundle: Path) -> Path:
+    """The user's own settings for wget, and then the roots, which it takes from no variable."""
+    theirs = environ.get("WGETRC") or os.path.join(environ.get("HOME", ""), ".wgetrc")
+    try:
+        content = Path(theirs).read_bytes() if _is_readable(theirs) else b""
+        # Theirs may hold a password.
+        return _kept(home, "wgetrc-{}", content + b"\nca_certificate = " + os.fsencode(bundle) + b"\n", 0o600)
+    except OSError as error:
+        raise _unwritable(home, error) from error
+
+
+def _is_readable(name: str) -> bool:
+    return os.path.isfile(name) and os.access(name, os.R_OK)
+
+
+def _kept(home: Path, name: str, content: bytes, mode: int) -> Path:
+    """A file named for its content, so that any number of runs can share it."""
+    path = home / name.format(hashlib.sha256(content).hexdigest()[:12])
+    if not path.exists():
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=home, delete=False) as draft:
+            draft.write(content)
+        os.chmod(draft.name, mode)
+        os.replace(draft.name, path)
     return path
 
 

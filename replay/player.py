@@ -1,25 +1,28 @@
 """Answers requests from a library: matches each, applies the faults, and keeps count."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
+from typing import Literal
 
 from msgspec.structs import replace
 
+from wiretape.replay.converting import as_document
 from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault
 from wiretape.replay.faults.specs import Fault
-from wiretape.replay.matching import misses
+from wiretape.replay.matching.drift import Drift
+from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.replay.matching.matcher import Match, Matcher
+from wiretape.replay.matching.matcher import Matcher
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.matching.modes import Match
 from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
-from wiretape.streams.errors import Spelling, WiretapeError
-from wiretape.streams.privacy.masking import mask_request
-from wiretape.streams.privacy.redaction import Redactor
+from wiretape.streams.errors import Spelling, WiretapeError, worded
 from wiretape.streams.recording import Mark, Recording, Request
+from wiretape.streams.rules import Rules
 
 _MAX_CHECKED_RECORDINGS = 200
 
@@ -55,41 +58,52 @@ class Player:
         self,
         library: Library,
         *,
-        match: Match,
+        match: Match | Literal["any"],
         strict: bool,
+        or_next: bool,
+        rules: Rules,
         speed: float,
         faults: Faults,
         spell: Spelling,
         warn: Callable[[str], None],
     ) -> None:
         self.library = library
-        self._matcher = Matcher(library, match, strict=strict)
+        self._matcher = Matcher(library, match, rules, warn, strict=strict, or_next=or_next)
+        # An agent takes a 404 for an unknown model, and tries others.
+        self._miss_status = 400 if match == "conversation" else 404
         self._speed = speed
         self.faults = faults
         self.spell = spell
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
-        # A broken attempt does not use a recording up: the same request gets it again.
-        self._awaiting_retry: dict[bytes, list[Entry]] = {}
         self._check_faults()
 
     @property
     def unplayed(self) -> list[Entry]:
         return [entry for entry in self.library.entries if entry not in self._matcher.played]
 
+    @property
+    def drift(self) -> list[Drift]:
+        return self._matcher.drift_log.drift
+
     def knows_route(self, request: Request) -> bool:
         return route_of(request) in self.library.by_route
 
     def play(self, request: Request) -> tuple[Play, Recording] | None:
         """The answer to a request, timed for sending, or None if there is none."""
-        key = self.library.comparison.key(request)
-        entry = self._retried(key) or self._matcher.take(self._candidates(request, key))
-        if entry is None:
+        if (selection := self._matcher.select(request)) is None:
             return None
+        entry = selection.entry
         faults = self._faults_for(entry)
         original = entry.load()
         if Mark.PRUNED in original.marks:
             raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
+        original = with_ids_of(request, original)
+        if selection.needs_converting:
+            original = as_document(original)
+            self._warn(
+                f"{entry.label} was converted to one JSON document, for a request that does not stream"
+            )
         try:
             recording = _broken(entry, original, faults, self._speed)
         except UnfitFaultError as error:
@@ -97,29 +111,16 @@ class Player:
             faults, recording = (), at_speed(original, self._speed)
         if any(fault.kind != "split" for fault in faults):
             self._attempts[entry] += 1
-            self._awaiting_retry.setdefault(key, []).append(entry)
+            self._matcher.put_back(selection)
         if why := unfaithful(recording):
             self._warn(f"{entry.label} is served as far as it goes and then cut, because {why}")
-        return Play(entry, original, request, key, faults), recording
+        return Play(entry, original, request, selection.key, faults), recording
 
     def explain_miss(self, request: Request) -> Miss:
-        safe = mask_request(Redactor(request).request)
-        if candidates := self._candidates(request, self.library.comparison.key(request)):
-            return misses.used_up(safe, candidates, self.spell)
-        return misses.no_match(safe, self.library, self._matcher.played, self.spell)
+        return dataclasses.replace(self._matcher.explain_miss(request, self.spell), status=self._miss_status)
 
-    def _candidates(self, request: Request, key: bytes) -> list[Entry]:
-        return self._matcher.candidates(request, chain([key], self._masked_keys(request)))
-
-    def _masked_keys(self, request: Request) -> Iterator[bytes]:
-        """The request as a database, and then as a tape, would hold it."""
-        redacted = Redactor(request).request
-        yield self.library.comparison.key(redacted)
-        yield self.library.comparison.key(mask_request(redacted))
-
-    def _retried(self, key: bytes) -> Entry | None:
-        waiting = self._awaiting_retry.get(key)
-        return waiting.pop(0) if waiting else None
+    def miss_for(self, error: WiretapeError) -> Miss:
+        return Miss(worded(error, self.spell), status=self._miss_status)
 
     def _faults_for(self, entry: Entry) -> tuple[Fault, ...]:
         plan = self.faults

@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from wiretape.net.http1 import in_chunk, last_chunk, own_error, response_head, stays_open
+from wiretape.net.http1 import in_chunk, last_chunk, response_head, stays_open
 from wiretape.replay.reshaping import decoded
 from wiretape.streams.decoding import codings
 from wiretape.streams.headers import CHUNKED, Headers, header, is_chunked, without_headers
@@ -71,10 +71,6 @@ def _replayed_ending(recording: Recording, rules: Rules) -> Ending:
     if recording.end.ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
         return Ending.CLEAN
     return recording.end.ending
-
-
-def error_script(status: int, code: str, message: str) -> Script:
-    return Script([(0, own_error(status, code, message))], Afterwards.CLOSE)
 
 
 def _accepts(request: Request, used: list[str]) -> bool:

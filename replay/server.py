@@ -30,8 +30,9 @@ from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.pacer import Pacer
 from wiretape.replay.player import Play, Player
-from wiretape.replay.script import Afterwards, Script, error_script, write_script
-from wiretape.streams.errors import Option, WiretapeError, worded
+from wiretape.replay.refusals import miss_script
+from wiretape.replay.script import Afterwards, Script, write_script
+from wiretape.streams.errors import Option, WiretapeError
 from wiretape.streams.headers import is_websocket
 from wiretape.streams.recording import Request
 from wiretape.streams.requests import has_llm_path, is_llm_call
@@ -113,9 +114,11 @@ class ReplayServer:
                 return await self._open_tunnel(visit, parse_server(f"https://{head.target}"))
             return await self._answer(self._place(visit, head))
         except WiretapeError as error:
-            message = worded(error, self._player.spell)
-            self._report(Miss(message))
-            return await self._send(client, error_script(404, "wiretape_miss", message))
+            miss = self._player.miss_for(error)
+            self._report(miss)
+            return await self._send(
+                client, miss_script(miss, Request(head.method, head.target, head.headers))
+            )
 
     async def _open_tunnel(self, visit: _Visit, server: Server) -> bool:
         client, access = visit.client, self._access
@@ -154,7 +157,8 @@ class ReplayServer:
     async def _answer(self, asked: _Asked) -> bool:
         client, request, server, access = asked.client, asked.request, asked.route.server, self._access
         foreign = bool(server and access and not access.is_recorded(server))
-        passes = foreign and bool(self._recorder or (server and access and access.lets_through(server)))
+        reachable = server and access and (access.passes_other_traffic or access.lets_through(server))
+        passes = foreign and bool(self._recorder or reachable)
         if foreign and not has_llm_path(request.method, request.path):
             if passes:
                 return await self._pass_on(asked, None)
@@ -171,7 +175,7 @@ class ReplayServer:
             if not (self._recorder or (server and access and access.is_allowed(server))):
                 miss = self._player.explain_miss(request)
                 self._report(miss)
-                return await self._send(client, error_script(404, "wiretape_miss", miss.message))
+                return await self._send(client, miss_script(miss, request))
         return await self._pass_on(asked, request.body)
 
     async def _pass_on(self, asked: _Asked, body: bytes | None) -> bool:

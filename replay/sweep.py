@@ -1,6 +1,8 @@
 """Which ways of breaking a stream are worth trying, and whether an app noticed one."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,10 +14,13 @@ from wiretape.replay.faults.specs import parse_fault
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.reshaping import at_speed, decoded
+from wiretape.streams.conversations.asking import without_volatile
 from wiretape.streams.recording import Recording
 
 #: A stream with more boundaries than this is sampled.
 MAX_BOUNDARIES = 16
+
+_DURATION = re.compile(r"\d[\d.,]{0,20} ?(?:ms|s|sec|seconds)\b|(?<=_ms\": )\d+|(?<=_ms\":)\d+")
 
 type Result = Literal["noticed", "accepted", "hung"]
 
@@ -38,6 +43,18 @@ class TrialResult:
     result: Result
     #: The broken answer went into a later request, so only matching by order reproduces the run.
     went_on: bool
+    #: It printed what the intact run printed.
+    same_output: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run of the command did."""
+
+    #: None if it timed out.
+    status: int | None
+    seen: list["Seen"]
+    output_digest: bytes
 
 
 class Seen(Struct, frozen=True):
@@ -78,15 +95,26 @@ def sample(last: int, telling: frozenset[int]) -> list[int]:
     return sorted({*telling, *(last * step // (others + 1) for step in range(1, others + 1))})
 
 
-def judge_trial(trial: Trial, intact: list[Seen], seen: list[Seen], status: int | None) -> TrialResult | None:
-    """`status` is None for a run that timed out. One that never made the call says nothing."""
-    broken = next((each for each in seen if each.broken), None)
+def digest_output(lines: Iterable[bytes]) -> bytes:
+    """The same for two outputs that differ only in times, durations, paths and ids."""
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(_DURATION.sub("", without_volatile(line.decode("latin-1"))).encode())
+    return digest.digest()
+
+
+def judge_trial(trial: Trial, intact: Run, run: Run) -> TrialResult | None:
+    """A run that never made the call says nothing."""
+    broken = next((each for each in run.seen if each.broken), None)
     if broken is None:
         return None
-    usual = next(each for each in intact if each.uid == trial.uid)
-    keys, usual_keys = [each.key for each in seen], [each.key for each in intact]
+    usual = next(each for each in intact.seen if each.uid == trial.uid)
+    keys, usual_keys = [each.key for each in run.seen], [each.key for each in intact.seen]
     retried = len(keys) > len(usual_keys) or keys.count(broken.key) > usual_keys.count(usual.key)
     went_on = not set(keys) <= set(usual_keys)
-    if status is None:
-        return TrialResult(trial, "hung", went_on)
-    return TrialResult(trial, "noticed" if status or retried else "accepted", went_on)
+    result: Result = "accepted"
+    if run.status is None:
+        result = "hung"
+    elif run.status or retried:
+        result = "noticed"
+    return TrialResult(trial, result, went_on, run.output_digest == intact.output_digest)

@@ -16,7 +16,7 @@ from wiretape.net.addresses import (
     parse_server,
     split_alias,
 )
-from wiretape.net.authority import CA_VARIABLES, ca_certificate, trust_bundle
+from wiretape.net.authority import CA_VARIABLES, ca_certificate, trust_bundle, wget_settings
 from wiretape.streams.errors import WiretapeError
 
 type Variables = dict[str, str]
@@ -139,7 +139,8 @@ def proxy_variables(url: str, password: str | None, environ: Mapping[str, str]) 
 
 
 def trust_variables(home: Path, environ: Mapping[str, str], extra_roots: list[Path]) -> Variables:
-    return dict.fromkeys(CA_VARIABLES, str(trust_bundle(home, environ, [*extra_roots, ca_certificate(home)])))
+    bundle = trust_bundle(home, environ, [*extra_roots, ca_certificate(home)])
+    return dict.fromkeys(CA_VARIABLES, str(bundle)) | {"WGETRC": str(wget_settings(home, environ, bundle))}
 
 
 def _either_case(environ: Mapping[str, str], name: str) -> tuple[str, str] | None:

@@ -13,6 +13,7 @@ from platformdirs import user_data_path
 
 from wiretape.capture.messages import CaptureSettings
 from wiretape.db.retention import Retention
+from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning
@@ -24,7 +25,7 @@ MAX_SETTINGS_BYTES = MB
 
 
 class Settings(Rules, frozen=True, kw_only=True):
-    """The rules, and what only a recorder needs."""
+    """The rules, and what only a recorder or a replay needs."""
 
     # Above the SDKs' own ten minutes, so that the app is the one to give up.
     idle_seconds: Annotated[int, Meta(ge=1, le=86_400)] = 900
@@ -33,6 +34,7 @@ class Settings(Rules, frozen=True, kw_only=True):
     max_call_mb: Annotated[float, Meta(gt=0, le=1024)] = 64
     max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
     retention: Retention = Retention()
+    match: Match = "exact"
 
     @property
     def capture(self) -> CaptureSettings:
@@ -97,6 +99,10 @@ def _convert(table: dict[str, Any]) -> Settings:
         table["prices"] = {model: _price(model, value) for model, value in table["prices"].items()}
     if isinstance(table.get("fail_on"), list):
         table["fail_on"] = [_warning(name) for name in table["fail_on"]]
+    if "match" in table:
+        table["match"] = str(table["match"]).strip().lower()
+        if table["match"] not in MATCHES:
+            raise ValueError(f"match takes exact, order or conversation, not {table['match']!r}")
     settings = msgspec.convert(table, Settings)
     for pattern in settings.notice_patterns:
         _check_pattern(pattern)

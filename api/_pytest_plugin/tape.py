@@ -1,17 +1,18 @@
-"""One test's tape: where it is, how it is served, and when it may be written."""
+"""The tape of one test or fixture: how it is served, and when it may be written."""
 
-import hashlib
 import inspect
-import re
+import socket
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
-import pytest
-
-from wiretape._config.environment import Variables
+from wiretape._config.environment import Endpoint
+from wiretape._config.settings import load_configuration
+from wiretape._pytest_plugin.address import SharedAddress
+from wiretape._pytest_plugin.finding import fail
 from wiretape._replaying.handoff import inherited_handoff
-from wiretape._replaying.local import ReplayOptions
+from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape._replaying.public import Replayer, replaying
 from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.server import Report
@@ -19,67 +20,86 @@ from wiretape.replay.sweep import Seen
 from wiretape.streams.errors import Option, WiretapeError, as_argument, worded
 from wiretape.streams.units import plural
 
-_MAX_NAME_CHARACTERS = 100
 # The command line decides whether a test may record, and a test never reads the database.
 _MARKER_OPTIONS = inspect.signature(replaying).parameters.keys() - {"sources", "db", "record_missing"}
-# An official SDK refuses to start without a key, though a replay reads none.
-_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
 class TestTape(Replayer):
     __test__ = False
 
-    def __init__(self, item: pytest.Item, mode: str) -> None:
-        marker = item.get_closest_marker("wiretape")
-        chosen = {"speed": 0, **(marker.kwargs if marker else {})}
-        named = [*(marker.args if marker else ()), *filter(None, [chosen.pop("tape", None)])]
+    def __init__(
+        self,
+        tape: Path,
+        chosen: dict[str, Any],
+        mode: str,
+        address: SharedAddress,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`tell` takes a line for the run's summary."""
         if unknown := chosen.keys() - _MARKER_OPTIONS:
-            _fail(f"the marker has no option {min(unknown)}: it takes {', '.join(sorted(_MARKER_OPTIONS))}")
-        if len(named) > 1:
-            _fail("the marker takes one tape")
-        self._tape = item.path.parent / named[0] if named else default_tape(item)
-        if named and not self._tape.exists() and (item.config.rootpath / named[0]).is_file():
-            _fail(f"there is no tape at {self._tape}: a marker's path starts from its test file's folder")
+            fail(f"the marker has no option {min(unknown)}: it takes {', '.join(sorted(_MARKER_OPTIONS))}")
+        self._tape = tape
+        self._address = address
+        self._tell = tell
         self._handoff = inherited_handoff()
         self._reported: list[str] = []
-        self.passed = False
+        self.passed = True
         try:
-            options = replace(replaying(self._tape, **chosen)._options, spell=_as_in_pytest)
+            options = replace(replaying(tape, **{"speed": 0, **chosen})._options, spell=_as_in_pytest)
             super().__init__(self._for_mode(options, mode))
         except WiretapeError as error:
-            _fail(worded(error, _as_in_pytest))
+            fail(worded(error, _as_in_pytest))
 
-    def start(self) -> Variables:
-        try:
-            self.__enter__()
-        except WiretapeError as error:
-            _fail(worded(error, _as_in_pytest))
-        if self._options.record_missing:
-            return self._started().variables
-        return self._started().variables | {name: self.env.get(name) or "offline" for name in _KEY_VARIABLES}
+    def take_over(self) -> None:
+        self._address.bring_up(self._layer)
 
     def check(self) -> None:
         """Fail the test for a miss, even if the app swallowed it."""
         if problems := self._new_problems():
-            _fail(problems)
+            fail(problems)
 
     def explain(self, error: BaseException) -> None:
         if problems := self._new_problems():
             error.add_note(f"wiretape: {problems}")
 
-    def finish(self) -> str | None:
-        """Returns a line for the run's summary if anything was recorded."""
-        self._replay.__exit__()
-        recording = self._replay.miss_recording
-        if self.passed:
+    def _start(self) -> Endpoint:
+        try:
+            self._layer = self._address.open(self._start_at)
+        except WiretapeError as error:
+            fail(worded(error, _as_in_pytest))
+        return self._replay.entrance
+
+    def _start_at(self, listener: socket.socket) -> LocalReplay:
+        shared = None if self._options.port else listener
+        self._replay = LocalReplay(self._options, self._note, load_configuration(), shared)
+        return self._replay.__enter__()
+
+    def _stop(self, error: BaseException | None) -> None:
+        try:
+            self._replay.__exit__()
+        finally:
+            self._address.remove(self._layer)
+        passed = self.passed and error is None
+        if error:
+            self.explain(error)
+        elif passed:
             self.check()
+            if self._replay.player.library.entries and not (self._served or self._replay.miss_recording):
+                self._tell(f"nothing was served from {self._tape}: did a client reach the real API instead?")
+        self._save(passed)
+
+    def _save(self, passed: bool) -> None:
+        recording = self._replay.miss_recording
         if recording is None or not (recording.calls() or self._options.rewrite):
-            return None
-        if not self.passed:
-            return f"did not write {self._tape}, because its test did not pass"
-        replaced = ", in place of what it held" if self._options.rewrite and self._tape.exists() else ""
-        recording.save(rewrite=self._options.rewrite)
-        return f"recorded {plural(len(recording.calls()), 'call')} into {self._tape}{replaced}"
+            return
+        if not passed:
+            self._tell(f"did not write {self._tape}, because its test did not pass")
+        elif recording.had_outage:
+            self._tell(f"did not write {self._tape}, because a call could not connect")
+        else:
+            replaced = ", in place of what it held" if self._options.rewrite and self._tape.exists() else ""
+            recording.save(rewrite=self._options.rewrite)
+            self._tell(f"recorded {plural(len(recording.calls()), 'call')} into {self._tape}{replaced}")
 
     def _for_mode(self, options: ReplayOptions, mode: str) -> ReplayOptions:
         exists = self._tape.exists()
@@ -95,6 +115,8 @@ class TestTape(Replayer):
     def _with_handoff(self, options: ReplayOptions) -> ReplayOptions:
         handoff = self._handoff
         assert handoff
+        if options.match in (None, "exact") and handoff.match not in (None, "exact"):
+            options = replace(options, match=handoff.match)
         if not handoff.faults or handoff.uid not in {None, *(each.uid for each in read_tape(self._tape))}:
             return options
         return replace(
@@ -102,7 +124,7 @@ class TestTape(Replayer):
             faults=handoff.faults,
             fault_attempts=handoff.attempts,
             fault_call=handoff.uid,
-            match=options.match if handoff.match == "exact" or options.match == "order" else handoff.match,
+            or_next=handoff.or_next,
         )
 
     def _note(self, event: Report) -> None:
@@ -116,18 +138,5 @@ class TestTape(Replayer):
         return "\n".join([*new, f"The tape is {self._tape}."]) if new else ""
 
 
-def default_tape(item: pytest.Item) -> Path:
-    name = item.nodeid.partition("::")[2].replace("::", ".")
-    # Parameters can hold anything, and two tests must never share a file, even where case does not count.
-    safe = re.sub(r"[^A-Za-z0-9_.\[\]-]", "_", name)[:_MAX_NAME_CHARACTERS]
-    if safe != name or name.partition("[")[2].lower() != name.partition("[")[2]:
-        safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return item.path.parent / "tapes" / item.path.stem / f"{safe}.jsonl"
-
-
 def _as_in_pytest(option: Option) -> str:
     return "--wiretape-mode=new_episodes" if option.name == "record_missing" else as_argument(option)
-
-
-def _fail(message: str) -> NoReturn:
-    raise pytest.fail.Exception(f"wiretape: {message}", pytrace=False) from None

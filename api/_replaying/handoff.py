@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from wiretape._replaying.local import LocalReplay
-from wiretape.replay.matching.matcher import Match
+from wiretape.replay.matching.modes import Match
 from wiretape.replay.sweep import Seen
 
 VARIABLE = "WIRETAPE_HANDOFF"
@@ -21,7 +21,8 @@ class Handoff(Struct, frozen=True, kw_only=True):
     attempts: int
     #: The only call to break.
     uid: str | None
-    match: Match
+    match: Match | None
+    or_next: bool
     #: A file to which each request is added as a line of JSON.
     log: str
 
@@ -47,6 +48,7 @@ def handing_off(replay: LocalReplay) -> Iterator[Handoff]:
             attempts=options.fault_attempts,
             uid=target.load().uid if target else None,
             match=options.match,
+            or_next=options.or_next,
             log=log.name,
         )
 

@@ -1,8 +1,9 @@
 """A replay in this process, on a thread of its own. Any number can run at once."""
 
 import math
+import socket
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -23,13 +24,14 @@ from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.faults.specs import parse_fault
+from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Library
-from wiretape.replay.matching.matcher import Match
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.matching.modes import Match
 from wiretape.replay.player import Faults, Player
 from wiretape.replay.server import MissRecorder, ReplayServer, Report
-from wiretape.streams.errors import Option, OptionError, Spelling, as_argument
+from wiretape.streams.errors import Option, OptionError, Spelling, WiretapeError, as_argument
 from wiretape.streams.units import plural
 
 MIN_SPEED = 0.001
@@ -42,7 +44,11 @@ class ReplayOptions:
     database: Path = field(default_factory=default_database)
     call: str | None = None
     speed: float = 1
-    match: Match = "exact"
+    #: None leaves it to the settings.
+    match: Match | None = None
+    #: Give a request that matches nothing the next recording of its route.
+    or_next: bool = False
+    fail_on_drift: bool = False
     ignore: tuple[str, ...] = ()
     strict: bool = False
     faults: tuple[str, ...] = ()
@@ -55,6 +61,8 @@ class ReplayOptions:
     upstream_ca: str | None = None
     proxy: bool = True
     allow_hosts: tuple[str, ...] = ()
+    #: Let all but LLM calls through, to any host.
+    passes_other_traffic: bool = False
     host: str = "127.0.0.1"
     port: int = 0
     #: How messages name an option.
@@ -84,10 +92,20 @@ class LocalReplay:
     """`report` gets each play, miss and warning, on the server's thread."""
 
     def __init__(
-        self, options: ReplayOptions, report: Callable[[Report], None], configuration: Configuration
+        self,
+        options: ReplayOptions,
+        report: Callable[[Report], None],
+        configuration: Configuration,
+        shared: socket.socket | None = None,
     ) -> None:
+        """`shared` is a listening socket to take turns on, in place of a port of its own."""
         options.check()
         self.options = options
+        self._match = options.match or configuration.settings.match
+        if options.fail_on_drift and self._match != "conversation":
+            raise OptionError(Option("fail_on_drift", True), " needs ", Option("match", "conversation"))
+        self._shared = shared
+        self._server: ReplayServer | None = None
         self._configuration = configuration
         self._home = Path(configuration.home)
         self.rules = configuration.settings.rules
@@ -101,8 +119,8 @@ class LocalReplay:
     def __enter__(self) -> Self:
         options = self.options
         with ExitStack() as stack:
-            listener = stack.enter_context(listen(options.host, options.port))
-            self._listening = listener.getsockname()[:2]
+            self._listener = self._shared or stack.enter_context(listen(options.host, options.port))
+            self._listening = self._listener.getsockname()[:2]
             sources = Sources(options.sources, options.database, self.rules, stack)
             self.player = self._player(sources)
             self.apis = RealApis(
@@ -117,14 +135,20 @@ class LocalReplay:
                 self.miss_recording = stack.enter_context(self._miss_recording(sources))
                 recorder = MissRecorder(self.miss_recording.misses.capture, self.apis.upstream_of)
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
-            server = ReplayServer(
-                self.player, self.rules, self._note, self._access(password), self._relay(), recorder
+            self._new_server = partial(
+                ReplayServer,
+                self.player,
+                self.rules,
+                self._note,
+                self._access(password),
+                self._relay(),
+                recorder,
             )
             self.entrance = self._entrance(own_url(options.host, self._listening[1]), password)
-            loop = LoopThread()
-            stack.callback(loop.close)
-            loop.run(server.start(listener))
-            stack.callback(lambda: loop.run(server.stop()))
+            self._loop = LoopThread()
+            stack.callback(self._loop.close)
+            self.resume()
+            stack.callback(self.pause)
             if self.miss_recording:
                 stack.callback(self.miss_recording.misses.settle)
             self._cleanup = stack.pop_all()
@@ -132,6 +156,17 @@ class LocalReplay:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def pause(self) -> None:
+        """Close its connections, and leave new ones to whoever shares its socket."""
+        if self._server:
+            self._loop.run(self._server.stop())
+            self._server = None
+
+    def resume(self) -> None:
+        if self._server is None:
+            self._server = self._new_server()
+            self._loop.run(self._server.start(self._listener.dup()))
 
     def problems(self) -> list[str]:
         """Why the run should fail."""
@@ -144,6 +179,8 @@ class LocalReplay:
             problems.append(
                 f"Matching is strict, and {plural(len(unplayed), 'recording')} went unplayed: {labels}{more}."
             )
+        if self.options.fail_on_drift and self.player.drift:
+            problems.append(drift_report(self.player.drift))
         return problems
 
     def _note(self, event: Report) -> None:
@@ -166,7 +203,9 @@ class LocalReplay:
         target = None if options.fault_call is None else sources.find_in(library, options.fault_call)
         return Player(
             library,
-            match=options.match if options.call is None else "any",
+            match=self._match if options.call is None else "any",
+            or_next=options.or_next,
+            rules=self.rules,
             strict=options.strict,
             speed=options.speed,
             faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
@@ -188,13 +227,19 @@ class LocalReplay:
         return Access(
             self.player.library.origins,
             allowed_hosts=self.options.allow_hosts,
+            passes_other_traffic=self.options.passes_other_traffic,
             password=password,
             certify=partial(server_context, self._home),
         )
 
     def _relay(self) -> Relay:
-        leaves_the_machine = self.options.allow_hosts or self.options.record_missing
-        chain = environment.proxy_chain(self._environ if leaves_the_machine else {}, self._listening)
+        chain = environment.proxy_chain({}, self._listening)
+        if self.options.allow_hosts or self.options.record_missing:
+            chain = environment.proxy_chain(self._environ, self._listening)
+        elif self.options.passes_other_traffic:
+            # Offline tests must run even behind a proxy that wiretape cannot use.
+            with suppress(WiretapeError):
+                chain = environment.proxy_chain(self._environ, self._listening)
         trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
         return Relay(Pool(chain, trust), self._configuration.settings.idle_seconds)
 

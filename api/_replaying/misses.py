@@ -30,6 +30,8 @@ class MissRecording:
         """`destination` is a tape, a session, or None for a new session."""
         self._scratch = tempfile.TemporaryDirectory(prefix="wiretape-")
         self._tape = None
+        #: Once stopped: whether a call could not reach its API, and was left out.
+        self.had_outage = False
         self._warn = warn
         session = (
             checked_session(destination)
@@ -50,6 +52,7 @@ class MissRecording:
         with self._scratch:
             self.misses.close()
             for reason in self.misses.forget_unreachable():
+                self.had_outage = True
                 self._warn(f"a miss was not added to {self.destination}. {reason}")
             self._final_calls = self.misses.calls()
 

@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import default_database, load_configuration
 from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
 from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape.replay.matching.drift import Drift
+from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
 from wiretape.streams.analysis import analyze
@@ -22,7 +23,7 @@ log = logging.getLogger("wiretape")
 
 
 class ReplayError(WiretapeError):
-    """A request had no recording or, under `strict`, a recording was never asked for."""
+    """A request had no recording, or the run broke a rule such as `strict`."""
 
 
 class Replayer(Handle):
@@ -41,6 +42,12 @@ class Replayer(Handle):
         if replay.miss_recording:
             calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recording.calls()]
         return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
+
+    @property
+    def drift(self) -> list[Drift]:
+        """Where the requests that were matched by conversation differed from their recordings."""
+        self._started()
+        return self._replay.player.drift
 
     def _start(self) -> Endpoint:
         self._replay = LocalReplay(self._options, self._note, load_configuration())
@@ -67,9 +74,10 @@ def replaying(
     db: PathLike | None = None,
     call: int | str | None = None,
     speed: float = 1,
-    match: Literal["exact", "order"] = "exact",
+    match: Match | None = None,
     ignore: str | Iterable[str] = (),
     strict: bool = False,
+    fail_on_drift: bool = False,
     fault: str | Iterable[str] = (),
     fault_attempts: int = 1,
     fault_call: int | str | None = None,
@@ -83,8 +91,8 @@ def replaying(
 
     The arguments are the options of `wiretape replay`. Point a client at `base_url`, or give a child `env`.
     """
-    if match not in ("exact", "order"):
-        raise WiretapeError(f'match takes "exact" or "order", not {match!r}')
+    if match not in (None, *MATCHES):
+        raise WiretapeError(f'match takes "exact", "order" or "conversation", not {match!r}')
     return Replayer(
         ReplayOptions(
             sources=sources,
@@ -94,6 +102,7 @@ def replaying(
             match=match,
             ignore=as_tuple(ignore),
             strict=strict,
+            fail_on_drift=fail_on_drift,
             faults=as_tuple(fault),
             fault_attempts=fault_attempts,
             fault_call=None if fault_call is None else str(fault_call),

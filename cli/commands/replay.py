@@ -25,6 +25,7 @@ from wiretape.cli.options import (
     upstream_ca_option,
 )
 from wiretape.cli.output import outcome_label, printable, say, warn
+from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
@@ -45,6 +46,7 @@ _MAX_REMEMBERED_WARNINGS = 1000
 @match_option
 @ignore_option
 @click.option("--strict", is_flag=True, help="Serve each recording once only, and fail if one goes unplayed.")
+@click.option("--fail-on-drift", is_flag=True, help="With --match conversation, fail if a request drifted.")
 @click.option(
     "--fault",
     "faults",
@@ -84,6 +86,7 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
     \b
     Example:
       wiretape replay checkout -- python app.py
+      wiretape replay run.jsonl --match conversation -- claude -p "Fix the test"
       wiretape replay --call 42 --speed 0
       wiretape replay incident.jsonl --fault notice@50% -- python app.py
     """
@@ -111,7 +114,9 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
             replay.miss_recording.save(rewrite=False)
     _sum_up(replay, journal.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
-    sys.exit(status or int(bool(replay.problems()) and (options.proxy or options.strict)))
+    sys.exit(
+        status or int(bool(replay.problems()) and (options.proxy or options.strict or options.fail_on_drift))
+    )
 
 
 class _Journal:
@@ -167,5 +172,7 @@ def _sum_up(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
     if replay.miss_recording and added:
         failed = sum(bool(analysis.failed) for _, analysis in added)
         say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recording.destination}.")
+    if replay.player.drift and not replay.options.fail_on_drift:
+        say(drift_report(replay.player.drift))
     for problem in replay.problems():
         say(problem, "red")

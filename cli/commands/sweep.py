@@ -29,11 +29,12 @@ from wiretape.cli.output import console, print_json_array, printable, progress, 
 from wiretape.cli.sweep_runs import IntactRunError, Sweep
 from wiretape.cli.wording import command_line
 from wiretape.replay.faults.specs import BREAKING_KINDS
-from wiretape.replay.matching.matcher import Match
+from wiretape.replay.matching.modes import Match
 from wiretape.replay.sweep import Trial, TrialResult
 from wiretape.streams.units import plural
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
+_HARMLESS_SIGN = ("a", "yellow")
 
 
 @click.command("sweep", cls=Wrapping)
@@ -65,7 +66,7 @@ def command(
     kinds: tuple[str, ...],
     jobs: int,
     timeout: float | None,
-    match: Match,
+    match: Match | None,
     ignore: tuple[str, ...],
     allow_hosts: tuple[str, ...],
     as_json: bool,
@@ -100,6 +101,7 @@ def command(
         allow_hosts=allow_hosts,
         spell=as_flag,
     )
+    warn("the command runs once for each trial, and so do its real tools and all else that it changes")
     try:
         sweep = Sweep(options, configuration(), wrapped, timeout, jobs)
     except IntactRunError as error:
@@ -110,12 +112,15 @@ def command(
         warn(reason)
     findings = _run_all(sweep, trials, jobs)
     if as_json:
-        print_json_array({"call": f.trial.call, "fault": f.trial.fault, "result": f.result} for f in findings)
+        print_json_array(map(_as_json, findings))
     else:
         _print_map(findings)
         _print_reproductions(findings, options, wrapped)
     counts = Counter(finding.result for finding in findings)
     say(f"{plural(len(findings), 'run')}: {', '.join(f'{counts[name]} {name}' for name in _SIGNS)}.", "bold")  # type: ignore[index]
+    if counts["accepted"]:
+        same = sum(map(_is_harmless, findings))
+        say(f"Of those accepted, {counts['accepted'] - same} printed or asked something that the intact run did not.")
     sys.exit(int(counts["noticed"] < len(findings) or not findings))
 
 
@@ -132,19 +137,38 @@ def _run_all(sweep: Sweep, trials: list[Trial], jobs: int) -> list[TrialResult]:
     return [finding for finding in results if finding]
 
 
+def _as_json(finding: TrialResult) -> dict[str, object]:
+    trial = finding.trial
+    return {
+        "call": trial.call,
+        "fault": trial.fault,
+        "result": finding.result,
+        "same_output": finding.same_output,
+    }
+
+
+def _is_harmless(finding: TrialResult) -> bool:
+    return finding.result == "accepted" and finding.same_output and not finding.went_on
+
+
+def _sign(finding: TrialResult) -> Text:
+    return Text(*(_HARMLESS_SIGN if _is_harmless(finding) else _SIGNS[finding.result]))
+
+
 def _print_map(findings: list[TrialResult]) -> None:
     screen = console()
     for call, group in groupby(findings, lambda finding: finding.trial.call):
-        results = {(finding.trial.kind, finding.trial.boundary): finding.result for finding in group}
+        results = {(finding.trial.kind, finding.trial.boundary): _sign(finding) for finding in group}
         boundaries = sorted({boundary for _, boundary in results})
         table = Table(f"call {call} @", box=None, pad_edge=False, padding=(0, 0, 0, 1))
         for boundary in boundaries:
             table.add_column(str(boundary), justify="right")
         for kind in dict.fromkeys(kind for kind, _ in results):
-            cells = (Text(*_SIGNS[results[kind, at]]) if (kind, at) in results else "" for at in boundaries)
+            cells = (results.get((kind, at), "") for at in boundaries)
             table.add_row(kind, *cells)
         screen.print(table, "")
-    screen.print(Text("  ").join(Text.assemble(sign, f" {name}") for name, sign in _SIGNS.items()))
+    legend = {**_SIGNS, "accepted, with the intact run's output": _HARMLESS_SIGN}
+    screen.print(Text("  ").join(Text.assemble(sign, f" {name}") for name, sign in legend.items()))
 
 
 def _print_reproductions(
@@ -156,12 +180,15 @@ def _print_reproductions(
             groups.setdefault((finding.result, finding.trial.kind), []).append(finding)
     for (result, kind), group in groups.items():
         # One from the middle of an answer shows the harm better than one from before it.
-        same_call = [finding for finding in group if finding.trial.call == group[0].trial.call]
+        harmful = [finding for finding in group if not _is_harmless(finding)] or group
+        same_call = [finding for finding in harmful if finding.trial.call == harmful[0].trial.call]
         example = same_call[len(same_call) // 2]
         trial = example.trial
         words = [*options.sources, "--speed", 0, "--fault", trial.fault, "--fault-call", trial.call]
-        if example.went_on or options.match == "order":
+        if example.went_on:
             words += ["--match", "order"]
+        elif options.match:
+            words += ["--match", options.match]
         words += [word for path in options.ignore for word in ("--ignore", path)]
         words += [word for host in options.allow_hosts for word in ("--allow-host", host)]
         print(f"\n{kind} was {result} in {plural(len(group), 'run')}. To see one:")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from wiretape.replay.matching.json_paths import parse_path, without
+from wiretape.replay.matching.jsonrpc import without_ids
 from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.headers import header
 from wiretape.streams.privacy.redaction import MIN_SECRET_BYTES, is_secret_name
@@ -18,7 +19,8 @@ type Route = tuple[str, str]
 
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)', re.IGNORECASE)
 # A credential is masked at its own length, and the key used in a test is seldom as long as the real one.
-_MASK = re.compile(rb"\*{%d,}" % MIN_SECRET_BYTES)
+_SHORTEST_MASK = "*" * MIN_SECRET_BYTES
+_MASK = re.compile(rf"\*{{{MIN_SECRET_BYTES},}}")
 
 
 def _number(text: str) -> float | int:
@@ -37,6 +39,11 @@ class Compared(NamedTuple):
     query: dict[str, list[str]]
     body: Any
 
+    @property
+    def key(self) -> bytes:
+        body = self.body.decode("latin-1") if isinstance(self.body, bytes) else _canonical(self.body)
+        return hashlib.sha256(even_masks(_canonical([self.route, self.query]) + body).encode()).digest()[:16]
+
 
 class Comparison:
     def __init__(self, ignore: Iterable[str] = ()) -> None:
@@ -52,20 +59,19 @@ class Comparison:
                 query.setdefault(name, []).append(value)
         return Compared(route_of(request), query, self._body(request))
 
-    def key(self, request: Request) -> bytes:
-        route, query, body = self.parts(request)
-        spelled = body if isinstance(body, bytes) else _canonical(body).encode()
-        return hashlib.sha256(_MASK.sub(b"*", _canonical([route, query]).encode() + spelled)).digest()[:16]
-
     def _body(self, request: Request) -> Any:
         body = request.body
         try:
             body = decode_body(request.headers, body)
-            return without(_parse(body.decode("utf-8-sig")), self._paths)
+            return without(without_ids(_parse(body.decode("utf-8-sig"))), self._paths)
         except (UndecodableError, ValueError, RecursionError):
             # Clients pick a multipart boundary at random.
             boundary = _BOUNDARY.search(header(request.headers, "content-type") or "")
             return body.replace(boundary[1].encode("latin-1"), b"") if boundary else body
+
+
+def even_masks(text: str) -> str:
+    return _MASK.sub(_SHORTEST_MASK, text) if _SHORTEST_MASK in text else text
 
 
 def route_of(request: Request) -> Route:

@@ -33,7 +33,7 @@ class Library:
         for entry, request in entries:
             route = route_of(request)
             self.entries.append(entry)
-            self.by_key.setdefault(comparison.key(request), []).append(entry)
+            self.by_key.setdefault(comparison.parts(request).key, []).append(entry)
             self.by_route.setdefault(route, []).append(entry)
             origin = f"{request.url.partition(':')[0]}://{request.host}"
             self.origin_of.setdefault(route, origin)

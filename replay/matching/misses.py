@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain, islice
@@ -27,7 +28,7 @@ _PROMPT_PATH = re.compile(
     r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?"
 )
 _BY_ORDER = Option("match", "order")
-_RECORD_MISSING = Option("record_missing", True)
+RECORD_MISSING = Option("record_missing", True)
 
 type _Difference = tuple[str, Any, Any]
 
@@ -38,6 +39,7 @@ class Miss:
     message: str
     #: The values that differ, one line each.
     values: tuple[str, ...] = ()
+    status: int = 404
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *self.values])
@@ -45,7 +47,7 @@ class Miss:
 
 def used_up(request: Request, candidates: list[Entry], spell: Spelling) -> Miss:
     return Miss(
-        f"{_name(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
+        f"{name_of(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
         f" {candidates[-1].label}, had been played."
         f" Without {spell(Option('strict', True))} the last is served again."
     )
@@ -53,7 +55,7 @@ def used_up(request: Request, candidates: list[Entry], spell: Spelling) -> Miss:
 
 def no_match(request: Request, library: Library, played: set[Entry], spell: Spelling) -> Miss:
     """`request` must have been redacted."""
-    opening = f"No recording matches {_name(request)}."
+    opening = f"No recording matches {name_of(request)}."
     sent = library.comparison.parts(request)
     if not (same_route := library.by_route.get(sent.route)):
         return Miss(f"{opening} {_other_routes(sent.route, library, spell)}")
@@ -67,17 +69,17 @@ def no_match(request: Request, library: Library, played: set[Entry], spell: Spel
     return Miss(
         f"{opening} The nearest is {entry.label}, which differs at {listed or 'a masked value'}."
         f" {_remedy([path for path, _, _ in found], spell)}",
-        tuple(_preview(*difference) for difference in found[:_SHOWN_DIFFERENCES]),
+        tuple(preview(*difference) for difference in found[:_SHOWN_DIFFERENCES]),
     )
 
 
-def _name(request: Request) -> str:
+def name_of(request: Request) -> str:
     return shorten(f"{request.method} {request.path}", 200)
 
 
 def _other_routes(route: Route, library: Library, spell: Spelling) -> str:
     if not library.by_route:
-        return f"Nothing has been recorded: {spell(_RECORD_MISSING)} would record it."
+        return f"Nothing has been recorded: {spell(RECORD_MISSING)} would record it."
     names = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
     (nearest,) = get_close_matches(shorten(" ".join(route), 200), names, n=1, cutoff=0)
     hint = ""
@@ -85,23 +87,28 @@ def _other_routes(route: Route, library: Library, spell: Spelling) -> str:
         hint = f" A forward proxy stores such a request only under {spell(Option('store_hosts'))}."
     return (
         f"None has that method and path: the nearest is {names[nearest][0].label}, {shorten(nearest, 200)}."
-        f" Check the app's base URL, or add the call with {spell(_RECORD_MISSING)}.{hint}"
+        f" Check the app's base URL, or add the call with {spell(RECORD_MISSING)}.{hint}"
     )
+
+
+def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tuple[Entry, Request]]:
+    """As many as the limits allow, unplayed ones first."""
+    size = 0
+    for entry in sorted(entries, key=played.__contains__)[:MAX_CANDIDATES]:
+        try:
+            request = entry.load_request()
+        except WiretapeError:
+            continue  # pruned since the replay started
+        yield entry, request
+        if (size := size + len(request.body)) > MAX_CANDIDATE_BYTES:
+            break
 
 
 def _nearest(
     sent: Compared, entries: list[Entry], library: Library, played: set[Entry]
 ) -> tuple[Entry, list[_Difference]]:
-    waiting_first = chain(
-        (each for each in entries if each not in played), (e for e in entries if e in played)
-    )
     compared = []
-    size = 0
-    for entry in islice(waiting_first, MAX_CANDIDATES):
-        try:
-            request = entry.load_request()
-        except WiretapeError:
-            continue  # pruned since the replay started
+    for entry, request in requests_to_search(entries, played):
         recorded = library.comparison.parts(request)
         in_query = (
             (f"?{name}", recorded.query.get(name, MISSING), sent.query.get(name, MISSING))
@@ -110,27 +117,25 @@ def _nearest(
         )
         found = chain(in_query, differences(recorded.body, sent.body))
         compared.append((entry, list(islice(found, _MAX_DIFFERENCES))))
-        if (size := size + len(request.body)) > MAX_CANDIDATE_BYTES:
-            break
     return min(compared, key=lambda each: _distance(each[1]), default=(entries[0], []))
 
 
 def _distance(found: list[_Difference]) -> float:
     """A changed prompt counts for more than a changed setting, and less the more of it is the same."""
     return sum(
-        (3 if _PROMPT_PATH.fullmatch(path) else 1) - _shared_start(old, new) / (len(str(new)) + 1)
+        (3 if _PROMPT_PATH.fullmatch(path) else 1) - shared_start(old, new) / (len(str(new)) + 1)
         for path, old, new in found
     )
 
 
-def _shared_start(old: Any, new: Any) -> int:
+def shared_start(old: Any, new: Any) -> int:
     if not (isinstance(old, str) and isinstance(new, str)):
         return 0
     return len(os.path.commonprefix([old, new]))  # noqa: RUF071
 
 
 def _remedy(paths: list[str], spell: Spelling) -> str:
-    others = f"{spell(_BY_ORDER)}, or add the call with {spell(_RECORD_MISSING)}"
+    others = f"{spell(_BY_ORDER)}, or add the call with {spell(RECORD_MISSING)}"
     if len(paths) > _SHOWN_DIFFERENCES:
         paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))
     if not (0 < len(paths) <= _SHOWN_DIFFERENCES and all(0 < len(path) <= 100 for path in paths)):
@@ -142,8 +147,8 @@ def _remedy(paths: list[str], spell: Spelling) -> str:
     return f"Try {ignoring}, or {others}."
 
 
-def _preview(path: str, old: Any, new: Any) -> str:
-    start = max(_shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
+def preview(path: str, old: Any, new: Any) -> str:
+    start = max(shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
 
     def show(value: Any) -> str:
         if value is MISSING:

@@ -30,8 +30,6 @@ _STATEMENT = re.compile(
     rf"|\b(?i:cwd|working (?:directory|folder)|current (?:directory|folder)|workspace root){_IS}{_PATH}"
     rf"|(?m:^)[ -]{{0,4}}(?i:platform|os|operating system): {_PLATFORM}"
 )
-# One of these is in every statement, and they are much quicker to look for.
-_STATEMENT_WORDS = ("today", "current ", "cwd", "working ", "workspace ", "platform:", "os:", "system:")
 # A user may well write such a line, so it is context only beside a statement.
 _LABELLED_LINE = re.compile(r"^[ -]{0,4}(?:date|time|timezone|shell|home|host|hostname): \S+$", re.I | re.M)
 
@@ -43,6 +41,8 @@ _USERS_TAG = re.compile(
     r"task|question|query|request|prompt|input|message|doc|text|article|code|file|mail|data|ticket", re.I
 )
 _MAX_UNCLOSED_TAGS = 16
+#: Of a longer text only each end is searched, which is where clients put their own.
+EDGE_CHARACTERS = 4096
 
 
 class UserTurn(NamedTuple):
@@ -86,28 +86,26 @@ def split_turn(texts: Sequence[str]) -> UserTurn:
 
 def without_volatile(text: str) -> str:
     """Without the dates, paths, platforms and ids, which differ from one machine or day to the next."""
-    return _VOLATILE.sub("", text)
+    return _removed(_VOLATILE, text)
 
 
 def _is_context(tag: str, text: str) -> bool:
     if not tag:
         return False
-    return bool(_CONTEXT_TAG.search(tag) or (not _USERS_TAG.search(tag) and _VOLATILE.search(text)))
+    return bool(_CONTEXT_TAG.search(tag) or (not _USERS_TAG.search(tag) and without_volatile(text) != text))
 
 
 def _without_statements(text: str) -> str:
-    lower = text.lower()
-    if not any(word in lower for word in _STATEMENT_WORDS):
-        return text
-    lines = text.split("\n")
-    stated = False
-    for number, line in enumerate(lower.split("\n")):
-        if any(word in line for word in _STATEMENT_WORDS):
-            lines[number], count = _STATEMENT.subn("", lines[number])
-            stated = stated or count > 0
-    if not stated:
-        return text
-    return _LABELLED_LINE.sub("", "\n".join(lines)).strip(" \n.")
+    rest = _removed(_STATEMENT, text)
+    return text if rest == text else _removed(_LABELLED_LINE, rest).strip(" \n.")
+
+
+def _removed(pattern: re.Pattern[str], text: str) -> str:
+    if len(text) <= 2 * EDGE_CHARACTERS:
+        return pattern.sub("", text)
+    start = text.rfind("\n", 0, EDGE_CHARACTERS) + 1 or EDGE_CHARACTERS
+    stop = text.find("\n", -EDGE_CHARACTERS) + 1 or len(text) - EDGE_CHARACTERS
+    return pattern.sub("", text[:start]) + text[start:stop] + pattern.sub("", text[stop:])
 
 
 def _pieces(text: str) -> Iterator[tuple[str, str]]:

@@ -142,6 +142,7 @@ def test_importing_the_package_and_its_plugin_loads_nothing_else():
     assert [name for name in loaded if not name.startswith("__editable")] == [
         "wiretape",
         "wiretape._pytest_plugin",
+        "wiretape._pytest_plugin.finding",
         "wiretape.streams",
         "wiretape.streams.errors",
     ]

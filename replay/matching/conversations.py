@@ -1,0 +1,186 @@
+"""Finds the recordings that have a request's place in a conversation.
+
+- Two requests have the same place if their targets and steps are equal. Nothing else is ever served, but
+  for two rewordings that a client makes by itself: of a tool's arguments, and of a summary.
+- A `previous_response_id` stands for the steps that led to that response, so a chain of responses has the
+  same place as its history sent in full.
+- Recordings share equal text, so memory grows with what is new in each and not with what it resends.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from typing import Any
+
+from wiretape.replay.matching.drift import Difference, compare, drift_size
+from wiretape.replay.matching.keys import Compared, Comparison
+from wiretape.replay.matching.library import Entry
+from wiretape.replay.matching.positions import (
+    ASKED,
+    History,
+    Position,
+    PositionReader,
+    Step,
+    call_step,
+    continued,
+    is_conversation,
+)
+from wiretape.streams.analysis import analyze
+from wiretape.streams.conversations.asking import without_volatile
+from wiretape.streams.conversations.parts import PartKind, Reply
+from wiretape.streams.conversations.reading import read_reply
+from wiretape.streams.reading import read_recording
+from wiretape.streams.rules import Rules
+
+_MIN_QUOTED_CHARACTERS = 16
+_COUNTING_PATHS = ("count_tokens", "countTokens", "input_tokens")
+
+type _Place = tuple[tuple[Step, ...], tuple[Step, ...]]
+
+
+@dataclass(eq=False)
+class Turn:
+    """A recording, as a step in its conversation."""
+
+    entry: Entry
+    position: Position
+    reply: Reply
+    #: Whether its response can be given to a request that does not stream.
+    can_be_whole: bool
+    rules: Rules
+
+    @cached_property
+    def failed(self) -> bool:
+        return bool(analyze(self.entry.load(), self.rules).failed)
+
+    @cached_property
+    def quotes(self) -> list[str]:
+        """Lines by which a summary is known again, whichever end of it the client trims."""
+        text = "".join(part.text for part in self.reply.parts if part.kind is PartKind.ASSISTANT_TEXT)
+        lines = [line.strip() for line in text.splitlines() if len(line.strip()) >= _MIN_QUOTED_CHARACTERS]
+        return lines[:1] + lines[-1:]
+
+
+class ConversationIndex:
+    def __init__(self, entries: Iterable[Entry], comparison: Comparison, rules: Rules) -> None:
+        self.turns: dict[Entry, Turn] = {}
+        self._reader = PositionReader()
+        self._by_place: dict[_Place, list[Turn]] = {}
+        self._by_original_calls: dict[_Place, list[Turn]] = {}
+        self._by_loose_place: dict[_Place, list[Turn]] = {}
+        self._histories: dict[str, History] = {}
+        self._served: dict[Turn, None] = {}
+        # A stand-in may give every response one id. It then stands for the one that was served last.
+        self._served_histories: dict[str, History] = {}
+        shared: dict[Any, Any] = {}
+        calls: dict[str, Step] = {}
+        for entry in entries:
+            recording = entry.load()
+            if not is_conversation(parts := comparison.parts(recording.request)):
+                continue
+            position = _sharing(self._reader.read(parts, self._histories, remember=True), shared)
+            reading = read_recording(recording)
+            whole = not reading.body.streamed or (reading.finished(rules) and not reading.body.answer.error)
+            reply = read_reply(reading.body.answer)
+            self._add(Turn(entry, position, reply, whole, rules), calls)
+            calls |= {
+                p.call_id: call_step(p) for p in reply.parts if p.call_id and p.kind is PartKind.TOOL_CALL
+            }
+
+    def _add(self, turn: Turn, calls: dict[str, Step]) -> None:
+        position = turn.position
+        self.turns[turn.entry] = turn
+        self._by_place.setdefault((position.target, position.steps), []).append(turn)
+        self._by_loose_place.setdefault(_loose_place(position), []).append(turn)
+        # A client may tidy a call's arguments in one folder, say of a `cd` into it, and not in another.
+        original = list(position.steps)
+        for index, call_id in position.call_ids:
+            original[index] = calls.get(call_id, original[index])
+        if (steps := tuple(original)) != position.steps:
+            self._by_original_calls.setdefault((position.target, steps), []).append(turn)
+        if turn.reply.response_id:
+            self._histories[turn.reply.response_id] = continued(position, turn.reply)
+
+    def position_of(self, parts: Compared) -> Position:
+        return self._reader.read(parts, ChainMap(self._served_histories, self._histories))
+
+    def note_served(self, entry: Entry) -> None:
+        if turn := self.turns.get(entry):
+            self._served[turn] = None
+            if turn.reply.response_id:
+                self._served_histories[turn.reply.response_id] = continued(turn.position, turn.reply)
+
+    def at(self, sent: Position) -> list[Turn]:
+        """The recordings with this place, in their order."""
+        place = sent.target, sent.steps
+        if turns := self._by_place.get(place) or self._by_original_calls.get(place):
+            return turns
+        turns = self._by_loose_place.get(_loose_place(sent), [])
+        if sent.target[0][1].endswith(_COUNTING_PATHS):
+            return turns
+        return [turn for turn in turns if self._differs_in_summaries(turn.position, sent)]
+
+    def _differs_in_summaries(self, recorded: Position, sent: Position) -> bool:
+        """Text that quotes an answer, where a history begins, is the client's summary of what it dropped."""
+        return all(
+            any(quote in new[1] for turn in reversed(self._served) for quote in turn.quotes)
+            for old, new in zip(recorded.steps, sent.steps, strict=True)
+            if old != new
+        )
+
+
+def best_fits(turns: list[Turn], sent: Position, played: set[Entry]) -> list[Turn]:
+    """Those of the recordings with a request's place that fit it equally well, in their order."""
+    turns = [turn for turn in turns if _can_answer(turn, sent)]
+    # Equal answers in two conversations are told apart by their ids, if the client has kept those.
+    ids = sent.call_ids, sent.previous_response_id
+    turns = [t for t in turns if (t.position.call_ids, t.position.previous_response_id) == ids] or turns
+    if len(turns) < 2:
+        return turns
+    drifts = {turn: compare(turn.position, sent) for turn in turns}
+    ranks = {turn: (drift_size(drifts[turn]), turn.position.streams != sent.streams) for turn in turns}
+    least = min(ranks.values())
+    best = [turn for turn in turns if ranks[turn] == least]
+    if all(turn.entry in played for turn in best) and best[-1].failed:
+        # What was recorded after a failure is its retry, even if a clock in the prompt had moved on.
+        later = turns[turns.index(best[-1]) + 1 :]
+        best += [turn for turn in later if _places(drifts[turn]) == _places(drifts[best[-1]])]
+    return best
+
+
+def is_doubtful(chosen: Turn, other: Turn) -> bool:
+    """Whether it matters which of two equal fits is served. A failure and its retry are in a known order."""
+    return _said(chosen) != _said(other) and not chosen.failed
+
+
+def _said(turn: Turn) -> list[tuple[str | None, str]]:
+    return [(part.name, part.text) for part in turn.reply.parts]
+
+
+def _can_answer(turn: Turn, sent: Position) -> bool:
+    return turn.position.streams == sent.streams or (turn.position.streams and turn.can_be_whole)
+
+
+def _places(differences: list[Difference]) -> set[str]:
+    return {difference.place for difference in differences}
+
+
+def _loose_place(position: Position) -> _Place:
+    opening = [_loosened(step) for step in takewhile(lambda step: step[0] == ASKED, position.steps)]
+    return position.target, (*opening, *position.steps[len(opening) :])
+
+
+@lru_cache(maxsize=64)
+def _loosened(step: Step) -> Step:
+    return step[0], without_volatile(step[1])
+
+
+def _sharing(position: Position, shared: dict[Any, Any]) -> Position:
+    def share[T](values: tuple[T, ...]) -> tuple[T, ...]:
+        return tuple([shared.setdefault(value, value) for value in values])
+
+    return position._replace(
+        steps=share(position.steps), details=share(position.details), call_ids=share(position.call_ids)
+    )

@@ -1,0 +1,59 @@
+"""A provider whose model runs `COMMANDS` one after the other, and then says `FINAL`."""
+
+import json
+import uuid
+
+from tests.support import dialects
+from tests.support.provider import stream, whole
+from wiretape.streams.conversations.parts import PartKind
+from wiretape.streams.conversations.reading import read_prompt
+
+#: Their output differs from one folder to the next.
+COMMANDS = ["pwd", "echo $HOME > made.txt; cat made.txt"]
+FINAL = "Both commands ran, and the file is made."
+
+
+def answer(request):
+    if request.method != "POST":
+        return whole({"error": {"message": "Not here"}}, "404 Not Found")
+    prompt = read_prompt(json.loads(request.body))
+    done = sum(part.kind is PartKind.TOOL_RESULT for part in prompt.parts)
+    command = COMMANDS[done] if done < len(COMMANDS) else None
+    if "/messages" in request.path:
+        return stream(anthropic_events(command))
+    return stream(dialects.named(*responses_events(command)))
+
+
+def anthropic_events(command):
+    if command is None:
+        return dialects.anthropic_events(dialects.text_block([FINAL[:9], FINAL[9:]]))
+    opening = {"type": "tool_use", "id": _new_id("toolu"), "name": "Bash", "input": {}}
+    arguments = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    events = dialects.anthropic_events([opening, arguments], reason="tool_use")
+    # Claude Code joins the answers that share an id.
+    return [event.replace(b"msg_1", _new_id("msg").encode()) for event in events]
+
+
+def responses_events(command):
+    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": FINAL}]}
+    if command is not None:
+        arguments = json.dumps({"cmd": command})
+        item = {
+            "type": "function_call",
+            "call_id": _new_id("call"),
+            "name": "exec_command",
+            "arguments": arguments,
+        }
+    item["id"] = _new_id("item")
+    response = {"id": _new_id("resp"), "object": "response", "output": []}
+    usage = {"input_tokens": 9, "output_tokens": 4, "total_tokens": 13}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": {**response, "output": [item], "usage": usage}},
+    ]
+
+
+def _new_id(prefix):
+    return f"{prefix}_{uuid.uuid4().hex[:20]}"

@@ -1,0 +1,53 @@
+"""Real coding agents, recorded in one folder and replayed in another. `make test-clients` runs these."""
+
+import pytest
+
+from tests.clients import stand_in
+from tests.clients.agents import claude_code, codex_over_http, run_agent
+from tests.support.command import invoke
+from tests.support.provider import Provider
+
+TASK = "Say where you are, and make a file."
+
+
+@pytest.fixture(scope="module", params=[claude_code, codex_over_http], ids=lambda agent: agent.__name__)
+def replay(request, tmp_path_factory):
+    """Records the agent, stops its provider, and gives a function that runs it against the tape."""
+    folder = tmp_path_factory.mktemp("recorded")
+    provider = Provider(stand_in.answer)
+    database, tape = folder / "run.db", folder / "run.jsonl"
+    recorded = run_agent(request.param, TASK, folder, provider.origin, "record", "--db", database)
+    provider.stop()
+    assert (recorded.returncode, recorded.stdout.strip()) == (0, stand_in.FINAL), recorded.stderr
+    invoke("export", "--db", database, "-o", tape)
+
+    def replay(task, place, *options):
+        return run_agent(request.param, task, place, provider.origin, "replay", tape, "--speed", 0, *options)
+
+    return replay
+
+
+def test_it_finishes_its_task_in_another_folder(replay, tmp_path):
+    run = replay(TASK, tmp_path, "--match", "conversation", "--strict")
+    assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
+    assert (tmp_path / "work/made.txt").read_text().strip() == str(tmp_path / "home")
+    assert f"+ {tmp_path / 'work'}" in run.stderr.partition("Requests drifted")[2]
+
+
+def test_another_task_is_a_miss_that_the_agent_shows(replay, tmp_path):
+    run = replay(TASK.replace("file", "folder"), tmp_path, "--match", "conversation")
+    assert run.returncode == 1
+    assert "wiretape: No recording matches" in run.stdout + run.stderr
+    assert "Served 0 requests, with 1 miss." in run.stderr
+    assert "differs in what the user asked" in run.stderr
+
+
+def test_exact_matching_points_to_conversation(replay, tmp_path):
+    run = replay(TASK, tmp_path)
+    assert run.returncode == 1
+    assert "--match conversation would serve call 1" in run.stderr
+
+
+def test_it_recovers_from_a_cut_stream(replay, tmp_path):
+    run = replay(TASK, tmp_path, "--match", "conversation", "--fault", "cut@50%", "--fault-call", 2)
+    assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
