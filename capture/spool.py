@@ -117,8 +117,8 @@ class Spool:
         self._put(call, response, 0)
 
     def add_chunk(self, call: OpenCall, at_us: int, data: bytes) -> None:
-        health = self.health
-        call.bytes_seen += len(data)
+        health, size = self.health, len(data)
+        call.bytes_seen += size
         call.chunks_seen += 1
         # What is kept of a call is always its start, so that it never has a hole.
         if call.given_up is None:
@@ -127,9 +127,9 @@ class Spool:
             elif health.bytes_in - health.bytes_out > self.max_queue_bytes:
                 self._give_up(call, Mark.LOST, "the queue to the database is full")
             else:
-                self._put(call, Chunk(at_us, data), len(data) + CHUNK_OVERHEAD_BYTES)
-        if call.given_up is Mark.LOST:
-            health.lost_chunks += 1
+                self._put(call, Chunk(at_us, data), size + CHUNK_OVERHEAD_BYTES)
+                return
+        health.lost_chunks += call.given_up is Mark.LOST
 
     def end(self, call: OpenCall, end: End) -> None:
         self.health.ended_calls += 1

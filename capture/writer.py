@@ -12,7 +12,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,9 +31,9 @@ from wiretape.capture.messages import (
 )
 from wiretape.db import store
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, transaction
-from wiretape.db.judging import analyze_or_give_up, judge_call
+from wiretape.db.judging import analyze_or_give_up, store_verdicts
 from wiretape.db.leases import dead_recorders, lease_call, leased_calls, stop_calls
-from wiretape.db.load import holds_uid, request_headers
+from wiretape.db.load import holds_uid, load_recording
 from wiretape.db.reports.listing import get_call
 from wiretape.db.retention import empty_wal, prune
 from wiretape.streams.errors import WiretapeError
@@ -45,6 +45,8 @@ _LOCK_WAIT_MS = 2000
 _CHORES_EVERY_SECONDS = 1.0
 _RETRY_SECONDS = 0.5
 _PAUSE_SECONDS = 0.0002
+_WORK_SECONDS = 0.002
+_TURN_SECONDS = 0.05
 # Open calls' chunks lie scattered among each other, and each call is read back when it ends.
 _CACHE_KB = 16 * 1024
 
@@ -58,11 +60,11 @@ class Writer:
         self._inbox = inbox
         self._outbox = outbox
         self._input_closed = False
-        self._next_chores = self._next_prune = self._next_checkpoint = 0.0
+        self._next_chores = self._next_prune = self._next_checkpoint = self._next_pause = 0.0
         # After a restart, these are the calls that the last writer left.
         calls = leased_calls(connection, setup.recorder)
         self._open = {call["uid"]: call["id"] for call in calls if call["ending"] is None}
-        self._unjudged = deque(call["id"] for call in calls if call["ending"] is not None)
+        self._unjudged = [call["id"] for call in calls if call["ending"] is not None]
 
     def run(self) -> None:
         self._say(Stored())
@@ -70,15 +72,14 @@ class Writer:
             self._serve(wait=0 if self._unjudged else _CHORES_EVERY_SECONDS)
             try:
                 if self._unjudged:
-                    self._judge(self._unjudged[0])
-                    self._unjudged.popleft()
+                    del self._unjudged[: self._judge(self._unjudged)]
                 if time.monotonic() >= self._next_chores:
                     self._do_chores()
             except sqlite3.Error as error:
                 self._say(WriterWarning(f"cannot write to the database: {error}"))
                 self._serve(wait=_RETRY_SECONDS)
         for call_id in {*self._unjudged, *stop_calls(self._connection, self._setup.recorder)}:
-            self._judge(call_id)
+            self._judge([call_id])
 
     def _serve(self, wait: float = 0) -> None:
         """Commit the batch that is waiting, if there is one."""
@@ -99,7 +100,9 @@ class Writer:
 
     def _pause(self) -> None:
         """A real wait, however short, also lets the proxy have a core that it shares with this process."""
-        self._serve(wait=_PAUSE_SECONDS)
+        if time.monotonic() >= self._next_pause:
+            self._serve(wait=_PAUSE_SECONDS)
+            self._next_pause = time.monotonic() + _WORK_SECONDS
 
     def _bound_wal(self) -> None:
         """Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL."""
@@ -133,17 +136,25 @@ class Writer:
         self._open = ids
         self._unjudged += ended
 
-    def _store_verdict(self, call_id: int) -> None:
+    def _judge(self, call_ids: Iterable[int], *, report: bool = True) -> int:
+        """Judge the first of these calls, for one turn, and commit them together. Returns how many."""
+        verdicts, traceparents, taken = {}, {}, 0
+        deadline = time.monotonic() + _TURN_SECONDS
+        for call_id in call_ids:
+            taken += 1
+            try:
+                recording = load_recording(self._connection, call_id)
+                verdicts[call_id] = analyze_or_give_up(recording, self._setup.rules, self._pause)
+                traceparents[call_id] = header(recording.request.headers, "traceparent")
+            except WiretapeError as error:
+                self._say(WriterWarning(f"cannot judge a call: {error}"))
+            if time.monotonic() > deadline:
+                break
         keep = self._setup.retention.keep_bodies == "all"
-        judge_call(self._connection, call_id, self._setup.rules, keep_healthy_bodies=keep, pause=self._pause)
-
-    def _judge(self, call_id: int) -> None:
-        try:
-            traceparent = header(request_headers(self._connection, call_id), "traceparent")
-            self._store_verdict(call_id)
-            self._say(Judged(get_call(self._connection, call_id), traceparent))
-        except WiretapeError as error:
-            self._say(WriterWarning(f"cannot judge a call: {error}"))
+        store_verdicts(self._connection, verdicts, keep_healthy_bodies=keep)
+        for call_id in verdicts if report else ():
+            self._say(Judged(get_call(self._connection, call_id), traceparents[call_id]))
+        return taken
 
     def _do_chores(self) -> None:
         connection, setup = self._connection, self._setup
@@ -151,7 +162,7 @@ class Writer:
         for recorder in dead_recorders(connection, Path(setup.database)):
             if recorder != setup.recorder:
                 for call_id in stop_calls(connection, recorder):
-                    self._store_verdict(call_id)
+                    self._judge([call_id], report=False)
         if setup.retention.has_limits and time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + parse_duration(setup.retention.every).total_seconds()
             prune(connection, setup.retention, datetime.now(UTC), pause=lambda: self._serve(wait=0.02))

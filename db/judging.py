@@ -33,24 +33,23 @@ def analyze_or_give_up(
         )
 
 
-def judge_call(
-    connection: sqlite3.Connection,
-    call_id: int,
-    rules: Rules,
-    *,
-    keep_healthy_bodies: bool = True,
-    pause: Callable[[], None] | None = None,
+def store_verdicts(
+    connection: sqlite3.Connection, verdicts: dict[int, Analysis], *, keep_healthy_bodies: bool = True
 ) -> None:
-    """Store the verdict on a call that has ended, and end its lease."""
-    analysis = analyze_or_give_up(load_recording(connection, call_id), rules, pause)
+    """Store the verdicts on calls that have ended, and end their leases."""
     with transaction(connection):
-        # Of several processes that found the same orphan, the first one judges it.
-        if connection.execute("DELETE FROM _leases WHERE call_id = ?", [call_id]).rowcount:
-            set_figures(connection, call_id, analysis)
-            if analysis.failed or keep_healthy_bodies:
-                set_answer(connection, call_id, analysis)
-            else:
-                drop_bodies(connection, call_id)
+        for call_id, analysis in verdicts.items():
+            # Of several processes that found the same orphan, the first one judges it.
+            if connection.execute("DELETE FROM _leases WHERE call_id = ?", [call_id]).rowcount:
+                set_figures(connection, call_id, analysis)
+                if analysis.failed or keep_healthy_bodies:
+                    set_answer(connection, call_id, analysis)
+                else:
+                    drop_bodies(connection, call_id)
+
+
+def judge_call(connection: sqlite3.Connection, call_id: int, rules: Rules) -> None:
+    store_verdicts(connection, {call_id: analyze_or_give_up(load_recording(connection, call_id), rules)})
 
 
 def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:

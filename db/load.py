@@ -89,10 +89,6 @@ def load_requests(
         yield row["id"], _request(connection, row), _marks(row)
 
 
-def request_headers(connection: Connection, call_id: int) -> Headers:
-    return _decode_headers(_one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)["request_headers"])
-
-
 def load_recording(connection: Connection, call_id: int) -> Recording:
     with snapshot(connection):
         row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
