@@ -119,8 +119,8 @@ def command(
     counts = Counter(finding.result for finding in findings)
     say(f"{plural(len(findings), 'run')}: {', '.join(f'{counts[name]} {name}' for name in _SIGNS)}.", "bold")  # type: ignore[index]
     if counts["accepted"]:
-        same = sum(map(_is_harmless, findings))
-        say(f"Of those accepted, {counts['accepted'] - same} printed or asked something that the intact run did not.")
+        harmed = counts["accepted"] - sum(map(_is_harmless, findings))
+        say(f"Of those accepted, {harmed} printed or asked something that the intact run did not.")
     sys.exit(int(counts["noticed"] < len(findings) or not findings))
 
 
