@@ -24,6 +24,7 @@ from wiretape.addon.routing import Router
 from wiretape.addon.tee import Tee
 from wiretape.net.access import is_password
 from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
+from wiretape.net.authority import ca_folder
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MAX_REQUEST_BYTES
 
@@ -105,7 +106,7 @@ def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
         "mode": [mode],
         "listen_host": chosen.host,
         "listen_port": chosen.port,
-        "confdir": str(chosen.home),
+        "confdir": str(ca_folder(chosen.home)),
         "ssl_verify_upstream_trusted_ca": str(chosen.upstream_roots),
         "upstream_cert": False,
         # It would turn an odd response that clients accept into a 502. The router checks requests instead.

@@ -13,6 +13,7 @@ from wiretape.formats.parquet import write_parquet
 from wiretape.formats.tape.writing import write_tape
 from wiretape.streams.analysis import analyze
 from wiretape.streams.privacy.masking import mask_keys
+from wiretape.streams.privacy.redaction import redact
 from wiretape.streams.privacy.scrubbing import scrub
 from wiretape.streams.recording import Recording
 from wiretape.streams.rules import Rules
@@ -51,7 +52,8 @@ class Exporter:
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
         for row in rows:
-            recording = load_recording(self.connection, row["id"])
+            # An earlier release may have stored what this one takes for a credential.
+            recording = redact(load_recording(self.connection, row["id"]))
             if self.scrubbing:
                 recording = self._scrubbed(recording, row["id"])
             # Masking comes last, so that a key in a prompt is filler, and the call is not marked for it.

@@ -12,6 +12,7 @@ import re
 import ssl
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,11 +45,24 @@ CA_VARIABLES = (
 _BASENAME = "mitmproxy"
 _KEY, _CERTIFICATE, _LAST_FILE = (f"{_BASENAME}-{name}.pem" for name in ("ca", "ca-cert", "dhparam"))
 _KEY_BITS = 2048
+# "commonName = wiretape" in DER, which spares loading a library to read it.
+_OWN_NAME = b"\x06\x03\x55\x04\x03\x0c\x08wiretape"
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+def ca_folder(home: Path) -> Path:
+    """`home`, unless it holds another CA under the same names, which a whole machine may trust."""
+    for name in (_KEY, _CERTIFICATE):
+        with suppress(OSError, ValueError):
+            found = _PEM.search((home / name).read_bytes())
+            if found and _OWN_NAME not in ssl.PEM_cert_to_DER_cert(found[0].decode()):
+                return ca_folder(home / "wiretape-ca")
+    return home
 
 
 def ca_certificate(home: Path) -> Path:
     """The path of the CA's certificate. The first call makes the CA."""
+    home = ca_folder(home)
     if not all((home / name).exists() for name in (_KEY, _CERTIFICATE, _LAST_FILE)):
         from filelock import FileLock
         from mitmproxy.certs import CertStore
@@ -142,7 +156,7 @@ def server_context(home: Path, host: str) -> ssl.SSLContext:
     with tempfile.NamedTemporaryFile(delete_on_close=False) as certificate:
         certificate.write(load_authority(home).get_cert(host, [name]).cert.to_pem())
         certificate.close()
-        context.load_cert_chain(certificate.name, home / _KEY)
+        context.load_cert_chain(certificate.name, ca_folder(home) / _KEY)
     return context
 
 
@@ -150,7 +164,7 @@ def server_context(home: Path, host: str) -> ssl.SSLContext:
 def load_authority(home: Path) -> "CertStore":
     from mitmproxy.certs import CertStore
 
-    ca_certificate(home)
+    home = ca_certificate(home).parent
     try:
         return CertStore.from_store(home, _BASENAME, _KEY_BITS)
     except (OSError, ValueError, RuntimeError) as error:

@@ -8,6 +8,7 @@ type Headers = tuple[tuple[str, str], ...]
 
 CHUNKED = ("Transfer-Encoding", "chunked")
 _LENGTH = re.compile("[0-9]{1,18}")
+_BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
 
 
 def header(headers: Headers, name: str) -> str | None:
@@ -41,6 +42,11 @@ def declared_length(headers: Headers) -> int | None:
     values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
     value = values.pop()
     return int(value) if not values and _LENGTH.fullmatch(value) else None
+
+
+def multipart_boundary(content_type: str | None) -> bytes | None:
+    found = _BOUNDARY.match(content_type or "")
+    return found[1].encode("latin-1") if found else None
 
 
 def with_length(headers: Headers, length: int) -> Headers:

@@ -11,13 +11,13 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from wiretape.replay.matching.json_paths import parse_path, without
 from wiretape.replay.matching.jsonrpc import without_ids
 from wiretape.streams.decoding import UndecodableError, decode_body
-from wiretape.streams.headers import header
-from wiretape.streams.privacy.redaction import MIN_SECRET_BYTES, is_secret_name
+from wiretape.streams.headers import header, multipart_boundary
+from wiretape.streams.privacy.names import is_secret_name
+from wiretape.streams.privacy.redaction import MIN_SECRET_BYTES
 from wiretape.streams.recording import Request
 
 type Route = tuple[str, str]
 
-_BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)', re.IGNORECASE)
 # A credential is masked at its own length, and the key used in a test is seldom as long as the real one.
 _SHORTEST_MASK = "*" * MIN_SECRET_BYTES
 _MASK = re.compile(rf"\*{{{MIN_SECRET_BYTES},}}")
@@ -66,8 +66,8 @@ class Comparison:
             return without(without_ids(_parse(body.decode("utf-8-sig"))), self._paths)
         except (UndecodableError, ValueError, RecursionError):
             # Clients pick a multipart boundary at random.
-            boundary = _BOUNDARY.search(header(request.headers, "content-type") or "")
-            return body.replace(boundary[1].encode("latin-1"), b"") if boundary else body
+            boundary = multipart_boundary(header(request.headers, "content-type"))
+            return body.replace(boundary, b"") if boundary else body
 
 
 def even_masks(text: str) -> str:

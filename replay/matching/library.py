@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from wiretape.replay.matching.keys import Comparison, Route, route_of
+from wiretape.streams.privacy.redaction import Redactor
 from wiretape.streams.recording import Recording, Request
 
 
@@ -34,6 +35,9 @@ class Library:
             route = route_of(request)
             self.entries.append(entry)
             self.by_key.setdefault(comparison.parts(request).key, []).append(entry)
+            # An earlier release may have stored what this one masks.
+            if (masked := Redactor(request).request).body != request.body:
+                self.by_key.setdefault(comparison.parts(masked).key, []).append(entry)
             self.by_route.setdefault(route, []).append(entry)
             origin = f"{request.url.partition(':')[0]}://{request.host}"
             self.origin_of.setdefault(route, origin)

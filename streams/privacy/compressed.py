@@ -4,7 +4,7 @@ An edit keeps the length of what it is given, so each chunk decodes to as many b
 was cut short, or could not be decoded, is still so afterwards, because its verdict rests on that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from wiretape.streams.decoding import Decoder, UndecodableError, codings, encode_pieces
 from wiretape.streams.headers import Headers, declared_length, header, with_length
-from wiretape.streams.privacy.redaction import recut
 from wiretape.streams.recording import Chunk, Ending, Recording, Request
 
 #: Returns as many bytes as it is given.
@@ -42,6 +41,16 @@ def edit_response(
         keep_undecodable=keep_undecodable,
     )
     return replace(recording, response=replace(response, headers=headers), chunks=chunks)
+
+
+def recut(data: bytes, like: Iterable[Chunk]) -> list[Chunk]:
+    """Cut `data` into chunks with the same sizes and times as others."""
+    chunks = []
+    start = 0
+    for chunk in like:
+        chunks.append(Chunk(chunk.at_us, data[start : start + len(chunk.data)]))
+        start += len(chunk.data)
+    return chunks
 
 
 def _edit_body(

@@ -6,6 +6,7 @@ A parser cannot do this: it keeps no offsets, and it refuses the cut and broken 
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from enum import Enum, auto
+from itertools import groupby
 
 from msgspec import Struct
 
@@ -68,8 +69,14 @@ def plain_field(span: Span) -> Field:
 
 def json_fields(data: bytes, spans: Iterable[Span]) -> Iterator[list[Field]]:
     """The fields of each outermost object in the spans, which are read as one text."""
+    for is_field, fields in groupby(walk_json(data, spans), key=lambda field: field is not None):
+        if is_field:
+            yield [field for field in fields if field]
+
+
+def walk_json(data: bytes, spans: Iterable[Span]) -> Iterator[Field | None]:
+    """Each field in turn, and None at the end of each outermost object."""
     scope = root = Container()
-    fields: list[Field] = []
     for start, stop in spans:
         for token in _TOKEN.finditer(data, start, stop):
             key, last = token[_KEY], token.lastindex
@@ -77,24 +84,21 @@ def json_fields(data: bytes, spans: Iterable[Span]) -> Iterator[list[Field]]:
             if key is not None:
                 path, key_span = (*path, key), token.span(_KEY)
             if last == _TEXT:
-                fields.append(Field(Kind.STRING, token.span(last), path, scope, key_span))
+                yield Field(Kind.STRING, token.span(last), path, scope, key_span)
             elif last == _BARE:
-                fields.append(Field(Kind.BARE, token.span(last), path, scope, key_span))
+                yield Field(Kind.BARE, token.span(last), path, scope, key_span)
                 if key in _INDEX_KEYS and token[last].isdigit():
                     scope.index = token[last]
             elif key_span:
-                fields.append(Field(Kind.OTHER, (stop, stop), path, scope, key_span))
+                yield Field(Kind.OTHER, (stop, stop), path, scope, key_span)
             if last != _BRACKET:
                 continue
             if token[last] in b"]}":
                 scope = scope.parent or root
-                if fields and not (scope.path or scope.is_object):
-                    yield fields
-                    fields = []
+                if not (scope.path or scope.is_object):
+                    yield None
             elif scope.depth < MAX_DEPTH:
                 scope = Container(scope, path, token[last] == b"{", scope.depth + 1)
             else:
-                fields.append(plain_field((token.end(), stop)))
+                yield plain_field((token.end(), stop))
                 break
-    if fields:
-        yield fields

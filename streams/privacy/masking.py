@@ -12,13 +12,13 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from wiretape.streams.privacy.bodies import STARS, starred
 from wiretape.streams.privacy.compressed import edit_request, edit_response
 from wiretape.streams.privacy.fields import Field, Kind, Span
 from wiretape.streams.privacy.key_shapes import find_keys
 from wiretape.streams.privacy.layout import Layout
 from wiretape.streams.recording import Mark, Recording, Request
 
-_STARS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
 _DIGIT = re.compile(rb"[0-9]")
 
 
@@ -38,7 +38,7 @@ def mask_request(request: Request) -> Request:
 
 def mask_text(text: bytes) -> bytes:
     spans = list(find_keys(text))
-    return bytes(_starred(text, spans)) if spans else text
+    return starred(text, spans) if spans else text
 
 
 def _mask_response(content_type: str, body: bytes) -> bytes:
@@ -63,7 +63,7 @@ def _mask_once(content_type: str, body: bytes) -> bytes:
         keys += _split_keys(layout.data, spans)
     if not keys:
         return body
-    edited = _starred(layout.data, keys)
+    edited = bytearray(starred(layout.data, keys))
     _blank_logprobs(edited, logprobs)
     return layout.seal(edited)
 
@@ -80,21 +80,14 @@ def _split_keys(data: bytes, spans: list[Span]) -> Iterator[Span]:
             position = piece_end
 
 
-def _starred(data: bytes, spans: list[Span]) -> bytearray:
-    edited = bytearray(data)
-    for start, stop in spans:
-        edited[start:stop] = data[start:stop].translate(_STARS)
-    return edited
-
-
 def _blank_logprobs(edited: bytearray, fields: list[Field]) -> None:
     """They spell the answer twice more: as the likeliest alternatives, and as numbers."""
     for field in fields:
         value = slice(*field.span)
         if field.kind is Kind.STRING:
-            edited[value] = edited[value].translate(_STARS)
+            edited[value] = edited[value].translate(STARS)
         elif field.path[-1] == b"bytes":
             edited[value] = _DIGIT.sub(b"1", edited[value])
         # Legacy completions list the alternatives as keys.
         elif field.key_span and field.path[-2:-1] == (b"top_logprobs",) and field.path[-1] != b"logprob":
-            edited[slice(*field.key_span)] = edited[slice(*field.key_span)].translate(_STARS)
+            edited[slice(*field.key_span)] = edited[slice(*field.key_span)].translate(STARS)

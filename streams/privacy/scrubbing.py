@@ -17,8 +17,9 @@ from wiretape.streams.privacy import protocol_words
 from wiretape.streams.privacy.compressed import edit_request, edit_response
 from wiretape.streams.privacy.fields import Field, Kind, Span
 from wiretape.streams.privacy.filler import FILL, KEEP, fill, json_plan, parsed, path_plan
+from wiretape.streams.privacy.header_values import harmless_headers
 from wiretape.streams.privacy.layout import Layout
-from wiretape.streams.privacy.redaction import REDACTED
+from wiretape.streams.privacy.urls import REDACTED
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Mark, Recording
@@ -44,9 +45,12 @@ def scrub(recording: Recording, rules: Rules) -> Recording:
     scrubber = _Scrubber(read_recording(recording).body, rules, failed)
     request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
     url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
+    scrubbed = edit_response(recording, scrubber.response, keep_undecodable=False)
+    response = scrubbed.response
     return replace(
-        edit_response(recording, scrubber.response, keep_undecodable=False),
-        request=replace(request, url=url),
+        scrubbed,
+        request=replace(request, url=url, headers=harmless_headers(request.headers)),
+        response=response and replace(response, headers=harmless_headers(response.headers)),
         marks=recording.marks | {Mark.SCRUBBED},
     )
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from mitmproxy.certs import CertStore
 from mitmproxy.connection import Server
 from mitmproxy.http import Request
 from mitmproxy.test import tflow
@@ -298,6 +299,17 @@ def test_processes_that_start_together_make_one_private_ca(tmp_path):
     assert certificate.strip() in key.read_bytes()
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
     assert stat.S_IMODE(key.parent.stat().st_mode) == 0o700
+
+
+def test_mitmproxys_own_ca_in_the_home_folder_is_left_alone(start, tls_provider, private_ca, tmp_path):
+    home = tmp_path / "shared-home"
+    CertStore.create_store(home, "mitmproxy", 2048)
+    theirs = (home / "mitmproxy-ca.pem").read_bytes()
+    proxy = start("record", "--upstream-ca", private_ca.path, env={"WIRETAPE_HOME": str(home)})
+    asking = (f"{tls_provider.url}/chat/completions", "--json", QUESTION)
+    assert curl(proxy, *asking) == b"".join(chat.HEALTHY)
+    curl(proxy, *asking, "--cacert", home / "mitmproxy-ca-cert.pem", status=60)
+    assert (home / "mitmproxy-ca.pem").read_bytes() == theirs
 
 
 OTHER_ADDON = """

@@ -1,5 +1,6 @@
 """The two engines are one recorder."""
 
+import gzip
 import json
 import random
 import signal
@@ -120,3 +121,23 @@ def test_a_refused_connection_is_unreachable_and_keeps_its_request(start, databa
     assert ask(recorder.base_url) == ("", "APIConnectionError")
     assert judged(database, 1)[0]["ending"] == "connect_failed"
     assert calls("--full")[0]["request"] == chat.question()
+
+
+def test_credentials_in_a_body_reach_the_upstream_and_not_the_disk_and_replay_matches(rig):
+    def body(secret):
+        tool = {"server_url": f"https://mcp.invalid/?api_key={secret}", "headers": {"X-API-Key": secret}}
+        return gzip.compress(json.dumps(chat.question(tools=[tool])).encode(), mtime=0)
+
+    def post(url, secret):
+        request = urllib.request.Request(
+            f"{url}/v1/chat/completions", body(secret), {"Content-Encoding": "gzip"}
+        )
+        with urllib.request.urlopen(request) as response:
+            return response.read()
+
+    rig.expect(stream(chat.HEALTHY))
+    post(rig.url, "canary-0123456789")
+    assert rig.provider.requests[-1].body == body("canary-0123456789")
+    assert gzip.decompress(rig.recording().request.body) == gzip.decompress(body("*" * 17))
+    with rig.replaying() as replay:
+        assert post(replay.url, "another-key") == b"".join(chat.HEALTHY)

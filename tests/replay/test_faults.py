@@ -12,7 +12,7 @@ from wiretape.replay.faults.specs import BREAKING_KINDS, parse_fault
 from wiretape.replay.reshaping import at_speed, decoded
 from wiretape.streams.analysis import analyze
 from wiretape.streams.headers import header
-from wiretape.streams.privacy.redaction import recut
+from wiretape.streams.privacy.compressed import recut
 from wiretape.streams.rules import Rules
 
 MEANT = {"cut": "incomplete", "end": "incomplete", "notice": "notice", "error": "stream_error"}

@@ -35,6 +35,14 @@ def test_requests_match_in_any_order_and_a_new_one_is_a_loud_miss(serve):
     assert replay.miss_count == 2
 
 
+@pytest.mark.parametrize("password", ["stored-by-the-first-release", "another-password"])
+def test_a_recording_that_holds_what_is_masked_today_still_matches(serve, password):
+    replay = serve(
+        chat.recording(body=chat.question(api_key="*" * 15, password="stored-by-the-first-release"))
+    )
+    assert fetch(replay.url, chat.question(api_key="test-key", password=password)).status == 200
+
+
 def test_spelling_compression_host_and_credentials_do_not_count(serve):
     body = chat.question(temperature=1.0, api_key="recorded-secret")
     replay = serve(chat.recording(body=body | {"api_key": "*" * 15}, url=f"{chat.URL}?b=2&key=REDACTED&a=1"))

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from tests.streams.judging import cut_at
 from tests.support.chat import HEALTHY, SSE, URL, question, recording
 from wiretape.streams.analysis import analyze
-from wiretape.streams.privacy.redaction import Redactor, redact, redact_url
+from wiretape.streams.privacy.redaction import Redactor, redact
+from wiretape.streams.privacy.urls import redact_url
 from wiretape.streams.recording import Chunk, End, Ending, Mark, Request
 from wiretape.streams.rules import Rules
 
@@ -82,6 +83,7 @@ def test_a_responses_own_credentials_are_gone_and_the_headers_that_clients_need_
         ("x-ratelimit-remaining-tokens", "9"),
         ("WWW-Authenticate", "Basic"),
         ("Retry-After", "1"),
+        ("Access-Control-Allow-Credentials", "true"),
         *SSE,
     ]
     secret = [("Set-Cookie", f"id={KEY}"), ("Location", f"https://h.invalid/?access_token={KEY}")]

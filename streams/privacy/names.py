@@ -1,0 +1,68 @@
+"""The one rule for names: how surely a header, a parameter or a field of this name holds a credential."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+
+class Secrecy(IntEnum):
+    """Each place has a level from which a name counts."""
+
+    NONE = 0
+    #: Counts in headers, URLs and forms. In JSON, `code` and `signature` are a model's output.
+    POSSIBLE = 1
+    #: Counts in a request's settings too. Among a tool's arguments, `key` is one on a keyboard.
+    LIKELY = 2
+    #: Counts everywhere.
+    CERTAIN = 3
+
+
+#: A longer name is known by its end.
+MAX_NAME_CHARACTERS = 100
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+# These see a name as lower-case words, joined by hyphens.
+_POSSIBLE = re.compile(
+    r"auth|key|token|secret|passw|passphrase|pwd|cookie|credential|signature|jwt|bearer|assertion|session"
+    r"|(^|-)(sig|code|pat|pass|sid)$"
+)
+_LIKELY = re.compile(r"(key|token|secrets?|auth|authentication|jwt|bearer|assertion|(^|-)(pat|pass|pwd))$")
+_CERTAIN = re.compile(
+    r"((api|access|secret|private|subscription|account|master|signing|encryption)-?keys?"
+    r"|(api|access|refresh|auth|authorization|bearer|session|security|id)-?token|(^|-)secret|clientsecret"
+    r"|password|passwd|passphrase|authorization|credentials?|connection-?string)$"
+)
+_SUFFIX = re.compile(r"(-?\d++|-value|-json|-header)+$")
+# Names that fit the patterns above, but that clients act on and that hold no secret.
+_HARMLESS = re.compile(
+    r"rate-?limit|tokens(-|$)|token-count$|-authenticate$|^access-control-|^sec-websocket-key$|idempotency"
+    r"|(status|error|country)-code$|^:authority$|^(keyword|author)s?$|^x-portkey-(provider|trace-id)$"
+)
+# These would be likely, were they not well-known settings.
+_SETTING = re.compile(
+    r"(cache|public|partition|sort|primary|object|hot)-?key$"
+    r"|(^|-)(stop|eos|bos|pad|unk|page|next|progress|max|per|first|last)-token$"
+)
+_SESSION = re.compile("session", re.IGNORECASE)
+
+
+@lru_cache(maxsize=2048)
+def secrecy(name: str) -> Secrecy:
+    if _HARMLESS.search(name.lower()):
+        return Secrecy.NONE
+    words = _WORD_START.sub("-", name).lower().strip("-")
+    stem = _SUFFIX.sub("", words)
+    if _CERTAIN.search(stem):
+        return Secrecy.CERTAIN
+    if _LIKELY.search(stem) and not _SETTING.search(stem):
+        return Secrecy.LIKELY
+    return Secrecy.POSSIBLE if _POSSIBLE.search(words) else Secrecy.NONE
+
+
+def is_secret_name(name: str) -> bool:
+    """For a header, or a parameter of a URL or a form."""
+    return secrecy(name[-MAX_NAME_CHARACTERS:]) >= Secrecy.POSSIBLE
+
+
+def names_a_session(name: str) -> bool:
+    """Whether "session" is all that makes this name a secret one, as in X-Session-Id."""
+    return _SESSION.search(name) is not None and not is_secret_name(_SESSION.sub("", name))
