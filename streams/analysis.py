@@ -1,13 +1,11 @@
 """The one function that derives everything from a recording."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from msgspec import Struct
 
 from wiretape.streams.answer import Choice, label
-from wiretape.streams.dialects.embeddings import Embeddings
-from wiretape.streams.dialects.ollama import Ollama
 from wiretape.streams.headers import header
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning, Outcome
@@ -17,6 +15,7 @@ from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
+from wiretape.streams.side_calls import is_retrieval
 from wiretape.streams.verdict import judge
 
 #: Raise this when a change gives stored calls a different result.
@@ -90,7 +89,7 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         notice=storable(notice.text) if notice and notice.evidence else None,
         error=_optional_text(_error(recording, body, outcome)),
         finish_reason=_optional_text(first.finish_reason),
-        **asdict(answer.usage),
+        **asdict(answer.known_usage),
         cost_usd=_cost(recording, body, rules),
         headers_ms=_arrival_ms(response),
         first_byte_ms=_arrival_ms(next(iter(recording.chunks), None)),
@@ -121,13 +120,12 @@ def _error(recording: Recording, body: BodyReader, outcome: Outcome) -> str | No
 
 
 def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
-    usage = body.answer.usage
-    if isinstance(body.dialect, Embeddings):
-        usage = replace(usage, output_tokens=0)
-    models = [model for model in (body.answer.model, body.request_model) if model]
-    # Ollama runs on the user's own machine, so a hosted model of the same name says nothing of its cost.
-    origin = None if isinstance(body.dialect, Ollama) else recording.request.url.partition("?")[0]
-    return cost_usd(usage, models, origin, to_datetime(recording.started_us), rules)
+    if is_retrieval(recording.request, body):
+        return None
+    answer = body.answer
+    models = [model for model in (answer.model, body.request_model) if model]
+    origin = recording.request.url.partition("?")[0]
+    return cost_usd(answer.known_usage, models, origin, to_datetime(recording.started_us), rules, answer.bill)
 
 
 def _arrival_ms(observed: Response | Chunk | End | None) -> float | None:

@@ -1,15 +1,15 @@
 """What a response said, in terms that are the same for every dialect."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wiretape.streams.jsontext import compact_json, shorten
+from wiretape.streams.stops import Stop, stop_of
+from wiretape.streams.usage import Bill, Usage, known_counts
 
 MAX_CHOICES = 256
 MAX_TOOL_CALLS = 4096
-MAX_TOKEN_COUNT = 10**12
 MAX_LABEL_CHARACTERS = 200
 MAX_MESSAGE_CHARACTERS = 500
 _MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
@@ -17,26 +17,6 @@ _MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "t
 
 class OverLimitError(Exception):
     """An answer holds more of something than is kept. The message completes "The body holds …"."""
-
-
-class Stop(Enum):
-    """What a provider's stop reason means, from the mildest to the gravest."""
-
-    NORMAL = auto()
-    TOKEN_LIMIT = auto()
-    FILTERED = auto()
-    ERROR = auto()
-
-
-@dataclass(slots=True)
-class Usage:
-    """Input includes cached tokens and output includes reasoning. None is unknown."""
-
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -59,9 +39,13 @@ class Choice:
     other_blocks: list[Any] = field(default_factory=list)
     finish_reason: str | None = None
     stop: Stop | None = None
-    stop_event: int = 0
     refused: bool = False
     ends_in_text: bool = False
+    #: The events that began it, brought each delta, brought the latest reasoning, and stopped it.
+    first_event: int = 0
+    delta_events: list[int] = field(default_factory=list)
+    reasoning_event: int = 0
+    stop_event: int = 0
     #: Characters so far.
     text_length: int = 0
     reasoning_length: int = 0
@@ -72,8 +56,11 @@ class Choice:
 class Answer:
     """Filled in by a dialect, event by event. A value of the wrong type raises TypeError."""
 
+    #: The JSON object of the request that it answers.
+    request_fields: dict[str, Any] = field(default_factory=dict)
     choices: dict[int, Choice] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
+    bill: Bill = field(default_factory=Bill)
     model: str | None = None
     response_id: str | None = None
     error: str | None = None
@@ -83,6 +70,10 @@ class Answer:
     piecewise: bool = False
     #: Output that is neither text nor a tool call: audio, an image, a vector.
     other_output: bool = False
+    #: The provider ran a tool itself.
+    used_server_tool: bool = False
+    #: The first rule of its dialect that the stream broke, and the event that broke it.
+    violation: tuple[str, int] | None = None
     #: How many pieces of generated output, and how many keep-alive events, have arrived.
     outputs: int = 0
     keep_alives: int = 0
@@ -95,7 +86,7 @@ class Answer:
                 raise TypeError("a choice index that is no number")
             if len(self.choices) >= MAX_CHOICES:
                 raise OverLimitError(f"more than {MAX_CHOICES} choices")
-            choice = self.choices[index or 0] = Choice()
+            choice = self.choices[index or 0] = Choice(first_event=self.event)
         return choice
 
     def add_text(self, text: Any, index: Any = 0) -> None:
@@ -104,6 +95,7 @@ class Answer:
                 raise TypeError("text that is no string")
             choice = self.choices.get(index) or self.choice(index)
             choice.deltas.append(text)
+            choice.delta_events.append(self.event)
             choice.text_length += len(text)
             choice.ends_in_text = choice.ends_in_text or not text.isspace()
             self.outputs += 1
@@ -114,6 +106,7 @@ class Answer:
                 raise TypeError("reasoning that is no string")
             choice = self.choice(index)
             choice.reasoning.append(text)
+            choice.reasoning_event = self.event
             choice.reasoning_length += len(text)
             choice.ends_in_text = False
             self.outputs += 1
@@ -153,6 +146,14 @@ class Answer:
         self.other_output = True
         self.outputs += 1
 
+    def add_server_tool(self, block: Any = None) -> None:
+        self.used_server_tool = True
+        self.add_other_output(block)
+
+    def violate(self, rule: str | None) -> None:
+        if rule and not self.violation:
+            self.violation = rule, self.event
+
     def refuse(self, text: Any, index: Any = 0) -> None:
         if type(text) is str:
             self.choice(index).refusal.append(text)
@@ -163,9 +164,9 @@ class Answer:
         choice = self.choice(index)
         # DashScope writes null as a string.
         if (name := label(reason)) and name != "null":
-            stop = _STOPS.get(name.lower(), Stop.NORMAL)
+            stop = stop_of(name)
             # A failure, a filter or a limit stands even if a gateway follows it with a normal stop.
-            if choice.stop is None or stop.value >= choice.stop.value:
+            if choice.stop is None or stop >= choice.stop:
                 choice.finish_reason, choice.stop, choice.stop_event = name, stop, self.event
 
     def fail(self, error: Any) -> None:
@@ -177,26 +178,22 @@ class Answer:
 
     def set_usage(self, **counts: Any) -> None:
         """Running figures are totals so far: the last of each wins."""
-        for name, value in counts.items():
-            if (count := token_count(value)) is not None:
-                setattr(self.usage, name, count)
+        for name, count in known_counts(**counts).items():
+            setattr(self.usage, name, count)
 
-
-def token_count(value: Any) -> int | None:
-    if type(value) in (int, float) and 0 <= value <= MAX_TOKEN_COUNT:
-        return int(value)
-    return None
-
-
-def first_count(*values: Any) -> int | None:
-    """The first of several spellings that holds a count."""
-    return next((count for value in values if (count := token_count(value)) is not None), None)
-
-
-def token_sum(*values: Any) -> int | None:
-    """The sum of those counts that are known."""
-    counts = [count for value in values if (count := token_count(value)) is not None]
-    return sum(counts) if counts else None
+    @property
+    def known_usage(self) -> Usage:
+        """The usage without the zeros that stand in for counts which a server does not have."""
+        usage, choices = self.usage, self.choices.values()
+        # Where a filter answered in the model's place, or a compaction was all the work, zeros are real.
+        blocked = any(choice.stop is Stop.FILTERED for choice in choices)
+        if blocked or self.bill.extras or not (self.outputs or self.other_output):
+            return usage
+        if usage.input_tokens == 0:
+            usage = replace(usage, input_tokens=None, cached_tokens=None, cache_write_tokens=None)
+        if usage.output_tokens == 0 and any(choice.deltas or choice.tool_calls for choice in choices):
+            usage = replace(usage, output_tokens=None, reasoning_tokens=None)
+        return usage
 
 
 def label(value: Any) -> str | None:
@@ -210,6 +207,8 @@ def is_error(value: Any) -> bool:
 
 def describe_error(error: Any) -> str:
     """The message in any provider's error value, on one line."""
+    if isinstance(error, dict) and error.get("errors"):
+        error = error["errors"]
     if isinstance(error, list) and len(error) == 1:
         error = error[0]
     while isinstance(error, dict) and error.get("error") and isinstance(error["error"], dict | str):
@@ -218,20 +217,3 @@ def describe_error(error: Any) -> str:
         error = next((error[key] for key in _MESSAGE_KEYS if error.get(key)), error)
     text = error if isinstance(error, str) else compact_json(error)
     return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"
-
-
-# One table for all dialects, because gateways pass one provider's reasons through another's format.
-_STOPS = {
-    reason: stop
-    for stop, reasons in {
-        Stop.TOKEN_LIMIT: "length max_tokens max_output_tokens model_length model_context_window_exceeded "
-        "error_limit incomplete",
-        Stop.FILTERED: "content_filter content_filtered guardrail_intervened refusal safety recitation "
-        "blocklist prohibited_content spii image_safety image_prohibited_content image_recitation "
-        "language model_armor sensitive error_toxic",
-        Stop.ERROR: "error abort aborted failed timeout network_error server_error engine_overloaded "
-        "insufficient_system_resource malformed_function_call unexpected_tool_call too_many_tool_calls "
-        "malformed_model_output malformed_tool_use malformed_response missing_thought_signature",
-    }.items()
-    for reason in reasons.split()
-}

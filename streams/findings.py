@@ -9,9 +9,8 @@ from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
 from wiretape.streams.recording import Mark
 from wiretape.streams.rules import Rules
-
-# A background response that has yet to run, and Ollama loading or unloading a model.
-_NOTHING_GENERATED = ("queued", "in_progress", "load", "unload")
+from wiretape.streams.stops import NOTHING_GENERATED, Stop
+from wiretape.streams.usage import Usage
 
 
 def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -> Iterator[Finding]:
@@ -21,8 +20,8 @@ def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -
     yield from broken_arguments(body)
     if body.unterminated:
         yield Finding(CallWarning.UNTERMINATED_EVENT, "its last event has no terminator", body.event_count)
-    generated = not any(choice.finish_reason in _NOTHING_GENERATED for choice in body.answer.choices.values())
-    if delivered and generated and body.dialect.terminal_marker:
+    generated = not any(choice.finish_reason in NOTHING_GENERATED for choice in body.answer.choices.values())
+    if delivered and generated and body.dialect.terminal_marker and body.dialect.generates:
         yield from _omissions(body)
         yield from defects_of(body)
 
@@ -52,9 +51,14 @@ def _omissions(body: BodyReader) -> Iterator[Finding]:
     )
     if not said_something:
         yield Finding(CallWarning.EMPTY_ANSWER, "it has no text and no tool call", body.event_count)
-    if not (choices and all(choice.stop for choice in choices)):
+    for choice in choices:
+        if choice.stop is Stop.UNKNOWN:
+            what = f'wiretape does not know the stop reason "{choice.finish_reason}"'
+            yield Finding(CallWarning.UNKNOWN_FINISH_REASON, what, choice.stop_event)
+    if body.dialect.reports_stop_reason and not (choices and all(choice.stop for choice in choices)):
         yield Finding(CallWarning.NO_FINISH_REASON, "it has no stop reason", body.event_count)
-    if usage_missing(body) and (body.dialect.always_reports_usage or usage_promised(body)):
+    usage_is_due = body.dialect.always_reports_usage or usage_promised(body)
+    if usage_is_due and usage_missing(body.answer.known_usage):
         yield Finding(CallWarning.MISSING_USAGE, "the usage that was due never came", body.event_count)
 
 
@@ -66,5 +70,5 @@ def usage_promised(body: BodyReader) -> bool:
     return asked or any(model.lower().startswith("tai-") for model in models)
 
 
-def usage_missing(body: BodyReader) -> bool:
-    return body.answer.usage.input_tokens is None and body.answer.usage.output_tokens is None
+def usage_missing(usage: Usage) -> bool:
+    return usage.input_tokens is None and usage.output_tokens is None

@@ -14,8 +14,9 @@ from wiretape.streams.answer import Answer, Choice, OverLimitError, describe_err
 from wiretape.streams.decoding import Decoder, UndecodableError
 from wiretape.streams.dialects.base import Dialect, Payload
 from wiretape.streams.dialects.gemini import Gemini
-from wiretape.streams.dialects.ollama import Ollama
-from wiretape.streams.dialects.registry import dialect_of_path, dialect_of_payload
+from wiretape.streams.dialects.json_rpc import JsonRpc
+from wiretape.streams.dialects.registry import dialect_of_payload
+from wiretape.streams.expectation import expectation_of
 from wiretape.streams.failure_words import has_failure_word
 from wiretape.streams.framings.base import Event, Framer, Opaque
 from wiretape.streams.framings.json_array import JsonArray
@@ -26,7 +27,7 @@ from wiretape.streams.headers import header
 from wiretape.streams.jsontext import TooDeepError, parse_json
 from wiretape.streams.progress import Pace, Progress
 from wiretape.streams.recording import Request, Response
-from wiretape.streams.requests import is_ambiguous_path, request_fields, requested_model
+from wiretape.streams.requests import request_fields, requested_model
 
 MAX_EVENTS = 1_000_000
 _BYTES_BETWEEN_PAUSES = 16 * 1024
@@ -59,7 +60,7 @@ class BodyReader:
         headers = response.headers if response else ()
         self.request_fields = request_fields(request)
         self.request_model = requested_model(request, self.request_fields)
-        self.answer = Answer()
+        self.answer = Answer(self.request_fields)
         self.pace = Pace()
         self.chunk_count = 0
         self.framer: Framer | None = None
@@ -72,15 +73,14 @@ class BodyReader:
         self.unterminated = False
         self._content_type = (header(headers, "content-type") or "").lower()
         self._decoder = Decoder(headers)
-        self._expected = dialect_of_path(request.method, request.path)
-        if response and 300 <= response.status < 400:
-            self._expected = None
+        status = response.status if response else None
+        self.expectation = expectation_of(
+            request, self.request_fields, self.request_model, status, self._content_type
+        )
+        self._expected, self._trusts_path = self.expectation.dialect, self.expectation.trusted
         self.dialect = (self._expected or Dialect)(self.answer)
-        # Apps have routes such as /messages and /api/chat too, and name a model when they call the latter.
-        self._trusts_path = bool(self.request_model) and self._expected is not Ollama
-        self._maybe_an_app = not self.request_model and is_ambiguous_path(request.path)
         self._metrics_came = False
-        self._recognised = False
+        self._recognised = self._expected is JsonRpc
         self._broken_off = False
         self._stopped = False
 
@@ -118,9 +118,8 @@ class BodyReader:
                 self._broken_off = True
         if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
             self._read_stray(bytes(self.framer.stray))
-        foreign = self.event_count > self.answer.keep_alives or isinstance(self.framer, Opaque)
         confirmed = self._recognised or self._trusts_path or self.answer.error or self.answer.terminal
-        if (foreign or self._maybe_an_app) and not confirmed:
+        if (not self.is_empty or self.expectation.maybe_an_app) and not confirmed:
             self.dialect = Dialect(self.answer)
         if events and self.answer.outputs:
             self.pace.note_firsts(self.pace.last_output_us, self.answer)
@@ -170,6 +169,11 @@ class BodyReader:
         if self.framer is None or isinstance(self.framer, JsonLines | Opaque):
             return is_stream_type(self._content_type)
         return True
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing but keep-alives has come."""
+        return self.event_count == self.answer.keep_alives and not isinstance(self.framer, Opaque)
 
     @property
     def ends_mid_event(self) -> bool:
@@ -278,7 +282,7 @@ class BodyReader:
             self.answer.fail(data.decode(errors="replace") or name)
         elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
-        elif self._recognised and has_failure_word(data[:_PLAIN_ERROR_BYTES].decode(errors="replace")):
+        elif self._recognised and self.dialect.generates and _says_failure(data):
             self.answer.fail(data.decode(errors="replace"))
         elif self._recognised or self._trusts_path or not data or name == "ping":
             self.answer.keep_alives += 1
@@ -302,6 +306,10 @@ def _described(error: bytes) -> str:
         return describe_error(parse_json(error))
     except ValueError:
         return describe_error(error.decode(errors="replace"))
+
+
+def _says_failure(data: bytes) -> bool:
+    return has_failure_word(data[:_PLAIN_ERROR_BYTES].decode(errors="replace"))
 
 
 def _names_error(event_name: str) -> bool:

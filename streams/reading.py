@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wiretape.streams.dialects.embeddings import Embeddings
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import Ending, Recording
+from wiretape.streams.recording import Ending, Recording, Request
 from wiretape.streams.rules import Rules
 
 
@@ -55,17 +55,29 @@ class Reading:
         if body.terminal or body.whole_json:
             return True
         if body.dialect.terminal_marker is None:
-            return clean and not (isinstance(body.dialect, Embeddings) and body.ends_mid_event)
+            lacks_body = body.expectation.body_is_due and not body.opening.strip()
+            return clean and not (
+                lacks_body or (isinstance(body.dialect, Embeddings) and body.ends_mid_event)
+            )
+        return clean and self.lacks_only_done and omits_done(self.recording.request, rules)
+
+    @property
+    def lacks_only_done(self) -> bool:
+        body = self.body
         choices = body.answer.choices.values()
         stopped = bool(choices) and all(choice.stop for choice in choices)
-        expects_done = body.dialect.terminal_marker == "[DONE]"
-        return clean and stopped and expects_done and rules.omits_done(self.recording.request.host)
+        return stopped and body.dialect.terminal_marker == "[DONE]" and not body.terminal
 
     def _since_last_output(self) -> int | None:
         end, last_us = self.recording.end, self.last_output_us
         if end is None or end.at_us is None or last_us is None:
             return None
         return max(end.at_us - last_us, 0)
+
+
+def omits_done(request: Request, rules: Rules) -> bool:
+    """Whether a healthy answer to this request ends without [DONE]. On any host, watsonx's chat does."""
+    return rules.omits_done(request.host) or request.path.endswith("/text/chat_stream")
 
 
 def read_recording(recording: Recording, pause: Callable[[], None] | None = None) -> Reading:

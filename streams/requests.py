@@ -14,19 +14,47 @@ from wiretape.streams.dialects.base import Payload
 from wiretape.streams.dialects.registry import dialect_of_path
 from wiretape.streams.jsontext import parse_json
 from wiretape.streams.recording import Request
+from wiretape.streams.usage import first_count
 
 _HISTORY_KEYS = ("messages", "input", "contents")
+_SAMPLING_KEYS = (
+    "generationConfig",
+    "generation_config",
+    "inferenceConfig",
+    "textGenerationConfig",
+    "options",
+    "parameters",
+)
+_LIMIT_KEYS = (
+    "max_completion_tokens",
+    "max_tokens",
+    "max_output_tokens",
+    "maxOutputTokens",
+    "maxTokens",
+    "maxTokenCount",
+    "max_new_tokens",
+    "max_gen_len",
+    "num_predict",
+)
 _MIN_SHARED_BYTES = 256
 _MAX_PARTS = 10_000
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+):|/model/(.+)/(?:converse|invoke)|/deployments/([^/]+)/")
 _OTHER_LLM_PATHS = re.compile(
     r"(/v1/models|/v1beta/models|/api/tags|/api/show|/count_tokens|:countTokens|/moderations|/rerank"
-    r"|/images/(generations|edits)|/audio/(speech|transcriptions|translations)"
-    r"|/model/.+/invoke(-with-response-stream)?|:(streamR|r)awPredict)$"
+    r"|/audio/speech|:(streamR|r)awPredict)$"
 )
 # Other services have routes such as /messages too, so these count only with a model in the body.
 _AMBIGUOUS_PATHS = re.compile(
     r"(?<!/v1)(?<!/chat)/(messages|responses|completions|embed)$|/api/(chat|generate)$"
+    r"|/v1/(chat|generate|complete|conversations(/[^/]+(/restart)?)?)$|/text/(chat|generation)$"
+)
+# These name a model or, in Mistral's conversations, an agent or the next turn of one.
+_MODEL_KEYS = ("model", "model_id", "agent_id", "inputs")
+_MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:Content-[^\r]{1,100}\r\n){0,3}\r\n([!-~]{1,200})\r\n')
+# POSTs to a provider that generate nothing.
+_SIDE_PATHS = re.compile(
+    r"(/api/(show|pull)|/count_tokens|:countTokens|/count-tokens|count-tokens:rawPredict|/input_tokens"
+    r"|/(de)?tokenize|/moderations|/cancel|/cachedContents|/assistants(/[^/]+)?)$"
 )
 
 
@@ -44,8 +72,10 @@ def request_fields(request: Request) -> Payload:
 
 
 def requested_model(request: Request, fields: Payload) -> str | None:
-    if model := label(fields.get("model")):
+    if model := label(fields.get("model") or fields.get("model_id")):
         return model
+    if request.body.startswith(b"--") and (in_form := _MODEL_IN_FORM.search(request.body)):
+        return in_form[1].decode()
     found = _MODEL_IN_PATH.search(unquote(request.path[:2000]))
     return label(found[found.lastindex or 0]) if found else None
 
@@ -61,12 +91,33 @@ def is_ambiguous_path(path: str) -> bool:
 def is_llm_call(request: Request) -> bool:
     if not has_llm_path(request.method, request.path):
         return False
-    return not is_ambiguous_path(request.path) or "model" in request_fields(request)
+    return not is_ambiguous_path(request.path) or names_a_model(request_fields(request))
+
+
+def names_a_model(fields: Payload) -> bool:
+    return any(key in fields for key in _MODEL_KEYS)
+
+
+def is_side_path(path: str) -> bool:
+    return _SIDE_PATHS.search(path.rstrip("/")) is not None
+
+
+def token_limit(fields: Payload) -> int | None:
+    """The most tokens that the request allows its answer."""
+    holders = [fields, *(fields[key] for key in _SAMPLING_KEYS if isinstance(fields.get(key), dict))]
+    return first_count(*(holder.get(key) for holder in holders for key in _LIMIT_KEYS if key in holder))
 
 
 def latest_prompt(fields: Payload) -> str:
     """The text of the last message that has any."""
-    history = next((fields[key] for key in (*_HISTORY_KEYS, "prompt", "message") if fields.get(key)), None)
+    history = next(
+        (
+            fields[key]
+            for key in (*_HISTORY_KEYS, "prompt", "message", "inputs", "inputText")
+            if fields.get(key)
+        ),
+        None,
+    )
     messages = history if isinstance(history, list) else [history]
     return next(filter(None, ("\n".join(message_texts(each)) for each in reversed(messages))), "")
 

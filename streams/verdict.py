@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from wiretape.streams.answer import Choice, Stop
+from wiretape.streams.answer import Choice
 from wiretape.streams.defects import Finding
 from wiretape.streams.findings import (
     body_findings,
@@ -19,6 +19,7 @@ from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
 from wiretape.streams.recording import End, Ending, Mark
 from wiretape.streams.rules import Rules
+from wiretape.streams.stops import Stop
 from wiretape.streams.units import plural
 
 type Verdict = tuple[Outcome, str]
@@ -55,6 +56,9 @@ def judge(reading: Reading, rules: Rules) -> Judgement:
     if outcome is not Outcome.IN_PROGRESS:
         delivered = outcome.failed is False or outcome is Outcome.NOTICE
         findings += body_findings(body, notice, delivered=delivered)
+    if Mark.SCRUBBED in reading.recording.marks:
+        # Filler is one character, over and over.
+        findings = [finding for finding in findings if finding.warning is not CallWarning.REPETITION]
     findings = first_of_each(findings)
     outcome, reason = _with_findings((outcome, reason), findings, body, rules)
     return Judgement(outcome, reason, tuple(finding.warning for finding in findings), notice)
@@ -95,7 +99,8 @@ def _clauses(findings: list[Finding], body: BodyReader) -> str:
 
 def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
     """The notice that ends any choice. A certain one comes before a possible one."""
-    owes_usage = usage_promised(body) and usage_missing(body)
+    # Zeros count as usage here: a server that always sends them has not gone silent.
+    owes_usage = usage_promised(body) and usage_missing(body.answer.usage)
     findings = [
         find_notice(
             choice,
@@ -169,6 +174,8 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
         )
     if body.answer.terminal:
         return Outcome.INCOMPLETE, f"{what} before its JSON array was closed."
+    if end.ending is Ending.CLEAN and not body.opening.strip() and not body.streamed:
+        return Outcome.INCOMPLETE, f"{what} with an empty body."
     if body.event_count == 0:
         where = "before any event"
     elif any(choice.stop for choice in body.answer.choices.values()):
@@ -180,6 +187,8 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
 
 
 def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
+    if choice := _stopped_by(body, Stop.CANCELLED):
+        return Outcome.CLIENT_ABORTED, f'Generation was cancelled (stop reason "{choice.finish_reason}").'
     if notice and notice.evidence:
         return Outcome.NOTICE, f"The text ends with {shorten(notice.text, 120)}, which {notice.evidence}."
     if choice := _stopped_by(body, Stop.FILTERED):

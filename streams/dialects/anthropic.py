@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer, token_sum
-from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+from wiretape.streams.answer import Answer, label
+from wiretape.streams.dialects.anthropic_usage import read_anthropic_usage, read_iterations
+from wiretape.streams.dialects.base import Dialect, Payload, Spelled, typed_events
+from wiretape.streams.dialects.event_order import MessageOrder
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -26,9 +28,10 @@ class Anthropic(Dialect):
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self._usage: Payload = {}
-        self._started = False
-        self._blocks = 0
+        self._order = MessageOrder()
         self._open_block: Any = None
+        #: The key of the tool call at each index, which some gateways reuse.
+        self._calls: dict[Any, object] = {}
         #: Tool blocks that still have the input from their start. Deltas replace it, as in the SDKs.
         self._prefilled: set[Any] = set()
         #: The blocks of the provider's own tools, and the pieces of input that each has had.
@@ -46,16 +49,15 @@ class Anthropic(Dialect):
         kind = payload.get("type") or name
         index = payload.get("index")
         answer.piecewise = kind != "message"
+        answer.violate(self._order.check(kind, payload))
         match kind:
             case "content_block_delta":
                 self._read_delta(index, payload.get("delta") or {})
             case "message":
                 self._read_message(payload)
             case "message_start":
-                self._started = True
                 self._read_message(payload.get("message") or {})
             case "content_block_start":
-                self._blocks += 1
                 self._open_block = index
                 self._read_block(index, payload.get("content_block") or {})
             case "content_block_stop":
@@ -85,12 +87,17 @@ class Anthropic(Dialect):
             case "thinking":
                 self.answer.add_reasoning(block.get("thinking"))
             case "tool_use":
+                self._calls[index] = object()
                 self.answer.add_tool_call(
-                    index, block.get("name"), block.get("input") or None, call_id=block.get("id")
+                    self._calls[index], block.get("name"), block.get("input") or None, call_id=block.get("id")
                 )
                 self._prefilled.add(index)
-            case _:
+            case "server_tool_use" | "mcp_tool_use":
                 self._server_blocks[index] = block, []
+                self.answer.add_server_tool(block)
+            case "fallback":
+                self.answer.model = label((block.get("to") or {}).get("model")) or self.answer.model
+            case _:
                 self.answer.add_other_output(block)
 
     def _read_delta(self, index: Any, delta: Payload) -> None:
@@ -100,36 +107,30 @@ class Anthropic(Dialect):
             case "thinking_delta":
                 self.answer.add_reasoning(delta.get("thinking"))
             # Server tools stream their input too, but are not the client's to run.
-            case "input_json_delta" if index in self.answer.choice().tool_calls:
+            case "input_json_delta" if index in self._calls:
                 if delta.get("partial_json") and index in self._prefilled:
                     self._prefilled.remove(index)
-                    self.answer.replace_arguments(index, None)
-                self.answer.add_tool_call(index, None, delta.get("partial_json"))
+                    self.answer.replace_arguments(self._calls[index], None)
+                self.answer.add_tool_call(self._calls[index], None, delta.get("partial_json"))
             case "input_json_delta" if index in self._server_blocks:
                 self._server_blocks[index][1].append(delta.get("partial_json") or "")
 
     def _read_usage(self, update: Payload) -> None:
-        usage = self._usage
-        usage.update({key: value for key, value in update.items() if value is not None})
-        cached, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-        self.answer.set_usage(
-            input_tokens=token_sum(usage.get("input_tokens"), cached, written),
-            output_tokens=usage.get("output_tokens"),
-            cached_tokens=cached,
-            cache_write_tokens=written,
-            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-        )
+        self._usage |= {key: value for key, value in update.items() if value is not None}
+        read_anthropic_usage(self.answer, self._usage)
+        if iterations := update.get("iterations"):
+            read_iterations(self.answer, iterations)
 
     def spell_notice(self, text: str) -> list[Spelled]:
         events: list[Payload] = []
         usage = {"output_tokens": self.answer.usage.output_tokens or 0}
-        if not self._started:
+        if not self._order.started:
             message = {"id": "msg_wiretape", "type": "message", "role": "assistant", "model": "unknown"}
             blank: Payload = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, **usage}}
             events.append({"type": "message_start", "message": {**message, **blank}})
         if self._open_block is not None:
             events.append({"type": "content_block_stop", "index": self._open_block})
-        index = self._blocks
+        index = len(self._order.blocks)
         events += [
             {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}},
             {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}},
@@ -137,7 +138,7 @@ class Anthropic(Dialect):
             {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
             {"type": "message_stop"},
         ]
-        return [(event["type"], event) for event in events]
+        return typed_events(*events)
 
     def spell_error(self, message: str) -> list[Spelled]:
         return [("error", self.spell_http_error(529, message))]

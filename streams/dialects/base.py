@@ -12,6 +12,11 @@ type Spelled = tuple[str, Payload | str]
 DONE: Spelled = ("", "[DONE]")
 
 
+def typed_events(*payloads: Payload) -> list[Spelled]:
+    """Events that are named after their payload's type."""
+    return [(payload["type"], payload) for payload in payloads]
+
+
 class Dialect:
     """Reads one response into an `Answer`, and spells failures the way its provider would.
 
@@ -24,10 +29,15 @@ class Dialect:
     name: ClassVar[str] = "generic"
     #: Matches the URL paths that speak this dialect.
     path: ClassVar[re.Pattern[str] | None] = None
+    #: Whether other formats use such paths too, so that only a payload can confirm the dialect.
+    path_is_shared: ClassVar[bool] = False
     #: How a verdict names the terminal marker. None if the dialect has none.
     terminal_marker: ClassVar[str | None] = None
     #: Whether a healthy answer always reports its usage.
     always_reports_usage: ClassVar[bool] = False
+    reports_stop_reason: ClassVar[bool] = True
+    #: Whether what comes before the terminal marker is a model's answer.
+    generates: ClassVar[bool] = True
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
@@ -35,6 +45,11 @@ class Dialect:
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
         """Whether this payload can only be of this dialect."""
+        return False
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        """Whether this payload is of this dialect, given that it came from one of the dialect's paths."""
         return False
 
     def read(self, name: str, payload: Payload) -> None:
@@ -47,6 +62,14 @@ class Dialect:
     def note_model(self, model: Any, response_id: Any = None) -> None:
         self.answer.response_id = self.answer.response_id or label(response_id)
         self.answer.model = self.answer.model or label(model)
+
+    def finish_or_continue(self, reason: Any) -> None:
+        """For a dialect whose terminal marker is its stop reason."""
+        if reason:
+            self.answer.terminal = True
+            self.answer.finish(reason)
+        else:
+            self.answer.piecewise = True
 
     def spell_notice(self, text: str) -> list[Spelled] | None:
         """The events that end the stream read so far with this text and a normal stop."""

@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer, token_sum
+from wiretape.streams.answer import Answer, label
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+from wiretape.streams.usage import first_count, token_sum
 
 
 class Bedrock(Dialect):
@@ -35,8 +36,19 @@ class Bedrock(Dialect):
                 self._read_block(position, block)
         answer.terminal = answer.terminal or name == "messageStop"
         answer.finish(payload.get("stopReason"))
-        usage = payload.get("usage") or {}
-        cached, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+        if usage := payload.get("usage"):
+            answer.bill.service_tier = label((payload.get("serviceTier") or {}).get("type"))
+            self._read_usage(usage)
+
+    def _read_usage(self, usage: Payload) -> None:
+        answer = self.answer
+        # The second spellings are Nova's under InvokeModel.
+        cached = first_count(usage.get("cacheReadInputTokens"), usage.get("cacheReadInputTokenCount"))
+        written = first_count(usage.get("cacheWriteInputTokens"), usage.get("cacheWriteInputTokenCount"))
+        hourly = [
+            each.get("inputTokens") for each in usage.get("cacheDetails") or () if each.get("ttl") == "1h"
+        ]
+        answer.bill.count(cache_write_1h_tokens=token_sum(*hourly))
         answer.set_usage(
             input_tokens=token_sum(usage.get("inputTokens"), cached, written),
             output_tokens=usage.get("outputTokens"),
@@ -51,9 +63,11 @@ class Bedrock(Dialect):
         if reasoning := block.get("reasoningContent"):
             self.answer.add_reasoning((reasoning.get("reasoningText") or reasoning).get("text"))
         tool = block.get("toolUse")
-        if not tool or tool.get("type") == "server_tool_use":
+        if not tool:
             return
-        if "name" in tool or index in self.answer.choice().tool_calls:
+        if tool.get("type") == "server_tool_use":
+            self.answer.add_server_tool()
+        elif "name" in tool or index in self.answer.choice().tool_calls:
             self.answer.add_tool_call(
                 index, tool.get("name"), tool.get("input"), call_id=tool.get("toolUseId")
             )

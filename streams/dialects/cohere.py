@@ -2,6 +2,7 @@
 
 import re
 
+from wiretape.streams.answer import Answer
 from wiretape.streams.dialects.base import DONE, Dialect, Payload, Spelled
 
 
@@ -58,15 +59,7 @@ class Cohere(Dialect):
     def _read_ending(self, ending: Payload) -> None:
         self.answer.finish(ending.get("finish_reason"))
         self.answer.fail_on(ending.get("error"))
-        usage = ending.get("usage") or {}
-        # `billed_units` leaves out the preamble, so it is not the prompt's size.
-        tokens = usage.get("tokens") or {}
-        self.answer.set_usage(
-            input_tokens=tokens.get("input_tokens"),
-            output_tokens=tokens.get("output_tokens"),
-            cached_tokens=usage.get("cached_tokens"),
-            reasoning_tokens=tokens.get("reasoning_tokens"),
-        )
+        read_cohere_usage(self.answer, ending.get("usage") or {})
 
     def spell_notice(self, text: str) -> list[Spelled]:
         delta = {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": text}}}}
@@ -78,6 +71,24 @@ class Cohere(Dialect):
     @staticmethod
     def spell_http_error(status: int, message: str) -> Payload:
         return {"id": "wiretape", "message": message}
+
+
+def read_cohere_usage(answer: Answer, usage: Payload) -> None:
+    """`billed_units` leaves out the preamble, so it gives the cost but is not the prompt's size."""
+    billed = usage.get("billed_units") or {}
+    tokens = usage.get("tokens") or billed
+    answer.set_usage(
+        input_tokens=tokens.get("input_tokens"),
+        output_tokens=tokens.get("output_tokens"),
+        cached_tokens=usage.get("cached_tokens"),
+        reasoning_tokens=tokens.get("reasoning_tokens"),
+    )
+    if billed:
+        answer.bill.count(
+            input_tokens=billed.get("input_tokens"),
+            output_tokens=billed.get("output_tokens"),
+            cache_read_tokens=0,
+        )
 
 
 def _message_end(**delta: str) -> list[Spelled]:

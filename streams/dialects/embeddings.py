@@ -2,8 +2,8 @@
 
 import re
 
-from wiretape.streams.answer import first_count
 from wiretape.streams.dialects.base import Dialect, Payload
+from wiretape.streams.usage import first_count
 
 
 class Embeddings(Dialect):
@@ -29,4 +29,5 @@ class Embeddings(Dialect):
             (payload.get("usageMetadata") or {}).get("promptTokenCount"),  # Gemini
             ((payload.get("meta") or {}).get("billed_units") or {}).get("input_tokens"),  # Cohere
         )
+        self.answer.bill.count(output_tokens=0)
         self.answer.set_usage(input_tokens=first_count(*reported))

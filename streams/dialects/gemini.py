@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer, Stop, token_sum
+from wiretape.streams.answer import Answer, label
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
 from wiretape.streams.dialects.gemini_arguments import join_arguments
+from wiretape.streams.stops import Stop
+from wiretape.streams.usage import token_sum
 
 _STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -15,6 +17,11 @@ _STATUSES = {
     429: "RESOURCE_EXHAUSTED",
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
+}
+_MODALITY_LISTS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
 }
 
 # Google's older SDKs ask for enums as numbers. From 6 on, the two services number them differently.
@@ -54,7 +61,18 @@ class Gemini(Dialect):
             answer.finish(str(blocked))
             answer.choice().stop = Stop.FILTERED
         answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
-        usage = payload.get("usageMetadata") or {}
+        if usage := payload.get("usageMetadata"):
+            self._read_usage(usage)
+
+    def _read_usage(self, usage: Payload) -> None:
+        answer = self.answer
+        # Vertex AI names the tier in its own way, as in ON_DEMAND_FLEX.
+        if tier := label(usage.get("serviceTier") or usage.get("trafficType")):
+            answer.bill.service_tier = tier.lower().rpartition("_")[2]
+        for key, unit in _MODALITY_LISTS.items():
+            if details := usage.get(key):
+                counts = {str(each.get("modality")).lower(): each.get("tokenCount") for each in details}
+                answer.bill.count_modalities(unit, counts)
         answer.set_usage(
             input_tokens=usage.get("promptTokenCount"),
             output_tokens=token_sum(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")),

@@ -8,6 +8,7 @@ from wiretape.streams.dialects.base import Dialect, Payload, Spelled
 class Ollama(Dialect):
     name = "ollama"
     path = re.compile(r"/api/(chat|generate)$")
+    path_is_shared = True
     terminal_marker = '"done": true'
     always_reports_usage = True
 
@@ -24,6 +25,7 @@ class Ollama(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         self.note_model(payload.get("model"))
+        answer.bill.local = True
         message = payload.get("message") or {}
         answer.add_reasoning(message.get("thinking") or payload.get("thinking"))
         answer.add_text(message.get("content") or payload.get("response"))

@@ -3,11 +3,13 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer, first_count, token_count
+from wiretape.streams.answer import Answer, label
 from wiretape.streams.dialects.base import DONE, Dialect, Payload, Spelled
 from wiretape.streams.dialects.openai_tool_calls import ToolCallFragments
+from wiretape.streams.dialects.openai_usage import read_usage
+from wiretape.streams.jsontext import compact_json
+from wiretape.streams.stops import Stop, stop_of
 
-_CACHED_KEYS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _IDENTITY = {"id": "chatcmpl-wiretape", "created": 0, "model": "unknown"}
 
 
@@ -20,7 +22,7 @@ def first_choice(payload: Payload) -> Payload:
 
 class OpenAIChat(Dialect):
     name = "openai-chat"
-    path = re.compile(r"/chat/completions$")
+    path = re.compile(r"/chat/completions$|/text/chat(_stream)?$")
     terminal_marker = "[DONE]"
 
     def __init__(self, answer: Answer) -> None:
@@ -39,7 +41,8 @@ class OpenAIChat(Dialect):
         outputs = answer.outputs
         if answer.model is None:
             self._first = payload
-            self.note_model(payload.get("model"), payload.get("id"))
+            self.note_model(payload.get("model") or payload.get("model_id"), payload.get("id"))
+            self._read_terms(payload)
         choices = payload.get("choices") or ()
         usage = payload.get("usage")
         closing = False
@@ -48,8 +51,8 @@ class OpenAIChat(Dialect):
             self._read_choice(choice, index)
             if "error" in choice:
                 answer.fail_on(choice["error"])
-            if reason := choice.get("finish_reason"):
-                answer.finish(reason, index)
+            if choice.get("finish_reason"):
+                self._finish(choice, index)
                 closing = True
             # Moonshot puts the usage inside the choice.
             usage = usage or choice.get("usage")
@@ -59,7 +62,11 @@ class OpenAIChat(Dialect):
         if (minimax := payload.get("base_resp")) and minimax.get("status_code"):
             answer.fail(minimax)
         if usage:
-            self._read_usage(usage)
+            read_usage(answer, usage)
+        if usage or closing:
+            self._read_terms(payload)
+        if answer.terminal and answer.outputs > outputs:
+            answer.violate("output comes after [DONE], where an SDK stops reading")
         # Some servers put running usage on every event, idle ones included.
         if answer.outputs == outputs and not closing and (choices or not usage):
             answer.keep_alives += 1
@@ -87,6 +94,8 @@ class OpenAIChat(Dialect):
             answer.refuse(delta["refusal"], index)
         if delta.get("audio") or delta.get("images"):
             answer.add_other_output(delta.get("images"), index)
+        if delta.get("executed_tools"):
+            answer.add_server_tool()
 
     def _is_message_news(self, choice: Payload) -> bool:
         """In streams from Perplexity and MiniMax, `message` repeats what the deltas have said."""
@@ -96,9 +105,9 @@ class OpenAIChat(Dialect):
         return choice.get("delta") is None or bool(choice["message"] and choice.get("finish_reason"))
 
     def _read_content(self, content: Any, index: int) -> None:
-        # Cloudflare sends a token that looks like a number as one.
-        if type(content) in (int, float):
-            content = str(content)
+        # Cloudflare parses whatever looks like JSON, be it one token or the whole answer.
+        if type(content) in (int, float, bool, dict) or _is_data_list(content):
+            content = compact_json(content)
         if type(content) is not list:
             self.answer.add_text(content, index)
             return
@@ -119,32 +128,20 @@ class OpenAIChat(Dialect):
         for position, call in enumerate(calls):
             self._fragments[index].read(call, position)
 
-    def _read_usage(self, usage: Payload) -> None:
-        prompt = first_count(usage.get("prompt_tokens"), usage.get("input_tokens"))
-        output = first_count(usage.get("completion_tokens"), usage.get("output_tokens"))
-        # Zeros are a placeholder, on the events that follow the real figures as well as before them.
-        if not (prompt or output) and self.answer.usage.input_tokens:
-            return
-        details = usage.get("prompt_tokens_details") or {}
-        cached = first_count(details.get("cached_tokens"), *map(usage.get, _CACHED_KEYS))
-        written = first_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
-        reasoning = first_count(
-            (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-            usage.get("reasoning_tokens"),
-        )
-        # The total shows what this server left out of the two counts, where OpenAI includes it.
-        if prompt and (surplus := (token_count(usage.get("total_tokens")) or 0) - prompt - (output or 0)) > 0:
-            if surplus != reasoning and surplus == (cached or 0) + (written or 0):
-                prompt += surplus
-            elif surplus == reasoning or (reasoning is None and output is not None):
-                output, reasoning = (output or 0) + surplus, surplus
-        self.answer.set_usage(
-            input_tokens=prompt,
-            output_tokens=output,
-            cached_tokens=cached,
-            cache_write_tokens=written,
-            reasoning_tokens=reasoning,
-        )
+    def _finish(self, choice: Payload, index: int) -> None:
+        self.answer.finish(choice["finish_reason"], index)
+        # A gateway maps what it does not know to "stop", and keeps the upstream's own word beside it.
+        litellm = choice.get("provider_specific_fields") or {}
+        native = label(choice.get("native_finish_reason") or litellm.get("native_finish_reason"))
+        if native and stop_of(native) > max(self.answer.choice(index).stop or Stop.NORMAL, Stop.UNKNOWN):
+            self.answer.finish(native, index)
+
+    def _read_terms(self, payload: Payload) -> None:
+        bill = self.answer.bill
+        bill.service_tier = label(payload.get("service_tier")) or bill.service_tier
+        # Only llama.cpp sends timings.
+        if "timings" in payload or payload.get("system_fingerprint") == "fp_ollama":
+            bill.local = True
 
     def read_done(self) -> None:
         self.answer.terminal = True
@@ -164,6 +161,13 @@ class OpenAIChat(Dialect):
 
     def spell_error(self, message: str) -> list[Spelled]:
         return [("", self.spell_http_error(500, message))]
+
+
+def _is_data_list(content: Any) -> bool:
+    """Whether this is a list of something other than a message's parts."""
+    if type(content) is not list:
+        return False
+    return not all(isinstance(part, dict) and ("type" in part or "text" in part) for part in content)
 
 
 def _reasoning(delta: Payload) -> str | None:

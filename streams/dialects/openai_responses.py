@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import Answer
+from wiretape.streams.answer import Answer, label
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled
+from wiretape.streams.dialects.event_order import ResponseOrder
+from wiretape.streams.dialects.openai_usage import read_usage
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONING_DELTAS = (
@@ -12,7 +14,15 @@ _REASONING_DELTAS = (
     "response.reasoning_summary_text.delta",
     "response.reasoning.delta",
 )
-_CLIENT_TOOLS = ("function_call", "custom_tool_call")
+_CLIENT_TOOLS = (
+    "function_call",
+    "custom_tool_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+    "computer_call",
+)
+_ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
 
 
 class OpenAIResponses(Dialect):
@@ -32,6 +42,7 @@ class OpenAIResponses(Dialect):
         #: The key of the unfinished tool call at each position, which gateways reuse.
         self._open_calls: dict[Any, Any] = {}
         self._events = 0
+        self._order = ResponseOrder()
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -46,6 +57,9 @@ class OpenAIResponses(Dialect):
             self._read_final(payload)
             return
         answer.piecewise = True
+        # A stream that is resumed with a GET begins where the client asks.
+        if answer.request_fields:
+            answer.violate(self._order.check(kind, payload))
         match kind:
             case "response.output_text.delta":
                 answer.add_text(self._delta("message", payload))
@@ -58,7 +72,7 @@ class OpenAIResponses(Dialect):
                 answer.refuse(self._delta("message", payload))
             case "response.output_item.added":
                 item = self._items[position] = payload.get("item") or {}
-                if item.get("type") in _CLIENT_TOOLS:
+                if _is_for_the_client(item):
                     self._open_calls[position] = item.get("call_id") or object()
                     self._add_call(self._open_calls[position], item)
             case "response.output_item.done":
@@ -84,14 +98,21 @@ class OpenAIResponses(Dialect):
         return delta
 
     def _add_call(self, key: Any, item: Payload) -> None:
-        draft = self.answer.add_tool_call(key, item.get("name"), call_id=item.get("call_id"))
+        name = item.get("name")
+        if item["type"] not in ("function_call", "custom_tool_call"):
+            name = str(item["type"]).removesuffix("_call")
+        draft = self.answer.add_tool_call(key, name, call_id=item.get("call_id"))
         draft.takes_json = item["type"] == "function_call"
 
     def _read_item(self, position: Any, item: Payload) -> None:
         """Finished items repeat what their deltas said, so only those that had none are read."""
         kind = item.get("type")
-        if kind in _CLIENT_TOOLS:
+        if _is_for_the_client(item):
             self._read_call(position, item)
+        elif kind == "shell_call_output":
+            # The provider has run it, although the call named no container.
+            self.answer.choice().tool_calls.pop(item.get("call_id"), None)
+            self.answer.add_server_tool(item)
         elif kind not in ("message", "reasoning"):
             self.answer.add_other_output(item)
         elif kind in self._streaming or (position is not None and (kind, position) in self._streamed):
@@ -107,7 +128,7 @@ class OpenAIResponses(Dialect):
             del self._open_calls[position]
         self._add_call(key, item)
         # The finished item is what clients run.
-        if arguments := item.get("arguments", item.get("input")):
+        if arguments := next(filter(None, map(item.get, _ARGUMENT_KEYS)), None):
             self.answer.replace_arguments(key, arguments)
 
     def _read_parts(self, item: Payload) -> None:
@@ -121,10 +142,10 @@ class OpenAIResponses(Dialect):
         """The final response repeats everything, so only the kinds of item that never came are read."""
         choice = self.answer.choice()
         seen = {"message": bool(choice.deltas or choice.refusal), "reasoning": self.answer.outputs > 0}
-        seen |= dict.fromkeys(_CLIENT_TOOLS, bool(choice.tool_calls))
+        had_calls = bool(choice.tool_calls)
         seen |= {block.get("type"): True for block in choice.other_blocks}
         for item in items:
-            if not seen.get(item.get("type", "")):
+            if not (had_calls if _is_for_the_client(item) else seen.get(item.get("type", ""))):
                 self._read_item(None, item)
 
     def _read_final(self, response: Payload) -> None:
@@ -133,15 +154,9 @@ class OpenAIResponses(Dialect):
         self._read_output(response.get("output") or [])
         answer.fail_on(response.get("error"))
         answer.finish((response.get("incomplete_details") or {}).get("reason") or response.get("status"))
-        usage = response.get("usage") or {}
-        details = usage.get("input_tokens_details") or {}
-        answer.set_usage(
-            input_tokens=usage.get("input_tokens"),
-            output_tokens=usage.get("output_tokens"),
-            cached_tokens=details.get("cached_tokens"),
-            cache_write_tokens=details.get("cache_write_tokens"),
-            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-        )
+        read_usage(answer, response.get("usage") or {})
+        answer.bill.service_tier = label(response.get("service_tier"))
+        answer.bill.background = response.get("background") is True
 
     def _numbered(self, *events: Payload) -> list[Spelled]:
         if not self._response:
@@ -177,3 +192,10 @@ class OpenAIResponses(Dialect):
             {"type": "error", "error": {"type": "server_error", **error, "param": None}},
             {"type": "response.failed", "response": self._snapshot(status="failed", error=error)},
         )
+
+
+def _is_for_the_client(item: Payload) -> bool:
+    if item.get("execution") == "client":
+        return str(item.get("type")).endswith("_call")
+    in_container = str((item.get("environment") or {}).get("type")).startswith("container")
+    return item.get("type") in _CLIENT_TOOLS and not in_container

@@ -28,6 +28,8 @@ class ToolCallFragments:
             return
         slot = position if call.get("index") is None else call["index"]
         key = self._by_slot[slot] = self._key(slot, identifier, name, arguments)
+        if self._answer.piecewise and slot != "function_call":
+            self._answer.violate(self._broken_rule(call.get("index"), key, name))
         if identifier:
             self._by_id[identifier] = key
             self._has_id.add(key)
@@ -37,6 +39,18 @@ class ToolCallFragments:
             draft.name = (draft.name + name)[:MAX_LABEL_CHARACTERS]
         if call.get("custom"):
             draft.takes_json = False
+
+    def _broken_rule(self, index: Any, key: int, name: Any) -> str | None:
+        """The SDKs keep the calls in a list, and add each fragment's strings to the entry at its index."""
+        if index is None:
+            return "a tool call has no index, so an SDK raises"
+        if index != key:
+            if index in self._drafts and key not in self._drafts:
+                return "two tool calls share an index, so an SDK merges them"
+            return "the tool calls are not numbered in order from 0, so an SDK raises or splits them"
+        if name and key in self._drafts and name == self._drafts[key].name:
+            return "a tool call's name comes twice, so an SDK doubles it"
+        return None
 
     def _key(self, slot: Hashable, identifier: Any, name: Any, arguments: Any) -> int:
         new = len(self._drafts)

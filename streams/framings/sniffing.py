@@ -22,6 +22,8 @@ def choose_framer(opening: bytes, content_type: str, *, arrays_stream: bool, end
     )
     if undecided and not ended and len(opening) < _LOOK_AHEAD_BYTES:
         return None
+    if len(opening) < PRELUDE_BYTES and "eventstream" in content_type and opening[:1] == b"\0":
+        return AwsEventStream()
     if text.startswith(b"[") and arrays_stream:
         return JsonArray()
     if text.startswith((b"{", b"[")):

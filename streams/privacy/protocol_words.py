@@ -13,18 +13,19 @@ def _names(words: str) -> frozenset[bytes]:
     return frozenset(words.encode().split())
 
 
-_MODELS = _names("model modelVersion")
+_MODELS = _names("model modelVersion model_id")
 _LABELS = _names(
     "type object role status reason id call_id item_id tool_call_id tool_use_id toolUseId responseId"
     " request_id previous_response_id finish_reason native_finish_reason finishReason stop_reason stopReason"
     " done_reason blockReason created_at service_tier system_fingerprint provider modality category"
     " probability severity threshold media_type mimeType encoding_format tool_choice reasoning_effort effort"
-    " anthropic_version jsonrpc method format phase"
+    " anthropic_version jsonrpc method format phase event_type completionReason serviceTier trafficType"
+    " speed ttl execution"
 )
 #: Under these, "name" is a tool's and not a person's or a document's.
 _TOOL_HOLDERS = _names(
     "function custom function_call functionCall functionResponse functionDeclarations tools tool_choice"
-    " toolUse toolSpec content_block content item output input params"
+    " toolUse toolSpec content_block content item output input params step steps outputs tool_calls"
 )
 _MESSAGES = _names(
     "error errors message Message msg detail title description error_description error_message code param"
@@ -67,7 +68,8 @@ def is_label(field: Field, raw: bytes) -> bool:
         return False
     key = field.path[-1]
     named_tool = key == b"name" and len(field.path) > 1 and field.path[-2] in _TOOL_HOLDERS
-    return key in _MODELS or ((named_tool or key in _LABELS) and _LABEL.fullmatch(raw) is not None)
+    task_state = field.path[-2:] == (b"status", b"state")
+    return key in _MODELS or ((named_tool or task_state or key in _LABELS) and _LABEL.fullmatch(raw) is not None)
 
 
 def is_error_message(field: Field, *, in_error: bool) -> bool:

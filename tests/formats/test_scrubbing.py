@@ -33,7 +33,9 @@ def figures(call, rules=None):
     """All that is derived, with each text's length in its place."""
     values = asdict(judge(call, rules))
     # What follows a colon can quote the body.
-    values["reason"] = values["reason"].partition(": ")[0]
+    values["reason"] = re.split(": |, and its text holds", values["reason"])[0].removesuffix(".")
+    # Markup is text like any other, and goes with it.
+    values["warnings"] = set(values["warnings"]) - {"leaked_markup"}
     tools = [(each.name, len(each.arguments) > 2) for each in values["tool_calls"]]
     return {**values, **{name: len(values[name]) for name in TEXTS}, "tool_calls": tools, "byte_count": None}
 

@@ -148,7 +148,7 @@ def test_an_in_band_error_outranks_the_ending(name, event, message):
 def test_plain_text_in_a_known_stream_is_an_error_only_if_it_names_one():
     assert judge([*WORDS, b"data: Internal Server Error\n\n", DONE]).error == "Internal Server Error"
     assert judge([*WORDS, b"data: keep-alive\n\n", finish(), DONE]).outcome == "complete"
-    assert judge([b"data: 3 tests failed\n\n"], "generic").outcome == "complete"
+    assert judge([b"data: 3 tests failed\n\n"], "generic", body={}).outcome == "complete"
 
 
 @pytest.mark.parametrize("blank", [None, "", {}, False, {"message": "", "type": "", "code": None}])

@@ -6,10 +6,10 @@ import pytest
 from tests.streams.judging import judge
 from tests.support.chat import HEALTHY, STARTED_US
 from tests.support.dialects import STREAMS, WHOLE
-from wiretape.streams.answer import Usage
 from wiretape.streams.pricing import cost_usd, price_version
 from wiretape.streams.recording import to_datetime
 from wiretape.streams.rules import Price, Rules
+from wiretape.streams.usage import Usage
 
 WHEN = to_datetime(STARTED_US)
 USAGE = Usage(input_tokens=1000, output_tokens=100, cached_tokens=600, cache_write_tokens=300)

@@ -9,12 +9,13 @@ from msgspec.structs import asdict, replace
 from tests.streams.judging import cut_at
 from tests.support.corpus import CASES
 from tests.support.dialects import CODINGS, STREAMS, WHOLE, compressed
+from tests.support.rarer_dialects import RARER_STREAMS, RARER_WHOLE
 from wiretape.streams.analysis import analyze
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Chunk, End, Ending
 from wiretape.streams.rules import Rules
 
-PLAIN = [*STREAMS.values(), *WHOLE.values()]
+PLAIN = [*STREAMS.values(), *WHOLE.values(), *RARER_STREAMS.values(), *RARER_WHOLE.values()]
 # Named by number, which keeps Hypothesis from printing whole recordings.
 PACKED = [compressed(call, coding) for call in STREAMS.values() for coding in CODINGS]
 plain_samples = st.integers(0, len(PLAIN) - 1).map(PLAIN.__getitem__)

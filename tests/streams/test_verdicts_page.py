@@ -38,9 +38,8 @@ def test_every_ending_warning_and_timing_is_listed():
 def test_every_dialect_is_listed_with_paths_that_lead_to_it():
     assert names("Dialects") == [*(dialect.name for dialect in DIALECTS), "generic"]
     for dialect, row in zip(DIALECTS, rows("Dialects"), strict=False):
-        assert {dialect_of_path("POST", "/model/m" + path) for path in re.findall("`(.+?)`", row[1])} == {
-            dialect
-        }
+        paths = [path.replace("…", "x") for path in re.findall("`(.+?)`", row[1])]
+        assert {dialect_of_path("POST", "/model/m" + path) for path in paths} == {dialect}
 
 
 def test_the_limits_are_the_codes():

@@ -40,7 +40,7 @@ EXAMPLES = [
     ("empty_answer", [ROLE, *END], {}),
     ("empty_answer", [delta(reasoning="Hm"), content("\n\n"), finish("length"), usage(), DONE], {}),
     ("no_finish_reason", [*WORDS, usage(), DONE], {}),
-    ("no_finish_reason", [*WORDS, content("b", 1), *END], {}),
+    ("no_finish_reason", [*WORDS, content("b", 1), *END], {"body": question(n=2)}),
     ("broken_tool_arguments", [tool('{"a":'), *END], {}),
     ("broken_tool_arguments", [tool('{"a":')], {}),
     ("missing_usage", [*WORDS, finish(), DONE], {}),
@@ -50,6 +50,12 @@ EXAMPLES = [
     ("unterminated_event", [*HEALTHY[:-1], b"data: [DONE]\n"], {}),
     ("redacted", HEALTHY, {"marks": {Mark.REDACTED}}),
     ("missing_tool_call", [*WORDS, finish("tool_calls"), usage(), DONE], {}),
+    ("unknown_finish_reason", [*WORDS, finish("tired"), usage(), DONE], {}),
+    ("leaked_markup", [*WORDS, content("<|im_end|>"), *END], {}),
+    ("repetition", [content("Let me see. " * 30), *END], {}),
+    ("garbled_text", [content("caf\ufffd"), *END], {}),
+    ("hidden_token_limit", HEALTHY, {"body": question(max_tokens=3)}),
+    ("protocol_violation", [*HEALTHY, content(" More.")], {}),
     (None, OTHER, {"body": question(model="other")}),
     (None, [tool(""), *END], {}),
     (None, [ROLE], {}),
@@ -65,7 +71,7 @@ def test_each_warning_comes_alone_and_only_when_it_should(warning, chunks, optio
 
 
 def test_the_examples_cover_every_warning():
-    assert {example[0] for example in EXAMPLES} >= {*list(CallWarning)[:8], None}
+    assert {example[0] for example in EXAMPLES} == {*CallWarning, None} - {CallWarning.RECORDER_LAG}
 
 
 def test_a_dialect_that_always_reports_usage_is_warned_without_being_asked():
@@ -119,7 +125,7 @@ def test_comments_are_neither_events_nor_tokens():
     ],
 )
 def test_keep_alives_do_not_hide_a_stall(name, idle):
-    opening = b"".join(chunk.data for chunk in STREAMS[name].chunks[:4])
+    opening = b"".join(chunk.data for chunk in STREAMS[name].chunks[:-1][:4])
     chunks = timed((100, opening), (5_000, idle), (11_000, idle))
     result = judge(chunks, name, ending=Ending.CLIENT_CLOSED, silence_us=100_000)
     assert (result.outcome, result.max_gap_ms) == ("stalled", 11_000)

@@ -52,7 +52,8 @@ TOOL_CALLS = {
 def test_tool_call_fragments_find_their_call(case):
     fragments, expected = TOOL_CALLS[case]
     result = judge([*(delta(tool_calls=[each]) for each in fragments), finish("tool_calls"), usage(), DONE])
-    assert (calls_of(result), result.warnings) == (expected, ())
+    assert (calls_of(result), result.outcome) == (expected, "complete")
+    assert set(result.warnings) <= {"protocol_violation"}
 
 
 def test_several_whole_calls_can_share_the_last_event():

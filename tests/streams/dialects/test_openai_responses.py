@@ -51,7 +51,8 @@ TEXTS = {
 @pytest.mark.parametrize("case", TEXTS)
 def test_text_is_counted_once_wherever_it_comes(case):
     result = read(*TEXTS[case], ending(output=[THOUGHT, message("Hi")]), DONE)
-    assert (result.outcome, result.text, result.reasoning, result.warnings) == ("complete", "Hi", "Hm", ())
+    assert (result.outcome, result.text, result.reasoning) == ("complete", "Hi", "Hm")
+    assert set(result.warnings) <= {"protocol_violation"}
 
 
 def test_calls_that_share_a_position_are_kept_apart():

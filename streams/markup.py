@@ -1,0 +1,64 @@
+"""Finds a model's own markup in an answer's text, where a server should have parsed it out."""
+
+import re
+from collections.abc import Iterator
+
+_TAGS = (
+    "think|tool_calls?|tool_response|tool_code|TOOLCALL|function_calls|arg_key|arg_value"
+    "|(?:start|end)_of_turn|(?:start|end)_function_call|eos|pad|unused\\d+|ctrl\\d+"
+)
+_MARKUP = "|".join(
+    (
+        # Control tokens, such as <|im_end|>. DeepSeek's have wide bars, and Gemma's only one.
+        r"<\|[A-Za-z][\w.]{1,40}\|?>|<[a-z_]{3,20}\|>|</?｜[^<>\n]{2,80}>",
+        rf"</?(?:[a-z]{{1,12}}:)?(?:{_TAGS})>",
+        r"<function=[\w.-]{1,80}>?|<(?:[a-z]{1,12}:)?invoke name=",
+        r"\[(?:TOOL_CALLS|/?INST|/?THINK)\]|◁/?think▷",
+        # What is left of a channel's header in gpt-oss once its tokens are stripped.
+        r"to=functions\.|assistant(?:final|commentary)",
+    )
+)
+_ANY_MARKUP = re.compile(_MARKUP)
+# Each either ends at its next delimiter or takes all that it has scanned, so a search is linear.
+_CODE_OR_QUOTATION = "|".join(
+    (
+        r"(?s:```.*?(?:```|\Z)|~~~.*?(?:~~~|\Z)|<code>.*?(?:</code>|\Z))",
+        r"^(?: {4}|\t| {0,3}>).*",
+        r"`{1,2}[^`\n]*+`{1,2}",
+        r'(?<![\\\w])"(?:[^"\\\n]|\\.)*+"|“[^“”\n]*+”|«[^«»\n]*+»|「[^「」\n]*+」',
+        r"(?<!\w)['‘][^'‘’\n]*+['’](?!\w)",
+    )
+)
+_SCAN = re.compile(f"{_CODE_OR_QUOTATION}|(?P<markup>{_MARKUP})", re.MULTILINE)
+# "the <think> tag" speaks of markup.
+_SPOKEN_OF = re.compile(r"\**,? (?:tags?|tokens?|blocks?|elements?|markers?|and|or|is)\b")
+# Llama's template has no tags: a call is this object alone.
+_BARE_CALL = re.compile(
+    r'[\s\[]*+\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)":'
+)
+
+
+def leaks_in(text: str) -> Iterator[tuple[str, int]]:
+    """Each piece of markup outside code and quotation, and the offset of its last character."""
+    if _ANY_MARKUP.search(text):
+        for found in _SCAN.finditer(text):
+            if found["markup"] and not _SPOKEN_OF.match(text, found.end()):
+                yield found["markup"], found.end() - 1
+    # In HTML this closes struck text.
+    if text.rstrip().endswith("</s>") and "<s>" not in text:
+        yield "</s>", len(text.rstrip()) - 1
+
+
+def markup_names(text: str) -> set[str]:
+    return {markup_name(markup) for markup in _ANY_MARKUP.findall(text)}
+
+
+def markup_name(markup: str) -> str:
+    """The same for a tag and its closing tag."""
+    return markup.replace("/", "").partition("=")[0]
+
+
+def bare_call_name(text: str) -> str | None:
+    """The tool's name, if the text opens with a call as JSON."""
+    found = _BARE_CALL.match(text)
+    return found[1] if found else None
