@@ -150,6 +150,12 @@ _FILTERS = (
     click.option(
         "--grep", metavar="WORDS", help="Only calls with these words in the answer or latest prompt."
     ),
+    click.option(
+        "--side-calls/--no-side-calls",
+        "side_call",
+        default=None,
+        help="Only calls that generate nothing, such as a list of models, or only the others.",
+    ),
 )
 
 

@@ -3,12 +3,14 @@
 import shlex
 from collections import Counter
 from pathlib import Path
+from sqlite3 import Connection
 from urllib.parse import urlsplit
 
 from rich.text import Text
 
 from wiretape._config.settings import default_database
-from wiretape.cli.output import outcome_label, printable
+from wiretape.cli.output import outcome_label, printable, say
+from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
 from wiretape.db.reports.listing import CallRow
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.outcomes import Outcome
@@ -25,6 +27,14 @@ def command_line(database: Path, *words: object) -> str:
     if database.absolute().is_relative_to(Path.cwd()):
         database = database.absolute().relative_to(Path.cwd())
     return shlex.join([*command, "--db", str(database)])
+
+
+def mention_outdated_verdicts(connection: Connection, database: Path) -> None:
+    if count := outdated_verdicts(connection):
+        renew = command_line(database, "reanalyze")
+        say(
+            f"Older rules than today's judged {plural(count, 'call')}. To judge them again: {renew}", "yellow"
+        )
 
 
 def model_of(call: CallRow) -> str:
@@ -56,11 +66,15 @@ class Tally:
     def __init__(self) -> None:
         self.outcomes: Counter[Outcome] = Counter()
         self.silent = 0
+        self.failed_side_calls = 0
+        self.done_watch = DoneWatch()
         self.last_failure: int | None = None
 
     def add(self, call: CallRow) -> None:
         self.outcomes[Outcome(call["outcome"])] += 1
+        self.done_watch.add(call)
         if call["failed"]:
+            self.failed_side_calls += call["side_call"]
             self.last_failure = call["id"]
             self.silent += 200 <= (call["status"] or 0) < 300
 
@@ -70,4 +84,6 @@ class Tally:
         summary = f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed"
         if self.silent:
             summary += f", {self.silent:,} of them under a 2xx status"
+        if self.failed_side_calls:
+            summary += f", {self.failed_side_calls:,} of them in side calls that generate nothing"
         return summary

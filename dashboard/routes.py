@@ -16,6 +16,7 @@ from wiretape.dashboard.rendering import Site, render, render_problem
 from wiretape.dashboard.scope import BadRequestError, Scope, read_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
+from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
 from wiretape.db.reports.browsing import extent, recent_session_names
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import counts_by
@@ -53,8 +54,17 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
     scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
     if extent(connection) is None:
         return _html(render("empty", site, scope, page=name))
-    content = _PAGES[name](connection, scope)
+    content = _PAGES[name](connection, scope) | _advice(connection, scope, name)
     return _html(render(name or "overview", site, scope, page=name, menus=_menus(connection), **content))
+
+
+def _advice(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
+    hosts = hosts_without_done(connection, scope.filters) if page in ("", "failures") else []
+    return {
+        "outdated": outdated_verdicts(connection),
+        "hosts_without_done": hosts,
+        "settings_line": settings_line(hosts),
+    }
 
 
 def _menus(connection: Connection) -> dict[str, list[str]]:

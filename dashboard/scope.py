@@ -72,6 +72,7 @@ _PARAMETERS = {
     "q": _Parameter(str.strip, "text has “{}”", "grep"),
     "failed": _Parameter(_only, "failed"),
     "silent": _Parameter(_only, "failed under a 2xx"),
+    "side_call": _Parameter(_one_of({"1": True, "0": False}), "side call: {}"),
     "outcome": _Parameter(_outcomes, "outcome: {}", "outcomes"),
     "warning": _Parameter(_one_of({each.value: each for each in CallWarning}), "warning: {}"),
     "status": _Parameter(_whole_number, "HTTP {}"),

@@ -48,7 +48,9 @@ class Metrics:
         pair = self._pair(call)
         # The exemplar leads from a graph or an alert to `wiretape show`.
         exemplar = {"uid": call["uid"][:100]}
-        self._calls.labels(*_verdict(Outcome(call["outcome"])), *pair).inc(exemplar=exemplar)
+        outcome, failed = _verdict(Outcome(call["outcome"]))
+        # A side call stays out of the failure rate here too.
+        self._calls.labels(outcome, "neither" if call["side_call"] else failed, *pair).inc(exemplar=exemplar)
         for kind in _TOKEN_KINDS:
             if (count := call[f"{kind}_tokens"]) is not None:
                 self._tokens.labels(kind, *pair).inc(count)

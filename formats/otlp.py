@@ -36,10 +36,13 @@ ATTRIBUTES = {
     "gen_ai.usage.input_tokens": "input_tokens",
     "gen_ai.usage.output_tokens": "output_tokens",
     "gen_ai.usage.cache_read.input_tokens": "cached_tokens",
+    "gen_ai.usage.cache_write.input_tokens": "cache_write_tokens",
+    # Its earlier name, which dashboards still ask for.
     "gen_ai.usage.cache_creation.input_tokens": "cache_write_tokens",
     "gen_ai.usage.reasoning.output_tokens": "reasoning_tokens",
     "server.address": "address",
     "server.port": "port",
+    "http.request.method": "method",
     "http.response.status_code": "status",
     "error.type": "error_type",
     "wiretape.uid": "uid",
@@ -50,7 +53,14 @@ ATTRIBUTES = {
 }
 _OPERATIONS = {
     "openai-completions": "text_completion",
+    "anthropic-complete": "text_completion",
+    "bedrock-text": "text_completion",
+    "watsonx": "text_completion",
     "gemini": "generate_content",
+    "gemini-interactions": "generate_content",
+    "images": "generate_content",
+    "transcription": "generate_content",
+    "openai-assistants": "invoke_agent",
     "embeddings": "embeddings",
 }
 _PROVIDERS = {
@@ -65,6 +75,7 @@ _PROVIDERS = {
     "api.groq.com": "groq",
     "api.mistral.ai": "mistral_ai",
     "api.perplexity.ai": "perplexity",
+    "*.ml.cloud.ibm.com": "ibm.watsonx.ai",
     "api.x.ai": "x_ai",
 }
 
@@ -90,9 +101,14 @@ class SpanExporter:
     def export(self, call: CallRow, traceparent: str | None) -> None:
         values = call | _derived(call)
         attributes = {name: values[key] for name, key in ATTRIBUTES.items() if values[key] not in (None, [])}
+        name = f"{values['operation']} {call['request_model'] or ''}".strip()
+        if call["side_call"]:
+            # It generated nothing, so it is a plain HTTP span.
+            name = call["method"]
+            attributes = {key: value for key, value in attributes.items() if not key.startswith("gen_ai.")}
         start_ns = to_unix_us(datetime.fromisoformat(call["started_at"])) * 1000
         span = self._tracer.start_span(
-            f"{values['operation']} {call['request_model'] or ''}".strip(),
+            name,
             context=TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""}),
             kind=SpanKind.CLIENT,
             attributes=attributes,

@@ -32,7 +32,7 @@ def _arrow_type(pyarrow: Any, column: ColumnDescription) -> Any:
     match column.name:
         case "started_at":
             return pyarrow.timestamp("us", "UTC")
-        case "failed" | "streamed":
+        case "failed" | "streamed" | "side_call":
             return pyarrow.bool_()
         case "marks" | "warnings":
             return pyarrow.list_(pyarrow.string())
@@ -57,6 +57,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "started_at": datetime.fromisoformat,
     "failed": bool,
     "streamed": bool,
+    "side_call": bool,
     "marks": json.loads,
     "warnings": json.loads,
     "reason": _masked,

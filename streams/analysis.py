@@ -15,7 +15,7 @@ from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
-from wiretape.streams.side_calls import is_retrieval
+from wiretape.streams.side_calls import is_retrieval, is_side_call
 from wiretape.streams.verdict import judge
 
 #: Raise this when a change gives stored calls a different result.
@@ -61,6 +61,7 @@ class Analysis(Struct, frozen=True, kw_only=True):
     event_count: int
     analyzer_version: int
     price_version: str
+    side_call: bool
 
     prompt: str
     text: str
@@ -102,6 +103,7 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         event_count=body.event_count,
         analyzer_version=ANALYZER_VERSION,
         price_version=price_version(rules),
+        side_call=is_side_call(recording.request, body),
         prompt=storable(latest_prompt(body.request_fields)[-MAX_PROMPT_CHARACTERS:]),
         text=storable("".join(first.deltas)),
         reasoning=storable("".join(first.reasoning)),

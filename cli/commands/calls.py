@@ -19,7 +19,7 @@ from wiretape.cli.output import (
     say,
     to_json,
 )
-from wiretape.cli.wording import call_line, explanation, model_of
+from wiretape.cli.wording import call_line, explanation, mention_outdated_verdicts, model_of
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
@@ -70,6 +70,7 @@ def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: boo
                 print_json_array(_in_full(connection, calls, full))
             else:
                 _print_table(list(calls))
+                mention_outdated_verdicts(connection, database)
             if limit and (total := count_calls(connection, filters)) > limit:
                 say(f"These are the latest {limit:,} of {total:,}: --limit 0 lists all.", "dim")
 

@@ -23,6 +23,7 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import say, warn
 from wiretape.cli.wording import Tally, call_line, command_line
+from wiretape.db.reports.advice import settings_line
 from wiretape.net.addresses import parse_server
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
@@ -168,4 +169,12 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
     say(f"Session {options.session} got {tally}.", "bold")
     if tally.last_failure:
         say(f"See the last failure: {command_line(database, 'show', tally.last_failure)}")
+    if hosts := tally.done_watch.hosts:
+        renew = command_line(database, "reanalyze")
+        say(
+            f"Every stream from {', '.join(hosts)} closed cleanly after its stop reason, without [DONE].\n"
+            f"If that is normal there, put this in wiretape.toml and run {renew}:",
+            "yellow",
+        )
+        say(f"  {settings_line([*configuration().settings.hosts_without_done, *hosts])}")
     say(f"Replay it all: {command_line(database, 'replay', options.session)}{' -- COMMAND' * wrapped}")

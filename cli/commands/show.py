@@ -10,11 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from wiretape.cli.options import database_option, json_option, recorded_calls
+from wiretape.cli.output import say
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable
 from wiretape.cli.wording import command_line
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call
+from wiretape.streams.analysis import ANALYZER_VERSION
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Ending, Mark
@@ -54,6 +56,9 @@ def command(reference: str, as_json: bool, raw: bool, database: Path) -> None:
         print_json(shown)
     else:
         _print_call(console(), shown, database)
+        if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
+            renew = command_line(database, "reanalyze")
+            say(f"Older rules than today's gave this verdict. To judge it again: {renew}", "yellow")
 
 
 def _write_raw(body: bytes) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from wiretape.cli.options import Parsed, database_option, filter_options, json_option, recorded_calls
 from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
+from wiretape.cli.wording import mention_outdated_verdicts
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
@@ -49,7 +50,8 @@ def command(
     """Sum up failures, tokens, cost and latency.
 
     A silent failure is one that came under a 2xx status. The failure rate leaves out calls that are open,
-    that cannot be judged, or that the client left.
+    that cannot be judged, or that the client left, and side calls, which generate nothing: a list of models,
+    a count of tokens, MCP.
 
     \b
     Example:
@@ -58,6 +60,7 @@ def command(
     """
     with recorded_calls(database, filters.session) as connection, snapshot(connection):
         whole, groups = summarize(connection, filters, by)
+        mention_outdated_verdicts(connection, database)
     if as_json:
         print_json([{by: key, **group} for key, group in groups.items()] if by else whole)
     elif not whole["calls"]:
@@ -93,6 +96,12 @@ def _summary_lines(whole: Summary) -> list[Text]:
         row("", Text.assemble(f"{calls:>{len(format_count(whole['calls']))},} ", outcome_label(outcome)))
     row("Failed", f"{whole['failed']:,}, of which {whole['silent_failures']:,} under a 2xx status")
     row("Failure rate", format_rate(whole["failure_rate"]), notes["rate"])
+    if whole["side_calls"]:
+        row(
+            "Side calls",
+            f"{whole['side_calls']:,}, of which {whole['failed_side_calls']:,} failed",
+            notes["side"],
+        )
     row("Input tokens", _with_part(whole["input_tokens"], whole["cached_tokens"], "cached"), notes["tokens"])
     row("Output tokens", _with_part(whole["output_tokens"], whole["reasoning_tokens"], "reasoning"))
     row("Cost", format_cost(whole["cost_usd"]), notes["cost"])
@@ -134,6 +143,7 @@ def _cells(summary: Summary) -> list[str]:
 def _omissions(whole: Summary) -> dict[str, str]:
     notes = {
         "rate": ("calls_without_verdict", "the rate leaves out {} that neither failed nor succeeded"),
+        "side": ("side_calls", "the rate leaves out {} that generated nothing"),
         "tokens": ("calls_without_usage", "tokens leave out {} without usage"),
         "cost": ("calls_without_cost", "the cost leaves out {} without usage or a price"),
     }

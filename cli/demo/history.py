@@ -44,7 +44,8 @@ _FATES = {
     "error_event": 0.5,
     "rate_limit": 0.9,
     "stall": 0.3,
-    "refused": 0.2,
+    "refused": 0.4,
+    "lost_tool_call": 0.3,
 }
 _HARMLESS_FATES = {"healthy": 91, "token_limit": 2.5, "abandoned": 1}
 # An SDK raises on these, so the app tries again. It takes the others for answers.

@@ -9,7 +9,13 @@ from msgspec.json import encode
 from wiretape.streams.framings.sse import ServerSentEvents
 
 #: The fates in which a stream closes normally, and OpenAI's and Ollama's word for each.
-_FINISH_REASONS = {"healthy": "stop", "notice": "stop", "token_limit": "length"}
+_FINISH_REASONS = {
+    "healthy": "stop",
+    "notice": "stop",
+    "token_limit": "length",
+    "lost_tool_call": "tool_calls",
+}
+_ANTHROPIC_REASONS = {"token_limit": "max_tokens", "lost_tool_call": "tool_use"}
 _ERROR = "The model is overloaded."
 
 
@@ -103,12 +109,12 @@ def _anthropic_events(reply: Reply) -> Iterator[bytes]:
     fresh = reply.input_tokens - reply.cached_tokens
     usage = {"input_tokens": fresh, "cache_read_input_tokens": reply.cached_tokens, "output_tokens": 1}
     yield _sse(type="message_start", message={"model": reply.model, "content": [], "usage": usage})
-    for word in reply.thoughts:
-        yield _sse(type="content_block_delta", index=0, delta={"type": "thinking_delta", "thinking": word})
-    for word in reply.words:
-        yield _sse(type="content_block_delta", index=1, delta={"type": "text_delta", "text": word})
+    for index, (kind, words) in enumerate((("thinking", reply.thoughts), ("text", reply.words))):
+        yield _sse(type="content_block_start", index=index, content_block={"type": kind, kind: ""})
+        for word in words:
+            yield _sse(type="content_block_delta", index=index, delta={"type": f"{kind}_delta", kind: word})
     if reply.fate in _FINISH_REASONS:
-        reason = "max_tokens" if reply.fate == "token_limit" else "end_turn"
+        reason = _ANTHROPIC_REASONS.get(reply.fate, "end_turn")
         usage = {} if reply.fate == "notice" else {"output_tokens": reply.output_tokens}
         yield _sse(type="message_delta", delta={"stop_reason": reason}, usage=usage)
         yield _sse(type="message_stop")

@@ -14,7 +14,7 @@ from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.reports.browsing import neighbours
 from wiretape.db.reports.failures import retry_of
 from wiretape.db.reports.listing import get_call
-from wiretape.streams.analysis import Analysis, analyze
+from wiretape.streams.analysis import ANALYZER_VERSION, Analysis, analyze
 from wiretape.streams.decoding import codings
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.recording import Mark, Recording, Request, to_unix_us
@@ -65,6 +65,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         "analysis": analysis,
         "is_open": is_open,
         "is_pruned": Mark.PRUNED in recording.marks,
+        "is_outdated": call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in recording.marks,
         "ending": recording.end and ENDINGS[recording.end.ending],
         "remarks": {name: text for name, text in _REMARKS.items() if name in flags},
         "retry": retry_of(connection, call_id),

@@ -48,6 +48,8 @@ class Filters:
     since: datetime | None = None
     until: datetime | None = None
     grep: str | None = None
+    #: Only side calls, or only the others.
+    side_call: bool | None = None
 
     # The rest let each figure on the dashboard lead to exactly its calls. "" and 0 stand for none.
     silent: bool = False
@@ -110,6 +112,7 @@ class Filters:
             ":model IN (request_model, response_model)": self.model is not None,
             f"{MODEL} IS nullif(:counted_model, '')": self.counted_model is not None,
             "response_model IS nullif(:response_model, '')": self.response_model is not None,
+            "side_call = :side_call": self.side_call is not None,
             "host = :host": self.host is not None,
             "started_at >= :since": self.since,
             "started_at < :until": self.until,

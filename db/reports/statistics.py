@@ -39,6 +39,8 @@ def _summary(sums: Totals, outcomes: dict[str, int], timings: Timings) -> Summar
         "silent_failures": sums.silent,
         "failure_rate": sums.failure_rate,
         "calls_without_verdict": sums.unrated,
+        "side_calls": sums.side_calls,
+        "failed_side_calls": sums.failed_side_calls,
         "outcomes": outcomes,
         "input_tokens": sums.input_tokens,
         "output_tokens": sums.output_tokens,

@@ -30,12 +30,15 @@ _SUMS = f"""coalesce(sum(calls), 0) AS calls,
     coalesce(sum(calls) FILTER (WHERE failed = 1), 0) AS failures,
     coalesce(sum(calls) FILTER (WHERE failed = 0), 0),
     coalesce(sum(calls) FILTER (WHERE {SILENT}), 0),
+    coalesce(sum(calls) FILTER (WHERE side_call), 0),
+    coalesce(sum(calls) FILTER (WHERE side_call AND failed = 1), 0),
+    coalesce(sum(calls) FILTER (WHERE NOT side_call AND failed IS NOT NULL), 0),
     coalesce(sum(calls - known_usage), 0),
     coalesce(sum(calls - known_cost_usd), 0),
     {_AMOUNT_SUMS},
     round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost"""
 _AMOUNT_COLUMNS = ", ".join(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd"))
-_COLUMNS = f"second, session, host, outcome, failed, calls, known_usage, {_AMOUNT_COLUMNS}"
+_COLUMNS = f"second, session, host, outcome, failed, side_call, calls, known_usage, {_AMOUNT_COLUMNS}"
 _CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status"
 _ROLLUPS = f"""(
     SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
@@ -52,6 +55,10 @@ class Totals:
     failed: int
     succeeded: int
     silent: int
+    side_calls: int
+    failed_side_calls: int
+    #: The calls that the failure rate is of: those that generate, and that failed or succeeded.
+    rated: int
     without_usage: int
     without_cost: int
     input_tokens: int | None
@@ -62,13 +69,16 @@ class Totals:
     cost_usd: float | None
 
     @property
+    def failed_answers(self) -> int:
+        return self.failed - self.failed_side_calls
+
+    @property
     def failure_rate(self) -> float | None:
-        rated = self.failed + self.succeeded
-        return self.failed / rated if rated else None
+        return self.failed_answers / self.rated if self.rated else None
 
     @property
     def unrated(self) -> int:
-        """The calls that the failure rate leaves out."""
+        """The calls that neither failed nor succeeded."""
         return self.calls - self.failed - self.succeeded
 
     @property

@@ -1,6 +1,5 @@
 """Reads HTTP Archives (HAR 1.2), as browsers, proxies and wiretape itself write them."""
 
-import base64
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -10,18 +9,14 @@ from msgspec import Meta, Struct, field
 
 from wiretape.formats import foreign
 from wiretape.formats.checks import describe_invalid
+from wiretape.formats.har.bodies import HarContent, as_sent, body_of
 from wiretape.streams.headers import Headers, can_have_body, declared_length, header
-from wiretape.streams.jsontext import storable
+from wiretape.streams.jsontext import compact_json, storable
 from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Response, to_unix_us
 
 #: Browsers keep this much of a body, unless they are set to keep more.
 _BROWSER_BODY_LIMIT = MB
 _ABORTS = ("ERR_ABORTED", "NS_BINDING_ABORTED", "cancelled")
-_AS_LATIN_1 = {
-    ord(character): byte
-    for byte in range(0x80, 0xA0)
-    if (character := bytes([byte]).decode("cp1252", "ignore"))
-}
 
 type _Milliseconds = Annotated[float, Meta(ge=-1e11, le=1e11)] | None
 
@@ -39,21 +34,24 @@ class WiretapeFields(Struct, omit_defaults=True):
 
 class _Header(Struct):
     name: str
-    value: str = ""
+    #: Polly.js writes a value as the app gave it.
+    value: str | int | float | bool | list[str] | None = ""
 
-
-class _Content(Struct, rename="camel"):
-    text: str | None = None
-    encoding: str | None = None
-    mime_type: str | None = None
-    size: int | None = None
+    @property
+    def values(self) -> list[str]:
+        if isinstance(self.value, list):
+            return self.value
+        if isinstance(self.value, str | None):
+            # Browsers join a repeated header's values with line feeds.
+            return (self.value or "").split("\n")
+        return [compact_json(self.value)]
 
 
 class _HarRequest(Struct, rename="camel"):
     method: str
     url: str
     headers: list[_Header] = []
-    post_data: _Content | None = None
+    post_data: HarContent | None = None
     body_size: int | None = None
 
 
@@ -62,7 +60,7 @@ class _HarResponse(Struct, rename="camel"):
     status_text: str | None = None
     http_version: str | None = None
     headers: list[_Header] = []
-    content: _Content = field(default_factory=_Content)
+    content: HarContent = field(default_factory=HarContent)
     #: Chrome's and Playwright's names for why a request failed.
     error: str | None = field(default=None, name="_error")
     failure: str | None = field(default=None, name="_failureText")
@@ -86,13 +84,13 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
     log = document["log"]
     if not isinstance(log, dict) or not isinstance(log.get("entries"), list):
         raise ValueError("this HAR file has no list at log.entries")
-    completer = foreign.CallCompleter()
+    completer, creator = foreign.CallCompleter(), str(log.get("creator")).lower()
     for number, value in enumerate(log["entries"], 1):
         try:
             if _is_other_traffic(value):
                 yield None
             else:
-                yield _call(msgspec.convert(value, _HarEntry, strict=False), session, completer)
+                yield _call(msgspec.convert(value, _HarEntry, strict=False), session, completer, creator)
         except ValueError as error:
             raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
 
@@ -110,17 +108,20 @@ def _is_other_traffic(value: Any) -> bool:
         return False
 
 
-def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter) -> Recording | None:
+def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, creator: str) -> Recording | None:
     sent, received, own = entry.request, entry.response, entry.own
-    request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
-    response, body = _response(entry), _body(received.content)
+    request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), body_of(sent.post_data))
+    response = _response(entry)
+    is_compressed = bool(response and header(response.headers, "content-encoding"))
+    body = body_of(received.content, maybe_hex=own is None and (is_compressed or "polly" in creator))
     if own is None:
         declared_type = response and header(response.headers, "content-type")
         content_type = declared_type or received.content.mime_type or ""
         if not foreign.is_wanted(request, content_type):
             return None
-        own = WiretapeFields("", session, *_ending(received), marks=tuple(_losses(entry, response, body)))
-        body = _as_sent(body, content_type)
+        marks = tuple(_losses(entry, response, body, creator))
+        own = WiretapeFields("", session, *_ending(received), marks=marks)
+        body = as_sent(body, content_type)
     draft = Recording(
         uid=own.uid,
         session=own.session,
@@ -146,29 +147,7 @@ def _response(entry: _HarEntry) -> Response | None:
 
 
 def _headers(fields: list[_Header]) -> Headers:
-    # Browsers join a repeated header's values with line feeds.
-    return foreign.make_headers((each.name, value) for each in fields for value in each.value.split("\n"))
-
-
-def _body(content: _Content | None) -> bytes:
-    if content is None or not content.text:
-        return b""
-    if (content.encoding or "").lower() == "base64":
-        try:
-            return base64.b64decode("".join(content.text.split()), validate=True)
-        except ValueError:
-            raise ValueError("a body is marked base64, but is not") from None
-    return foreign.wire_bytes(content.text)
-
-
-def _as_sent(body: bytes, content_type: str) -> bytes:
-    """Without a charset, Chrome reads a stream as windows-1252 and mitmproxy as Latin-1. This undoes both."""
-    if content_type.strip().lower() != "text/event-stream" or body.isascii():
-        return body
-    try:
-        return body.decode().translate(_AS_LATIN_1).encode("latin-1").decode().encode()
-    except UnicodeError:
-        return body
+    return foreign.make_headers((each.name, value) for each in fields for value in each.values)
 
 
 def _ending(response: _HarResponse) -> tuple[Ending, str | None]:
@@ -182,13 +161,16 @@ def _ending(response: _HarResponse) -> tuple[Ending, str | None]:
     return Ending.CLEAN, error
 
 
-def _losses(entry: _HarEntry, response: Response | None, body: bytes) -> Iterator[Mark]:
-    """A body that the browser did not keep says nothing about the one that the server sent."""
+def _losses(entry: _HarEntry, response: Response | None, body: bytes, creator: str) -> Iterator[Mark]:
+    """A body that the tool did not keep says nothing about the one that the server sent."""
     sent, content = entry.request, entry.response.content
-    if (sent.body_size or 0) > 0 and not (sent.post_data and sent.post_data.text):
+    sent_size = max(sent.body_size or 0, declared_length(_headers(sent.headers)) or 0)
+    if sent_size > 0 and not (sent.post_data and sent.post_data.text):
         yield Mark.REQUEST_DROPPED
     if response and can_have_body(sent.method, response.status) and declared_length(response.headers) != 0:
-        if content.text is None or (not body and (content.size or 0) > 0):
+        # mitmproxy writes a body that it streamed, and so did not keep, as an empty one.
+        had_more = (content.size or 0) > 0 or "mitmproxy" in creator
+        if content.text is None or (had_more and not body):
             yield Mark.LOST
         elif (content.size or 0) > len(body) >= _BROWSER_BODY_LIMIT:
             yield Mark.CAPPED

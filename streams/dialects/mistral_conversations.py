@@ -18,7 +18,10 @@ class MistralConversations(Dialect):
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
         kind = str(payload.get("type") or payload.get("object") or name)
-        return kind.startswith("conversation.response") or kind in ("message.output.delta", "function.call.delta")
+        return kind.startswith("conversation.response") or kind in (
+            "message.output.delta",
+            "function.call.delta",
+        )
 
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer

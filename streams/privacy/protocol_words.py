@@ -69,7 +69,9 @@ def is_label(field: Field, raw: bytes) -> bool:
     key = field.path[-1]
     named_tool = key == b"name" and len(field.path) > 1 and field.path[-2] in _TOOL_HOLDERS
     task_state = field.path[-2:] == (b"status", b"state")
-    return key in _MODELS or ((named_tool or task_state or key in _LABELS) and _LABEL.fullmatch(raw) is not None)
+    return key in _MODELS or (
+        (named_tool or task_state or key in _LABELS) and _LABEL.fullmatch(raw) is not None
+    )
 
 
 def is_error_message(field: Field, *, in_error: bool) -> bool:

@@ -25,6 +25,8 @@ def test_the_figures_are_those_worked_out_on_paper():
         "silent_failures": 2,
         "failure_rate": 0.5,
         "calls_without_verdict": 2,
+        "side_calls": 0,
+        "failed_side_calls": 0,
         "outcomes": {
             "complete": 5,
             "http_error": 2,

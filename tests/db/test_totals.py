@@ -31,7 +31,7 @@ def random_call(random):
     options = {
         "session": random.choice("abc"),
         "model": random.choice(["tai-4.1", "tai-mini", None]),
-        "url": random.choice([chat.URL, OTHER_URL]),
+        "url": random.choice([chat.URL, OTHER_URL, chat.URL + "/count_tokens"]),
     }
     return random.choice(
         [
@@ -73,6 +73,9 @@ def by_hand(rows):
         sum(row["failed"] == 1 for row in rows),
         sum(row["failed"] == 0 for row in rows),
         sum(row["failed"] == 1 and row["status"] == 200 for row in rows),
+        sum(row["side_call"] for row in rows),
+        sum(row["side_call"] and row["failed"] == 1 for row in rows),
+        sum(not row["side_call"] and row["failed"] is not None for row in rows),
         sum(row["input_tokens"] is None for row in rows),
         sum(row["cost_usd"] is None for row in rows),
         *map(
@@ -95,6 +98,7 @@ filter_sets = st.builds(
     outcomes=st.sampled_from([(), (), (), (Outcome.NOTICE, Outcome.IN_PROGRESS)]),
     model=st.sampled_from([None, None, None, "tai-mini", "tai-4.0.6P"]),
     counted_model=st.sampled_from([None, None, None, "", "tai-4.1"]),
+    side_call=st.sampled_from([None, None, True, False]),
     host=st.sampled_from([None, None, "other.invalid"]),
 )
 GROUPS = {

@@ -135,11 +135,12 @@ def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
     trace, parent = "ab" * 16, "cd" * 8
     fetch(recorder.url, "Private question", headers={"traceparent": f"00-{trace}-{parent}-01"})
     fetch(recorder.url, "notice", headers={"traceparent": "nonsense"})
+    urllib.request.urlopen(f"{recorder.url}/models").close()
     recorder.stop()
     collector.stop()
     batches = [ExportTraceServiceRequest.FromString(request.body) for request in collector.requests]
     spans = [span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
-    healthy, notice = sorted(spans, key=lambda span: span.start_time_unix_nano)
+    healthy, notice, listing = sorted(spans, key=lambda span: span.start_time_unix_nano)
 
     def attributes(span):
         return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
@@ -158,12 +159,15 @@ def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
     assert (healthy.status.code, notice.status.code) == (0, notice.status.STATUS_CODE_ERROR)
     assert attributes(notice)["error.type"] == "notice"
     assert "gen_ai.usage.input_tokens" not in attributes(notice)
+    assert (listing.name, [key for key in attributes(listing) if key.startswith("gen_ai.")]) == ("GET", [])
     sent = b"".join(request.body for request in collector.requests)
     assert not any(text in sent for text in (b"Private", b"sky", b"Generation failed"))
 
 
 def test_the_attribute_names_are_the_conventions_own():
     known = {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
+    # The conventions have moved to a repository of their own, and renamed this one there.
+    known.add("gen_ai.usage.cache_write.input_tokens")
     assert {name for name in ATTRIBUTES if name.startswith("gen_ai.")} <= known
 
 

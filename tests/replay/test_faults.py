@@ -170,7 +170,11 @@ def test_by_order_a_retry_gets_the_same_call_and_a_new_request_the_next(serve):
     [
         (chat.recording(), "cut@7", "N runs from 0 to 6"),
         (WHOLE["openai-chat"], "notice@0", "it is not a stream"),
-        (chat.recording([b"data: 1\n\n"] * 2, url="https://app.invalid/feed"), "end@1", "its dialect is unknown"),
+        (
+            chat.recording([b"data: 1\n\n"] * 2, url="https://app.invalid/feed"),
+            "end@1",
+            "its dialect is unknown",
+        ),
         (chat.recording([b"no"], status=500), "cut@0", "it is an HTTP 500"),
         (chat.recording([], status=None, ending="connect_failed"), "split:1", "it got no response"),
     ],

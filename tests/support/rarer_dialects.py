@@ -48,6 +48,7 @@ _COHERE_EVENTS = [
     *({"event_type": "text-generation", "text": piece} for piece in PIECES),
     {"event_type": "stream-end", "finish_reason": "COMPLETE", "response": _COHERE},
 ]
+_METRICS = {"inputTokenCount": 9, "outputTokenCount": 4}
 _TITAN_END = {"completionReason": "FINISH", "inputTextTokenCount": 9, "totalOutputTextTokenCount": 4}
 
 #: The path, the request, the response's headers, and its chunks, the last of which is the terminal marker.
@@ -103,7 +104,7 @@ _STREAMS = {
             {"messageStart": {"role": "assistant"}},
             *({"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": piece}}} for piece in PIECES),
             {"metadata": {"usage": {"inputTokens": 9, "outputTokens": 4}}},
-            {"messageStop": {"stopReason": "end_turn"}},
+            {"messageStop": {"stopReason": "end_turn"}, "amazon-bedrock-invocationMetrics": _METRICS},
         ),
     ),
     "bedrock-text": (

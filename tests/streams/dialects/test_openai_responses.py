@@ -115,3 +115,23 @@ def test_usage_already_includes_cached_and_reasoning_tokens():
 def test_a_queued_background_response_is_not_an_empty_answer():
     result = judge([dumps({"object": "response", "status": "queued", "output": []})], "openai-responses")
     assert (result.outcome, result.warnings) == ("complete", ())
+
+
+@pytest.mark.parametrize(
+    ("item", "calls"),
+    [
+        ({"type": "shell_call", "action": {"commands": ["ls"]}}, [("shell", '{"commands":["ls"]}')]),
+        ({"type": "local_shell_call", "action": {"command": ["ls"]}}, [("local_shell", '{"command":["ls"]}')]),
+        ({"type": "apply_patch_call", "operation": {"path": "a"}}, [("apply_patch", '{"path":"a"}')]),
+        ({"type": "computer_call", "actions": [{"type": "wait"}]}, [("computer", '[{"type":"wait"}]')]),
+        ({"type": "tool_search_call", "execution": "client", "arguments": {"q": 1}}, [("tool_search", '{"q":1}')]),
+        ({"type": "tool_search_call", "execution": "server", "arguments": {"q": 1}}, []),
+        ({"type": "shell_call", "environment": {"type": "container_reference"}}, []),
+    ],
+)
+def test_a_built_in_tool_is_a_call_if_the_client_is_to_run_it(item, calls):
+    item = {**item, "call_id": "call_1"}
+    streamed = [event("output_item.added", 0, item=item), event("output_item.done", 0, item=item)]
+    for events in (streamed, []):
+        result = read(*events, ending(output=[item]))
+        assert (result.outcome, calls_of(result)) == ("complete", calls)

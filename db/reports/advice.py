@@ -1,0 +1,63 @@
+"""What the stored calls suggest that the user should do."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from sqlite3 import Connection, Row
+from typing import Any
+
+from wiretape.db.reports.filters import Filters
+from wiretape.streams.analysis import ANALYZER_VERSION
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import Ending
+
+#: One such stream may simply have broken.
+MIN_STREAMS_WITHOUT_DONE = 2
+MAX_CALLS_SURVEYED = 2000
+_DIALECTS_WITH_DONE = ("openai-chat", "openai-completions")
+
+
+def outdated_verdicts(connection: Connection) -> int:
+    """How many calls were judged by older rules, and still have the bytes to be judged again."""
+    query = "SELECT count(*) FROM calls WHERE analyzer_version < ? AND NOT instr(marks, 'pruned')"
+    return int(connection.execute(query, [ANALYZER_VERSION]).fetchone()[0])
+
+
+class DoneWatch:
+    """Finds the hosts whose every stream that came to its stop reason then closed cleanly without [DONE]."""
+
+    def __init__(self) -> None:
+        self._without: Counter[str] = Counter()
+        self._otherwise: set[str] = set()
+
+    def add(self, call: Row | dict[str, Any]) -> None:
+        if not call["streamed"] or call["dialect"] not in _DIALECTS_WITH_DONE:
+            return
+        if call["outcome"] == Outcome.INCOMPLETE:
+            # A stream that broke off earlier says nothing of how the host ends one.
+            if call["ending"] == Ending.CLEAN and call["finish_reason"]:
+                self._without[call["host"]] += 1
+        elif call["failed"] == 0 or call["outcome"] in (Outcome.NOTICE, Outcome.DEFECTIVE):
+            self._otherwise.add(call["host"])
+
+    @property
+    def hosts(self) -> list[str]:
+        often = {host for host, streams in self._without.items() if streams >= MIN_STREAMS_WITHOUT_DONE}
+        return sorted(often - self._otherwise)
+
+
+def hosts_without_done(connection: Connection, filters: Filters) -> list[str]:
+    """Among the latest calls of the filters' session and time. Other filters would hide the healthy ones."""
+    where, values = Filters(session=filters.session, since=filters.since, until=filters.until).where()
+    watch = DoneWatch()
+    for row in connection.execute(
+        "SELECT host, streamed, dialect, outcome, failed, ending, finish_reason FROM calls"
+        f" WHERE {where} ORDER BY started_at DESC LIMIT {MAX_CALLS_SURVEYED}",
+        values,
+    ):
+        watch.add(row)
+    return watch.hosts
+
+
+def settings_line(hosts: Iterable[str]) -> str:
+    return f"hosts_without_done = {json.dumps(list(dict.fromkeys(hosts)))}"
