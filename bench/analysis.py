@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-from tests.support import chat
+from tests.support import chat, dialects
 from wiretape.streams.analysis import analyze
 from wiretape.streams.recording import MB, Recording
 from wiretape.streams.rules import Rules
@@ -59,7 +59,7 @@ def parse_each(payloads: list[str]) -> None:
 
 
 def against_json(label: str, events: list[bytes], recording: Recording) -> bool:
-    payloads = [event[6:-2].decode() for event in events[:-1]]
+    payloads = [event.partition(b"data: ")[2].decode() for event in events[:-1]]
     ours, bare = cpu_seconds(analysis_of(recording)), cpu_seconds(partial(parse_each, payloads))
     print(f"{label:48} {ours / len(events) * 1e6:5.1f} µs an event, {ours / bare:.2f} times json.loads")
     return ours / bare <= MAX_TIMES_JSON
@@ -75,12 +75,28 @@ def one_large_event(size: int) -> Recording:
     return in_pieces(chat.content("x" * size) + chat.finish() + chat.DONE, 1024)
 
 
+def anthropic_stream(count: int) -> tuple[list[bytes], Recording]:
+    """Its events are the smallest, so what each costs beyond parsing weighs the most."""
+    events = dialects.anthropic_events(dialects.text_block(_WORDS[n % len(_WORDS)] for n in range(count)))
+    return events, dialects.like("anthropic", events)
+
+
+def hostile_text(size: int) -> Recording:
+    """Markup, quotes and fences that never close, and a loop that fails at its very end."""
+    line = "<think> tag " + "“a '`<|" * 200 + '\n"' + '\\" ' * 300 + "\n"
+    return in_pieces(
+        chat.content(line * (size // len(line)) + "ab" * 9000 + "c") + chat.finish() + chat.DONE, MB
+    )
+
+
 def main() -> None:
     short, long = chat_events(300), chat_events(20_000)
     met = [
         against_json("300 events, one a chunk", short, chat.recording(short)),
         against_json("20,000 events, one a chunk", long, chat.recording(long)),
         against_json("20,000 events in 4 KB chunks", long, in_pieces(b"".join(long), 4096)),
+        against_json("20,000 of Anthropic's events", *anthropic_stream(20_000)),
+        growth("hostile text of 100 KB to 1 MB", hostile_text, MB // 10, MAX_GROWTH),
         growth("5,000 to 50,000 events", lambda count: chat.recording(chat_events(count)), 5_000, MAX_GROWTH),
         growth("one event of 1 MB to 10 MB, in 1 KB chunks", one_large_event, MB, MAX_GROWTH_OF_ONE_EVENT),
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from wiretape.streams.jsontext import compact_json, shorten
 from wiretape.streams.stops import Stop, stop_of
-from wiretape.streams.usage import Bill, Usage, known_counts
+from wiretape.streams.usage import Bill, Usage, token_count
 
 MAX_CHOICES = 256
 MAX_TOOL_CALLS = 4096
@@ -178,8 +178,9 @@ class Answer:
 
     def set_usage(self, **counts: Any) -> None:
         """Running figures are totals so far: the last of each wins."""
-        for name, count in known_counts(**counts).items():
-            setattr(self.usage, name, count)
+        for name, value in counts.items():
+            if value is not None and (count := token_count(value)) is not None:
+                setattr(self.usage, name, count)
 
     @property
     def known_usage(self) -> Usage:

@@ -3,6 +3,7 @@
 A false alarm costs more than a miss, so whatever the request itself holds or asks for is no defect.
 """
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from wiretape.streams.answer import Answer, Choice, ToolCallDraft
 from wiretape.streams.dialects.openai_chat import OpenAIChat
-from wiretape.streams.jsontext import compact_json, parse_json, storable
+from wiretape.streams.jsontext import compact_json, storable
 from wiretape.streams.loops import AT_A_LIMIT, AT_A_STOP, ends_in_looped_calls, looped_text
 from wiretape.streams.markup import bare_call_name, leaks_in, markup_name, markup_names
 from wiretape.streams.outcomes import CallWarning
@@ -102,9 +103,12 @@ def _is_broken(draft: ToolCallDraft) -> bool:
     arguments = "".join(draft.pieces).strip()
     try:
         if arguments and draft.takes_json:
-            parse_json(arguments.encode(errors="replace"))
-    except ValueError:
+            # As strict as an app's own parser, which refuses a bare line feed in a string.
+            json.loads(arguments)
+    except json.JSONDecodeError:
         return True
+    except (ValueError, RecursionError):
+        pass  # Too large for Python, which does not make it wrong.
     return False
 
 
@@ -134,9 +138,9 @@ def _repetition(choice: Choice, parts: list[tuple[str, str, int | None]], asked:
     at_limit = choice.stop is Stop.TOKEN_LIMIT
     threshold = AT_A_LIMIT if at_limit else AT_A_STOP
     for name, text, event in parts:
-        unit = looped_text(text, threshold)
-        if unit and not asked.wants_repeats and unit * threshold.rounds not in asked.prompt:
-            yield Finding(CallWarning.REPETITION, f"its {name} ends in a loop", event)
+        if unit := looped_text(text, threshold):
+            if not asked.wants_repeats and unit * threshold.rounds not in asked.prompt:
+                yield Finding(CallWarning.REPETITION, f"its {name} ends in a loop", event)
             return
     drafts = list(choice.tool_calls.values())
     calls = [(draft.name, "".join(draft.pieces)) for draft in drafts]

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import chain, product
 from typing import Any
 from urllib.parse import urlsplit
@@ -115,16 +116,27 @@ def _listed_cost(units: Units, models: list[str], origin: str, when: datetime, b
         # Details that contradict the totals are dropped, rather than the cost.
         for counts in (_with_overlaps(units), {key: units[key] for key in _TOTALS if key in units}):
             try:
-                usage = genai_prices.Usage(**counts)
-                price = genai_prices.calc_price(
-                    usage, name, genai_request_timestamp=when, price_context=terms, **hint
-                )
+                calculate = partial(genai_prices.calc_price, genai_prices.Usage(**counts), name, **hint)
+                return _cost_on_terms(calculate, when, terms)
             except LookupError:
                 break
             except ValueError:
                 continue
-            return float(price.total_price)
     return None
+
+
+def _cost_on_terms(calculate: Callable[..., Any], when: datetime, terms: dict[str, str]) -> float:
+    """The tables date a tier's prices from when they were listed. An earlier call gets the same discount."""
+    price = calculate(genai_request_timestamp=when, price_context=terms)
+    starts = [
+        getattr(variant.constraint, "start_date", date.min)
+        for variant in price.model.price_variants or ()
+        if variant.when.items() <= terms.items()
+    ]
+    if not starts or min(starts) <= when.date():
+        return float(price.total_price)
+    listed = partial(calculate, genai_request_timestamp=datetime.combine(min(starts), when.timetz()))
+    return float(price.total_price * listed(price_context=terms).total_price / (listed().total_price or 1))
 
 
 def _lookups(model: str, origin: str) -> Iterator[tuple[str, dict[str, Any]]]:

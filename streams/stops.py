@@ -26,7 +26,7 @@ _REASONS = {
     "eos eos_token end_sequence endoftext normal success pause_turn compaction steered requires_action idle "
     + " ".join(FOR_A_TOOL + NOTHING_GENERATED),
     Stop.TOKEN_LIMIT: "length max_tokens max_output_tokens max_completion_tokens max_prompt_tokens "
-    "max_messages token_limit model_length model_context_window_exceeded context_length_exceeded "
+    "max_length max_messages token_limit model_length model_context_window_exceeded context_length_exceeded "
     "error_limit incomplete continuation requires_continuation budget_exceeded",
     Stop.FILTERED: "content_filter content_filtered guardrail_intervened refusal safety recitation "
     "blocklist prohibited_content spii image_safety image_prohibited_content image_recitation "
@@ -42,6 +42,9 @@ _STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reaso
 
 
 def stop_of(reason: str) -> Stop:
+    # Gemini's OTHER is a failure. In small letters it is a gateway's word for any reason that it cannot map.
+    if reason == "other":
+        return Stop.UNKNOWN
     # Gemini's OpenAI-format route gives two, as in "content_filter: OTHER".
     names = (name.strip().replace("-", "_") for name in reason.lower().split(":"))
     return next((_STOPS[name] for name in names if name in _STOPS), Stop.UNKNOWN)

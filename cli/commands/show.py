@@ -10,8 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wiretape.cli.options import database_option, json_option, recorded_calls
-from wiretape.cli.output import say
-from wiretape.cli.output import console, local_time, outcome_label, print_json, printable
+from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say
 from wiretape.cli.wording import command_line
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording

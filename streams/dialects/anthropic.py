@@ -49,7 +49,8 @@ class Anthropic(Dialect):
         kind = payload.get("type") or name
         index = payload.get("index")
         answer.piecewise = kind != "message"
-        answer.violate(self._order.check(kind, payload))
+        if rule := self._order.check(kind, payload):
+            answer.violate(rule)
         match kind:
             case "content_block_delta":
                 self._read_delta(index, payload.get("delta") or {})
@@ -97,6 +98,9 @@ class Anthropic(Dialect):
                 self.answer.add_server_tool(block)
             case "fallback":
                 self.answer.model = label((block.get("to") or {}).get("model")) or self.answer.model
+                # The calls of the model that declined are not to be run, and the last may be cut short.
+                self.answer.choice().tool_calls.clear()
+                self._calls.clear()
             case _:
                 self.answer.add_other_output(block)
 

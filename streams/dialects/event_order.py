@@ -31,23 +31,28 @@ class MessageOrder:
         self.blocks: list[str] = []
 
     def check(self, kind: str, payload: Payload) -> str | None:
+        if kind == "content_block_delta" and self.started:
+            return self._check_block(kind, payload.get("index"), payload.get("delta") or {})
         if kind == "message_start":
             return self._start(payload.get("message") or {})
-        if kind not in _MESSAGE_EVENTS:
-            return None
-        index = payload.get("index")
         if kind == "content_block_start":
             self.blocks.append(str((payload.get("content_block") or {}).get("type")))
-        if not self.started:
+        if kind in _MESSAGE_EVENTS and not self.started:
             return f"{kind} comes before any message_start"
-        if kind == "content_block_start" and index != len(self.blocks) - 1:
+        if kind == "content_block_start" and payload.get("index") != len(self.blocks) - 1:
             return "a content block's index is not the next in order"
-        if kind in ("content_block_delta", "content_block_stop"):
-            if type(index) is not int or not 0 <= index < len(self.blocks):
-                return f"{kind} is for a block that never started"
-            return _misaddressed(payload.get("delta") or {}, self.blocks[index])
+        if kind == "content_block_stop":
+            return self._check_block(kind, payload.get("index"), {})
         if kind == "message_delta" and payload.get("usage") is None:
             return "message_delta has no usage"
+        return None
+
+    def _check_block(self, kind: str, index: Any, delta: Payload) -> str | None:
+        if type(index) is not int or not 0 <= index < len(self.blocks):
+            return f"{kind} is for a block that never started"
+        suffix, field = _BLOCK_OF_DELTA.get(delta.get("type", ""), ("", ""))
+        if not self.blocks[index].endswith(suffix) and delta.get(field):
+            return f"a {delta['type']} is addressed to a block of another type"
         return None
 
     def _start(self, message: Payload) -> str | None:
@@ -58,15 +63,6 @@ class MessageOrder:
         if message.get("usage") is None:
             return "message_start has no usage"
         return None
-
-
-def _misaddressed(delta: Payload, block: str) -> str | None:
-    kind = delta.get("type")
-    if kind in _BLOCK_OF_DELTA:
-        suffix, field = _BLOCK_OF_DELTA[kind]
-        if not block.endswith(suffix) and delta.get(field):
-            return f"a {kind} is addressed to a block of another type"
-    return None
 
 
 class ResponseOrder:

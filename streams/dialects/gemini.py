@@ -39,6 +39,7 @@ class Gemini(Dialect):
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
+        self._usage: Payload = {}
         #: For each candidate, the key and the argument fragments of a call that will continue.
         self._open_calls: dict[int, tuple[object, list[Payload]]] = {}
 
@@ -61,10 +62,14 @@ class Gemini(Dialect):
             answer.finish(str(blocked))
             answer.choice().stop = Stop.FILTERED
         answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
-        if usage := payload.get("usageMetadata"):
+        usage = payload.get("usageMetadata")
+        if usage and usage != self._usage:
+            self._usage = usage
             self._read_usage(usage)
+        if answer.terminal:
+            self._read_terms(self._usage)
 
-    def _read_usage(self, usage: Payload) -> None:
+    def _read_terms(self, usage: Payload) -> None:
         answer = self.answer
         # Vertex AI names the tier in its own way, as in ON_DEMAND_FLEX.
         if tier := label(usage.get("serviceTier") or usage.get("trafficType")):
@@ -73,7 +78,9 @@ class Gemini(Dialect):
             if details := usage.get(key):
                 counts = {str(each.get("modality")).lower(): each.get("tokenCount") for each in details}
                 answer.bill.count_modalities(unit, counts)
-        answer.set_usage(
+
+    def _read_usage(self, usage: Payload) -> None:
+        self.answer.set_usage(
             input_tokens=usage.get("promptTokenCount"),
             output_tokens=token_sum(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")),
             cached_tokens=usage.get("cachedContentTokenCount"),

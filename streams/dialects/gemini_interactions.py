@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from wiretape.streams.answer import label
+from wiretape.streams.answer import Answer, label
 from wiretape.streams.dialects.base import DONE, Dialect, Payload, Spelled
 from wiretape.streams.dialects.gemini import Gemini
 from wiretape.streams.usage import token_sum
@@ -20,6 +20,10 @@ class GeminiInteractions(Dialect):
     path = re.compile(r"/v1(alpha|beta)1?(/projects/[^/]+/locations/[^/]+)?/interactions$")
     terminal_marker = "interaction.completed"
     spell_http_error = staticmethod(Gemini.spell_http_error)
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._with_deltas: set[Any] = set()
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -69,6 +73,10 @@ class GeminiInteractions(Dialect):
                 )
             # Server tools stream their arguments too.
             case "arguments_delta" if index in answer.choice().tool_calls:
+                if index not in self._with_deltas and step.get("arguments"):
+                    # They replace whatever arguments the step began with.
+                    self._with_deltas.add(index)
+                    answer.replace_arguments(index, None)
                 answer.add_tool_call(index, None, step.get("arguments"))
             case "image" | "audio" | "video" | "document":
                 answer.add_other_output(step)

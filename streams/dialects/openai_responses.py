@@ -58,8 +58,8 @@ class OpenAIResponses(Dialect):
             return
         answer.piecewise = True
         # A stream that is resumed with a GET begins where the client asks.
-        if answer.request_fields:
-            answer.violate(self._order.check(kind, payload))
+        if answer.request_fields and (rule := self._order.check(kind, payload)):
+            answer.violate(rule)
         match kind:
             case "response.output_text.delta":
                 answer.add_text(self._delta("message", payload))

@@ -46,9 +46,17 @@ def test_a_failed_post_is_a_side_call_if_it_asked_for_no_answer(path, body, side
 def test_a_failed_side_call_is_shown_and_stays_out_of_every_rate(database, visit):
     chat.store(database, listing_models(), chat.recording())
     summary = json.loads(invoke("stats", "--json", "--fail-above", "0").stdout)
-    assert [summary[key] for key in ("failure_rate", "failed", "side_calls", "failed_side_calls")] == [0, 1, 1, 1]
+    assert [summary[key] for key in ("failure_rate", "failed", "side_calls", "failed_side_calls")] == [
+        0,
+        1,
+        1,
+        1,
+    ]
     assert "Side calls       1, of which 1 failed" in invoke("stats").stdout
-    assert [[call["id"] for call in calls(flag)] for flag in ("--side-calls", "--no-side-calls")] == [[1], [2]]
+    assert [[call["id"] for call in calls(flag)] for flag in ("--side-calls", "--no-side-calls")] == [
+        [1],
+        [2],
+    ]
     page = visit("?since=all")
     assert page.tile("Failure rate").startswith("0.0% 0 of 1 failed The rate leaves out 1 side call")
     assert visit(page.link("1 failed")).call_ids() == [1]

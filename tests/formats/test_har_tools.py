@@ -48,8 +48,14 @@ def test_the_shared_polly_file_is_read():
 
 
 def by_mitmproxy(sample, body):
-    flow = tflow.tflow(resp=tutils.tresp(headers=[(n.encode(), v.encode()) for n, v in sample.response.headers]))
-    flow.request.method, flow.request.url, flow.request.content = "POST", sample.request.url, sample.request.body
+    flow = tflow.tflow(
+        resp=tutils.tresp(headers=[(n.encode(), v.encode()) for n, v in sample.response.headers])
+    )
+    flow.request.method, flow.request.url, flow.request.content = (
+        "POST",
+        sample.request.url,
+        sample.request.body,
+    )
     flow.response.raw_content = body
     return SaveHar().make_har([flow])
 

@@ -4,7 +4,8 @@ import genai_prices
 import pytest
 from msgspec.structs import replace
 
-from tests.support.chat import DONE, STARTED_US, WORDS, event, finish, recording
+from tests.support.cases import STARTED_US
+from tests.support.chat import DONE, WORDS, event, finish, recording
 from tests.support.dialects import dumps, gemini_payload
 from tests.support.rarer_dialects import JSON, RARER_STREAMS
 from wiretape.streams.analysis import analyze
@@ -18,11 +19,13 @@ SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-5"
 
 def listed(model, context=None, **units):
     usage, when = genai_prices.Usage(**BASE | units), to_datetime(STARTED_US)
-    return float(genai_prices.calc_price(usage, model, genai_request_timestamp=when, price_context=context).total_price)
+    return float(
+        genai_prices.calc_price(usage, model, genai_request_timestamp=when, price_context=context).total_price
+    )
 
 
 def read(document, url=GATEWAY, method="POST", rules=None):
-    call = recording([dumps(document)], url=url, body={}, headers=JSON)
+    call = recording([dumps(document)], url=url, body={}, headers=JSON, started_us=STARTED_US)
     return analyze(replace(call, request=replace(call.request, method=method)), rules or Rules())
 
 
@@ -67,7 +70,9 @@ PRICED = {
         lambda: listed(SONNET) + listed(OPUS),
     ),
     "fallback": (
-        message(iterations=[{"type": "message", "model": OPUS, **BASE}, {"type": "fallback_message", **BASE}]),
+        message(
+            iterations=[{"type": "message", "model": OPUS, **BASE}, {"type": "fallback_message", **BASE}]
+        ),
         lambda: listed(SONNET) + listed(OPUS),
     ),
     "batch": (message(service_tier="batch"), lambda: listed(SONNET) / 2),
@@ -79,7 +84,9 @@ PRICED = {
     ),
     "audio beside a cache": (
         gemini(cachedContentTokenCount=300, promptTokensDetails=[{"modality": "AUDIO", "tokenCount": 400}]),
-        lambda: listed("gemini-2.5-flash", input_audio_tokens=400, cache_read_tokens=300, cache_audio_read_tokens=0),
+        lambda: listed(
+            "gemini-2.5-flash", input_audio_tokens=400, cache_read_tokens=300, cache_audio_read_tokens=0
+        ),
     ),
     "details above the total": (
         completion("gpt-audio", {"prompt_tokens_details": {"audio_tokens": 5000}}),
@@ -105,9 +112,16 @@ def test_the_cost_is_of_what_was_billed(name):
 
 
 def test_coheres_cost_follows_its_billed_units_and_its_counts_do_not():
-    call = recording([dumps(COHERE)], url="https://llm.invalid/v2/chat", body={"model": "command-r"}, headers=JSON)
+    call = recording(
+        [dumps(COHERE)], url="https://llm.invalid/v2/chat", body={"model": "command-r"}, headers=JSON
+    )
     result = analyze(call, Rules())
     assert (result.input_tokens, result.cost_usd) == (1500, pytest.approx(listed("command-r")))
+
+
+def test_a_call_from_before_its_tier_was_listed_gets_the_same_discount():
+    call = recording([dumps(response(service_tier="flex"))], headers=JSON, started_us=1_760_000_000_000_000)
+    assert analyze(call, Rules()).cost_usd == pytest.approx(listed("gpt-5") / 2)
 
 
 def test_an_images_output_is_priced_as_an_image():

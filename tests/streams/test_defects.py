@@ -24,7 +24,9 @@ def saying(text, reason="stop", **options):
 
 
 def call(index, arguments, name="tides"):
-    return delta(tool_calls=[{"index": index, "id": f"c{index}", "function": {"name": name, "arguments": arguments}}])
+    return delta(
+        tool_calls=[{"index": index, "id": f"c{index}", "function": {"name": name, "arguments": arguments}}]
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,11 @@ PARAGRAPH = "".join(f"Step {number} is to look again. " for number in range(20))
         ('{"a": 1' + " \n" * 200, "length", True),
         ("Well. " + "I will check. " * 30 + "\n\n", "stop", True),
         (PARAGRAPH * 4 + PARAGRAPH[:99], "length", True),
-        ("Sing along to the song of the sea, all you sailors, and me, and me, and me, and me!\n" * 4, "stop", False),
+        (
+            "Sing along to the song of the sea, all you sailors, and me, and me, and me, and me!\n" * 4,
+            "stop",
+            False,
+        ),
         ("Title\n" + "=" * 120, "stop", False),
         ("[" + "0, " * 400 + "0]", "stop", False),
         ("Ha" * 400 + ", and then it went on to say something else.", "stop", False),
@@ -99,7 +105,9 @@ def test_only_an_ending_that_goes_round_is_a_loop(text, reason, loops):
 
 
 def test_a_loop_that_was_asked_for_is_none():
-    assert saying("I will be good.\n" * 50, body=question("Write 'I will be good' fifty times.")).warnings == ()
+    assert (
+        saying("I will be good.\n" * 50, body=question("Write 'I will be good' fifty times.")).warnings == ()
+    )
 
 
 @pytest.mark.parametrize(
@@ -148,7 +156,10 @@ def test_text_is_garbled_if_the_request_was_not(pieces, prompt, garbled):
 def test_a_normal_stop_at_exactly_the_limit_hides_it(name, limit):
     sample = STREAMS[name]
     for tokens, warnings in ((4, ("hidden_token_limit",)), (5, ())):
-        assert judge(sample.chunks, name, body=json.loads(sample.request.body) | limit(tokens)).warnings == warnings
+        assert (
+            judge(sample.chunks, name, body=json.loads(sample.request.body) | limit(tokens)).warnings
+            == warnings
+        )
 
 
 @pytest.mark.parametrize(
@@ -175,12 +186,27 @@ def test_a_stop_for_a_tool_that_the_provider_ran_lacks_nothing():
     assert judge(anthropic_events(block, reason="tool_use"), "anthropic").outcome == "complete"
 
 
+def test_a_bare_line_feed_breaks_arguments_and_depth_does_not():
+    for arguments, outcome in (('{"text": "a\nb"}', "defective"), ("[" * 300 + "]" * 300, "complete")):
+        assert judge([call(0, arguments), finish("tool_calls"), usage(), DONE]).outcome == outcome
+
+
+def test_a_call_that_a_fallback_cut_off_is_dropped():
+    cut = [{"type": "tool_use", "name": "tides"}, {"type": "input_json_delta", "partial_json": '{"po'}]
+    fallback = [{"type": "fallback", "to": {"model": "other"}}]
+    result = judge(anthropic_events(cut, fallback, text_block(["At six."])), "anthropic")
+    assert (result.outcome, result.tool_calls, result.response_model) == ("complete", (), "other")
+
+
 def test_the_reason_names_the_defect_and_its_event():
     result = judge([*WORDS, call(0, '{"port": "Br'), finish("tool_calls"), usage(), DONE])
     assert (result.outcome, result.failed) == ("defective", True)
     assert result.reason == "The answer finished, but the arguments for tides are not valid JSON (event 4)."
     leak = saying("High tide.</think> At six.", rules=Rules(fail_on=("leaked_markup",)))
-    assert (leak.outcome, leak.reason) == ("defective", "The answer finished, but its text holds </think> (event 4).")
+    assert (leak.outcome, leak.reason) == (
+        "defective",
+        "The answer finished, but its text holds </think> (event 4).",
+    )
 
 
 @pytest.mark.parametrize(
@@ -191,6 +217,7 @@ def test_the_reason_names_the_defect_and_its_event():
         ({"provider_specific_fields": {"native_finish_reason": "SAFETY"}}, "filtered", ()),
         ({"native_finish_reason": "all_done"}, "complete", ()),
         ({"finish_reason": "content_filter: OTHER"}, "filtered", ()),
+        ({"finish_reason": "other"}, "complete", ("unknown_finish_reason",)),
         ({"finish_reason": "all_done"}, "complete", ("unknown_finish_reason",)),
     ],
 )
@@ -211,9 +238,15 @@ def test_a_reader_that_is_still_open_gets_the_same_verdict(chunks):
     assert judge_finished(reader, Rules()) == (result.outcome, result.reason)
 
 
-@given(st.lists(st.sampled_from(["<think>", "`", "```", '"', "\n", "\ufffd", "\ud83e", "\udd89", "</s>", "a" * 99])))
+@given(
+    st.lists(
+        st.sampled_from(["<think>", "`", "```", '"', "\n", "\ufffd", "\ud83e", "\udd89", "</s>", "a" * 99])
+    )
+)
 def test_any_text_gets_a_verdict_that_names_a_real_event(pieces):
-    chunks = [b"data: " + json.dumps({"choices": [{"delta": {"content": p}}]}).encode() + b"\n\n" for p in pieces]
+    chunks = [
+        b"data: " + json.dumps({"choices": [{"delta": {"content": p}}]}).encode() + b"\n\n" for p in pieces
+    ]
     result = judge([*chunks, finish(), usage(), DONE])
     assert result.outcome == "complete"
     assert f"(event {len(pieces) + 1})" not in result.reason

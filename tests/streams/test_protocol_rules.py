@@ -97,7 +97,9 @@ STREAMS_BY_DIALECT = {
 EXAMPLES = [(name, *example) for name, examples in STREAMS_BY_DIALECT.items() for example in examples]
 
 
-@pytest.mark.parametrize(("name", "chunks", "rule"), EXAMPLES, ids=[f"{each[0]}: {each[2]}" for each in EXAMPLES])
+@pytest.mark.parametrize(
+    ("name", "chunks", "rule"), EXAMPLES, ids=[f"{each[0]}: {each[2]}" for each in EXAMPLES]
+)
 def test_a_violation_is_where_the_sdk_goes_wrong(name, chunks, rule):
     result = judge(chunks, name)
     try:

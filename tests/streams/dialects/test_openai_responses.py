@@ -121,10 +121,16 @@ def test_a_queued_background_response_is_not_an_empty_answer():
     ("item", "calls"),
     [
         ({"type": "shell_call", "action": {"commands": ["ls"]}}, [("shell", '{"commands":["ls"]}')]),
-        ({"type": "local_shell_call", "action": {"command": ["ls"]}}, [("local_shell", '{"command":["ls"]}')]),
+        (
+            {"type": "local_shell_call", "action": {"command": ["ls"]}},
+            [("local_shell", '{"command":["ls"]}')],
+        ),
         ({"type": "apply_patch_call", "operation": {"path": "a"}}, [("apply_patch", '{"path":"a"}')]),
         ({"type": "computer_call", "actions": [{"type": "wait"}]}, [("computer", '[{"type":"wait"}]')]),
-        ({"type": "tool_search_call", "execution": "client", "arguments": {"q": 1}}, [("tool_search", '{"q":1}')]),
+        (
+            {"type": "tool_search_call", "execution": "client", "arguments": {"q": 1}},
+            [("tool_search", '{"q":1}')],
+        ),
         ({"type": "tool_search_call", "execution": "server", "arguments": {"q": 1}}, []),
         ({"type": "shell_call", "environment": {"type": "container_reference"}}, []),
     ],
