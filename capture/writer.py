@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -30,12 +31,14 @@ from wiretape.capture.messages import (
     send,
 )
 from wiretape.db import store
+from wiretape.db.compacting import compact
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, transaction
 from wiretape.db.judging import analyze_or_give_up, store_verdicts
 from wiretape.db.leases import dead_recorders, lease_call, leased_calls, stop_calls
 from wiretape.db.load import holds_uid, load_recording
 from wiretape.db.reports.listing import get_call
-from wiretape.db.retention import empty_wal, prune
+from wiretape.db.retention import cutoff, prune
+from wiretape.db.space import empty_wal
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.headers import header
 from wiretape.streams.pricing import price_version
@@ -163,9 +166,18 @@ class Writer:
             if recorder != setup.recorder:
                 for call_id in stop_calls(connection, recorder):
                     self._judge([call_id], report=False)
-        if setup.retention.has_limits and time.monotonic() >= self._next_prune:
+        if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + parse_duration(setup.retention.every).total_seconds()
-            prune(connection, setup.retention, datetime.now(UTC), pause=lambda: self._serve(wait=0.02))
+            self._apply_retention()
+
+    def _apply_retention(self) -> None:
+        retention, now = self._setup.retention, datetime.now(UTC)
+        pause = partial(self._serve, wait=0.02)
+        # Packing comes first, so that a size limit deletes no call that would then have fitted.
+        if retention.compact_after:
+            compact(self._connection, cutoff(now, retention.compact_after), pause)
+        if retention.has_limits:
+            prune(self._connection, retention, now, pause=pause)
 
     def _say(self, message: FromWriter) -> None:
         # If the recorder was killed, its calls still need their verdicts.

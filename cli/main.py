@@ -29,6 +29,7 @@ COMMANDS = {
         "import": "Add calls from tapes, databases, HAR files or VCR.py cassettes.",
         "reanalyze": "Judge stored calls again, by today's rules and settings.",
         "prune": "Delete old calls, or only their bytes, and give the space back.",
+        "compact": "Compress stored chunks in place, and give the space back.",
     },
     "Embed": {
         "addon": "Print the path of the addon script, for your own mitmdump.",

@@ -11,7 +11,7 @@ from wiretape.db.migrations import SCHEMA_VERSION
 type Datasette = Any
 
 # The pages mix all of these, so they are for someone who may see every one.
-_TABLES_SHOWN = ("sessions", "calls", "chunks", "answers", "_exchanges", "_part_data")
+_TABLES_SHOWN = ("sessions", "calls", "chunks", "answers", "_exchanges", "_part_data", "_packed_chunks")
 
 _found: WeakKeyDictionary[Datasette, list[str]] = WeakKeyDictionary()
 

@@ -2,15 +2,18 @@
 
 A recorder holds a lock on a small file beside the database. The system releases it the moment the process
 dies, so there is no heartbeat to miss while the database is locked, and no process id to confuse between
-containers.
+containers. A missing file proves nothing at once: a live recorder makes it again, and is given the time to.
 """
 
 import errno
+import fcntl
 import glob
 import os
+import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection, Row
 
@@ -22,6 +25,10 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import End, Ending
 
 _STALE_SECONDS = 60
+_RENEW_SECONDS = 0.1
+_GRACE_SECONDS = 0.4
+# Long enough for a recorder that is waiting for the write lock to get it.
+_TURN_SECONDS = 0.05
 
 
 class Lease:
@@ -29,22 +36,39 @@ class Lease:
 
     def __init__(self, database: Path) -> None:
         self.recorder = uuid.uuid4().hex[:12]
-        self._lock = _lock(database, self.recorder)
+        self._path = _lock_file(database, self.recorder)
         try:
             if not os.access(database, os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
             _clear_stale_locks(database)
-            self._lock.acquire()
+            self._lock = self._acquire()
         except OSError as error:
             raise WiretapeError(f"cannot record into {database}: {error.strerror}") from error
+        self._released = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="wiretape-lease", daemon=True)
+        self._keeper.start()
 
     def release(self) -> None:
+        self._released.set()
+        self._keeper.join()
         self._lock.release()
-        Path(self._lock.lock_file).unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
+
+    def _acquire(self) -> FileLock:
+        lock = FileLock(self._path, thread_local=False)
+        lock.acquire()
+        return lock
+
+    def _keep(self) -> None:
+        while not self._released.wait(_RENEW_SECONDS):
+            with suppress(OSError):
+                if not self._path.exists():
+                    self._lock.release()
+                    self._lock = self._acquire()
 
 
-def lease_call(connection: Connection, call_id: int, recorder: str) -> None:
-    connection.execute("INSERT INTO _leases VALUES (?, ?)", [call_id, recorder])
+def lease_call(connection: Connection, call_id: int, recorder: str, *, drop_if_healthy: bool = False) -> None:
+    connection.execute("REPLACE INTO _leases VALUES (?, ?, ?)", [call_id, recorder, drop_if_healthy])
 
 
 def leased_calls(connection: Connection, recorder: str) -> list[Row]:
@@ -62,15 +86,40 @@ def stop_calls(connection: Connection, recorder: str) -> list[int]:
     return [call["id"] for call in calls]
 
 
-def dead_recorders(connection: Connection, database: Path) -> list[str]:
-    recorders = [row[0] for row in connection.execute("SELECT DISTINCT recorder FROM _leases")]
+def dead_recorders(connection: Connection, database: Path, *, besides: str = "") -> list[str]:
+    rows = connection.execute("SELECT DISTINCT recorder FROM _leases WHERE recorder != ?", [besides])
+    recorders = [row[0] for row in rows]
+    if not all(os.path.exists(_lock_file(database, recorder)) for recorder in recorders):
+        time.sleep(_GRACE_SECONDS)
     return [recorder for recorder in recorders if not _is_alive(database, recorder)]
+
+
+def give_way(database: Path) -> None:
+    """Call it between the transactions of a long job. It waits only if a recorder may be running."""
+    if any(_lock_files(database)):
+        time.sleep(_TURN_SECONDS)
+
+
+@contextmanager
+def attempt(database: Path, name: str) -> Iterator[bool]:
+    """Yields whether a process has died within such a block, of the same name."""
+    path = _lock_file(database, name)
+    with ExitStack() as stack:
+        died = False
+        # If the note cannot be made, or another process is at it too, the attempt goes unnoted.
+        with suppress(OSError):
+            note = stack.enter_context(path.open("a+b", buffering=0))
+            fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.callback(path.unlink, missing_ok=True)
+            stack.callback(note.truncate, 0)
+            died = os.fstat(note.fileno()).st_size > 0
+            note.write(b"1")
+        yield died
 
 
 def _clear_stale_locks(database: Path) -> None:
     """A recorder that was killed with no call open leaves a file that nothing else would look at."""
-    real = database.resolve()
-    for path in real.parent.glob(f"{glob.escape(real.name)}-recorder-*"):
+    for path in _lock_files(database):
         # A new one may be about to be locked.
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _STALE_SECONDS:
@@ -81,16 +130,20 @@ def _is_alive(database: Path, recorder: str) -> bool:
     # The name comes from the database, which may be a stranger's.
     if not recorder.isalnum():
         return False
-    lock = _lock(database, recorder)
-    path = Path(lock.lock_file)
+    path = _lock_file(database, recorder)
     try:
         if path.exists():
-            with lock.acquire(blocking=False):
+            with FileLock(path).acquire(blocking=False):
                 path.unlink(missing_ok=True)
     except (Timeout, OSError):
         return True
     return False
 
 
-def _lock(database: Path, recorder: str) -> FileLock:
-    return FileLock(f"{database.resolve()}-recorder-{recorder}", thread_local=False)
+def _lock_file(database: Path, name: str) -> Path:
+    return Path(f"{database.resolve()}-recorder-{name}")
+
+
+def _lock_files(database: Path) -> Iterator[Path]:
+    real = database.resolve()
+    return real.parent.glob(f"{glob.escape(real.name)}-recorder-*")

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from wiretape.db.connection import open_database, snapshot
+from wiretape.db.packing import unpack
 from wiretape.db.request_parts import load_body
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 from wiretape.streams.analysis import Analysis
@@ -92,9 +93,6 @@ def load_requests(
 def load_recording(connection: Connection, call_id: int) -> Recording:
     with snapshot(connection):
         row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
-        chunks = connection.cursor()
-        chunks.row_factory = None
-        chunks.execute("SELECT at_us, data FROM chunks WHERE call_id = ? ORDER BY seq", [call_id])
         try:
             return Recording(
                 uid=row["uid"],
@@ -102,13 +100,25 @@ def load_recording(connection: Connection, call_id: int) -> Recording:
                 started_us=to_unix_us(datetime.fromisoformat(row["started_at"])),
                 request=_request(connection, row),
                 response=row["response"] and msgspec.json.decode(row["response"], type=Response),
-                chunks=tuple(starmap(Chunk, chunks)),
+                chunks=tuple(load_chunks(connection, call_id)),
                 end=row["ending"] and _end(row),
                 marks=_marks(row),
                 machine=row["machine"],
             )
         except (ValueError, TypeError) as error:
             raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
+
+
+def load_chunks(connection: Connection, call_id: int) -> list[Chunk]:
+    """Those that are packed, and then those in rows. Raises ValueError if they are damaged."""
+    with snapshot(connection):
+        cursor = connection.cursor()
+        cursor.row_factory = None
+        packed = cursor.execute("SELECT packed FROM _packed_chunks WHERE call_id = ?", [call_id]).fetchone()
+        chunks = unpack(packed[0]) if packed else []
+        query = "SELECT at_us, data FROM chunks WHERE call_id = ? AND seq >= ? ORDER BY seq"
+        chunks += starmap(Chunk, cursor.execute(query, [call_id, len(chunks)]))
+    return chunks
 
 
 def load_analysis(connection: Connection, call_id: int) -> Analysis:

@@ -110,8 +110,8 @@ def drop_bodies(connection: Connection, call_id: int) -> None:
     for row in rows.fetchall():
         release_body(connection, row[0])
     connection.execute("UPDATE _exchanges SET request_parts = '[]' WHERE call_id = ?", [call_id])
-    connection.execute("DELETE FROM chunks WHERE call_id = ?", [call_id])
-    connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
+    for table in ("chunks", "_packed_chunks", "answers"):
+        connection.execute(f"DELETE FROM {table} WHERE call_id = ?", [call_id])
     add_marks(connection, call_id, [Mark.PRUNED])
 
 

@@ -12,9 +12,9 @@ from wiretape.streams.headers import Headers, header
 from wiretape.streams.recording import MB
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 MAX_DECODED_BYTES = 64 * MB
 MAX_CODINGS = 4

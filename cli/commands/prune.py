@@ -1,7 +1,7 @@
 """`wiretape prune`."""
 
-import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,11 @@ import click
 
 from wiretape.cli.options import configuration, database_option, recorded_calls
 from wiretape.cli.output import console, warn
+from wiretape.db.leases import give_way
 from wiretape.db.load import check_session
 from wiretape.db.retention import Retention, prune
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import format_size, plural
-
-# Long enough for a recorder that is waiting for the lock to get it.
-_PAUSE_SECONDS = 0.03
 
 
 @click.command("prune")
@@ -62,7 +60,7 @@ def command(sessions: tuple[str, ...], dry_run: bool, database: Path, **limits: 
             datetime.now(UTC),
             sessions=sessions,
             dry_run=dry_run,
-            pause=lambda: time.sleep(_PAUSE_SECONDS),
+            pause=partial(give_way, database),
         )
     what = (
         f"{'the bytes of ' * retention.bodies_only}{plural(result.calls, 'call')} ({result.failed:,} failed)"

@@ -16,7 +16,8 @@ _NAMED = """(session IN (SELECT value FROM json_each(:sessions))
 _PRUNED = "instr(marks, '\"pruned\"') > 0"
 # Nobody saw when a dead recorder's call ended, but the idle limit bounds how long it can have stayed open.
 _LAST_OPEN_MS = """coalesce(duration_ms, iif(ending = 'recorder_stopped', :idle_seconds * 1000
-    + coalesce((SELECT max(at_us) / 1000 FROM chunks WHERE call_id = calls.id), headers_ms, 0), 0))"""
+    + coalesce((SELECT max(at_us) / 1000 FROM chunks WHERE call_id = calls.id),
+        (SELECT last_us / 1000 FROM _packed_chunks WHERE call_id = calls.id), headers_ms, 0), 0))"""
 _ENDED_SINCE = f"""(started_at >= :since OR {_OPEN}
     OR julianday(started_at) + {_LAST_OPEN_MS} / 86400000.0 >= julianday(:since))"""
 

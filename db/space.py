@@ -1,0 +1,52 @@
+"""How much room a database takes, and giving back what it no longer needs."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from sqlite3 import Connection
+
+from wiretape.db.connection import impatient
+
+#: Called between the short transactions of a long job, so that a recorder can write.
+type Pause = Callable[[], None]
+
+PAGES_PER_STEP = 500
+_WAL_ATTEMPTS = 20
+
+
+def file_bytes(connection: Connection) -> int:
+    return _bytes_of(connection, "page_count")
+
+
+def used_bytes(connection: Connection) -> int:
+    return file_bytes(connection) - _bytes_of(connection, "freelist_count")
+
+
+def wal_bytes(database: Path | str) -> int:
+    try:
+        return os.path.getsize(f"{database}-wal")
+    except OSError:
+        return 0
+
+
+def shrink(connection: Connection, pause: Pause) -> bool:
+    """Returns False if a reader kept the WAL from being emptied."""
+    for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], PAGES_PER_STEP):
+        connection.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_STEP})")
+        pause()
+    for _ in range(_WAL_ATTEMPTS):
+        if empty_wal(connection):
+            return True
+        pause()
+    return False
+
+
+def empty_wal(connection: Connection) -> bool:
+    """Writers wait while this waits for readers, so it gives up quickly."""
+    with impatient(connection, 100):
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def _bytes_of(connection: Connection, counter: str) -> int:
+    query = f"SELECT {counter} * page_size FROM pragma_{counter}, pragma_page_size"
+    return int(connection.execute(query).fetchone()[0])
