@@ -15,7 +15,7 @@ from wiretape.streams.answer import Answer, Choice, ToolCallDraft
 from wiretape.streams.dialects.openai_chat import OpenAIChat
 from wiretape.streams.jsontext import compact_json, storable
 from wiretape.streams.loops import AT_A_LIMIT, AT_A_STOP, ends_in_looped_calls, looped_text
-from wiretape.streams.markup import bare_call_name, leaks_in, markup_name, markup_names
+from wiretape.streams.markup import bare_call_name, inline_reasoning_end, leaks_in, markup_name, markup_names
 from wiretape.streams.outcomes import CallWarning
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.requests import latest_prompt, token_limit
@@ -23,6 +23,15 @@ from wiretape.streams.stops import FOR_A_TOOL, Stop
 from wiretape.streams.usage import token_count
 
 _REPLACEMENT = "\ufffd"
+_REASONING_APART_KEYS = (
+    "reasoning",
+    "include_reasoning",
+    "separate_reasoning",
+    "reasoning_split",
+    "reasoning_format",
+    "think",
+    "response_format",
+)
 _ASKS_FOR_REPEATS = re.compile(
     r"\brepeat|\b(?:\d+|six|seven|eight|nine|ten|twelve|[a-z]+teen|[a-z]+ty|hundred|thousand) times\b",
     re.IGNORECASE,
@@ -57,9 +66,12 @@ class _Asked:
 
     @cached_property
     def markup(self) -> set[str]:
-        # Groq's word for leaving the reasoning in the text.
-        raw_reasoning = {"<think>"} if self.fields.get("reasoning_format") == "raw" else set()
-        return markup_names(self.text.replace('\\"', '"')) | raw_reasoning
+        return markup_names(self.text.replace('\\"', '"'))
+
+    @cached_property
+    def wants_reasoning_apart(self) -> bool:
+        is_raw = self.fields.get("reasoning_format") == "raw"
+        return not is_raw and any(self.fields.get(key) for key in _REASONING_APART_KEYS)
 
     @cached_property
     def tools(self) -> str:
@@ -86,7 +98,7 @@ def defects_of(body: BodyReader) -> Iterator[Finding]:
             *(("tool call", "".join(draft.pieces), draft.event) for draft in choice.tool_calls.values()),
         ]
         yield from _missing_tool_call(choice, answer, asked)
-        yield from _leaked_markup(choice, text, asked)
+        yield from _leaked_markup(choice, text, asked, body)
         yield from _repetition(choice, parts, asked)
         yield from _garbled_text(choice, parts, asked)
         yield from _resent_deltas(choice)
@@ -125,8 +137,12 @@ def _missing_tool_call(choice: Choice, answer: Answer, asked: _Asked) -> Iterato
         yield Finding(CallWarning.MISSING_TOOL_CALL, what, choice.stop_event)
 
 
-def _leaked_markup(choice: Choice, text: str, asked: _Asked) -> Iterator[Finding]:
-    for markup, offset in leaks_in(text):
+def _leaked_markup(choice: Choice, text: str, asked: _Asked, body: BodyReader) -> Iterator[Finding]:
+    start = 0
+    # Many servers open the text with the reasoning by design, where their format has no place for it.
+    if not (choice.reasoning or body.dialect.separates_reasoning or asked.wants_reasoning_apart):
+        start = inline_reasoning_end(text, cut_short=choice.stop is Stop.TOKEN_LIMIT)
+    for markup, offset in leaks_in(text, start):
         if markup_name(markup) not in asked.markup:
             yield Finding(CallWarning.LEAKED_MARKUP, f"its text holds {markup}", _event_at(choice, offset))
             return

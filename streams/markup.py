@@ -38,15 +38,25 @@ _BARE_CALL = re.compile(
 )
 
 
-def leaks_in(text: str) -> Iterator[tuple[str, int]]:
+def leaks_in(text: str, start: int = 0) -> Iterator[tuple[str, int]]:
     """Each piece of markup outside code and quotation, and the offset of its last character."""
-    if _ANY_MARKUP.search(text):
-        for found in _SCAN.finditer(text):
+    if _ANY_MARKUP.search(text, start):
+        for found in _SCAN.finditer(text, start):
             if found["markup"] and not _SPOKEN_OF.match(text, found.end()):
                 yield found["markup"], found.end() - 1
     # In HTML this closes struck text.
     if text.rstrip().endswith("</s>") and "<s>" not in text:
         yield "</s>", len(text.rstrip()) - 1
+
+
+def inline_reasoning_end(text: str, *, cut_short: bool) -> int:
+    """Where a <think> block that opens the text ends, or 0 if there is none."""
+    if not text.lstrip().startswith("<think>"):
+        return 0
+    reasoning, closing, _ = text.partition("</think>")
+    if closing or cut_short:
+        return len(reasoning) + len(closing)
+    return 0
 
 
 def markup_names(text: str) -> set[str]:

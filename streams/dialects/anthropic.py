@@ -24,6 +24,7 @@ class Anthropic(Dialect):
     path = re.compile(r"/messages$")
     terminal_marker = "message_stop"
     always_reports_usage = True
+    separates_reasoning = True
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)

@@ -36,6 +36,8 @@ class Dialect:
     #: Whether a healthy answer always reports its usage.
     always_reports_usage: ClassVar[bool] = False
     reports_stop_reason: ClassVar[bool] = True
+    #: Whether every server of this dialect is meant to keep reasoning out of the text.
+    separates_reasoning: ClassVar[bool] = False
     #: Whether what comes before the terminal marker is a model's answer.
     generates: ClassVar[bool] = True
 

@@ -36,6 +36,7 @@ class Gemini(Dialect):
     path = re.compile(r"(:|%3[Aa])(streamG|g)enerateContent$")
     terminal_marker = "a finishReason"
     always_reports_usage = True
+    separates_reasoning = True
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)

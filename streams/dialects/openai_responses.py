@@ -30,6 +30,7 @@ class OpenAIResponses(Dialect):
     path = re.compile(r"/responses$")
     terminal_marker = "response.completed"
     always_reports_usage = True
+    separates_reasoning = True
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)

@@ -131,3 +131,11 @@ def test_the_pages_examples_load():
     examples = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
     assert examples
     assert Settings() not in map(load, examples)
+
+
+def test_fail_on_takes_warnings_as_people_type_them_and_lists_them_otherwise():
+    Path("wiretape.toml").write_text('fail_on = ["Leaked-Markup", " repetition"]')
+    assert load_settings().rules.fail_on == ("leaked_markup", "repetition")
+    Path("wiretape.toml").write_text('fail_on = ["loops"]')
+    with pytest.raises(WiretapeError, match=r"fail_on: 'loops' is not a warning: .*repetition"):
+        load_settings()

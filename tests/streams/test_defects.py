@@ -33,7 +33,8 @@ def call(index, arguments, name="tides"):
     "text",
     [
         'Looking.\n<tool_call>\n{"name": "tides"}\n</tool_call>',
-        "<think>Hm.</think>At six.",
+        "<think>Hm, and it never closes.",
+        "<think>Hm.</think>At six.</think>",
         "so I can answer.\n</think>\n\nAt six.",
         "At six.<|eot_id|>",
         "At six.<end_of_turn>\n",
@@ -73,9 +74,22 @@ def test_markup_in_code_or_quotation_is_none(text):
     assert saying(text, body=question(tools=TOOLS)).warnings == ()
 
 
-@pytest.mark.parametrize("body", [question("Reason inside <think> first."), question(reasoning_format="raw")])
-def test_markup_that_was_asked_for_is_none(body):
-    assert saying("<think>Hm.</think>At six.", body=body).warnings == ()
+def test_markup_that_was_asked_for_is_none():
+    assert (
+        saying("Now: <tool_call>tides</tool_call>", body=question("Call it in <tool_call> tags.")).warnings
+        == ()
+    )
+
+
+def test_reasoning_that_opens_the_text_is_a_leak_only_where_it_has_a_place_of_its_own():
+    text = "<think>Hm.</think>At six."
+    assert saying(text).warnings == saying("<think>Hm", "length").warnings == ()
+    for result in (
+        saying(text, body=question(include_reasoning=True)),
+        judge([delta(reasoning="Hm."), content(text), finish(), usage(), DONE]),
+        judge(anthropic_events(text_block([text])), "anthropic"),
+    ):
+        assert result.warnings == ("leaked_markup",)
 
 
 PARAGRAPH = "".join(f"Step {number} is to look again. " for number in range(20))
