@@ -13,7 +13,7 @@ from wiretape.cli.output import outcome_label, printable, say
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
 from wiretape.db.reports.listing import CallRow
 from wiretape.streams.jsontext import shorten
-from wiretape.streams.outcomes import Outcome
+from wiretape.streams.outcomes import EXPLAINED_WARNINGS, Outcome
 from wiretape.streams.units import format_ms, plural
 
 _OUTCOME_WIDTH = 2 + max(map(len, Outcome))
@@ -32,9 +32,7 @@ def command_line(database: Path, *words: object) -> str:
 def mention_outdated_verdicts(connection: Connection, database: Path) -> None:
     if count := outdated_verdicts(connection):
         renew = command_line(database, "reanalyze")
-        say(
-            f"Older rules than today's judged {plural(count, 'call')}. To judge them again: {renew}", "yellow"
-        )
+        say(f"Older rules gave the verdict on {plural(count, 'call')}. To apply today's: {renew}", "yellow")
 
 
 def model_of(call: CallRow) -> str:
@@ -45,7 +43,10 @@ def model_of(call: CallRow) -> str:
 
 def explanation(call: CallRow) -> str:
     """What there is to say beyond the outcome. A healthy call has nothing."""
-    reason = "" if call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS) else call["reason"]
+    reason = call["reason"]
+    is_plain = call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS)
+    if is_plain and not any(warning in EXPLAINED_WARNINGS for warning in call["warnings"]):
+        reason = ""
     if call["warnings"]:
         reason = f"{reason} ({', '.join(call['warnings'])})"
     return printable(reason.strip())

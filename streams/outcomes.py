@@ -45,3 +45,15 @@ class CallWarning(StrEnum):
     HIDDEN_TOKEN_LIMIT = "hidden_token_limit"
     PROTOCOL_VIOLATION = "protocol_violation"
     RECORDER_LAG = "recorder_lag"
+
+
+#: These do not explain themselves, so the reason says what was found even where the call has not failed.
+EXPLAINED_WARNINGS = (
+    CallWarning.UNKNOWN_FINISH_REASON,
+    CallWarning.MISSING_TOOL_CALL,
+    CallWarning.LEAKED_MARKUP,
+    CallWarning.REPETITION,
+    CallWarning.GARBLED_TEXT,
+    CallWarning.HIDDEN_TOKEN_LIMIT,
+    CallWarning.PROTOCOL_VIOLATION,
+)

@@ -14,7 +14,7 @@ from wiretape.streams.findings import (
 from wiretape.streams.framings.base import Opaque
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.notices import Notice, find_notice
-from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.outcomes import EXPLAINED_WARNINGS, CallWarning, Outcome
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
 from wiretape.streams.recording import End, Ending, Mark
@@ -29,16 +29,6 @@ _UNJUDGEABLE = {
     Mark.LOST: "Part of the response is missing, because whatever recorded it could not keep all of it.",
     Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
 }
-# These do not explain themselves, so the reason says what was found even where the call has not failed.
-_EXPLAINED = (
-    CallWarning.UNKNOWN_FINISH_REASON,
-    CallWarning.MISSING_TOOL_CALL,
-    CallWarning.LEAKED_MARKUP,
-    CallWarning.REPETITION,
-    CallWarning.GARBLED_TEXT,
-    CallWarning.HIDDEN_TOKEN_LIMIT,
-    CallWarning.PROTOCOL_VIOLATION,
-)
 
 
 class Judgement(NamedTuple):
@@ -78,10 +68,11 @@ def judge_finished(body: BodyReader, rules: Rules) -> Verdict:
 def _with_findings(verdict: Verdict, findings: list[Finding], body: BodyReader, rules: Rules) -> Verdict:
     outcome, reason = verdict
     fatal = [finding for finding in findings if finding.warning in rules.fail_on]
-    explained = [finding for finding in findings if finding.warning in _EXPLAINED and finding not in fatal]
+    explained = [finding for finding in findings if finding.warning in EXPLAINED_WARNINGS]
     if outcome is Outcome.COMPLETE and fatal:
-        return Outcome.DEFECTIVE, f"The answer finished, but {_clauses(fatal + explained, body)}."
-    if explained := [finding for finding in findings if finding.warning in _EXPLAINED]:
+        others = [finding for finding in explained if finding not in fatal]
+        return Outcome.DEFECTIVE, f"The answer finished, but {_clauses(fatal + others, body)}."
+    if explained:
         link = "but" if outcome is Outcome.COMPLETE else "and"
         return outcome, f"{reason.removesuffix('.')}, {link} {_clauses(explained, body)}."
     return verdict

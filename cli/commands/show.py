@@ -57,7 +57,7 @@ def command(reference: str, as_json: bool, raw: bool, database: Path) -> None:
         _print_call(console(), shown, database)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             renew = command_line(database, "reanalyze")
-            say(f"Older rules than today's gave this verdict. To judge it again: {renew}", "yellow")
+            say(f"Older rules gave this verdict. To apply today's: {renew}", "yellow")
 
 
 def _write_raw(body: bytes) -> None:

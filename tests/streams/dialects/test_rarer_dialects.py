@@ -102,6 +102,7 @@ TOOL_CALLS = {
 def test_a_tool_call_is_read_once(name):
     result = read(rarer(name, TOOL_CALLS[name]))
     assert (result.outcome, calls_of(result)) == ("complete", [(TOOL, ARGUMENTS)])
+    assert read(scrub(rarer(name, TOOL_CALLS[name]), Rules())).outcome == "complete"
 
 
 CUT_RUN = run("incomplete", incomplete_details={"reason": "max_completion_tokens"})
