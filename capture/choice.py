@@ -13,6 +13,8 @@ from wiretape.streams.rules import host_matches
 _LOGIN_PATH = re.compile(
     r"/(oauth2?|oidc|openid-connect)(/|$)|/(access_)?tokens?/?$|:generate(Access|Id)Token$", re.IGNORECASE
 )
+# A background response is polled, streamed and cancelled under its id.
+_RESPONSE_PATH = re.compile(r"/responses/(resp_[^/]+(/cancel|/input_items)?|compact|input_tokens)$")
 _MCP_METHOD = re.compile(
     r"initialize|ping|(tools|resources|prompts|completion|logging|notifications|tasks|server)/[\w/]+"
 )
@@ -38,6 +40,7 @@ class CallChoice:
         return (
             host_matches(request.host, self._hosts)
             or is_llm_call(request)
+            or _RESPONSE_PATH.search(request.path) is not None
             or _is_mcp(request)
             or (b'"stream"' in request.body and request_fields(request).get("stream") is True)
         )

@@ -12,11 +12,13 @@ need() { # PROGRAM PACKAGE REASON
 }
 need chromium chromium "to click through the dashboard in a browser"
 need curl curl "as a client to record and replay"
+need git git "as a tool that an agent runs"
 need ip iproute2 "to set up a private network namespace for transparent mode"
 need nft nftables "to redirect traffic inside that namespace"
 need node nodejs "to run the OpenAI SDK for JavaScript as a client"
 need npm npm "to fetch that SDK"
 need promtool prometheus "to check the metrics and alert rules (Debian also starts its server as a service)"
+need wget wget "as a tool that an agent runs"
 
 if [ -n "$missing" ]; then
     echo "The tests need these system packages, which are missing:$reasons" >&2

@@ -18,6 +18,7 @@ from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Seen
 from wiretape.streams.errors import Option, WiretapeError, as_argument, worded
+from wiretape.streams.jsontext import shorten
 from wiretape.streams.units import plural
 
 # The command line decides whether a test may record, and a test never reads the database.
@@ -86,6 +87,13 @@ class TestTape(Replayer):
             self.check()
             if self._replay.player.library.entries and not (self._served or self._replay.miss_recording):
                 self._tell(f"nothing was served from {self._tape}: did a client reach the real API instead?")
+        if self.drift:
+            self._tell(
+                shorten(
+                    f"{self._tape} was served with drift in: {', '.join(each.place for each in self.drift)}",
+                    500,
+                )
+            )
         self._save(passed)
 
     def _save(self, passed: bool) -> None:

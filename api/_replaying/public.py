@@ -11,7 +11,7 @@ from wiretape._config.settings import default_database, load_configuration
 from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
 from wiretape._replaying.local import LocalReplay, ReplayOptions
-from wiretape.replay.matching.drift import Drift
+from wiretape.replay.matching.drift import Drift, drift_report
 from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
@@ -57,6 +57,8 @@ class Replayer(Handle):
         self._replay.__exit__()
         if self._replay.miss_recording:
             self._replay.miss_recording.save(rewrite=False)
+        if self.drift and not self._options.fail_on_drift:
+            log.warning("%s", drift_report(self.drift))
         if problems := "\n".join(self._replay.problems()):
             if error is None:
                 raise ReplayError(problems)

@@ -139,8 +139,11 @@ def best_fits(turns: list[Turn], sent: Position, played: set[Entry]) -> list[Tur
     turns = [t for t in turns if (t.position.call_ids, t.position.previous_response_id) == ids] or turns
     if len(turns) < 2:
         return turns
-    drifts = {turn: compare(turn.position, sent) for turn in turns}
-    ranks = {turn: (drift_size(drifts[turn]), turn.position.streams != sent.streams) for turn in turns}
+    drifts = {turn: set(compare(turn.position, sent)) for turn in turns}
+    common = set.intersection(*drifts.values())
+    ranks = {
+        turn: (drift_size(drifts[turn] - common), turn.position.streams != sent.streams) for turn in turns
+    }
     least = min(ranks.values())
     best = [turn for turn in turns if ranks[turn] == least]
     if all(turn.entry in played for turn in best) and best[-1].failed:
@@ -163,7 +166,7 @@ def _can_answer(turn: Turn, sent: Position) -> bool:
     return turn.position.streams == sent.streams or (turn.position.streams and turn.can_be_whole)
 
 
-def _places(differences: list[Difference]) -> set[str]:
+def _places(differences: set[Difference]) -> set[str]:
     return {difference.place for difference in differences}
 
 

@@ -1,14 +1,13 @@
 """How a request that was served differs from its recording, and the sum of that over a run."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from itertools import zip_longest
+from functools import cache
+from itertools import filterfalse, islice, zip_longest
 from typing import NamedTuple
 
-from wiretape.replay.matching.keys import even_masks
+from wiretape.replay.matching.keys import even_masks, has_mask
+from wiretape.replay.matching.misses import shared_start
 from wiretape.replay.matching.positions import ASKED, Position
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.privacy.masking import mask_text
@@ -19,6 +18,7 @@ from wiretape.streams.units import plural
 MAX_PLACES = 200
 MAX_LINES = 20
 _LINE_CHARACTERS = 100
+_MAX_SECRET_CHARACTERS = 4096
 _SHOWN_PLACES = 12
 _SHOWN_LINES = 4
 
@@ -76,18 +76,13 @@ def compare(recorded: Position, sent: Position) -> list[Difference]:
     return found
 
 
-def drift_size(differences: list[Difference]) -> tuple[int, int]:
+def drift_size(differences: Collection[Difference]) -> tuple[int, int]:
     """How many words differ, and then in how many places."""
     words = 0
     for _, recorded, sent in differences:
-        old, new = _line_set(recorded), _line_set(sent)
+        old, new = set(recorded.split("\n")), set(sent.split("\n"))
         words += len(set(" ".join(old - new).split()) ^ set(" ".join(new - old).split()))
     return words, len(differences)
-
-
-@lru_cache(maxsize=2048)
-def _line_set(text: str) -> frozenset[str]:
-    return frozenset(text.split("\n"))
 
 
 @dataclass
@@ -118,37 +113,50 @@ class DriftLog:
             if place not in self._places and len(self._places) >= MAX_PLACES:
                 place = "other places"
             if (known := hash(difference)) not in self._is_real:
-                self._is_real[known] = self._add_lines(place, difference, redactor())
+                self._is_real[known] = self._add_new(place, difference, redactor)
             if self._is_real[known]:
                 drifted.add(place)
         for place in drifted:
             self._places[place].count += 1
 
-    def _add_lines(self, place: str, difference: Difference, redactor: Redactor) -> bool:
-        tally = self._places.get(place) or _Tally()
-        is_real = False
-        # The whole text is masked, because a private key spans lines.
-        texts = [_masked(text, redactor) for text in (difference.recorded, difference.sent)]
-        for old, new in _differing_lines(*texts):
-            is_real = True
-            start = max(len(os.path.commonprefix([old, new])) - _LINE_CHARACTERS // 2, 0)  # noqa: RUF071
-            for line, side in ((old, tally.recorded), (new, tally.sent)):
-                if line.strip() and len(side) < MAX_LINES:
-                    side[shorten("…" + line[start:] if start else line.strip(), _LINE_CHARACTERS)] = None
-        if is_real:
-            self._places[place] = tally
-        return is_real
+    def _add_new(self, place: str, difference: Difference, redactor: Callable[[], Redactor]) -> bool:
+        _, recorded, sent = difference
+        # Masking is slow, so all of a text gets it only where its differing lines alone would not do.
+        if has_mask(recorded) or "PRIVATE KEY" in sent:
+            recorded, sent = _masked(recorded, redactor()), _masked(sent, redactor())
+            if recorded == sent:
+                return False
+        tally = self._places.setdefault(place, _Tally())
+        if len(tally.recorded) < MAX_LINES or len(tally.sent) < MAX_LINES:
+            for old, new in _differing_lines(recorded, sent):
+                start = shared_start(old, new)
+                for line, side in ((old, tally.recorded), (new, tally.sent)):
+                    if line.strip() and len(side) < MAX_LINES:
+                        side[_excerpt(line, start, redactor())] = None
+        return True
+
+
+def _excerpt(line: str, start: int, redactor: Redactor) -> str:
+    """The part of a line around `start`. It is masked before it is cut, or half a key would get through."""
+    wide = max(start - _MAX_SECRET_CHARACTERS, 0)
+    masked = _masked(line[wide : start + _MAX_SECRET_CHARACTERS], redactor)
+    # Masks change a text's length, so the place is found again.
+    start = shared_start(_masked(line[wide:start], redactor), masked) - _LINE_CHARACTERS // 2
+    return shorten("…" + masked[start:] if start > 0 else masked.strip(), _LINE_CHARACTERS)
 
 
 def _masked(text: str, redactor: Redactor) -> str:
     return even_masks(mask_text(redactor.text(text).encode(errors="replace")).decode(errors="replace"))
 
 
-def _differing_lines(recorded: str, sent: str) -> Iterator[tuple[str, str]]:
+def _differing_lines(recorded: str, sent: str) -> Iterable[tuple[str, str]]:
     old, new = recorded.split("\n"), sent.split("\n")
-    removed, added = Counter(old) - Counter(new), Counter(new) - Counter(old)
+    removed, added = _only_in(old, new), _only_in(new, old)
     if removed or added:
-        yield from zip_longest(list(removed)[:MAX_LINES], list(added)[:MAX_LINES], fillvalue="")
-    else:
-        # Only their order differs.
-        yield from [pair for pair in zip(old, new, strict=True) if pair[0] != pair[1]][:1]
+        return zip_longest(removed[:MAX_LINES], added[:MAX_LINES], fillvalue="")
+    # Only their order or number differs.
+    return islice((pair for pair in zip_longest(old, new, fillvalue="") if pair[0] != pair[1]), 1)
+
+
+def _only_in(lines: list[str], others: list[str]) -> list[str]:
+    return list(filterfalse(set(others).__contains__, lines))

@@ -70,8 +70,12 @@ class Comparison:
             return body.replace(boundary, b"") if boundary else body
 
 
+def has_mask(text: str) -> bool:
+    return _SHORTEST_MASK in text
+
+
 def even_masks(text: str) -> str:
-    return _MASK.sub(_SHORTEST_MASK, text) if _SHORTEST_MASK in text else text
+    return _MASK.sub(_SHORTEST_MASK, text) if has_mask(text) else text
 
 
 def route_of(request: Request) -> Route:

@@ -1,8 +1,8 @@
 """Explains why a request has no recording, and what would fix it."""
 
 import json
-import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -131,7 +131,8 @@ def _distance(found: list[_Difference]) -> float:
 def shared_start(old: Any, new: Any) -> int:
     if not (isinstance(old, str) and isinstance(new, str)):
         return 0
-    return len(os.path.commonprefix([old, new]))  # noqa: RUF071
+    # By halving, since a loop over characters is slow on a prompt of megabytes.
+    return bisect_left(range(len(new)), True, key=lambda index: not old.startswith(new[: index + 1]))
 
 
 def _remedy(paths: list[str], spell: Spelling) -> str:

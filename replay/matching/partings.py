@@ -20,6 +20,7 @@ from wiretape.streams.errors import Option, Spelling
 from wiretape.streams.recording import Mark, Request
 from wiretape.streams.rules import Rules
 
+_COMPARED_CHARACTERS = 50_000
 _NOTHING = ("", MISSING)
 
 
@@ -84,7 +85,11 @@ def _nearness(turn: Turn, sent: Position, played: set[Entry]) -> tuple[int, bool
     equal = alike = 0
     for old, new in zip(recorded.steps, sent.steps, strict=False):
         if old != new:
-            alike = shared_start(old[1][:1000], new[1][:1000]) if old[0] == ASKED else 0
+            alike = (
+                shared_start(old[1][:_COMPARED_CHARACTERS], new[1][:_COMPARED_CHARACTERS])
+                if old[0] == ASKED
+                else 0
+            )
             break
         equal += 1
     as_long = len(recorded.steps) == len(sent.steps)

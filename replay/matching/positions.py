@@ -24,7 +24,7 @@ type Slot = tuple[str, int, int]
 _PROMPT_PATH = re.compile(r"/(responses(/compact|/input_tokens)?|completions|api/generate|v1/chat)$")
 _STREAM_PATH = re.compile(r"(?<=:)stream(?=GenerateContent$)|(-with-response)?-stream$")
 # Each changes which question is answered, though it is no part of the history.
-_DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent")
+_DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent", "agent_id")
 _UNCOUNTED_SETTING = re.compile(
     r"(^|_)(id|key|identifier|metadata)$|(Id|Metadata)$|^(user|labels|stream|stream_options|type)$"
 )

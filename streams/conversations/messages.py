@@ -154,8 +154,19 @@ class MessageReader:
         if type(content) is dict and content.keys() in ({"output"}, {"error"}):
             failed = failed or "error" in content
             (content,) = content.values()
+        attached: list[Part] = []
+        if type(content) is not str or "parts" in result:
+            content, attached = self._result_blocks(
+                _as_list(content) + _as_list(result.get("parts")), role, call_id
+            )
+        self.parts += [
+            Part(PartKind.TOOL_RESULT, role, content, self._place, name, call_id, failed),
+            *attached,
+        ]
+
+    def _result_blocks(self, blocks: list[Any], role: Role, call_id: str | None) -> tuple[str, list[Part]]:
         texts, attached = [], []
-        for block in _as_list(content) + _as_list(result.get("parts")):
+        for block in blocks:
             if type(block) is not dict:
                 texts.append(_as_text(block))
             elif media := read_media(block, role, self._place, call_id):
@@ -164,8 +175,7 @@ class MessageReader:
                 texts.append(_as_text(_first(block, "text", "json")))
             else:
                 texts.append(_without_bookkeeping(block))
-        text = "\n".join(texts)
-        self.parts += [Part(PartKind.TOOL_RESULT, role, text, self._place, name, call_id, failed), *attached]
+        return "\n".join(texts), attached
 
     def _other(self, value: Any, role: Role) -> None:
         if type(value) is dict:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import python_with_wiretape, run
+from tests.support.provider import free_port
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
@@ -155,3 +156,44 @@ def test_a_marked_test_can_be_swept_and_the_finding_reproduced():
     run(
         "replay", TAPE, "--fault", "end@0", "--fault-call", 1, "--", python_with_wiretape(), *PYTEST, status=1
     )
+
+
+def test_clients_and_fixtures_that_outlive_a_test_never_reach_the_real_api(provider, monkeypatch):
+    Path("conftest.py").write_text("import os\nos.environ['EARLY'] = os.environ['OPENAI_BASE_URL']")
+    code = f"""
+BASE_URL = os.environ["OPENAI_BASE_URL"]
+FIXED = urllib.request.build_opener()
+
+@pytest.fixture(scope="session")
+def shared(wiretape_tape):
+    assert ask("Stray") == "swallowed"
+    with wiretape_tape("tapes/shared.jsonl"):
+        yield ask("Shared")
+
+def test_without_a_tape():
+    assert ask("Stray", BASE_URL) == ask("Stray", os.environ["EARLY"]) == "swallowed"
+    assert FIXED.open("{provider.origin}/other").read()
+
+def test_that_is_first_to_ask(shared):
+    assert "blue" in shared
+
+@pytest.mark.wiretape(match="conversation")
+@pytest.mark.parametrize("prompt", "ab")
+def test_answer(shared, prompt):
+    assert "blue" in ask(prompt, BASE_URL)
+"""
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    assert run_tests(code, "--wiretape-mode=once", expect="4 passed").count("recorded 1 call") == 3
+    save_tape([chat.recording()], TAPE.with_name("test_gone.jsonl"))
+    output = run_tests(code, expect="4 passed")
+    assert [request.path for request in provider.requests].count("/v1/chat/completions") == 3
+    assert [line for line in output.splitlines() if line.startswith("wiretape:")] == [
+        f"wiretape: no test uses {TAPE.with_name('test_gone.jsonl').absolute()}"
+    ]
+
+
+def test_a_call_that_could_not_connect_is_not_saved(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+    code = "@pytest.mark.wiretape\ndef test_answer(): ask('A')"
+    assert "could not connect" in run_tests(code, "--wiretape-mode=once", expect="1 passed")
+    assert not TAPE.exists()

@@ -67,6 +67,14 @@ def test_an_agent_that_passes_half_an_answer_on_has_accepted_it(database):
     assert "call 1 with end@1" in shown.stderr
 
 
+def test_half_an_answer_is_told_from_a_whole_one_under_conversation_too(database):
+    chat.store(database, chat.recording(SHORT, body=chat.question("Today is 2026-01-30. Why?")))
+    app = shell("""ask 'Today is 2026-02-01. Why?' | grep -c Blue; echo "took 0.$$s" """)
+    swept = run("sweep", "test", "--json", "--match", "conversation", "--fault", "end", "--", *app, status=1)
+    assert [each["same_output"] for each in json.loads(swept.stdout)] == [False, True, True]
+    assert swept.stderr.count("real tools") == 1
+
+
 def test_a_hung_run_is_ended_with_all_that_it_started(database):
     chat.store(database, chat.recording([chat.DONE]))
     app = shell("ask 'Why?' | grep -q DONE || { sleep 600 & echo $! > pid; wait; }")

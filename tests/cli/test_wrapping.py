@@ -15,7 +15,7 @@ import pytest
 from tests.support import chat, clients
 from tests.support.command import WIRETAPE, calls, run
 from tests.support.forking import warm_python
-from tests.support.provider import Provider, free_port
+from tests.support.provider import Provider, free_port, whole
 
 PYTHON = [sys.executable, clients.__file__]
 NODE = ["node", Path(clients.__file__).with_name("node") / "client.js"]
@@ -192,3 +192,15 @@ def test_record_missing_sends_only_the_misses_and_adds_them(database, private_ca
     ]
     provider.stop()
     assert run("replay", "test", "--strict", "--", *app).stdout == live.stdout
+
+
+def test_git_and_wget_trust_wiretape_and_wiretape_trusts_the_users_folder(
+    tls_provider, private_ca, monkeypatch
+):
+    monkeypatch.setenv("SSL_CERT_DIR", str(private_ca.path.parent))
+    monkeypatch.setenv("WGETRC", "wgetrc")
+    Path("wgetrc").write_text("user_agent = mine")
+    tls_provider.script = whole(b"1" * 40 + b"\trefs/heads/main\n", headers=(("Content-Type", "text/plain"),))
+    script = f"wget -qO- {tls_provider.origin}/file && git ls-remote {tls_provider.origin}/shop.git"
+    assert run("record", "--", "sh", "-c", script).stdout.count("refs/heads/main") == 2
+    assert tls_provider.requests[0].headers["User-Agent"] == "mine"

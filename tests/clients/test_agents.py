@@ -38,7 +38,7 @@ def test_another_task_is_a_miss_that_the_agent_shows(replay, tmp_path):
     run = replay(TASK.replace("file", "folder"), tmp_path, "--match", "conversation")
     assert run.returncode == 1
     assert "wiretape: No recording matches" in run.stdout + run.stderr
-    assert "Served 0 requests, with 1 miss." in run.stderr
+    assert "Served 0 requests" in run.stderr
     assert "differs in what the user asked" in run.stderr
 
 

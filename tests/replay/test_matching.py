@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.support import chat
-from tests.support.raw import PATH, ask, fetch
+from tests.support.raw import PATH, ask, fetch, said
 from wiretape import WiretapeError
 from wiretape.replay.matching.json_paths import parse_path, without
 from wiretape.replay.matching.misses import Miss
@@ -14,14 +14,6 @@ from wiretape.streams.recording import Mark
 def answer(text, prompt="Why?", **options):
     return chat.recording(
         [chat.content(text), chat.finish(), chat.DONE], **{"body": chat.question(prompt), **options}
-    )
-
-
-def said(wire):
-    return (
-        json.loads(wire.chunks[0][6:])["choices"][0]["delta"]["content"]
-        if wire.status == 200
-        else wire.status
     )
 
 

@@ -91,6 +91,13 @@ def fetch(url, *request, **options):
         return connection.send(*request, **options).read()
 
 
+def said(wire):
+    """The first piece of text in a chat stream, or the status of an error."""
+    if wire.status != 200:
+        return wire.status
+    return json.loads(wire.chunks[0][6:])["choices"][0]["delta"]["content"]
+
+
 def ask(base_url, prompt="Why?", key="sk-made-up-for-tests", **options):
     """The text that the OpenAI SDK gives, and the name of the exception that ended it, if one did."""
     import openai
