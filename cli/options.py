@@ -107,7 +107,7 @@ class Wrapping(click.Command):
         ]
 
 
-class Parsed(click.ParamType[Any]):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of click have no type argument.
     """A value that one of wiretape's own parsers reads."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:

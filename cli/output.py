@@ -111,9 +111,11 @@ def progress[T](items: Iterable[T], description: str, total: int | None = None) 
     from rich.progress import MofNCompleteColumn, Progress
 
     screen = console(stderr=True)
+    if not screen.is_terminal:
+        yield iter(items)
+        return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden = not screen.is_terminal
-    with Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=hidden) as bar:
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total)
 
         def counted() -> Iterator[T]:
