@@ -48,6 +48,7 @@ def test_exact_matching_points_to_conversation(replay, tmp_path):
     assert "--match conversation would serve call 1" in run.stderr
 
 
-def test_it_recovers_from_a_cut_stream(replay, tmp_path):
-    run = replay(TASK, tmp_path, "--match", "conversation", "--fault", "cut@50%", "--fault-call", 2)
+def test_it_recovers_from_a_stream_that_stops_at_once(replay, tmp_path):
+    """Claude Code then asks again without streaming."""
+    run = replay(TASK, tmp_path, "--match", "conversation", "--fault", "end@0", "--fault-call", 2)
     assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
