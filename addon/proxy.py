@@ -20,11 +20,15 @@ from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.master import Master
 from msgspec import Struct
 
+from wiretape.addon.handover import Handover
+from wiretape.addon.http2 import Http2Tunnels
 from wiretape.addon.routing import Router
 from wiretape.addon.tee import Tee
+from wiretape.capture.tap import Capture
 from wiretape.net.access import is_password
 from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
 from wiretape.net.authority import ca_folder
+from wiretape.relay.forwarding import Relay
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MAX_REQUEST_BYTES
 
@@ -50,17 +54,19 @@ class ProxyOptions(Struct, frozen=True, kw_only=True):
 class Proxy:
     """Create and use it on one event loop."""
 
-    def __init__(self, chosen: ProxyOptions, tee: Tee, warn: Callable[[str], None]) -> None:
+    def __init__(self, chosen: ProxyOptions, capture: Capture, relay: Relay) -> None:
+        warn = capture.spool.warn
         self._master = Master(options.Options())
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
         self._listeners = Proxyserver()
         self._lifecycle = _Lifecycle(warn)
-        self._tee = tee
+        self._capture = capture
+        self._handover = Handover(relay, capture)
         self._log = _ErrorLog(warn)
         guards = [_Password(chosen.password)] if chosen.password else []
         router = Router(chosen.upstream, chosen.aliased, chosen.chain)
-        stock = [Core(), DisableH2C(), self._listeners, NextLayer(), TlsConfig()]
-        self._master.addons.add(*stock, self._lifecycle, *guards, router, tee)
+        stock = [Core(), DisableH2C(), self._listeners, Http2Tunnels(warn), NextLayer(), TlsConfig()]
+        self._master.addons.add(*stock, self._lifecycle, *guards, router, self._handover, Tee(capture))
         try:
             self._master.options.update(**_mitmproxy_options(chosen))
         except exceptions.OptionsError as error:
@@ -68,13 +74,14 @@ class Proxy:
 
     @property
     def busy(self) -> bool:
-        return self._tee.busy
+        return self._capture.busy
 
     async def start(self) -> int:
         """Returns the port, which is 0 in a mode that needs none."""
         for name in ("mitmproxy", "asyncio"):
             logging.getLogger(name).handlers = [self._log]
             logging.getLogger(name).propagate = False
+        await self._handover.start()
         self._task = asyncio.create_task(self._master.run())
         await self._lifecycle.started.wait()
         if not any(server.is_running for server in self._listeners.servers):
@@ -89,6 +96,7 @@ class Proxy:
 
     async def stop(self) -> None:
         await self.stop_listening()
+        await self._handover.stop()
         self._master.shutdown()
         await self._task
 
@@ -114,7 +122,7 @@ def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
         "tcp_timeout": chosen.idle_seconds,
         "stream_large_bodies": str(MAX_REQUEST_BYTES),
         "ignore_hosts": [_host_regex(pattern) for pattern in chosen.tunnel_hosts],
-        # WebSockets then pass as plain bytes, neither parsed nor held.
+        # WebSockets then pass as plain bytes, to the relay.
         "websocket": False,
         "http3": False,
     }

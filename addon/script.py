@@ -1,19 +1,27 @@
 """The recorder as an addon for a mitmdump of the user's own."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
+import certifi
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
+from wiretape.addon.handover import Handover
 from wiretape.addon.proxy import FAITHFUL_OPTIONS
 from wiretape.addon.tee import Tee
 from wiretape.capture.choice import CallChoice
 from wiretape.capture.messages import CaptureSettings, Judged
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
+from wiretape.net.addresses import ProxyChain
+from wiretape.net.authority import client_context
+from wiretape.net.pool import Pool
+from wiretape.relay.forwarding import Relay
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.sessions import checked_session, default_session
 
@@ -24,7 +32,7 @@ class Wiretape:
     def __init__(self, database: Path, settings: Callable[[], CaptureSettings]) -> None:
         self._database = database
         self._settings = settings
-        self.addons: list[Tee] = []
+        self.addons: list[Handover | Tee] = []
 
     def load(self, loader: Loader) -> None:
         loader.add_option("wiretape_db", str, str(self._database), "The database that wiretape records into.")
@@ -42,13 +50,28 @@ class Wiretape:
             log.error("wiretape: %s", error)
             return
         ctx.options.update(**FAITHFUL_OPTIONS)
-        self.addons.append(Tee(Capture(self._spool, session, CallChoice([]))))
+        self._capture = Capture(self._spool, session, CallChoice([]))
+        self.addons.append(Tee(self._capture))
+        if relay := _relay_like_mitmdump():
+            self.addons.insert(0, handover := Handover(relay, self._capture))
+            self._starting = asyncio.create_task(handover.start())
         log.info("wiretape: recording session %s into %s", session, ctx.options.wiretape_db)
 
     def done(self) -> None:
         if self.addons:
-            self.addons.pop().done()
+            self.addons.clear()
+            self._capture.stop()
             self._spool.close()
+
+
+def _relay_like_mitmdump() -> Relay | None:
+    """None if mitmdump has been told to connect in some way that the relay would not."""
+    options = ctx.options
+    own_ways = ("ssl_insecure", "client_certs", "ssl_verify_upstream_trusted_confdir", "connect_addr")
+    if any(getattr(options, name, None) for name in own_ways) or "upstream:" in "".join(options.mode):
+        return None
+    roots = Path(options.ssl_verify_upstream_trusted_ca or certifi.where()).expanduser()
+    return Relay(Pool(ProxyChain(), cache(lambda: client_context(roots))), options.tcp_timeout)
 
 
 def _log_call(judged: Judged) -> None:

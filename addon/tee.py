@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterable
 
 from mitmproxy import ctx, http
 from mitmproxy.connection import Client
-from mitmproxy.proxy.mode_specs import ReverseMode
 
-from wiretape.capture.choice import EVERYTHING
+from wiretape.addon.handover import HANDED_OVER, choice_for, request_head
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
-from wiretape.net.addresses import Server, ascii_target
 from wiretape.streams.headers import decode_headers, is_websocket
-from wiretape.streams.recording import Ending, Request, Response
+from wiretape.streams.recording import Ending, Response
 
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
 
@@ -28,20 +26,15 @@ class Tee:
         self._warn = capture.spool.warn
         self._taps: dict[http.HTTPFlow, Tap] = {}
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._capture.taps)
-
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error:
+        if flow.response or flow.error or HANDED_OVER in flow.metadata:
             return
-        head = _request_head(flow.request)
+        head = request_head(flow.request)
         for name in OWN_HEADERS:
             flow.request.headers.pop(name, None)
-        choice = EVERYTHING if isinstance(flow.client_conn.proxy_mode, ReverseMode) else None
         if is_websocket(head.headers):
             self._warn(f"a WebSocket to {head.host} passed through, and was not recorded")
-        elif tap := self._capture.begin(head, choice):
+        elif tap := self._capture.begin(head, choice_for(flow)):
             self._taps[flow] = tap
             if flow.request.stream or not tap.expected:
                 flow.request.stream = _observing(tap.upload, flow.request.stream)
@@ -108,13 +101,6 @@ def _observing(observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Str
         return data or []  # an empty chunk would end a chunked body
 
     return stream
-
-
-def _request_head(request: http.Request) -> Request:
-    # In transparent and SOCKS modes the host is an IP address, and only the Host header has its name.
-    server = Server(request.scheme, ascii_target(request.pretty_host.encode(errors="replace")), request.port)
-    url = server.origin + ascii_target(request.data.path)
-    return Request(ascii_target(request.data.method), url, decode_headers(request.headers.fields))
 
 
 def _end_without_client(tap: Tap) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from wiretape.db.retention import Retention
-from wiretape.streams.recording import Chunk, End, Mark, Recording, Response
+from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote
 from wiretape.streams.rules import Rules
 
 
@@ -35,6 +35,8 @@ class Update(Struct, array_like=True):
     response: Response | None = None
     first_seq: int = 0
     chunks: list[Chunk] = []
+    first_note_seq: int = 0
+    notes: list[SocketNote] = []
     marks: list[Mark] = []
     end: End | None = None
 

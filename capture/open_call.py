@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from wiretape.capture.messages import Update
 from wiretape.streams.privacy.redaction import Redactor
-from wiretape.streams.recording import Chunk, End, Mark, Recording, Response
+from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote
 
 #: The memory that a queued chunk or call takes beside its bytes.
 CHUNK_OVERHEAD_BYTES = 200
 CALL_OVERHEAD_BYTES = 4000
 _MAX_TAKEN = 64
 
-type Observation = Recording | Response | Chunk | Mark | End
+type Observation = Recording | Response | Chunk | SocketNote | Mark | End
 
 
 @dataclass(slots=True)
@@ -31,17 +31,22 @@ class OpenCall:
     given_up: Mark | None = None
     # and the spool's these.
     redactor: Redactor | None = None
+    is_socket: bool = False
     chunks_sent: int = 0
+    notes_sent: int = 0
     marks_sent: set[Mark] = field(default_factory=set)
 
     def take(self) -> tuple[Update, int]:
         """The start of the queue, not yet redacted, and the room that it took."""
         taken = self.queue[:_MAX_TAKEN]
         del self.queue[: len(taken)]
-        update, size = Update(self.uid, first_seq=self.chunks_sent), 0
+        update, size = Update(self.uid, first_seq=self.chunks_sent, first_note_seq=self.notes_sent), 0
         for observation in taken:
             if isinstance(observation, Chunk):
                 update.chunks.append(observation)
+                size += len(observation.data) + CHUNK_OVERHEAD_BYTES
+            elif isinstance(observation, SocketNote):
+                update.notes.append(observation)
                 size += len(observation.data) + CHUNK_OVERHEAD_BYTES
             elif isinstance(observation, Recording):
                 update.opened = observation
@@ -55,18 +60,23 @@ class OpenCall:
         return update, size
 
     def redact(self, update: Update) -> None:
-        if update.opened:
-            self.redactor = Redactor(update.opened.request)
-            update.opened = replace(update.opened, request=self.redactor.request)
+        if opened := update.opened:
+            self.redactor, self.is_socket = Redactor(opened.request), opened.connection is not None
+            response = opened.response and self.redactor.response(opened.response)
+            update.opened = replace(opened, request=self.redactor.request, response=response)
         redactor = self.redactor
         assert redactor
         if update.response:
             update.response = redactor.response(update.response)
-        update.chunks = redactor.chunks(update.chunks)
+        if self.is_socket:
+            update.notes, update.chunks = redactor.messages(update.notes), redactor.messages(update.chunks)
+        else:
+            update.chunks = redactor.chunks(update.chunks)
         if end := update.end:
             update.chunks += redactor.flush()
             update.end = replace(end, detail=end.detail and redactor.text(end.detail))
         self.chunks_sent += len(update.chunks)
+        self.notes_sent += len(update.notes)
         if redactor.masked and Mark.REDACTED not in self.marks_sent:
             self.marks_sent.add(Mark.REDACTED)
             update.marks.append(Mark.REDACTED)

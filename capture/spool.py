@@ -26,7 +26,7 @@ from wiretape.capture.writer_process import WriterDiedError, WriterProcess
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response
+from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response, SocketNote
 
 BATCH_SECONDS = 0.05
 #: A commit writes a page for each call in it, so with many calls open they are made less often.
@@ -116,8 +116,8 @@ class Spool:
     def respond(self, call: OpenCall, response: Response) -> None:
         self._put(call, response, 0)
 
-    def add_chunk(self, call: OpenCall, at_us: int, data: bytes) -> None:
-        health, size = self.health, len(data)
+    def add(self, call: OpenCall, piece: Chunk | SocketNote) -> None:
+        health, size = self.health, len(piece.data)
         call.bytes_seen += size
         call.chunks_seen += 1
         # What is kept of a call is always its start, so that it never has a hole.
@@ -127,9 +127,12 @@ class Spool:
             elif health.bytes_in - health.bytes_out > self.max_queue_bytes:
                 self._give_up(call, Mark.LOST, "the queue to the database is full")
             else:
-                self._put(call, Chunk(at_us, data), size + CHUNK_OVERHEAD_BYTES)
+                self._put(call, piece, size + CHUNK_OVERHEAD_BYTES)
                 return
         health.lost_chunks += call.given_up is Mark.LOST
+
+    def mark(self, call: OpenCall, mark: Mark) -> None:
+        self._put(call, mark, 0)
 
     def end(self, call: OpenCall, end: End) -> None:
         self.health.ended_calls += 1

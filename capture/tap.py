@@ -19,9 +19,19 @@ from wiretape.capture.choice import CallChoice
 from wiretape.capture.lag import MAX_LAG_SECONDS, LagWatch
 from wiretape.capture.open_call import OpenCall
 from wiretape.capture.spool import Spool
-from wiretape.streams.headers import header, without_headers
+from wiretape.streams.headers import header, is_websocket, without_headers
 from wiretape.streams.jsontext import shorten, storable
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, End, Ending, Mark, Recording, Request, Response
+from wiretape.streams.recording import (
+    MAX_REQUEST_BYTES,
+    MB,
+    Chunk,
+    End,
+    Ending,
+    Mark,
+    Recording,
+    Request,
+    Response,
+)
 from wiretape.streams.sessions import SESSION_HEADER, session_from_header
 
 #: These are addressed to wiretape, so an engine does not pass them on.
@@ -42,9 +52,13 @@ class Capture:
         self.taps: set[Tap] = set()
         self._blank = Recording("", session, 0, Request("", ""), machine=storable(socket.gethostname()))
         self._choice = choice
-        self.lag = LagWatch(lambda: bool(self.taps))
+        self.lag = LagWatch(lambda: self.busy)
         self.held_bytes = 0
         self._stopped = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.taps or self.spool.health.open_calls)
 
     def begin(self, head: Request, choice: CallChoice | None = None) -> "Tap | None":
         """`head` is a request without its body. None means that the call is not to be looked at."""
@@ -61,6 +75,13 @@ class Capture:
         self.taps.add(tap)
         self.lag.start()
         return tap
+
+    def end_call(self, call: OpenCall, end: End, started: float) -> None:
+        lagged = self.lag.was_late_since(started)
+        if lagged and not self.spool.health.lagged_calls:
+            self.spool.warn(_LAGGING)
+        detail = end.detail and storable(shorten(end.detail, _MAX_DETAIL_CHARACTERS))
+        self.spool.end(call, End(end.ending, end.at_us, detail, lagged))
 
     def stop(self) -> None:
         self._stopped = True
@@ -105,7 +126,9 @@ class Tap:
         if not self.responded:
             self._sent = True
             self._start_clock()
-            self._consider()
+            # A handshake that succeeds is no call of its own.
+            if not is_websocket(self._draft.request.headers):
+                self._consider()
 
     def respond(self, response: Response) -> bool:
         """Returns whether the call is being recorded, and so wants its chunks."""
@@ -118,28 +141,30 @@ class Tap:
         self._spool.respond(self._call, response)
         return True
 
+    def hand_over(self, response: Response) -> Recording:
+        """The server has accepted a WebSocket. Returns the handshake, for a SocketTap."""
+        self._capture.taps.discard(self)
+        return replace(self._draft, response=response)
+
     def chunk(self, data: bytes) -> None:
         if self._call:
             try:
-                self._spool.add_chunk(self._call, self._now_us(), data)
+                self._spool.add(self._call, Chunk(self._now_us(), data))
             except Exception as error:
                 self._spool.warn(f"could not record a chunk ({type(error).__name__})")
 
     def cut(self, detail: str | None) -> None:
         """The server's side failed."""
-        self._consider()
         self.end(Ending.UPSTREAM_CUT if self.responded else Ending.CONNECT_FAILED, detail)
 
     def end(self, ending: Ending, detail: str | None = None) -> None:
+        if ending is Ending.CONNECT_FAILED:
+            self._consider()
         self._capture.taps.discard(self)
         self.drop_upload()
         call, self._call = self._call, None
         if call:
-            detail = detail and storable(shorten(detail, _MAX_DETAIL_CHARACTERS))
-            lagged = self._capture.lag.was_late_since(self._started)
-            if lagged and not self._spool.health.lagged_calls:
-                self._spool.warn(_LAGGING)
-            self._spool.end(call, End(ending, self._now_us(), detail, lagged))
+            self._capture.end_call(call, End(ending, self._now_us(), detail), self._started)
 
     def _consider(self, response: Response | None = None) -> None:
         """Start recording, if what is known of the call so far is reason enough."""

@@ -124,6 +124,9 @@ class Writer:
                 if not holds_uid(connection, recording.uid):
                     ids[recording.uid] = store.add_call(connection, recording, analysis)
                     lease_call(connection, ids[recording.uid], self._setup.recorder)
+            for each in batch.updates:
+                if each.notes and each.uid not in ids:
+                    store.add_late_notes(connection, each.uid, each.first_note_seq, each.notes)
             updates = [(ids[each.uid], each) for each in batch.updates if each.uid in ids]
             store.add_chunks(
                 connection, [(call_id, each.first_seq, each.chunks) for call_id, each in updates]
@@ -131,6 +134,8 @@ class Writer:
             for call_id, update in updates:
                 if update.response:
                     store.set_response(connection, call_id, update.response)
+                if update.notes:
+                    store.add_notes(connection, call_id, update.first_note_seq, update.notes)
                 if update.marks:
                     store.add_marks(connection, call_id, update.marks)
                 if update.end:

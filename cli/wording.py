@@ -77,7 +77,7 @@ class Tally:
         if call["failed"]:
             self.failed_side_calls += call["side_call"]
             self.last_failure = call["id"]
-            self.silent += 200 <= (call["status"] or 0) < 300
+            self.silent += 0 < (call["status"] or 0) < 300
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.most_common())

@@ -17,7 +17,17 @@ from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.headers import Headers
-from wiretape.streams.recording import Chunk, End, Ending, Mark, Recording, Request, Response, to_unix_us
+from wiretape.streams.recording import (
+    Chunk,
+    End,
+    Ending,
+    Mark,
+    Recording,
+    Request,
+    Response,
+    SocketNote,
+    to_unix_us,
+)
 
 _EXCHANGE = "SELECT * FROM calls JOIN _exchanges ON call_id = id"
 _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"
@@ -104,6 +114,8 @@ def load_recording(connection: Connection, call_id: int) -> Recording:
                 end=row["ending"] and _end(row),
                 marks=_marks(row),
                 machine=row["machine"],
+                connection=row["connection"],
+                notes=_notes(connection, call_id) if row["connection"] else (),
             )
         except (ValueError, TypeError) as error:
             raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
@@ -153,6 +165,13 @@ def _one(connection: Connection, query: str, call_id: int) -> Row:
 def _request(connection: Connection, row: Row) -> Request:
     headers = _decode_headers(row["request_headers"])
     return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"]))
+
+
+def _notes(connection: Connection, call_id: int) -> tuple[SocketNote, ...]:
+    rows = connection.execute(
+        "SELECT kind, after, at_us, data, binary FROM _socket_notes WHERE call_id = ? ORDER BY seq", [call_id]
+    )
+    return msgspec.convert(list(map(tuple, rows)), tuple[SocketNote, ...], strict=False)
 
 
 def _end(row: Row) -> End:

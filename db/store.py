@@ -10,7 +10,7 @@ import msgspec
 from wiretape.db.request_parts import release_body, store_body
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, to_timestamp
+from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote, to_timestamp
 
 ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls")
 DERIVED_COLUMNS = tuple(name for name in Analysis.__struct_fields__ if name not in ANSWER_COLUMNS)
@@ -42,6 +42,8 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
         "status": response and response.status,
         "ending": end and end.ending,
         "marks": _json(sorted(recording.marks)),
+        "transport": recording.transport,
+        "connection": recording.connection,
         **dict(zip(DERIVED_COLUMNS, _values(analysis, DERIVED_COLUMNS), strict=True)),
     }
     insert = f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
@@ -50,6 +52,7 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     received = [response and _json(response), end and end.at_us, end and end.detail, bool(end and end.lagged)]
     connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
     add_chunks(connection, [(call_id, 0, recording.chunks)])
+    add_notes(connection, call_id, 0, recording.notes)
     if analysis.outcome is not Outcome.IN_PROGRESS and Mark.PRUNED not in recording.marks:
         set_answer(connection, call_id, analysis)
     return call_id
@@ -74,6 +77,20 @@ def add_chunks(connection: Connection, runs: Iterable[tuple[int, int, Iterable[C
             f"INSERT OR IGNORE INTO chunks (call_id, seq, at_us, data) VALUES {placeholders}",
             batched(part, 4 * rows),
         )
+
+
+def add_notes(connection: Connection, call_id: int, first_seq: int, notes: Iterable[SocketNote]) -> None:
+    connection.executemany(
+        "INSERT OR IGNORE INTO _socket_notes VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [(call_id, seq, *msgspec.structs.astuple(note)) for seq, note in enumerate(notes, first_seq)],
+    )
+
+
+def add_late_notes(connection: Connection, uid: str, first_seq: int, notes: Iterable[SocketNote]) -> None:
+    """For a turn that has ended, and that may have been pruned since."""
+    rows = connection.execute("SELECT id FROM calls WHERE uid = ? AND NOT instr(marks, 'pruned')", [uid])
+    for (call_id,) in rows.fetchall():
+        add_notes(connection, call_id, first_seq, notes)
 
 
 def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> None:
@@ -110,7 +127,7 @@ def drop_bodies(connection: Connection, call_id: int) -> None:
     for row in rows.fetchall():
         release_body(connection, row[0])
     connection.execute("UPDATE _exchanges SET request_parts = '[]' WHERE call_id = ?", [call_id])
-    for table in ("chunks", "_packed_chunks", "answers"):
+    for table in ("chunks", "_packed_chunks", "_socket_notes", "answers"):
         connection.execute(f"DELETE FROM {table} WHERE call_id = ?", [call_id])
     add_marks(connection, call_id, [Mark.PRUNED])
 

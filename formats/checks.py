@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from wiretape.streams.headers import Headers, can_have_body, declared_length, header
+from wiretape.streams.headers import Headers, can_have_body, declared_length, header, is_websocket
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
 
@@ -39,6 +39,7 @@ def check_recording(recording: Recording) -> None:
     _require(0 <= recording.started_us < MAX_STARTED_US, "the start is not between the years 1970 and 9000")
     _check_request(recording)
     _check_times(recording)
+    _check_socket(recording)
     if recording.response:
         _check_response(recording.response)
         _check_body(recording, recording.response)
@@ -109,14 +110,28 @@ def _check_headers(headers: Headers, side: str) -> None:
 
 
 def _check_times(recording: Recording) -> None:
-    timed = (recording.response, *recording.chunks, recording.end)
+    timed = (recording.response, *recording.chunks, *recording.notes, recording.end)
     times = [each.at_us for each in timed if each and each.at_us is not None]
     _require(not times or (min(times) >= 0 and max(times) <= MAX_AT_US), "a time is negative or over a year")
+
+
+def _check_socket(recording: Recording) -> None:
+    if recording.connection is None:
+        _require(not recording.notes, "there are notes but no connection")
+        return
+    _require(_UID.fullmatch(recording.connection), "the connection should be spelled as a uid is")
+    accepted = recording.response and recording.response.status == 101
+    _require(accepted and is_websocket(recording.request.headers), "a connection needs a WebSocket handshake")
+    _require(
+        all(0 <= note.after < 2**53 for note in recording.notes), "a note's place is negative or too large"
+    )
 
 
 def _check_body(recording: Recording, response: Response) -> None:
     size = sum([len(chunk.data) for chunk in recording.chunks])
     _require(size <= MAX_RESPONSE_BYTES, f"the response is over {MAX_RESPONSE_BYTES // MB:,} MB")
+    if recording.connection:
+        return
     if not can_have_body(recording.request.method, response.status):
         _require(not size, f"a {response.status} response to {recording.request.method} cannot have a body")
         return

@@ -40,11 +40,11 @@ class Exporter:
     #: The ids of the calls whose outcome did not survive scrubbing.
     rejudged: list[int] = field(default_factory=list)
 
-    def write(self, rows: Iterable[Row], file: IO[bytes]) -> None:
+    def write(self, rows: Iterable[Row], file: IO[bytes], *, has_sockets: bool) -> None:
         """`rows` are those of `calls`."""
         match self.format:
             case Format.TAPE:
-                write_tape(self._recordings(rows), file)
+                write_tape(self._recordings(rows), file, has_sockets=has_sockets)
             case Format.HAR:
                 write_har(self._recordings(rows), file, self.rules)
             case Format.PARQUET:

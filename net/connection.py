@@ -41,6 +41,11 @@ class Connection(asyncio.Protocol):
         return not self._writable.is_set()
 
     @property
+    def ends(self) -> tuple[object, object]:
+        """Its own address, and its peer's."""
+        return self.transport.get_extra_info("sockname"), self.transport.get_extra_info("peername")
+
+    @property
     def has_unread(self) -> bool:
         return bool(self._waiting)
 

@@ -71,9 +71,9 @@ class Pool:
         self._kept: dict[str, dict[Upstream, None]] = {}
         self._in_use: WeakValueDictionary[tuple[object, object], Upstream] = WeakValueDictionary()
 
-    def made(self, client: Connection) -> bool:
-        """Whether a client is this pool itself, under some name that led back here."""
-        return _ends(client)[::-1] in self._in_use
+    def connects(self, source: object, destination: object) -> bool:
+        """Whether this pool has a connection between these addresses, as when a name has led back here."""
+        return (source, destination) in self._in_use
 
     async def take(self, server: Server) -> Upstream:
         """Raises OSError or BadResponseError."""
@@ -132,7 +132,7 @@ class Pool:
         context = self._trust() if server.scheme == "https" else None
         loop = asyncio.get_running_loop()
         _, upstream = await loop.create_connection(Upstream, server.host, server.port, ssl=context)
-        self._in_use[_ends(upstream)] = upstream
+        self._in_use[upstream.ends] = upstream
         return upstream
 
     async def _through(self, proxy: Server, server: Server, *, secure: bool) -> Upstream:
@@ -151,10 +151,6 @@ class Pool:
             upstream.transport.abort()
             raise
         return upstream
-
-
-def _ends(connection: Connection) -> tuple[object, object]:
-    return connection.transport.get_extra_info("sockname"), connection.transport.get_extra_info("peername")
 
 
 def _login(proxy: Server) -> Headers:

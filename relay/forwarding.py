@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator
 
+from wiretape.capture.choice import CallChoice
+from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import OWN_HEADERS, Capture
 from wiretape.net.addresses import Server
 from wiretape.net.client import Client, RequestHead
@@ -13,7 +15,7 @@ from wiretape.relay.exchange import Exchange, Onward
 from wiretape.relay.outlet import Outlet
 from wiretape.relay.tunnel import tunnel
 from wiretape.streams.headers import Headers, header, is_websocket, without_headers
-from wiretape.streams.recording import Request
+from wiretape.streams.recording import Ending, Request
 
 
 class Relay:
@@ -28,23 +30,27 @@ class Relay:
         server: Server,
         capture: Capture | None,
         body: bytes | None = None,
+        choice: CallChoice | None = None,
     ) -> bool:
         """`body` is given if it has been read already. Returns whether the connection can be used again."""
-        if self.pool.made(client):
+        if self.pool.connects(*reversed(client.ends)):
             client.write(own_error(508, "loop", "this request would make wiretape connect to itself"))
             return False
         headers = _for_the_server(head.headers, server)
-        tap = None
-        if capture and is_websocket(headers):
-            capture.spool.warn(f"a WebSocket to {server.authority} passed through, and was not recorded")
-        elif capture:
-            tap = capture.begin(Request(head.method, server.origin + head.target, headers))
+        asked = Request(head.method, server.origin + head.target, headers)
+        tap = capture.begin(asked, choice) if capture else None
         onward = Onward(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
         outlet = Outlet(client, head)
         exchange = Exchange(self.pool, onward, outlet, tap)
         await exchange.run(client.body_pieces() if body is None else _whole(body), self.idle_seconds)
         if exchange.switched:
-            await tunnel(client, exchange.switched[0], self.idle_seconds)
+            upstream, response = exchange.switched
+            socket_tap = None
+            if capture and tap and is_websocket(response.headers):
+                socket_tap = SocketTap(capture, tap.hand_over(response))
+            elif tap and tap.respond(response):
+                tap.end(Ending.CLEAN)
+            await tunnel(client, upstream, self.idle_seconds, socket_tap)
         return outlet.reusable
 
     async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:

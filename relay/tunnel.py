@@ -2,30 +2,51 @@
 
 import asyncio
 from collections.abc import Coroutine
+from functools import partial
 from time import monotonic
 from typing import Any
 
+from wiretape.capture.socket_tap import SocketTap
 from wiretape.net.connection import Connection
+from wiretape.streams.recording import Ending
 
 
-async def tunnel(client: Connection, upstream: Connection, idle_seconds: float) -> None:
+async def tunnel(
+    client: Connection, upstream: Connection, idle_seconds: float, tap: SocketTap | None = None
+) -> None:
     """Until the server closes, the client is lost, or neither has sent anything for too long."""
 
-    async def from_the_client() -> None:
+    def pass_on(receiver: Connection, data: bytes) -> None:
+        receiver.write(data)
+        if tap:
+            tap.observe(data, from_client=receiver is upstream)
+
+    async def from_the_client() -> Ending:
         await client.ended.wait()
+        if tap:
+            tap.end(Ending.CLIENT_CLOSED)
         upstream.finish_writing()
         await client.lost.wait()
+        return Ending.CLIENT_CLOSED
 
-    async def idle() -> None:
+    async def from_the_server() -> Ending:
+        await upstream.ended.wait()
+        return Ending.UPSTREAM_CUT
+
+    async def idle() -> Ending:
         while (left := max(client.arrived, upstream.arrived) + idle_seconds - monotonic()) > 0:
             await asyncio.sleep(left)
+        return Ending.TIMED_OUT
 
+    ending = Ending.RECORDER_STOPPED
     try:
-        client.divert(upstream.write, upstream)
-        upstream.divert(client.write, client)
-        await first_to_end(upstream.ended.wait(), from_the_client(), idle())
+        upstream.divert(partial(pass_on, client), client)
+        client.divert(partial(pass_on, upstream), upstream)
+        ending = await first_to_end(from_the_client(), from_the_server(), idle())
     finally:
         upstream.transport.close()
+        if tap:
+            tap.end(ending)
 
 
 async def first_to_end[T](*jobs: Coroutine[Any, Any, T]) -> T:

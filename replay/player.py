@@ -20,6 +20,7 @@ from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
+from wiretape.replay.sockets.connections import RecordedSockets
 from wiretape.streams.errors import Spelling, WiretapeError, worded
 from wiretape.streams.recording import Mark, Recording, Request
 from wiretape.streams.rules import Rules
@@ -71,6 +72,7 @@ class Player:
         self._matcher = Matcher(library, match, rules, warn, strict=strict, or_next=or_next)
         # An agent takes a 404 for an unknown model, and tries others.
         self._miss_status = 400 if match == "conversation" else 404
+        self.sockets = RecordedSockets(library, self._matcher.played)
         self._speed = speed
         self.faults = faults
         self.spell = spell
@@ -88,6 +90,9 @@ class Player:
 
     def knows_route(self, request: Request) -> bool:
         return route_of(request) in self.library.by_route
+
+    def timed(self, entry: Entry) -> Recording:
+        return at_speed(entry.load(), self._speed)
 
     def play(self, request: Request) -> tuple[Play, Recording] | None:
         """The answer to a request, timed for sending, or None if there is none."""

@@ -19,10 +19,14 @@ def at_speed(recording: Recording, speed: float) -> Recording:
         return latest
 
     response, end = recording.response, recording.end
+    notes = [
+        replace(note, at_us=round((note.at_us or 0) / speed) if speed else 0) for note in recording.notes
+    ]
     return replace(
         recording,
         response=response and replace(response, at_us=scaled(response.at_us)),
         chunks=tuple([Chunk(scaled(chunk.at_us), chunk.data) for chunk in recording.chunks]),
+        notes=tuple(notes),
         end=end and replace(end, at_us=scaled(end.at_us)),
     )
 
@@ -47,7 +51,7 @@ def with_chunks(recording: Recording, chunks: list[Chunk]) -> Recording:
     """With another body, in chunked framing: the only one that shows both boundaries and a cut."""
     response = recording.response
     assert response
-    if not is_chunked(response.headers):
+    if not (recording.connection or is_chunked(response.headers)):
         headers = (*without_headers(response.headers, "content-length", "transfer-encoding"), CHUNKED)
         response = replace(response, headers=headers, http_version="HTTP/1.1")
     return replace(recording, response=response, chunks=tuple([chunk for chunk in chunks if chunk.data]))

@@ -22,9 +22,10 @@ from wiretape.net.addresses import (
     refused_ca_warning,
 )
 from wiretape.net.client import Client, RequestHead
-from wiretape.net.http1 import own_error
+from wiretape.net.http1 import own_error, response_head
 from wiretape.net.routing import Route, route, split_target
 from wiretape.net.serving import HttpServer
+from wiretape.net.websocket import acceptance
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
@@ -32,11 +33,13 @@ from wiretape.replay.pacer import Pacer
 from wiretape.replay.player import Play, Player
 from wiretape.replay.refusals import miss_script
 from wiretape.replay.script import Afterwards, Script, write_script
+from wiretape.replay.sockets.session import SocketSession
 from wiretape.streams.errors import Option, WiretapeError
 from wiretape.streams.headers import is_websocket
 from wiretape.streams.recording import Request
 from wiretape.streams.requests import has_llm_path, is_llm_call
 from wiretape.streams.rules import Rules
+from wiretape.streams.sockets.protocols import protocol_of_turn
 
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
@@ -47,7 +50,7 @@ _NO_PASSWORD = own_error(
     "this proxy needs its password",
     (("Proxy-Authenticate", 'Basic realm="wiretape"'),),
 )
-_NO_WEBSOCKETS = own_error(426, "websocket", "WebSockets are not recorded: use HTTP")
+_NO_WEBSOCKETS = own_error(426, "websocket", "no WebSocket was recorded on this path: use HTTP")
 
 #: A string is a warning.
 type Report = Play | Miss | str
@@ -164,9 +167,9 @@ class ReplayServer:
                 return await self._pass_on(asked, None)
             if not self._player.knows_route(request):
                 return self._keep_offline(client, request)
-        if is_websocket(request.headers):
-            return _refuse(client, _NO_WEBSOCKETS)
         request = replace(request, body=await client.body())
+        if is_websocket(request.headers):
+            return await self._answer_handshake(asked)
         if not (passes and not is_llm_call(request)):
             if played := self._player.play(request):
                 self._report(played[0])
@@ -177,6 +180,28 @@ class ReplayServer:
                 self._report(miss)
                 return await self._send(client, miss_script(miss, request))
         return await self._pass_on(asked, request.body)
+
+    async def _answer_handshake(self, asked: _Asked) -> bool:
+        client, request, player = asked.client, asked.request, self._player
+        first = player.sockets.unplayed(request)
+        allowed = asked.route.server and self._access and self._access.is_allowed(asked.route.server)
+        if first is None and (self._recorder or allowed):
+            return await self._pass_on(asked, b"")
+        if (first := first or player.sockets.any_of(request)) is None:
+            return _refuse(client, _NO_WEBSOCKETS)
+        recording, whole = first.load(), None
+        if not protocol_of_turn(recording.request):
+            if (played := player.play(request)) is None:
+                miss = player.explain_miss(request)
+                self._report(miss)
+                return await self._send(client, miss_script(miss, request))
+            self._report(played[0])
+            first, recording, whole = played[0].entry, played[1], played[1]
+        if not (recording.connection and recording.response):
+            return await self._send(client, write_script(recording, request, self._rules))
+        client.write(response_head(recording.response, acceptance(request.headers, recording.response)))
+        await SocketSession(client, request, player, self._report).run(first, whole)
+        return False
 
     async def _pass_on(self, asked: _Asked, body: bytes | None) -> bool:
         server, capture = asked.route.server, None

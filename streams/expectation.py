@@ -8,6 +8,7 @@ from wiretape.streams.dialects.media import Transcription
 from wiretape.streams.dialects.registry import dialect_of_path
 from wiretape.streams.recording import Request
 from wiretape.streams.requests import has_llm_path, is_ambiguous_path, names_a_model
+from wiretape.streams.sockets.protocols import protocol_of_turn
 
 
 class Expectation(NamedTuple):
@@ -18,18 +19,23 @@ class Expectation(NamedTuple):
     maybe_an_app: bool = False
     #: Whether an empty body is a failure, whatever the dialect.
     body_is_due: bool = False
+    #: Whether the dialect stands, whatever the payloads look like.
+    certain: bool = False
 
 
 def expectation_of(
     request: Request, fields: Payload, model: str | None, status: int | None, content_type: str
 ) -> Expectation:
     is_sse = "event-stream" in content_type
+    if status == 101:
+        protocol = protocol_of_turn(request)
+        return Expectation(protocol.dialect if protocol else Dialect, trusted=True, certain=True)
     if status and 300 <= status < 400:
         return Expectation()
     if is_json_rpc(fields):
         # A notification gets no answer, and MCP's older transport answers on another connection.
         if status == 200 and is_sse and "method" in fields and fields.get("id") is not None:
-            return Expectation(JsonRpc, trusted=True)
+            return Expectation(JsonRpc, trusted=True, certain=True)
         return Expectation()
     dialect = dialect_of_path(request.method, request.path)
     if dialect is Transcription and content_type.startswith("text/") and not is_sse:

@@ -21,14 +21,17 @@ def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -
     if body.unterminated:
         yield Finding(CallWarning.UNTERMINATED_EVENT, "its last event has no terminator", body.event_count)
     generated = not any(choice.finish_reason in NOTHING_GENERATED for choice in body.answer.choices.values())
-    if delivered and generated and body.dialect.terminal_marker and body.dialect.generates:
+    is_warm_up = body.request_fields.get("generate") is False
+    if delivered and generated and not is_warm_up and body.dialect.terminal_marker and body.dialect.generates:
         yield from _omissions(body)
         yield from defects_of(body)
 
 
 def recording_findings(reading: Reading, rules: Rules) -> Iterator[Finding]:
     gap_seconds = (reading.max_gap_us or 0) / 1e6
-    if reading.body.streamed and gap_seconds >= rules.stall_seconds:
+    # A socket that is one call as a whole is silent whenever nobody has anything to say.
+    is_whole_socket = reading.recording.connection and not reading.recording.request.body
+    if reading.body.streamed and not is_whole_socket and gap_seconds >= rules.stall_seconds:
         yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
     if Mark.REDACTED in reading.recording.marks:
         yield Finding(CallWarning.REDACTED, "a credential in it was masked")

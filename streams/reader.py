@@ -14,13 +14,13 @@ from wiretape.streams.answer import Answer, Choice, OverLimitError, describe_err
 from wiretape.streams.decoding import Decoder, UndecodableError
 from wiretape.streams.dialects.base import Dialect, Payload
 from wiretape.streams.dialects.gemini import Gemini
-from wiretape.streams.dialects.json_rpc import JsonRpc
 from wiretape.streams.dialects.registry import dialect_of_payload
 from wiretape.streams.expectation import expectation_of
 from wiretape.streams.failure_words import has_failure_word
 from wiretape.streams.framings.base import Event, Framer, Opaque
 from wiretape.streams.framings.json_array import JsonArray
 from wiretape.streams.framings.json_lines import JsonLines
+from wiretape.streams.framings.messages import Messages
 from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import header
@@ -30,10 +30,9 @@ from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import request_fields, requested_model
 
 MAX_EVENTS = 1_000_000
-_BYTES_BETWEEN_PAUSES = 16 * 1024
+_SLICE_BYTES = 16 * 1024
 _OPENING_BYTES = 4096
 _PLAIN_ERROR_BYTES = 200
-_SLICE_BYTES = 256 * 1024
 _BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 # What a dialect raises on a payload of the wrong shape.
@@ -74,13 +73,15 @@ class BodyReader:
         self._content_type = (header(headers, "content-type") or "").lower()
         self._decoder = Decoder(headers)
         status = response.status if response else None
+        if status == 101:
+            self.framer = Messages()
         self.expectation = expectation_of(
             request, self.request_fields, self.request_model, status, self._content_type
         )
         self._expected, self._trusts_path = self.expectation.dialect, self.expectation.trusted
         self.dialect = (self._expected or Dialect)(self.answer)
         self._metrics_came = False
-        self._recognised = self._expected is JsonRpc
+        self._recognised = self.expectation.certain
         self._broken_off = False
         self._stopped = False
 
@@ -94,10 +95,7 @@ class BodyReader:
         if not self._stopped:
             try:
                 for piece in self._decoder.feed(data):
-                    if self._pause is None:
-                        self._frame(piece, events)
-                    else:
-                        self._frame_in_slices(piece, events, self._pause)
+                    self._frame_in_slices(piece, events)
             except UndecodableError as error:
                 self._stopped = True
                 self.problem = str(error)
@@ -183,20 +181,19 @@ class BodyReader:
     def _mid_event(self) -> bool:
         return self.framer is not None and self.framer.mid_event
 
-    def _frame_in_slices(self, piece: bytes, events: list[Event], pause: Callable[[], None]) -> None:
-        for start in range(0, len(piece), _BYTES_BETWEEN_PAUSES):
-            self._frame(part := piece[start : start + _BYTES_BETWEEN_PAUSES], events)
-            self._unpaused_bytes += len(part)
-            if self._unpaused_bytes >= _BYTES_BETWEEN_PAUSES:
-                self._unpaused_bytes = 0
-                pause()
+    def _frame_in_slices(self, piece: bytes, events: list[Event]) -> None:
+        # Framers split what they are fed, which for a large piece could take many times its size.
+        if len(piece) > _SLICE_BYTES and not isinstance(self.framer, Messages):
+            for start in range(0, len(piece), _SLICE_BYTES):
+                self._frame_in_slices(piece[start : start + _SLICE_BYTES], events)
+            return
+        self._frame(piece, events)
+        self._unpaused_bytes += len(piece)
+        if self._unpaused_bytes >= _SLICE_BYTES and self._pause:
+            self._unpaused_bytes = 0
+            self._pause()
 
     def _frame(self, piece: bytes, events: list[Event], *, ended: bool = False) -> None:
-        if len(piece) > _SLICE_BYTES:
-            # Framers split what they are fed, which for a large piece could take many times its size.
-            for start in range(0, len(piece), _SLICE_BYTES):
-                self._frame(piece[start : start + _SLICE_BYTES], events)
-            return
         framer = self.framer
         if framer is None:
             piece = self.opening + piece
@@ -282,7 +279,12 @@ class BodyReader:
             self.answer.fail(data.decode(errors="replace") or name)
         elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
-        elif self._recognised and self.dialect.generates and _says_failure(data):
+        elif (
+            self.dialect.terminal_marker
+            and self._recognised
+            and self.dialect.generates
+            and _says_failure(data)
+        ):
             self.answer.fail(data.decode(errors="replace"))
         elif self._recognised or self._trusts_path or not data or name == "ping":
             self.answer.keep_alives += 1

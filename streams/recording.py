@@ -72,6 +72,36 @@ class Chunk(Struct, frozen=True, gc=False, array_like=True):
     data: bytes
 
 
+class NoteKind(StrEnum):
+    #: The server sent it before the turn began, or after it had ended.
+    BEFORE = "before"
+    AFTER = "after"
+    #: The client sent it during the call, or after the socket's last turn.
+    SENT = "sent"
+    SENT_AFTER = "sent_after"
+    #: From here on the chunks are binary messages, or text again.
+    FRAMES = "frames"
+    #: A close frame, with its payload.
+    SERVER_CLOSE = "server_close"
+    CLIENT_CLOSE = "client_close"
+    #: The server's side ended without one.
+    CUT = "cut"
+
+
+class SocketNote(Struct, frozen=True, gc=False, array_like=True):
+    """What passed on a WebSocket beside a call's request and chunks.
+
+    `after` is how many chunks came before it. In a note of the kind BEFORE it is how many of the request's
+    messages did, and `at_us` is the pause since the message before it.
+    """
+
+    kind: NoteKind
+    after: int
+    at_us: int | None = None
+    data: bytes = b""
+    binary: bool = False
+
+
 class End(Struct, frozen=True):
     ending: Ending
     at_us: int | None = None
@@ -92,6 +122,13 @@ class Recording(Struct, frozen=True):
     end: End | None = None
     marks: frozenset[Mark] = frozenset()
     machine: str | None = None
+    #: The id that the calls of one WebSocket share. None for HTTP.
+    connection: str | None = None
+    notes: tuple[SocketNote, ...] = ()
+
+    @property
+    def transport(self) -> str:
+        return "websocket" if self.connection else "http"
 
     @property
     def body(self) -> bytes:

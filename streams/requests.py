@@ -14,6 +14,7 @@ from wiretape.streams.dialects.base import Payload
 from wiretape.streams.dialects.registry import dialect_of_path
 from wiretape.streams.jsontext import parse_json
 from wiretape.streams.recording import Request
+from wiretape.streams.sockets.protocols import protocol_of_turn
 from wiretape.streams.usage import first_count
 
 _HISTORY_KEYS = ("messages", "input", "contents")
@@ -39,9 +40,10 @@ _LIMIT_KEYS = (
 _MIN_SHARED_BYTES = 256
 _MAX_PARTS = 10_000
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+):|/model/(.+)/(?:converse|invoke)|/deployments/([^/]+)/")
+_MODEL_IN_QUERY = re.compile(r"/realtime/?\?(?:.*&)?(?:model|deployment)=([^&]+)")
 _OTHER_LLM_PATHS = re.compile(
     r"(/v1/models|/v1beta/models|/api/tags|/api/show|/count_tokens|:countTokens|/moderations|/rerank"
-    r"|/audio/speech|:(streamR|r)awPredict)$"
+    r"|/v1/responses|/v1/realtime|BidiGenerateContent(Constrained)?|/audio/speech|:(streamR|r)awPredict)$"
 )
 # Other services have routes such as /messages too, so these count only with a model in the body.
 _AMBIGUOUS_PATHS = re.compile(
@@ -68,6 +70,9 @@ def request_json(request: Request) -> Any:
 
 def request_fields(request: Request) -> Payload:
     value = request_json(request)
+    if protocol := protocol_of_turn(request):
+        sent = value if isinstance(value, list) else [value]
+        return protocol.request_fields([each for each in sent if isinstance(each, dict)])
     return value if isinstance(value, dict) else {}
 
 
@@ -76,6 +81,8 @@ def requested_model(request: Request, fields: Payload) -> str | None:
         return model
     if request.body.startswith(b"--") and (in_form := _MODEL_IN_FORM.search(request.body)):
         return in_form[1].decode()
+    if request.method == "GET" and (in_query := _MODEL_IN_QUERY.search(request.url)):
+        return label(unquote(in_query[1]))
     found = _MODEL_IN_PATH.search(unquote(request.path[:2000]))
     return label(found[found.lastindex or 0]) if found else None
 

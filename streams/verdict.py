@@ -174,6 +174,8 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     else:
         where = f"after {plural(body.event_count, 'event')}"
     missing = f", without {body.dialect.terminal_marker}" if body.dialect.terminal_marker else ""
+    if reading.recording.connection:
+        return Outcome.INCOMPLETE, _sentence(f"{what} {where}{missing}", end.detail)
     return Outcome.INCOMPLETE, f"{what} {where}{missing}."
 
 

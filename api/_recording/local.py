@@ -162,19 +162,18 @@ class LocalRecorder:
 
     async def _make_engine(self) -> Engine:
         options = self._options
+        trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
+        relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds)
         if self._upstream and self._relays:
-            trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
             if self._upstream.scheme == "https":
                 trust()  # now, and not while a call waits
-            relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds)
             capture = Capture(self.spool, options.session, EVERYTHING)
             return RelayEngine(bind(options.host, options.port), self._upstream, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
-        from wiretape.addon.tee import Tee
 
-        tee = Tee(Capture(self.spool, options.session, CallChoice(options.store_hosts)))
-        return Proxy(self._proxy_options(), tee, self.spool.warn)
+        capture = Capture(self.spool, options.session, CallChoice(options.store_hosts))
+        return Proxy(self._proxy_options(), capture, relay)
 
     def _proxy_options(self) -> "ProxyOptions":
         from wiretape.addon.proxy import ProxyOptions

@@ -84,7 +84,7 @@ def command(
             _stdout() if output == _STDOUT else replacing(Path(output)) as file,
             progress(query.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
         ):
-            exporter.write(rows, file)
+            exporter.write(rows, file, has_sockets=query.has_sockets())
     _report(exporter, tally, "stdout" if output == _STDOUT else output)
 
 

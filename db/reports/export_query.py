@@ -63,6 +63,12 @@ class ExportQuery:
         ).fetchone()
         return ExportCounts(int(wanted - still_open - pruned), int(still_open), int(pruned))
 
+    def has_sockets(self) -> bool:
+        query = (
+            f"SELECT 1 FROM calls WHERE connection IS NOT NULL AND {self._wanted} AND NOT ({self._unusable})"
+        )
+        return self._connection.execute(f"{query} AND NOT {_OPEN}", self._values).fetchone() is not None
+
     def rows(self, *, by_start: bool) -> Iterator[Row]:
         """Oldest first, or else in the order stored, which needs no sort."""
         usable = f"NOT {_OPEN} AND NOT ({self._unusable})"

@@ -13,7 +13,7 @@ from wiretape.streams.recording import to_timestamp, to_unix_us
 #: error has no answering model, so the other order would put all of those under a name of their own.
 MODEL = "coalesce(request_model, response_model)"
 #: A failure that an app which checks only the status takes for a success.
-SILENT = "(failed = 1 AND status BETWEEN 200 AND 299)"
+SILENT = "(failed = 1 AND status < 300)"
 #: What a failed call said or, if it said nothing, how it ended.
 CAUSE = "coalesce(error, notice, ending, '')"
 # The search index finds words, and these scripts do not separate theirs.

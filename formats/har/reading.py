@@ -1,16 +1,19 @@
 """Reads HTTP Archives (HAR 1.2), as browsers, proxies and wiretape itself write them."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from wiretape.formats import foreign
 from wiretape.formats.checks import describe_invalid
 from wiretape.formats.har.bodies import HarContent, as_sent, body_of
-from wiretape.streams.headers import Headers, can_have_body, declared_length, header
+from wiretape.formats.har.sockets import HarMessage, socket_calls
+from wiretape.streams.headers import Headers, can_have_body, declared_length, header, without_headers
 from wiretape.streams.jsontext import compact_json, storable
 from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Response, to_unix_us
 
@@ -30,6 +33,8 @@ class WiretapeFields(Struct, omit_defaults=True):
     detail: str | None = None
     machine: str | None = None
     marks: tuple[Mark, ...] = ()
+    #: Of a WebSocket, whose `uid` above is its connection: each call's uid and marks.
+    calls: list[tuple[str, tuple[Mark, ...]]] = []
 
 
 class _Header(Struct):
@@ -77,6 +82,7 @@ class _HarEntry(Struct, rename="camel"):
     time: _Milliseconds = None
     timings: _HarTimings = field(default_factory=_HarTimings)
     own: WiretapeFields | None = field(default=None, name="_wiretape")
+    messages: list[HarMessage] | None = field(default=None, name="_webSocketMessages")
 
 
 def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | None]:
@@ -89,8 +95,12 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
         try:
             if _is_other_traffic(value):
                 yield None
+                continue
+            entry = msgspec.convert(value, _HarEntry, strict=False)
+            if entry.messages is not None and entry.response.status == 101:
+                yield from _socket_calls(entry, session, completer)
             else:
-                yield _call(msgspec.convert(value, _HarEntry, strict=False), session, completer, creator)
+                yield _call(entry, session, completer, creator)
         except ValueError as error:
             raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
 
@@ -103,7 +113,9 @@ def _is_other_traffic(value: Any) -> bool:
         head = foreign.make_request(request["method"], request["url"], (), b'{"model": ""}')
         types = [each["value"] for each in response["headers"] if each["name"].lower() == "content-type"]
         content_type = " ".join([*types, response["content"].get("mimeType") or ""])
-        return "_wiretape" not in value and not foreign.is_wanted(head, content_type)
+        return not ("_wiretape" in value or "_webSocketMessages" in value) and not foreign.is_wanted(
+            head, content_type
+        )
     except (AttributeError, LookupError, TypeError):
         return False
 
@@ -133,6 +145,25 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
         machine=own.machine,
     )
     return completer.complete(draft, body, str(draft.started_us))
+
+
+def _socket_calls(entry: _HarEntry, session: str, completer: foreign.CallCompleter) -> Iterator[Recording]:
+    sent, response, started_us = entry.request, _response(entry), _started_us(entry.started_date_time)
+    assert response
+    headers = (*without_headers(_headers(sent.headers), "upgrade"), ("Upgrade", "websocket"))
+    request = foreign.make_request("GET", re.sub("(?i)^ws", "http", sent.url.strip()), headers, b"")
+    draft = Recording("", session, started_us, request, replace(response, at_us=None))
+    # A browser saves a socket that is still open, and does not say how one ended.
+    own = entry.own or WiretapeFields(
+        completer.complete(draft, b"", str(started_us)).uid, session, Ending.RECORDER_STOPPED
+    )
+    draft = replace(draft, session=own.session, machine=own.machine, connection=own.uid)
+    calls = socket_calls(draft, entry.messages or [], own.ending)
+    named = own.calls if len(own.calls) == len(calls) else [("", ())] * len(calls)
+    for call, (uid, marks) in zip(calls, named, strict=True):
+        yield completer.complete(
+            replace(call, uid=uid, marks=call.marks.union(marks)), b"", str(call.started_us)
+        )
 
 
 def _response(entry: _HarEntry) -> Response | None:

@@ -2,21 +2,23 @@
 
 import base64
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.metadata import version
 from typing import IO, Any
 from urllib.parse import parse_qsl
 
 import msgspec
+from msgspec.structs import replace
 
 from wiretape.formats.har.reading import WiretapeFields
+from wiretape.formats.har.sockets import har_messages
 from wiretape.streams.analysis import analyze
 from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import End, Ending, Recording, Request, Response, to_timestamp
+from wiretape.streams.recording import End, Ending, NoteKind, Recording, Request, Response, to_timestamp
 from wiretape.streams.rules import Rules
 
 type Json = dict[str, Any]
@@ -27,10 +29,39 @@ _NO_RESPONSE = Response(0, http_version="")
 def write_har(recordings: Iterable[Recording], file: IO[bytes], rules: Rules) -> None:
     creator = json.dumps({"name": "wiretape", "version": version("wiretape")})
     file.write(f'{{"log": {{"version": "1.2", "creator": {creator}, "entries": ['.encode())
-    for number, recording in enumerate(recordings):
+    for number, entry in enumerate(_entries(recordings, rules)):
         file.write(b",\n" if number else b"\n")
-        file.write(json.dumps(_entry(recording, rules)).encode())
+        file.write(json.dumps(entry).encode())
     file.write(b"\n]}}\n")
+
+
+def _entries(recordings: Iterable[Recording], rules: Rules) -> Iterator[Json]:
+    """A WebSocket is one entry, so its calls are held, and come last."""
+    sockets: dict[str, list[Recording]] = {}
+    for recording in recordings:
+        if recording.connection:
+            sockets.setdefault(recording.connection, []).append(recording)
+        else:
+            yield _entry(recording, rules)
+    for connection, turns in sockets.items():
+        yield _socket_entry(connection, turns, rules)
+
+
+def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json:
+    first, last = turns[0], turns[-1]
+    request = replace(first.request, url=first.request.url.replace("http", "ws", 1), body=b"")
+    ending = last.end.ending if last.end else Ending.RECORDER_STOPPED
+    if any(note.kind is NoteKind.CUT for note in last.notes) and ending is Ending.CLEAN:
+        ending = Ending.UPSTREAM_CUT
+    calls = [(turn.uid, tuple(sorted(turn.marks))) for turn in turns]
+    return _entry(replace(first, request=request, chunks=()), rules) | {
+        "comment": ", ".join(analyze(turn, rules).outcome for turn in turns),
+        "_resourceType": "websocket",
+        "_webSocketMessages": msgspec.to_builtins(har_messages(turns)),
+        "_wiretape": msgspec.to_builtins(
+            WiretapeFields(connection, first.session, ending, None, first.machine, (), calls)
+        ),
+    }
 
 
 def _entry(recording: Recording, rules: Rules) -> Json:

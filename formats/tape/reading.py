@@ -17,10 +17,19 @@ from wiretape.formats.tape import records
 from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Chunk, End, Recording, Request, Response
+from wiretape.streams.recording import (
+    MAX_REQUEST_BYTES,
+    MB,
+    Chunk,
+    End,
+    Recording,
+    Request,
+    Response,
+    SocketNote,
+)
 
 NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
-_HEADER = f'{{"type":"wiretape","version":{records.VERSION}}}'
+_HEADER = f'{{"type":"wiretape","version":{records.HTTP_VERSION}}}'
 _MAX_HEADER_CHARACTERS = 65_536
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _decode_record = msgspec.json.Decoder(Record).decode
@@ -85,12 +94,16 @@ class _TapeReader:
     def _call(self, call: CallRecord, following: Iterator[Record]) -> tuple[Recording, bool]:
         first_line = self.line_number
         body = self._body(call.request.body)
-        chunks = []
+        chunks, notes = [], []
         for record in following:
             if isinstance(record, ChunkRecord):
                 chunks.append(Chunk(record.at_us, _content(record)))
+            elif isinstance(record, records.NoteRecord):
+                notes.append(
+                    SocketNote(record.kind, record.after, record.at_us, _content(record), record.binary)
+                )
             elif isinstance(record, EndRecord):
-                recording = _recording(call, body, chunks, record)
+                recording = _recording(call, body, chunks, notes, record)
                 last_line, self.line_number = self.line_number, first_line
                 check_recording(recording)
                 self.line_number = last_line
@@ -169,7 +182,9 @@ def _content(record: records.Bytes) -> bytes:
     raise ValueError('a chunk or a part needs either "text" or "base64"')
 
 
-def _recording(call: CallRecord, body: bytes, chunks: list[Chunk], end: EndRecord) -> Recording:
+def _recording(
+    call: CallRecord, body: bytes, chunks: list[Chunk], notes: list[SocketNote], end: EndRecord
+) -> Recording:
     request, response = call.request, call.response
     return Recording(
         uid=call.uid,
@@ -181,4 +196,6 @@ def _recording(call: CallRecord, body: bytes, chunks: list[Chunk], end: EndRecor
         end=End(end.ending, end.at_us, end.detail, end.lagged),
         marks=frozenset(call.marks),
         machine=call.machine,
+        connection=call.connection,
+        notes=tuple(notes),
     )

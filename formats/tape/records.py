@@ -3,9 +3,11 @@
 from msgspec import Struct
 
 from wiretape.streams.headers import Headers
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark, NoteKind
 
-VERSION = 1
+VERSION = 2
+#: A tape with no WebSocket call is written as this, so that every release reads it.
+HTTP_VERSION = 1
 #: Room for the largest request, even if every byte of it needs a six-character escape.
 MAX_LINE_CHARACTERS = 400 * MB
 MAX_EXPANSION = 256
@@ -48,12 +50,20 @@ class CallRecord(Struct, tag="call", omit_defaults=True, kw_only=True):
     machine: str | None = None
     started_us: int
     marks: tuple[Mark, ...] = ()
+    connection: str | None = None
     request: RequestRecord
     response: ResponseRecord | None = None
 
 
 class ChunkRecord(Bytes, tag="chunk", gc=False):
     at_us: int | None = None
+
+
+class NoteRecord(Bytes, tag="note", gc=False):
+    kind: NoteKind
+    after: int
+    at_us: int | None = None
+    binary: bool = False
 
 
 class EndRecord(Struct, tag="end", omit_defaults=True):
@@ -64,7 +74,7 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
     more: bool = False
 
 
-type Record = HeaderRecord | CallRecord | ChunkRecord | EndRecord
+type Record = HeaderRecord | CallRecord | ChunkRecord | NoteRecord | EndRecord
 
 
 def expansion_allowed(tape_characters: int) -> int:

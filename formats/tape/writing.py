@@ -28,13 +28,15 @@ _FRAGILE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 def save_tape(recordings: Iterable[Recording], path: Path) -> None:
     """Mask the calls and write them. If that fails, a tape that was there stays as it was."""
     with replacing(path) as file:
-        write_tape(map(mask_keys, recordings), file)
+        masked = [mask_keys(each) for each in recordings]
+        write_tape(masked, file, has_sockets=any(each.connection for each in masked))
 
 
-def write_tape(recordings: Iterable[Recording], file: IO[bytes]) -> None:
+def write_tape(recordings: Iterable[Recording], file: IO[bytes], *, has_sockets: bool = False) -> None:
     writer = _TapeWriter(file)
+    version = records.VERSION if has_sockets else records.HTTP_VERSION
     # Held back until it is known whether a call follows.
-    closing: HeaderRecord | EndRecord = HeaderRecord(records.VERSION)
+    closing: HeaderRecord | EndRecord = HeaderRecord(version)
     for recording in recordings:
         writer.write(replace(closing, more=True))
         try:
@@ -71,12 +73,17 @@ class _TapeWriter:
             machine=recording.machine,
             started_us=recording.started_us,
             marks=tuple(sorted(recording.marks)),
+            connection=recording.connection,
             request=records.RequestRecord(request.method, request.url, request.headers, parts),
             response=records.ResponseRecord(**asdict(response)) if response else None,
         )
         self.write(call)
         for chunk in recording.chunks:
             self.write(ChunkRecord(chunk.at_us, **_spelled(chunk.data)))
+        for note in recording.notes:
+            self.write(
+                records.NoteRecord(note.kind, note.after, note.at_us, note.binary, **_spelled(note.data))
+            )
         return EndRecord(**asdict(recording.end))
 
     def _part(self, content: bytes) -> Part | str:

@@ -13,7 +13,9 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.framings.json_array import JsonArray
 from wiretape.streams.jsontext import compact_json
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Chunk, End, Ending, Mark, Recording, Response
+from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response, SocketNote
+from wiretape.streams.requests import request_fields
+from wiretape.streams.sockets.protocols import protocol_of_turn
 
 NOTICE = "[Error: generation failed, please try again]"
 ERROR_MESSAGE = "The server had an error while generating (injected by wiretape)."
@@ -27,6 +29,8 @@ class UnfitFaultError(WiretapeError):
 
 def apply_fault(recording: Recording, fault: Fault) -> Recording:
     """The recording's times must all be known, as `at_speed` leaves them."""
+    if recording.connection and fault.kind in ("http", "split"):
+        return _refused_turn(recording, fault)
     if fault.kind == "http":
         return _http_error(recording, int(fault.amount))
     if recording.response is None:
@@ -46,7 +50,11 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
         return replace(with_chunks(plain, before + late), end=replace(end, at_us=(end.at_us or 0) + delay))
     injected = [Chunk(at_us, data) for data in _closing_bytes(plain, shape, fault.kind, boundary)]
     ending = Ending.UPSTREAM_CUT if fault.kind == "cut" else Ending.CLEAN
-    return _ended(with_chunks(plain, before + injected), End(ending, at_us))
+    broken = _ended(with_chunks(plain, before + injected), End(ending, at_us), len(before))
+    if broken.connection and fault.kind == "end":
+        close = SocketNote(NoteKind.SERVER_CLOSE, len(broken.chunks), at_us, (1000).to_bytes(2))
+        return replace(broken, notes=(*broken.notes, close))
+    return broken
 
 
 def last_boundary(plain: Recording, shape: Outline, kind: str) -> int:
@@ -123,6 +131,20 @@ def _split(recording: Recording, size: int) -> Recording:
     return with_chunks(recording, pieces)
 
 
+def _refused_turn(recording: Recording, fault: Fault) -> Recording:
+    protocol = protocol_of_turn(recording.request)
+    if fault.kind == "split" or protocol is None:
+        raise UnfitFaultError("it is on a WebSocket")
+    status, asked = int(fault.amount), request_fields(recording.request)
+    error = protocol.error(status, f"{responses.get(status, 'Error')} (injected by wiretape).", asked)
+    refused = _ended(replace(recording, chunks=(Chunk(0, _data(error)),)), End(Ending.CLEAN, 0), 0)
+    if protocol.closes_on_error:
+        return replace(
+            refused, notes=(*refused.notes, SocketNote(NoteKind.SERVER_CLOSE, 1, 0, (1011).to_bytes(2)))
+        )
+    return refused
+
+
 def _http_error(recording: Recording, status: int) -> Recording:
     reason = responses.get(status, "Error")
     dialect = read_recording(recording).body.dialect
@@ -134,9 +156,15 @@ def _http_error(recording: Recording, status: int) -> Recording:
     answered = replace(
         recording, response=Response(status, reason, tuple(headers), at_us), chunks=(Chunk(at_us, body),)
     )
-    return _ended(answered, End(Ending.CLEAN, at_us))
+    return _ended(answered, End(Ending.CLEAN, at_us), 0)
 
 
-def _ended(recording: Recording, end: End) -> Recording:
-    """What the recorder missed of the real ending no longer matters."""
-    return replace(recording, end=end, marks=recording.marks - {Mark.LOST, Mark.CAPPED})
+def _ended(recording: Recording, end: End, kept_chunks: int) -> Recording:
+    """What followed, and what the recorder missed of the real ending, no longer matter."""
+    notes = [
+        note
+        for note in recording.notes
+        if note.kind is NoteKind.BEFORE
+        or (note.kind in (NoteKind.SENT, NoteKind.FRAMES) and note.after < kept_chunks)
+    ]
+    return replace(recording, end=end, marks=recording.marks - {Mark.LOST, Mark.CAPPED}, notes=tuple(notes))

@@ -15,7 +15,6 @@ from wiretape.streams.recording import Recording
 class Outline:
     """A boundary is the number of events before it."""
 
-    body: bytes
     #: After the whole body.
     reader: BodyReader
     events: list[Event]
@@ -30,7 +29,11 @@ class Outline:
     def dialect_at(self, recording: Recording, boundary: int) -> Dialect:
         """The dialect as it stands after reading up to a boundary."""
         reader = BodyReader(recording.request, recording.response)
-        reader.feed(self.body[: self.offset(boundary)])
+        left = self.offset(boundary)
+        for chunk in recording.chunks:
+            if left > 0:
+                reader.feed(chunk.data[:left])
+            left -= len(chunk.data)
         kind = type(self.reader.dialect)
         return reader.dialect if type(reader.dialect) is kind else kind(Answer())
 
@@ -41,8 +44,7 @@ def outline(recording: Recording) -> Outline:
     reader = BodyReader(
         recording.request, recording.response, on_event=lambda _: stages.append(reader.progress)
     )
-    body = recording.body
-    events = reader.feed(body) + reader.close()
+    events = [event for chunk in recording.chunks for event in reader.feed(chunk.data)] + reader.close()
     last_open = next((at for at, stage in enumerate(stages) if stage.ended), len(events))
     stages = stages[: last_open + 1]
     first_token = [at for at, stage in enumerate(stages) if stage.begun]
@@ -51,4 +53,4 @@ def outline(recording: Recording) -> Outline:
     in_arguments = [at for at, (before, after) in enumerate(pairwise(lengths)) if after > before]
     middle = in_arguments[len(in_arguments) // 2 :]
     telling = frozenset([0, *first_token[:1], *middle[:1], *finish[:1], last_open])
-    return Outline(body, reader, events, last_open, telling)
+    return Outline(reader, events, last_open, telling)

@@ -17,8 +17,11 @@ def is_jsonrpc(value: Any) -> bool:
 
 def without_ids(body: Any) -> Any:
     """A request's JSON, or a batch's, with the ids left out. Any other JSON comes back as it is."""
-    if type(body) is list and body and all(map(is_jsonrpc, body)):
+    if type(body) is list:
         return [without_ids(message) for message in body]
+    # A Realtime client names its events as it likes too.
+    if type(body) is dict and "event_id" in body and "." in str(body.get("type")):
+        return {key: value for key, value in body.items() if key != "event_id"}
     if not (is_jsonrpc(body) and "id" in body):
         return body
     plain = {**body, "id": None}

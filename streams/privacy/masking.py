@@ -25,7 +25,8 @@ _DIGIT = re.compile(rb"[0-9]")
 def mask_keys(recording: Recording) -> Recording:
     """Marks the call `redacted` if anything was masked. A masked call comes back the same."""
     masked = edit_response(recording, _mask_response, keep_undecodable=True)
-    masked = replace(masked, request=mask_request(recording.request))
+    notes = tuple(replace(note, data=mask_text(note.data)) for note in recording.notes)
+    masked = replace(masked, request=mask_request(recording.request), notes=notes)
     if masked == recording:
         return recording
     return replace(masked, marks=masked.marks | {Mark.REDACTED})

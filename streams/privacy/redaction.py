@@ -20,7 +20,7 @@ from wiretape.streams.privacy.compressed import edit_request, recut
 from wiretape.streams.privacy.fields import Span
 from wiretape.streams.privacy.header_values import header_secrets, redact_header
 from wiretape.streams.privacy.urls import REDACTED, redact_url, url_secrets
-from wiretape.streams.recording import Chunk, Mark, Recording, Request, Response
+from wiretape.streams.recording import Chunk, Mark, Recording, Request, Response, SocketNote
 
 #: Shorter values, such as "test" or "ollama", would also mask ordinary words, unless they mix in digits.
 MIN_SECRET_BYTES = 8
@@ -50,6 +50,10 @@ class Redactor:
             request = replace(request, body=mask(request.body))
         url = self.text(redact_url(request.url))
         self.request = replace(request, url=url, headers=self._headers(request.headers))
+
+    def messages[T: (Chunk, SocketNote)](self, messages: Iterable[T]) -> list[T]:
+        """In place of `chunks`, for a WebSocket, whose messages each stand alone."""
+        return [replace(each, data=self.message(each.data)) for each in messages]
 
     def message(self, text: bytes) -> bytes:
         """Masks the credential fields in a piece of JSON text, at equal length, and later their echoes."""
@@ -136,7 +140,11 @@ def redact(recording: Recording) -> Recording:
     """Redact a call that was recorded elsewhere. One that is already redacted comes back the same."""
     redactor = Redactor(recording.request)
     response = recording.response and redactor.response(recording.response)
-    chunks = redactor.chunks(list(recording.chunks)) + redactor.flush()
+    if recording.connection:
+        recording = replace(recording, notes=tuple(redactor.messages(recording.notes)))
+        chunks = redactor.messages(recording.chunks)
+    else:
+        chunks = redactor.chunks(list(recording.chunks)) + redactor.flush()
     end, marks = recording.end, recording.marks
     if end and end.detail:
         end = replace(end, detail=redactor.text(end.detail))

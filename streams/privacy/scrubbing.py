@@ -22,8 +22,9 @@ from wiretape.streams.privacy.layout import Layout
 from wiretape.streams.privacy.urls import REDACTED
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Mark, Recording
+from wiretape.streams.recording import Mark, NoteKind, Recording, SocketNote
 from wiretape.streams.rules import Rules
+from wiretape.streams.sockets.protocols import payload_of
 from wiretape.streams.verdict import notice_of
 
 #: Past this, what only might be a notice is more likely an answer.
@@ -45,13 +46,20 @@ def scrub(recording: Recording, rules: Rules) -> Recording:
     scrubber = _Scrubber(read_recording(recording).body, rules, failed)
     request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
     url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
-    scrubbed = edit_response(recording, scrubber.response, keep_undecodable=False)
+    notes = tuple(map(scrubber.note, recording.notes))
+    if recording.connection and not recording.request.body:
+        # The messages of a whole socket can be of any kind, and need not make one body.
+        chunks = [replace(chunk, data=scrubber.message(chunk.data)) for chunk in recording.chunks]
+        scrubbed = replace(recording, chunks=tuple(chunks))
+    else:
+        scrubbed = edit_response(recording, scrubber.response, keep_undecodable=False)
     response = scrubbed.response
     return replace(
         scrubbed,
         request=replace(request, url=url, headers=harmless_headers(request.headers)),
         response=response and replace(response, headers=harmless_headers(response.headers)),
         marks=recording.marks | {Mark.SCRUBBED},
+        notes=notes,
     )
 
 
@@ -126,6 +134,15 @@ class _Scrubber:
                 text.write(edited, text.plan([]))
                 self._private.append(text.text)
         return layout.seal(edited)
+
+    def message(self, data: bytes) -> bytes:
+        return self.request(data) if data.startswith(b"{") and payload_of(data) else FILL.encode() * len(data)
+
+    def note(self, note: SocketNote) -> SocketNote:
+        """The reason in a close frame stays, as an error's message does."""
+        if note.kind in (NoteKind.SERVER_CLOSE, NoteKind.CLIENT_CLOSE):
+            return note
+        return replace(note, data=self.message(note.data))
 
     def response(self, content_type: str, body: bytes) -> bytes:
         layout = Layout(body, content_type)

@@ -89,22 +89,6 @@ def test_a_download_and_an_upload_pass_in_flat_memory(start, provider):
     assert calls() == []
 
 
-def test_a_websocket_passes_with_a_note(start, provider):
-    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
-    provider.script = [
-        head("101 Switching Protocols", upgrade.items()),
-        lambda c: c.sendall(c.recv(9)),
-        CLOSE,
-    ]
-    proxy = start("record")
-    with Connection(proxy.url).send(b"", f"{provider.url}/responses", "GET", upgrade) as client:
-        assert b" 101 " in client.read_head()
-        client.socket.sendall(b"\x81\x02hi")
-        assert client.file.read(4) == b"\x81\x02hi"
-    assert "a WebSocket to 127.0.0.1" in proxy.stop()
-    assert calls() == []
-
-
 def test_a_bad_certificate_is_unreachable_and_a_connection_error(start, tls_provider, database, monkeypatch):
     for name, value in start("record").variables.items():
         monkeypatch.setenv(name, value)

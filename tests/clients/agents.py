@@ -25,6 +25,11 @@ def codex_over_http(task, home, origin):
     return codex(task, home, f'model_provider = "x"\n[model_providers.x]\n{provider}')
 
 
+def codex_over_websocket(task, home, origin):
+    """Its default transport."""
+    return codex(task, home, f'openai_base_url = "{origin}/v1"')
+
+
 def codex(task, home, settings):
     quiet = ("check_for_update_on_startup", "analytics.enabled", "feedback.enabled", "features.plugins")
     (home / ".codex").mkdir()

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from tests.support import dialects
+from tests.support import dialects, sockets
 from tests.support.provider import stream, whole
 from wiretape.streams.conversations.parts import PartKind
 from wiretape.streams.conversations.reading import read_prompt
@@ -22,6 +22,19 @@ def answer(request):
     if "/messages" in request.path:
         return stream(anthropic_events(command))
     return stream(dialects.named(*responses_events(command)))
+
+
+def converse(connection):
+    """Over a WebSocket a turn holds only what is new, or after a cut the whole history again."""
+    done = 0
+    for message in connection:
+        asked = json.loads(message)
+        done += sum(part.kind is PartKind.TOOL_RESULT for part in read_prompt(asked).parts)
+        events = responses_events(COMMANDS[done] if done < len(COMMANDS) else None)
+        if asked.get("generate") is False:
+            events = sockets.responses_events("warm", [])
+        for event in events:
+            connection.send(json.dumps(event))
 
 
 def anthropic_events(command):

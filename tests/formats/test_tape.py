@@ -131,8 +131,8 @@ def test_a_tape_cut_off_at_any_byte_is_refused():
     [
         (b"", "line 1: the file is empty"),
         (
-            TAPE.replace(b'"version":1', b'"version":2'),
-            "line 1: this tape is version 2, from a newer wiretape",
+            TAPE.replace(b'"version":1', b'"version":3'),
+            "line 1: this tape is version 3, from a newer wiretape",
         ),
         (
             TAPE.replace(b'\n{"type":"end"', b'\n<<<<<<< HEAD\n{"type":"end"'),

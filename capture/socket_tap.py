@@ -1,0 +1,70 @@
+"""Records the calls on one WebSocket, from copies of the bytes that have passed each way."""
+
+import time
+import uuid
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+from websockets.frames import Opcode
+
+from wiretape.capture.tap import Capture
+from wiretape.net.websocket import UNREADABLE, MessageReader
+from wiretape.streams.recording import End, Ending, Mark, Recording
+from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
+
+
+class SocketTap:
+    def __init__(self, capture: Capture, handshake: Recording) -> None:
+        assert handshake.response
+        self._capture = capture
+        # The wall clock can be set back.
+        self._epoch_us = time.time_ns() // 1000 - int(monotonic() * 1e6)
+        accepted = handshake.response.headers
+        self._readers = {side: MessageReader(accepted, from_client=side) for side in (True, False)}
+        opened = replace(handshake, started_us=self._now_us(), connection=uuid.uuid4().hex)
+        self._turns = TurnSplitter(opened, self._open)
+
+    def observe(self, data: bytes, *, from_client: bool) -> None:
+        if not self._readers:
+            return
+        now_us, reader = self._now_us(), self._readers[from_client]
+        try:
+            for opcode, content in reader.feed(data):
+                message = SocketMessage(from_client, content, opcode is Opcode.BINARY, now_us)
+                if opcode is Opcode.CLOSE:
+                    self._turns.close_frame(message)
+                elif opcode in (Opcode.TEXT, Opcode.BINARY):
+                    self._turns.add(message)
+        except Exception as error:
+            self._give_up(f"a WebSocket message could not be recorded ({type(error).__name__})")
+        if reader.failed:
+            self._give_up(UNREADABLE)
+
+    def end(self, ending: Ending) -> None:
+        self._turns.connection_ended(ending, self._now_us())
+
+    def _give_up(self, why: str) -> None:
+        self._readers = {}
+        self._capture.spool.warn(f"{why}: traffic is unharmed, and the rest of that socket is not recorded")
+        self._turns.give_up(self._now_us(), why)
+
+    def _open(self, recording: Recording) -> Callable[[Observed], None]:
+        capture, spool, started = self._capture, self._capture.spool, monotonic()
+        call = spool.open(replace(recording, uid=uuid.uuid4().hex))
+        capture.lag.start()
+
+        def tell(observed: Observed) -> None:
+            if call is None:
+                return
+            if isinstance(observed, End):
+                capture.end_call(call, observed, started)
+            elif isinstance(observed, Mark):
+                spool.mark(call, observed)
+            else:
+                spool.add(call, observed)
+
+        return tell
+
+    def _now_us(self) -> int:
+        return self._epoch_us + int(monotonic() * 1e6)

@@ -1,0 +1,1 @@
+"""Serves recorded WebSockets again."""

@@ -1,0 +1,1 @@
+"""WebSockets: which of a socket's messages make up each call."""
