@@ -1,21 +1,32 @@
 """JSON and text from untrusted bytes."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
 
 MAX_DEPTH = 200
+#: Each of these takes 50 to 200 bytes once parsed, from as little as 3 of text.
+MAX_NODES = 1_000_000
+#: Numbers take less, and a batch of embeddings holds millions.
+MAX_VALUES = 4_000_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _decode = msgspec.json.Decoder().decode
 
 
-class TooDeepError(ValueError):
+class JsonLimitError(ValueError):
+    """It may be valid, but is not read. The message completes "The body holds …"."""
+
+
+class TooDeepError(JsonLimitError):
     def __str__(self) -> str:
         return f"JSON nested more than {MAX_DEPTH} deep"
 
 
 def parse_json(data: bytes) -> Any:
-    """Parse as leniently as the SDKs do. Raises ValueError, also for nesting past MAX_DEPTH."""
+    """Parse as leniently as the SDKs do. Raises ValueError, also past a limit of size or nesting."""
+    check_size(data)
     try:
         try:
             value = _decode(data)
@@ -24,9 +35,27 @@ def parse_json(data: bytes) -> Any:
             value = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
     except RecursionError:
         raise TooDeepError from None
-    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and count_brackets(data) > MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def check_size(data: bytes) -> None:
+    """Counts without parsing, so that a few megabytes of `{},` cannot become a gigabyte of objects."""
+    if len(data) <= 2 * MAX_NODES:
+        return
+    if count_brackets(data) + data.count(b'"') // 2 <= MAX_NODES and data.count(b",") < MAX_VALUES:
+        return
+    # What lies within strings is only text.
+    bare, strings = _STRING.subn(b"", data, count=MAX_NODES + 1)
+    if count_brackets(bare) + strings > MAX_NODES:
+        raise JsonLimitError(f"JSON with more than {MAX_NODES:,} objects, arrays and strings")
+    if bare.count(b",") >= MAX_VALUES:
+        raise JsonLimitError(f"JSON with more than {MAX_VALUES:,} values")
+
+
+def count_brackets(data: bytes) -> int:
+    return data.count(b"[") + data.count(b"{")
 
 
 def _check_depth(value: Any) -> None:

@@ -24,13 +24,14 @@ from wiretape.streams.framings.messages import Messages
 from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import header
-from wiretape.streams.jsontext import TooDeepError, parse_json
+from wiretape.streams.jsontext import JsonLimitError, count_brackets, parse_json
 from wiretape.streams.progress import Pace, Progress
 from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import request_fields, requested_model
 
 MAX_EVENTS = 1_000_000
 _SLICE_BYTES = 16 * 1024
+MAX_BRACKETS = 5_000_000
 _OPENING_BYTES = 4096
 _PLAIN_ERROR_BYTES = 200
 _BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
@@ -82,6 +83,7 @@ class BodyReader:
         self.dialect = (self._expected or Dialect)(self.answer)
         self._metrics_came = False
         self._recognised = self.expectation.certain
+        self._brackets = 0
         self._broken_off = False
         self._stopped = False
 
@@ -209,6 +211,9 @@ class BodyReader:
         for event in framer.feed(piece):
             if self.event_count >= MAX_EVENTS:
                 raise UndecodableError(f"holds more than {MAX_EVENTS:,} events")
+            self._brackets += count_brackets(event.data)
+            if self._brackets > MAX_BRACKETS and self.event_count:
+                raise UndecodableError(f"holds more than {MAX_BRACKETS:,} opening brackets")
             self._take(event, events)
         if framer.problem:
             raise framer.problem
@@ -228,7 +233,7 @@ class BodyReader:
                 self._read_payload(event.name, parse_json(data))
             else:
                 self._read_plain(event.name, data.strip())
-        except (OverLimitError, TooDeepError) as error:
+        except (OverLimitError, JsonLimitError) as error:
             problem = f"holds {error}"
         except ValueError:
             problem = f"holds an event, number {self.event_count:,}, that is not valid JSON"
@@ -323,4 +328,4 @@ def _is_whole(tail: Event) -> bool:
         return tail.data.strip() == b"[DONE]" or isinstance(parse_json(tail.data), dict | list)
     except ValueError as error:
         # Reading it will name the limit.
-        return isinstance(error, TooDeepError)
+        return isinstance(error, JsonLimitError)

@@ -12,7 +12,7 @@ from wiretape.streams.answer import label
 from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.dialects.base import Payload
 from wiretape.streams.dialects.registry import dialect_of_path
-from wiretape.streams.jsontext import parse_json
+from wiretape.streams.jsontext import check_size, parse_json
 from wiretape.streams.recording import Request
 from wiretape.streams.sockets.protocols import protocol_of_turn
 from wiretape.streams.usage import first_count
@@ -149,6 +149,7 @@ def split_request(body: bytes) -> list[bytes]:
     cuts = [0]
     position = 0
     try:
+        check_size(body)
         for key, value in msgspec.json.decode(body, type=dict[str, msgspec.Raw]).items():
             pieces = [value]
             if key in _HISTORY_KEYS and memoryview(value)[0] == ord("["):

@@ -13,8 +13,8 @@ from wiretape.streams.answer import MAX_CHOICES, MAX_LABEL_CHARACTERS, MAX_MESSA
 from wiretape.streams.decoding import MAX_CODINGS, MAX_DECODED_BYTES
 from wiretape.streams.framings.base import MAX_EVENT_BYTES
 from wiretape.streams.framings.event_stream import AwsEventStream
-from wiretape.streams.jsontext import MAX_DEPTH
-from wiretape.streams.reader import MAX_EVENTS
+from wiretape.streams.jsontext import MAX_DEPTH, MAX_NODES, MAX_VALUES
+from wiretape.streams.reader import MAX_BRACKETS, MAX_EVENTS
 from wiretape.streams.recording import MB
 
 
@@ -69,6 +69,27 @@ def test_json_nests_only_so_deep(frame):
     assert nested(MAX_DEPTH).outcome == "complete"
     for depth in (MAX_DEPTH + 1, 200_000):
         assert nested(depth).reason == "The body holds JSON nested more than 200 deep."
+
+
+def test_a_small_body_that_expands_to_millions_of_objects_is_not_parsed():
+    bomb = zlib.compress(b'{"choices":[' + b"{}," * 3 * MB + b"{}]}")
+    tracemalloc.start()
+    result = judge([bomb], headers=[("Content-Encoding", "deflate")])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.reason == "The body holds JSON with more than 1,000,000 objects, arrays and strings."
+    assert peak < 50 * MB
+
+
+def test_values_are_counted_only_so_far_and_text_does_not_count():
+    numbers = judge([b'{"a":[' + b"0," * MAX_VALUES + b"0]}"])
+    assert numbers.reason == "The body holds JSON with more than 4,000,000 values."
+    assert judge([content("{}," * (MAX_NODES + 1)), finish(), DONE]).outcome == "complete"
+
+
+def test_a_streams_brackets_are_counted_only_so_far():
+    result = judge([b"data: %b\n\n" % (b"x{" * (MAX_BRACKETS // 4))] * 5, "generic")
+    assert result.reason == "The body holds more than 5,000,000 opening brackets."
 
 
 def test_a_request_that_is_too_deep_costs_only_its_own_fields():
