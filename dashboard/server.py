@@ -3,7 +3,6 @@
 import secrets
 import signal
 import socket
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
@@ -12,9 +11,9 @@ from typing import Any, NamedTuple
 
 import uvicorn
 from datasette.app import Datasette
-from datasette.database import Database
 
 from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
+from wiretape.dashboard.reading import ReadOnlyFile
 from wiretape.db.connection import open_database
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
@@ -64,15 +63,8 @@ def overview_link(address: str, port: int) -> OverviewLink:
 def _datasette(path: Path) -> Datasette:
     datasette = Datasette(settings=_SETTINGS)
     datasette.remove_database("_memory")
-    datasette.add_database(_ReadOnlyFile(datasette, str(path)))
+    datasette.add_database(ReadOnlyFile(datasette, path))
     return datasette
-
-
-class _ReadOnlyFile(Database):  # type: ignore[misc]
-    def connect(self, write: bool = False) -> sqlite3.Connection:
-        # Datasette puts the path into a URI unquoted, so that one with # or ? would name another file.
-        uri = f"{Path(self.path).resolve().as_uri()}?mode=ro"
-        return sqlite3.connect(uri, uri=True, check_same_thread=False)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from sqlite3 import Connection
 
-from wiretape.db.connection import impatient
+from wiretape.db.connection import WAL_LIMIT_BYTES, impatient
 
 #: Called between the short transactions of a long job, so that a recorder can write.
 type Pause = Callable[[], None]
@@ -27,6 +27,11 @@ def wal_bytes(database: Path | str) -> int:
         return os.path.getsize(f"{database}-wal")
     except OSError:
         return 0
+
+
+def wal_is_overgrown(database: Path | str) -> bool:
+    """Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL."""
+    return wal_bytes(database) > 2 * WAL_LIMIT_BYTES
 
 
 def shrink(connection: Connection, pause: Pause) -> bool:
