@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from wiretape.net.descriptors import restore_file_limit
 from wiretape.streams.errors import WiretapeError
 
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -31,7 +32,13 @@ def start_command(
 ) -> subprocess.Popen[bytes]:
     try:
         # Inherited descriptors stay open, as a shell's `<(…)` needs. wiretape's own are never passed on.
-        return subprocess.Popen(command, env={**os.environ, **variables}, close_fds=False, **options)
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **variables},
+            close_fds=False,
+            preexec_fn=restore_file_limit,
+            **options,
+        )
     except OSError as error:
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from error
 

@@ -16,6 +16,7 @@ from rich.text import Text
 from wiretape._config.environment import PASSWORD_VARIABLE
 from wiretape.cli.child import check_command, forward_signal, shell_status, start_command
 from wiretape.cli.output import say, warning_line
+from wiretape.net.descriptors import raise_file_limit
 from wiretape.streams.units import plural
 
 #: Lines wait here while the terminal is slow or a command has it. Past this, the oldest are dropped.
@@ -39,6 +40,7 @@ class Foreground:
         self._printer = threading.Thread(target=self._print_lines, daemon=True)
 
     def __enter__(self) -> Self:
+        raise_file_limit()
         numbers = (*_STOPPING, *_ONLY_FORWARDED) if self._command else _STOPPING
         # Under nohup, a hang-up has to stay ignored.
         heeded = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from wiretape.cli.flags import as_flag
+from wiretape.cli.surroundings import unwinding_on_signals, use_utf_8
 from wiretape.streams.errors import WiretapeError, worded
 
 COMMANDS = {
@@ -38,6 +39,11 @@ COMMANDS = {
 
 
 class _Wiretape(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        use_utf_8()
+        with unwinding_on_signals():
+            return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in COMMANDS.values() for name in section]
 

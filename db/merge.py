@@ -1,4 +1,4 @@
-"""Copies another recorder's calls, each once, by uid.
+"""Adds calls from a file or from another recorder's database, each once, by uid.
 
 Calls are read between transactions and written a small batch at a time. So the source's recorder is never
 blocked, the target's only briefly, and a merge that is interrupted leaves whole calls and can be run again.
@@ -7,12 +7,14 @@ blocked, the target's only briefly, and a merge that is interrupted leaves whole
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import batched
 from pathlib import Path
 from sqlite3 import Connection
 
 from wiretape.db.connection import open_database, snapshot, transaction
 from wiretape.db.load import UnknownCallError, holds_uid, load_analysis, load_recording
-from wiretape.db.store import add_call
+from wiretape.db.space import Pause
+from wiretape.db.store import add_call, delete_call
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MB, Recording
@@ -41,15 +43,6 @@ class Imported:
     #: Why each call that could not be read was not.
     damaged: list[str] = field(default_factory=list)
 
-    def add(self, connection: Connection, recording: Recording, analysis: Analysis) -> None:
-        """Store a call unless it is there. Call inside a transaction."""
-        if holds_uid(connection, recording.uid):
-            self.already_there += 1
-        else:
-            add_call(connection, recording, analysis)
-            self.added += 1
-            self.failed += bool(analysis.failed)
-
 
 def list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
     """The id and uid of each judged call, oldest first, and how many calls are still open."""
@@ -68,12 +61,35 @@ def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Impo
     return missing
 
 
-def merge(target: Connection, call_ids: Iterable[int], result: Imported, admit: Admit) -> None:
+def merge(target: Connection, call_ids: Iterable[int], result: Imported, admit: Admit, pause: Pause) -> None:
     """Copy these calls from `result.path`."""
-    for batch in _batches(_read(call_ids, result, admit)):
+    add_calls(target, _read(call_ids, result, admit), result, pause, [])
+
+
+def add_calls(
+    target: Connection, calls: Iterable[JudgedCall], result: Imported, pause: Pause, ids: list[int]
+) -> None:
+    """Store those that are not there yet. `ids` gains the id of each, once it is committed."""
+    for batch in _batches(calls):
+        added = []
         with transaction(target):
             for recording, analysis in batch:
-                result.add(target, recording, analysis)
+                if holds_uid(target, recording.uid):
+                    result.already_there += 1
+                else:
+                    added.append(add_call(target, recording, analysis))
+                    result.failed += bool(analysis.failed)
+        ids += added
+        result.added += len(added)
+        pause()
+
+
+def take_back(target: Connection, ids: list[int], pause: Pause) -> None:
+    for batch in batched(ids, BATCH_CALLS):
+        with transaction(target):
+            for call_id in batch:
+                delete_call(target, call_id)
+        pause()
 
 
 def _read(call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:

@@ -1,7 +1,6 @@
 """Opens files with errors that name them, and writes one so that it is either all there or as it was."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -53,11 +52,19 @@ def _swapping(target: Path, shown: Path) -> Iterator[IO[bytes]]:
     draft = target.with_name(f".wiretape-{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+            mode = (target if target.exists() else draft).stat().st_mode
+            # A kill would leave the draft behind, so it is private until it is whole.
+            _set_mode(draft, 0o600)
             yield file
             file.flush()
             os.fsync(file.fileno())
+        _set_mode(draft, mode)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    # Some file systems have no modes.
+    with suppress(PermissionError):
+        path.chmod(mode)

@@ -5,13 +5,18 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from sqlite3 import Connection
 from typing import IO, Any
 
 from msgspec.structs import replace
 
-from wiretape.db.connection import open_database, transaction
-from wiretape.db.merge import Imported, list_source, merge, missing_calls
+from wiretape.db.connection import open_database
+from wiretape.db.leases import give_way
+from wiretape.db.merge import Imported, add_calls, list_source, merge, missing_calls, take_back
+from wiretape.db.space import Pause
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import is_database
@@ -34,7 +39,7 @@ def import_files(
         session = checked_session(session)
     results = [Imported(path) for path in paths]
     listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
-    # Reading and judging are done first, so that the database is locked only for the writing.
+    # Reading and judging are done first, so that a fault in any file is found before anything is written.
     with _scratch_file() as staged:
         for number, result in enumerate(results):
             if number not in listings:
@@ -42,15 +47,25 @@ def import_files(
                     for call in (_admit(recording, session) for recording in recordings):
                         pickle.dump((number, call, analyze(call, rules)), staged)
         with open_database(database, create=True) as target:
-            with transaction(target):
-                for number, recording, analysis in _unstage(staged):
-                    results[number].add(target, recording, analysis)
+            pause = partial(give_way, database)
+            _add_staged(target, staged, results, pause)
             for number, (calls, still_open) in listings.items():
                 results[number].still_open = still_open
                 missing = missing_calls(target, calls, results[number])
                 with progress(missing, "Merging", len(missing)) as tracked:
-                    merge(target, tracked, results[number], partial(_vet, session=session))
+                    merge(target, tracked, results[number], partial(_vet, session=session), pause)
     return results
+
+
+def _add_staged(target: Connection, staged: IO[bytes], results: list[Imported], pause: Pause) -> None:
+    """One transaction would keep a recorder out for too long, so a failure deletes what was committed."""
+    added: list[int] = []
+    try:
+        for number, calls in groupby(_unstage(staged), key=itemgetter(0)):
+            add_calls(target, (call[1:] for call in calls), results[number], pause, added)
+    except BaseException:
+        take_back(target, added, pause)
+        raise
 
 
 def _wanted_calls(result: Imported) -> Iterator[Recording]:

@@ -48,7 +48,18 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
         raise WiretapeError(f"{database} exists, and the demo adds made-up calls: name a new file")
     if not no_dashboard:
         bind(_HOST, port or 0).close()
-    database = database or Path(tempfile.mkdtemp(prefix="wiretape-demo-"), "demo.db")
+    with tempfile.TemporaryDirectory(prefix="wiretape-demo-") as folder:
+        chosen = database or Path(folder, "demo.db")
+        call_id = _fill(chosen)
+        _suggest(chosen, call_id, kept=database is not None, served=not no_dashboard)
+        if not no_dashboard:
+            from wiretape.dashboard.server import serve
+
+            serve(chosen, _HOST, port or 0, _open)
+
+
+def _fill(database: Path) -> int:
+    """Returns the id of a call that is worth a look."""
     screen = console()
     screen.print("Recording made-up calls from a stand-in provider on this machine…\n", style="bold")
     calls = record_scenes(database)
@@ -57,17 +68,21 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
     _replay(database, call, received)
     with open_database(database) as connection:
         added = add_history(connection, datetime.now(UTC), DEMO_RULES)
-    screen.print(
-        f"\nAdded a made-up week of {plural(added, 'call')}, for the charts. Look around with:", style="bold"
-    )
-    for words in (["show", call["id"]], ["stats", "--by", "model"], *[["dashboard"]] * no_dashboard):
-        screen.print(f"  {command_line(database, *words)}", soft_wrap=True)
+    screen.print(f"\nAdded a made-up week of {plural(added, 'call')}, for the charts.", style="bold")
+    return int(call["id"])
+
+
+def _suggest(database: Path, call_id: int, *, kept: bool, served: bool) -> None:
+    screen = console()
+    if kept or served:
+        screen.print("Look around with:", style="bold")
+        for words in (["show", str(call_id)], ["stats", "--by", "model"], *[["dashboard"]] * (not served)):
+            screen.print(f"  {command_line(database, *words)}", soft_wrap=True)
+    else:
+        screen.print("To keep these calls and look around, name a file:", style="bold")
+        screen.print("  wiretape demo --no-dashboard --db demo.db")
     screen.print("Then record your own app:", style="bold")
     screen.print("  wiretape record -- python app.py")
-    if not no_dashboard:
-        from wiretape.dashboard.server import serve
-
-        serve(database, _HOST, port or 0, _open)
 
 
 def _print_verdicts(calls: list[tuple[Scene, Received, CallRow]]) -> None:

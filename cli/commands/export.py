@@ -123,6 +123,6 @@ def _report(exporter: Exporter, tally: ExportCounts, destination: str) -> None:
     masked = [f"masked keys in {exporter.masked:,}"] if exporter.masked else []
     say("; ".join([wrote, *masked, *_omissions(tally)]) + ".")
     if exporter.scrubbing:
-        say("Headers, paths, tool names, notices and error messages are kept: read it before you publish it.")
+        say("Hosts, paths, tool names, notices and error messages are kept: read it before you publish it.")
     for call_id in exporter.rejudged:
         warn(f"call {call_id} gets another outcome once it is scrubbed.")

@@ -35,6 +35,7 @@ def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_p
     assert "made-up" in printed
     assert "replays identically" in printed
     assert database.read_bytes() == mine
+    assert not list(tmp_path.glob("wiretape-demo-*"))
 
 
 def test_the_demo_never_adds_to_a_database_that_exists(database):

@@ -9,6 +9,7 @@ from tests.formats.foreign_files import CANARY, cassette, entry, har, interactio
 from tests.support.chat import NOTICE, recording, store
 from tests.support.command import invoke, refusal, run
 from wiretape.db import merge
+from wiretape.formats import importing
 from wiretape.formats.tape.writing import save_tape
 
 
@@ -63,11 +64,19 @@ def test_an_import_that_is_interrupted_while_writing_imports_nothing(database, f
     def interrupt(connection, call, analysis):
         if call.session == "c":
             raise KeyboardInterrupt
-        add_call(connection, call, analysis)
+        return add_call(connection, call, analysis)
 
     monkeypatch.setattr(merge, "add_call", interrupt)
     invoke("import", *files, status=130)
     assert rows(database) == [("test", "complete")]
+
+
+def test_a_long_import_lets_a_recorder_write_in_between(database, monkeypatch):
+    save_tape([recording() for _ in range(2 * merge.BATCH_CALLS + 1)], Path("long.jsonl"))
+    monkeypatch.setattr(importing, "give_way", lambda _: store(database, recording(session="live")))
+    invoke("import", "long.jsonl")
+    places = [place for place, (session,) in enumerate(rows(database, "session")) if session == "live"]
+    assert places == [100, 201, 203]
 
 
 @pytest.mark.parametrize(
