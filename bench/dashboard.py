@@ -102,9 +102,9 @@ def copy_calls(connection: Connection) -> None:
     for statement in (
         "INSERT INTO sessions (name, started_at) SELECT name, min(at) FROM copies GROUP BY name ORDER BY 2",
         f"INSERT INTO calls SELECT {', '.join(columns)} FROM copies CROSS JOIN calls ON id = original_id",
-        "INSERT INTO _exchanges SELECT copy_id, request_headers, request_parts, response, end_us, end_detail"
-        " FROM copies CROSS JOIN _exchanges ON call_id = original_id",
-        "INSERT INTO answers SELECT copy_id, prompt, text, reasoning, tool_calls"
+        "INSERT INTO _exchanges SELECT copy_id, request_headers, request_parts, response, end_us, end_detail,"
+        " lagged FROM copies CROSS JOIN _exchanges ON call_id = original_id",
+        "INSERT INTO answers SELECT copy_id, prompt, text, reasoning, tool_calls, searchable"
         " FROM copies CROSS JOIN answers ON call_id = original_id",
     ):
         connection.execute(statement)

@@ -63,7 +63,9 @@ class OpenCall:
         if opened := update.opened:
             self.redactor, self.is_socket = Redactor(opened.request), opened.connection is not None
             response = opened.response and self.redactor.response(opened.response)
-            update.opened = replace(opened, request=self.redactor.request, response=response)
+            update.opened = replace(
+                opened, request=self.redactor.request, response=response, tags=self.redactor.tags(opened.tags)
+            )
         redactor = self.redactor
         assert redactor
         if update.response:

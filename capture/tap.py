@@ -33,9 +33,10 @@ from wiretape.streams.recording import (
     Response,
 )
 from wiretape.streams.sessions import SESSION_HEADER, session_from_header
+from wiretape.streams.tags import TAGS_HEADER, Tags, with_header_tags
 
 #: These are addressed to wiretape, so an engine does not pass them on.
-OWN_HEADERS = (SESSION_HEADER,)
+OWN_HEADERS = (SESSION_HEADER, TAGS_HEADER)
 #: How much is kept of a request that is no LLM call, in case its response turns out to be a stream.
 MAX_UNEXPECTED_REQUEST_BYTES = MB
 _MAX_DETAIL_CHARACTERS = 500
@@ -47,10 +48,12 @@ _LAGGING = (
 
 
 class Capture:
-    def __init__(self, spool: Spool, session: str, choice: CallChoice) -> None:
+    def __init__(self, spool: Spool, session: str, choice: CallChoice, tags: Tags = ()) -> None:
         self.spool = spool
         self.taps: set[Tap] = set()
-        self._blank = Recording("", session, 0, Request("", ""), machine=storable(socket.gethostname()))
+        self._blank = Recording(
+            "", session, 0, Request("", ""), machine=storable(socket.gethostname()), tags=tags
+        )
         self._choice = choice
         self.lag = LagWatch(lambda: self.busy)
         self.held_bytes = 0
@@ -65,10 +68,13 @@ class Capture:
         choice = choice or self._choice
         if self._stopped or choice.excludes(head):
             return None
-        named = (header(head.headers, SESSION_HEADER) or "").encode("latin-1").decode(errors="replace")
+        tags, broken_rule = with_header_tags(self._blank.tags, _own_header(head, TAGS_HEADER))
+        if broken_rule:
+            self.spool.warn(f"left out a tag in X-Wiretape-Tags: {broken_rule}")
         draft = replace(
             self._blank,
-            session=session_from_header(named) or self._blank.session,
+            session=session_from_header(_own_header(head, SESSION_HEADER)) or self._blank.session,
+            tags=tags,
             request=replace(head, headers=without_headers(head.headers, *OWN_HEADERS)),
         )
         tap = Tap(self, draft, choice)
@@ -87,6 +93,10 @@ class Capture:
         self._stopped = True
         for tap in list(self.taps):
             tap.end(Ending.RECORDER_STOPPED)
+
+
+def _own_header(head: Request, name: str) -> str:
+    return (header(head.headers, name) or "").encode("latin-1").decode(errors="replace")
 
 
 class Tap:

@@ -20,6 +20,7 @@ from wiretape.db.reports.filters import Filters
 from wiretape.replay.matching.modes import MATCHES
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.tags import parse_tag
 from wiretape.streams.units import parse_moment
 
 type Command = Callable[..., Any]
@@ -122,6 +123,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of cl
 
 
 MOMENT = Parsed("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
+TAG = Parsed("KEY=VALUE", parse_tag)
 
 _FILTERS = (
     click.option("--session", metavar="NAME", help="Only this session."),
@@ -148,8 +150,11 @@ _FILTERS = (
     ),
     click.option("--until", type=MOMENT, help="Only before an age or a UTC time."),
     click.option(
-        "--grep", metavar="WORDS", help="Only calls with these words in the answer or latest prompt."
+        "--grep",
+        metavar="WORDS",
+        help="Only calls with these words in the latest prompt, answer, tool calls, tool results or error.",
     ),
+    click.option("--tag", "tags", multiple=True, type=TAG, help="Only calls with this tag. Can be repeated."),
     click.option(
         "--side-calls/--no-side-calls",
         "side_call",

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from wiretape.db.connection import open_database, snapshot
+from wiretape.db.links import stored_keys
 from wiretape.db.packing import unpack
 from wiretape.db.request_parts import load_body
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
@@ -33,6 +34,7 @@ _EXCHANGE = "SELECT * FROM calls JOIN _exchanges ON call_id = id"
 _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"
 _MIN_UID_PREFIX = 8
 _decode_headers = msgspec.json.Decoder(Headers).decode
+_decode_tags = msgspec.json.Decoder(dict[str, str]).decode
 
 
 class UnknownCallError(WiretapeError):
@@ -100,7 +102,8 @@ def load_requests(
         yield row["id"], _request(connection, row), _marks(row)
 
 
-def load_recording(connection: Connection, call_id: int) -> Recording:
+def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes] | None = None) -> Recording:
+    """Whoever loads many calls of a run gives each the same `parts`, so that a history is inflated once."""
     with snapshot(connection):
         row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
         try:
@@ -108,13 +111,14 @@ def load_recording(connection: Connection, call_id: int) -> Recording:
                 uid=row["uid"],
                 session=row["session"],
                 started_us=to_unix_us(datetime.fromisoformat(row["started_at"])),
-                request=_request(connection, row),
+                request=_request(connection, row, parts),
                 response=row["response"] and msgspec.json.decode(row["response"], type=Response),
                 chunks=tuple(load_chunks(connection, call_id)),
                 end=row["ending"] and _end(row),
                 marks=_marks(row),
                 machine=row["machine"],
                 connection=row["connection"],
+                tags=tuple(_decode_tags(row["tags"]).items()),
                 notes=_notes(connection, call_id) if row["connection"] else (),
             )
         except (ValueError, TypeError) as error:
@@ -140,6 +144,7 @@ def load_analysis(connection: Connection, call_id: int) -> Analysis:
     values |= {name: row[name] or "" for name in ANSWER_COLUMNS}
     try:
         values |= {name: msgspec.json.decode(values[name] or "[]") for name in ("warnings", "tool_calls")}
+        values["link_keys"] = stored_keys(connection, call_id)
         return msgspec.convert(values, Analysis, strict=False)
     except ValueError as error:
         raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
@@ -162,9 +167,9 @@ def _one(connection: Connection, query: str, call_id: int) -> Row:
     return row
 
 
-def _request(connection: Connection, row: Row) -> Request:
+def _request(connection: Connection, row: Row, parts: dict[int, bytes] | None = None) -> Request:
     headers = _decode_headers(row["request_headers"])
-    return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"]))
+    return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"], parts))
 
 
 def _notes(connection: Connection, call_id: int) -> tuple[SocketNote, ...]:

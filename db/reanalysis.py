@@ -12,7 +12,7 @@ from wiretape.streams.analysis import Analysis, analyze
 from wiretape.streams.recording import Mark
 from wiretape.streams.rules import Rules
 
-_VERSIONS = {"analyzer_version", "price_version"}
+_UNREPORTED = {"analyzer_version", "price_version", "link_keys", "searchable"}
 
 
 @dataclass
@@ -40,8 +40,8 @@ def reanalyze(connection: Connection, call_ids: Iterable[int], rules: Rules) -> 
         if changed:
             _replace(connection, call_id, new, text_changed=not changed.isdisjoint(ANSWER_COLUMNS))
         result.calls += 1
-        result.changed += bool(changed - _VERSIONS)
-        result.fields.update(changed - _VERSIONS)
+        result.changed += bool(changed - _UNREPORTED)
+        result.fields.update(changed - _UNREPORTED)
         if old.outcome is not new.outcome:
             result.outcomes[old.outcome, new.outcome] += 1
     return result

@@ -1,6 +1,7 @@
 """Request bodies, stored as shared parts, because an agent resends its whole history on every turn."""
 
 import hashlib
+import json
 import zlib
 from sqlite3 import Connection
 
@@ -23,16 +24,18 @@ def store_body(connection: Connection, body: bytes) -> list[int]:
     return ids
 
 
-def load_body(connection: Connection, part_ids: str) -> bytes:
-    """`part_ids` is a JSON array."""
-    rows = connection.execute(
-        "SELECT deflated FROM json_each(?) AS ids LEFT JOIN _part_data ON _part_data.id = ids.value"
-        " ORDER BY ids.key",
-        [part_ids],
-    )
+def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | None = None) -> bytes:
+    """`part_ids` is a JSON array. `known` keeps parts for the next body, and is good for one `snapshot`."""
+    parts = {} if known is None else known
     try:
-        return b"".join([zlib.decompress(row[0]) for row in rows])
-    except (zlib.error, TypeError) as error:
+        ids = json.loads(part_ids)
+        rows = connection.execute(
+            "SELECT id, deflated FROM _part_data WHERE id IN (SELECT value FROM json_each(?))",
+            [json.dumps([each for each in ids if each not in parts])],
+        )
+        parts.update((part_id, zlib.decompress(deflated)) for part_id, deflated in rows)
+        return b"".join([parts[each] for each in ids])
+    except (zlib.error, TypeError, KeyError, ValueError) as error:
         raise WiretapeError("the database is damaged: part of a request body cannot be read") from error
 
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import msgspec
 
+from wiretape.db.links import link_call
 from wiretape.db.request_parts import release_body, store_body
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote, to_timestamp
 
-ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls")
-DERIVED_COLUMNS = tuple(name for name in Analysis.__struct_fields__ if name not in ANSWER_COLUMNS)
+ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls", "searchable")
+DERIVED_COLUMNS = tuple(
+    name for name in Analysis.__struct_fields__ if name not in (*ANSWER_COLUMNS, "link_keys")
+)
 _ROWS_PER_INSERT = 50
 
 
@@ -44,6 +47,7 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
         "marks": _json(sorted(recording.marks)),
         "transport": recording.transport,
         "connection": recording.connection,
+        "tags": _json(dict(recording.tags)),
         **dict(zip(DERIVED_COLUMNS, _values(analysis, DERIVED_COLUMNS), strict=True)),
     }
     insert = f"INSERT INTO calls ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
@@ -53,8 +57,10 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
     add_chunks(connection, [(call_id, 0, recording.chunks)])
     add_notes(connection, call_id, 0, recording.notes)
-    if analysis.outcome is not Outcome.IN_PROGRESS and Mark.PRUNED not in recording.marks:
-        set_answer(connection, call_id, analysis)
+    if analysis.outcome is not Outcome.IN_PROGRESS:
+        link_call(connection, call_id, analysis)
+        if Mark.PRUNED not in recording.marks:
+            set_answer(connection, call_id, analysis)
     return call_id
 
 
@@ -113,12 +119,13 @@ def set_figures(connection: Connection, call_id: int, analysis: Analysis) -> Non
     assignments = ", ".join(f"{name} = ?" for name in DERIVED_COLUMNS)
     values = _values(analysis, DERIVED_COLUMNS)
     connection.execute(f"UPDATE calls SET {assignments} WHERE id = ?", [*values, call_id])
+    link_call(connection, call_id, analysis)
 
 
 def set_answer(connection: Connection, call_id: int, analysis: Analysis) -> None:
     connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
     values = _values(analysis, ANSWER_COLUMNS)
-    connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", [call_id, *values])
+    connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)", [call_id, *values])
 
 
 def drop_bodies(connection: Connection, call_id: int) -> None:

@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from wiretape.streams.errors import WiretapeError
 from wiretape.streams.headers import Headers, can_have_body, declared_length, header, is_websocket
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
+from wiretape.streams.tags import checked_tags
 
 MAX_RESPONSE_BYTES = 1024 * MB
 MAX_HEAD_BYTES = MB
@@ -37,6 +39,10 @@ def check_recording(recording: Recording) -> None:
     if recording.machine:
         _check_name(recording.machine, "machine")
     _require(0 <= recording.started_us < MAX_STARTED_US, "the start is not between the years 1970 and 9000")
+    try:
+        checked_tags(recording.tags)
+    except WiretapeError as error:
+        raise ValueError(str(error)) from None
     _check_request(recording)
     _check_times(recording)
     _check_socket(recording)

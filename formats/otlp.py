@@ -51,6 +51,7 @@ ATTRIBUTES = {
     "wiretape.warnings": "warnings",
     "wiretape.cost_usd": "cost_usd",
 }
+TAG_PREFIX = "wiretape.tag."
 _OPERATIONS = {
     "openai-completions": "text_completion",
     "anthropic-complete": "text_completion",
@@ -101,6 +102,7 @@ class SpanExporter:
     def export(self, call: CallRow, traceparent: str | None) -> None:
         values = call | _derived(call)
         attributes = {name: values[key] for name, key in ATTRIBUTES.items() if values[key] not in (None, [])}
+        attributes |= {TAG_PREFIX + key: value for key, value in call["tags"].items()}
         name = f"{values['operation']} {call['request_model'] or ''}".strip()
         if call["side_call"]:
             # It generated nothing, so it is a plain HTTP span.

@@ -36,6 +36,8 @@ def _arrow_type(pyarrow: Any, column: ColumnDescription) -> Any:
             return pyarrow.bool_()
         case "marks" | "warnings":
             return pyarrow.list_(pyarrow.string())
+        case "tags":
+            return pyarrow.map_(pyarrow.string(), pyarrow.string())
     return {"INTEGER": pyarrow.int64(), "REAL": pyarrow.float64(), "TEXT": pyarrow.string()}[column.type]
 
 
@@ -60,6 +62,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "side_call": bool,
     "marks": json.loads,
     "warnings": json.loads,
+    "tags": lambda tags: json.loads(_masked(tags)),
     "reason": _masked,
     "notice": _masked,
     "error": _masked,

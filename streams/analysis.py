@@ -6,15 +6,18 @@ from dataclasses import asdict
 from msgspec import Struct
 
 from wiretape.streams.answer import Choice, label
+from wiretape.streams.conversations.news import latest_message, searchable_text
+from wiretape.streams.conversations.parts import Exchange
+from wiretape.streams.conversations.reading import read_prompt, read_reply
 from wiretape.streams.headers import header
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.pricing import cost_usd, price_version
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.reading import read_recording
+from wiretape.streams.reading import Reading, read_recording
 from wiretape.streams.recording import Chunk, End, Recording, Response, to_datetime
-from wiretape.streams.requests import latest_prompt
 from wiretape.streams.rules import Rules
+from wiretape.streams.runs.link_keys import LinkKeys, link_keys
 from wiretape.streams.side_calls import is_retrieval, is_side_call
 from wiretape.streams.verdict import judge
 
@@ -30,7 +33,7 @@ class ToolCall(Struct, frozen=True):
 
 
 class Analysis(Struct, frozen=True, kw_only=True):
-    """Each field is the column of the same name, in `calls` or `answers`; docs/schema.md describes them."""
+    """Each field but the last is the column of that name, in `calls` or `answers`, as in docs/schema.md."""
 
     request_id: str | None
     dialect: str
@@ -67,12 +70,24 @@ class Analysis(Struct, frozen=True, kw_only=True):
     text: str
     reasoning: str
     tool_calls: tuple[ToolCall, ...]
+    searchable: str
+
+    #: None for a call that was judged before there were links.
+    link_keys: LinkKeys | None = None
 
 
 def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None = None) -> Analysis:
     """Text, usage, timings and verdict. The same recording and rules always give the same result."""
     reading = read_recording(recording, pause)
-    body, response, end = reading.body, recording.response, recording.end
+    exchange = Exchange(read_prompt(reading.body.request_fields), read_reply(reading.body.answer))
+    return analyze_reading(reading, exchange, rules)
+
+
+def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analysis:
+    recording, body = reading.recording, reading.body
+    response, end = recording.response, recording.end
+    side_call = is_side_call(recording.request, body)
+    prompt = latest_message(exchange.prompt.parts)[-MAX_PROMPT_CHARACTERS:]
     answer = body.answer
     outcome, reason, warnings, notice = judge(reading, rules)
     first = answer.choices.get(0) or Choice()
@@ -103,8 +118,10 @@ def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None
         event_count=body.event_count,
         analyzer_version=ANALYZER_VERSION,
         price_version=price_version(rules),
-        side_call=is_side_call(recording.request, body),
-        prompt=storable(latest_prompt(body.request_fields)[-MAX_PROMPT_CHARACTERS:]),
+        side_call=side_call,
+        prompt=storable(prompt),
+        searchable=storable(searchable_text(exchange, prompt)),
+        link_keys=link_keys(recording, body, exchange, side_call=side_call),
         text=storable("".join(first.deltas)),
         reasoning=storable("".join(first.reasoning)),
         tool_calls=tuple(

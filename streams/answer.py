@@ -63,6 +63,8 @@ class Answer:
     bill: Bill = field(default_factory=Bill)
     model: str | None = None
     response_id: str | None = None
+    #: The id under which the provider keeps the whole conversation.
+    thread_id: str | None = None
     error: str | None = None
     #: The dialect's terminal marker has arrived.
     terminal: bool = False

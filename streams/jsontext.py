@@ -13,6 +13,7 @@ MAX_NODES = 1_000_000
 MAX_VALUES = 4_000_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class JsonLimitError(ValueError):
@@ -72,6 +73,14 @@ def _check_depth(value: Any) -> None:
 
 def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def sorted_json(text: str) -> str:
+    """The same for any spelling of a tool's arguments, which clients parse and write anew."""
+    try:
+        return _encode_sorted(_decode(text or "{}")).decode()
+    except (ValueError, RecursionError):
+        return text
 
 
 def storable(text: str) -> str:

@@ -52,13 +52,17 @@ class BodyReader:
         *,
         on_event: Callable[[Event], None] | None = None,
         pause: Callable[[], None] | None = None,
+        fields: Payload | None = None,
     ) -> None:
-        """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody."""
+        """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody.
+
+        `fields` is the request's JSON object, from whoever has parsed it already.
+        """
         self._on_event = on_event
         self._pause = pause
         self._unpaused_bytes = 0
         headers = response.headers if response else ()
-        self.request_fields = request_fields(request)
+        self.request_fields = fields or request_fields(request)
         self.request_model = requested_model(request, self.request_fields)
         self.answer = Answer(self.request_fields)
         self.pace = Pace()

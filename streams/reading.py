@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from wiretape.streams.dialects.base import Payload
 from wiretape.streams.dialects.embeddings import Embeddings
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Ending, Recording, Request
@@ -80,8 +81,10 @@ def omits_done(request: Request, rules: Rules) -> bool:
     return rules.omits_done(request.host) or request.path.endswith("/text/chat_stream")
 
 
-def read_recording(recording: Recording, pause: Callable[[], None] | None = None) -> Reading:
-    body = BodyReader(recording.request, recording.response, pause=pause)
+def read_recording(
+    recording: Recording, pause: Callable[[], None] | None = None, fields: Payload | None = None
+) -> Reading:
+    body = BodyReader(recording.request, recording.response, pause=pause, fields=fields)
     for chunk in recording.chunks:
         body.feed(chunk.data, chunk.at_us)
     body.close()

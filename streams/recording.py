@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from wiretape.streams.headers import Headers
+from wiretape.streams.tags import Tags
 
 MB = 1024 * 1024
 MAX_REQUEST_BYTES = 64 * MB
@@ -125,6 +126,7 @@ class Recording(Struct, frozen=True):
     #: The id that the calls of one WebSocket share. None for HTTP.
     connection: str | None = None
     notes: tuple[SocketNote, ...] = ()
+    tags: Tags = ()
 
     @property
     def transport(self) -> str:

@@ -34,6 +34,7 @@ class Call:
     tool_calls: list[dict[str, str]] = field(repr=False)
     #: The request's body, or None if it is not JSON.
     request: Any = field(repr=False)
+    tags: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def describe_call(recording: Recording, analysis: Analysis) -> Call:
@@ -48,6 +49,7 @@ def describe_call(recording: Recording, analysis: Analysis) -> Call:
         "warnings": [warning.value for warning in analysis.warnings],
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in analysis.tool_calls],
         "request": request_json(request),
+        "tags": dict(recording.tags),
     }
     return Call(
         **values,

@@ -30,6 +30,7 @@ from wiretape.net.pool import Pool
 from wiretape.relay.engine import RelayEngine
 from wiretape.relay.forwarding import Relay
 from wiretape.streams.errors import Option, OptionError
+from wiretape.streams.tags import Tags
 
 if TYPE_CHECKING:
     from wiretape.addon.proxy import ProxyOptions
@@ -47,6 +48,7 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     mode: str = "regular"
     store_hosts: tuple[str, ...] = ()
     tunnel_hosts: tuple[str, ...] = ()
+    tags: Tags = ()
     #: None is the relay if there is an upstream, and otherwise mitmproxy.
     engine: str | None = None
 
@@ -167,12 +169,12 @@ class LocalRecorder:
         if self._upstream and self._relays:
             if self._upstream.scheme == "https":
                 trust()  # now, and not while a call waits
-            capture = Capture(self.spool, options.session, EVERYTHING)
+            capture = Capture(self.spool, options.session, EVERYTHING, options.tags)
             return RelayEngine(bind(options.host, options.port), self._upstream, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
 
-        capture = Capture(self.spool, options.session, CallChoice(options.store_hosts))
+        capture = Capture(self.spool, options.session, CallChoice(options.store_hosts), options.tags)
         return Proxy(self._proxy_options(), capture, relay)
 
     def _proxy_options(self) -> "ProxyOptions":

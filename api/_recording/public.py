@@ -1,7 +1,7 @@
 """`wiretape.recording()`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from wiretape._handles.call import Call, describe_call
 from wiretape._recording.local import RecorderOptions
 from wiretape._recording.process import RecorderProcess
 from wiretape.streams.sessions import checked_session, default_session
+from wiretape.streams.tags import checked_tags
 
 
 class Recorder(Handle):
@@ -48,6 +49,7 @@ def recording(
     store_hosts: str | Iterable[str] = (),
     tunnel_hosts: str | Iterable[str] = (),
     port: int = 0,
+    tags: Mapping[str, object] | None = None,
 ) -> Recorder:
     """Record calls for the length of a `with` block. The arguments are the options of `wiretape record`.
 
@@ -64,6 +66,7 @@ def recording(
             store_hosts=as_tuple(store_hosts),
             tunnel_hosts=as_tuple(tunnel_hosts),
             port=port,
+            tags=[(str(key), str(value)) for key, value in (tags or {}).items()],
         )
     )
 
@@ -79,5 +82,6 @@ def recorder_options(
         database=str(Path(db or default_database()).absolute()),
         session=default_session(command, datetime.now()) if session is None else checked_session(session),
         configuration=configuration,
+        tags=checked_tags(chosen.pop("tags", ())),
         **chosen,
     )

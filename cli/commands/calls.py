@@ -23,6 +23,7 @@ from wiretape.cli.wording import call_line, explanation, mention_outdated_verdic
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
+from wiretape.db.reports.searching import with_open_calls
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_count, format_ms
@@ -65,6 +66,7 @@ def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: boo
                 _print_as_they_come(_in_full(connection, _follow(connection, filters, limit), full), as_json)
             return
         with snapshot(connection):
+            filters = with_open_calls(connection, filters)
             calls = list_calls(connection, filters, limit)
             if as_json:
                 print_json_array(_in_full(connection, calls, full))

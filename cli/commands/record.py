@@ -13,6 +13,7 @@ from wiretape.capture.messages import Judged
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
+    TAG,
     Wrapping,
     configuration,
     database_option,
@@ -44,6 +45,7 @@ _NO_CALLS = {
 @click.option(
     "--session", metavar="NAME", help="Record under this name. Default: one from the command and time."
 )
+@click.option("--tag", "tags", multiple=True, type=TAG, help="Give every call this tag. Can be repeated.")
 @click.option(
     "--store-host",
     "store_hosts",

@@ -12,9 +12,11 @@ from wiretape.cli.output import console, outcome_label, print_json, print_table,
 from wiretape.cli.wording import mention_outdated_verdicts
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.searching import with_open_calls
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
-from wiretape.db.reports.totals import Key
+from wiretape.db.reports.totals import Key, TagKey
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.tags import checked_key
 from wiretape.streams.units import UNKNOWN, format_cost, format_count, format_ms, plural
 
 
@@ -30,13 +32,23 @@ def _parse_rate(text: str) -> float:
     return rate
 
 
+def _parse_grouping(text: str) -> str | TagKey:
+    kind, _, key = text.partition(":")
+    if kind.lower() == "tag":
+        return TagKey(checked_key(key.strip()))
+    if text.lower() not in ("model", "host", "session", "day"):
+        raise WiretapeError(f"{text!r} is not one of 'model', 'host', 'session', 'day' and 'tag:KEY'")
+    return text.lower()
+
+
 @click.command("stats")
 @database_option
 @filter_options
 @click.option(
     "--by",
-    type=click.Choice(["model", "host", "session", "day"], case_sensitive=False),
-    help="A row for each model, host, session or UTC day.",
+    type=Parsed("grouping", _parse_grouping),
+    metavar="[model|host|session|day|tag:KEY]",
+    help="A row for each model, host, session, UTC day or value of a tag.",
 )
 @click.option(
     "--fail-above",
@@ -45,7 +57,7 @@ def _parse_rate(text: str) -> float:
 )
 @json_option
 def command(
-    database: Path, filters: Filters, by: Key | None, fail_above: float | None, as_json: bool
+    database: Path, filters: Filters, by: Key | TagKey | None, fail_above: float | None, as_json: bool
 ) -> None:
     """Sum up failures, tokens, cost and latency.
 
@@ -56,17 +68,18 @@ def command(
     \b
     Example:
       wiretape stats --since 7d --by model
+      wiretape stats --by tag:team
       wiretape stats --session nightly --fail-above 2%
     """
     with recorded_calls(database, filters.session) as connection, snapshot(connection):
-        whole, groups = summarize(connection, filters, by)
+        whole, groups = summarize(connection, with_open_calls(connection, filters), by)
         mention_outdated_verdicts(connection, database)
     if as_json:
-        print_json([{by: key, **group} for key, group in groups.items()] if by else whole)
+        print_json([{str(by): key, **group} for key, group in groups.items()] if by else whole)
     elif not whole["calls"]:
         say("No calls match.")
     elif by:
-        _print_groups(by, groups, whole)
+        _print_groups(str(by), groups, whole)
         for note in filter(None, _omissions(whole).values()):
             say(f"{note[0].upper()}{note[1:]}.", "dim")
     else:

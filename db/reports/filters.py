@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.recording import to_timestamp, to_unix_us
+from wiretape.streams.tags import Tags, checked_key
 
 #: The model that a call counts under: the one asked for or, if none was, the one that answered. An HTTP
 #: error has no answering model, so the other order would put all of those under a name of their own.
@@ -18,8 +19,13 @@ SILENT = "(failed = 1 AND status < 300)"
 CAUSE = "coalesce(error, notice, ending, '')"
 # The search index finds words, and these scripts do not separate theirs.
 _UNINDEXED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|^[\\W_]*$")
-_SCAN = "calls.id IN (SELECT call_id FROM answers WHERE instr(text, :grep) OR instr(prompt, :grep))"
-_SEARCH = "calls.id IN (SELECT rowid FROM answers_fts WHERE answers_fts MATCH :phrase)"
+# Nor does it keep these, without which C++ and C# are both "c".
+_SYMBOLS = re.compile(r"[+#$%&@=<>|~^\\]")
+_AS_TYPED = "instr(lower(prompt || char(10) || text || char(10) || searchable), lower(:grep))"
+_SCAN = f"SELECT call_id FROM answers WHERE {_AS_TYPED}"
+_SEARCH = "SELECT rowid FROM answers_fts WHERE answers_fts MATCH :phrase"
+_ERRORS = """SELECT id FROM calls INDEXED BY calls_that_failed
+    WHERE failed = 1 AND instr(lower(coalesce(error, notice)), lower(:grep))"""
 _RETRY = {
     "none": "retry_id IS NULL",
     "any": "retry_id IS NOT NULL",
@@ -36,6 +42,11 @@ def wording(text: str) -> str:
     return reduce(lambda inner, digit: f"replace({inner}, '{digit}', '')", range(10), text)
 
 
+def tag_sql(key: str) -> str:
+    """SQL for a call's value of a tag."""
+    return f"json_extract(tags, '$.\"{checked_key(key)}\"')"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Filters:
     session: str | None = None
@@ -48,6 +59,10 @@ class Filters:
     since: datetime | None = None
     until: datetime | None = None
     grep: str | None = None
+    #: The calls in flight that `grep` finds, which `searching.with_open_calls` fills in.
+    open_matches: tuple[int, ...] = ()
+    #: Each key must have that value. "" stands for none.
+    tags: Tags = ()
     #: Only side calls, or only the others.
     side_call: bool | None = None
 
@@ -92,6 +107,7 @@ class Filters:
         words = (self.grep or "").replace("\0", " ").replace('"', '""')
         where = " AND ".join(sql for sql, wanted in conditions.items() if wanted) or "1"
         return where, vars(self) | {
+            **{f"tag_{number}": value for number, (_, value) in enumerate(self.tags)},
             "host": self.host and self.host.lower(),
             "since": self.since and to_timestamp(to_unix_us(self.since)),
             "until": self.until and to_timestamp(to_unix_us(self.until)),
@@ -118,11 +134,24 @@ class Filters:
             "started_at < :until": self.until,
         }
 
+    def _found(self) -> str:
+        if _UNINDEXED.search(self.grep or ""):
+            in_text = _SCAN
+        elif _SYMBOLS.search(self.grep or ""):
+            in_text = f"{_SCAN} AND call_id IN ({_SEARCH})"
+        else:
+            in_text = _SEARCH
+        in_flight = f"SELECT value FROM json_each('{[*map(int, self.open_matches)]}')"
+        return f"{in_text} UNION ALL {_ERRORS} UNION ALL {in_flight}"
+
     def _conditions_on_details(self) -> dict[str, object]:
-        search = _SCAN if _UNINDEXED.search(self.grep or "") else _SEARCH
         return {
+            **{
+                f"{tag_sql(key)} IS nullif(:tag_{number}, '')": True
+                for number, (key, _) in enumerate(self.tags)
+            },
             "instr(warnings, json_quote(:warning))": self.warning,
-            search: self.grep,
+            f"calls.id IN ({self._found()})": self.grep,
             f"{wording(CAUSE)} = {wording(':cause')}": self.cause is not None,
             f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
             _LACKING[self.lacking or "usage"]: self.lacking,

@@ -77,6 +77,7 @@ def list_sessions(connection: Connection) -> list[dict[str, Any]]:
 def _call_row(connection: Connection, row: Row) -> CallRow:
     call = dict(row)
     call["warnings"], call["marks"] = json.loads(call["warnings"]), json.loads(call["marks"])
+    call["tags"] = json.loads(call["tags"])
     call["streamed"], call["side_call"] = bool(call["streamed"]), bool(call["side_call"])
     if call["failed"] is not None:
         call["failed"] = bool(call["failed"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.timings import Timings, exact_timings
-from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by
+from wiretape.db.reports.totals import Key, TagKey, Totals, counts_by, totals, totals_by
 from wiretape.streams.units import UNKNOWN
 
 type Summary = dict[str, Any]
@@ -18,7 +18,9 @@ def format_rate(rate: float | None) -> str:
     return "<0.1%" if 0 < rate < 0.001 else f"{rate:.1%}"
 
 
-def summarize(connection: Connection, filters: Filters, by: Key | None) -> tuple[Summary, dict[Any, Summary]]:
+def summarize(
+    connection: Connection, filters: Filters, by: Key | TagKey | None
+) -> tuple[Summary, dict[Any, Summary]]:
     """The summary of all the calls, and that of each group."""
     survey = exact_timings(connection, filters, by)
     overall = {outcome: calls for (outcome,), calls in counts_by(connection, filters, "outcome").items()}

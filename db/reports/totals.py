@@ -11,15 +11,27 @@ from math import inf
 from sqlite3 import Connection
 from typing import Any, Literal
 
-from wiretape.db.reports.filters import MODEL, SILENT, Filters
+from wiretape.db.reports.filters import MODEL, SILENT, Filters, tag_sql
 from wiretape.streams.recording import to_timestamp, to_unix_us
 
 HOUR, DAY = 3600, 86_400
 _MICROSECONDS = 1_000_000
 
 type Key = Literal["model", "response_model", "host", "session", "outcome", "day"]
+
+
+@dataclass(frozen=True)
+class TagKey:
+    """Groups by a tag's value, which is None for the calls that lack it."""
+
+    key: str
+
+    def __str__(self) -> str:
+        return f"tag:{self.key}"
+
+
 #: An integer groups by periods of that many seconds, each known by the Unix time of its start.
-type Grouping = Key | int
+type Grouping = Key | TagKey | int
 #: A value for each grouping.
 type Group = tuple[Any, ...]
 
@@ -114,7 +126,7 @@ def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) ->
     return {row[:-1]: row[-1] for row in connection.execute(query, values)}
 
 
-def costliest(connection: Connection, filters: Filters, key: Key, limit: int) -> list[Any]:
+def costliest(connection: Connection, filters: Filters, key: Key | TagKey, limit: int) -> list[Any]:
     """The keys of the groups that cost the most or, among those without a cost, have the most calls."""
     rows, values = _rows(filters, (key,))
     order = "round(total(cost_usd), 9) DESC, sum(calls) DESC, 1"
@@ -134,6 +146,8 @@ def group_sql(grouping: Grouping) -> str:
     """An expression over `_figures` or `_rollups`."""
     if isinstance(grouping, int):
         return f"second - (second % {grouping} + {grouping}) % {grouping}"
+    if isinstance(grouping, TagKey):
+        return tag_sql(grouping.key)
     return {"model": MODEL, "day": "date(second, 'unixepoch')"}.get(grouping, grouping)
 
 
@@ -143,8 +157,8 @@ def _rows(filters: Filters, groupings: tuple[Grouping, ...]) -> tuple[str, dict[
     steps = [each for each in groupings if isinstance(each, int)]
     spans = [span for span in (DAY, HOUR) if all(step % span == 0 for step in steps)]
     calls = f"SELECT {_CALL_COLUMNS} FROM _figures AS calls"
-    if filters.needs_each_call or not spans:
-        return f"{calls} WHERE {where}", values
+    if filters.needs_each_call or not spans or any(isinstance(each, TagKey) for each in groupings):
+        return f"SELECT {_CALL_COLUMNS}, tags FROM _figures AS calls WHERE {where}", values
     # The CROSS JOIN makes SQLite start from the few open calls, whatever else is indexed.
     parts = [
         f"SELECT {_CALL_COLUMNS} FROM (SELECT id AS open_id FROM calls INDEXED BY calls_in_progress"

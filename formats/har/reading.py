@@ -35,6 +35,7 @@ class WiretapeFields(Struct, omit_defaults=True):
     marks: tuple[Mark, ...] = ()
     #: Of a WebSocket, whose `uid` above is its connection: each call's uid and marks.
     calls: list[tuple[str, tuple[Mark, ...]]] = []
+    tags: dict[str, str] = {}
 
 
 class _Header(Struct):
@@ -143,6 +144,7 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
         end=End(own.ending, _microseconds(entry.time) or None, own.detail and storable(own.detail)),
         marks=frozenset(own.marks),
         machine=own.machine,
+        tags=tuple(sorted(own.tags.items())),
     )
     return completer.complete(draft, body, str(draft.started_us))
 
@@ -157,7 +159,13 @@ def _socket_calls(entry: _HarEntry, session: str, completer: foreign.CallComplet
     own = entry.own or WiretapeFields(
         completer.complete(draft, b"", str(started_us)).uid, session, Ending.RECORDER_STOPPED
     )
-    draft = replace(draft, session=own.session, machine=own.machine, connection=own.uid)
+    draft = replace(
+        draft,
+        session=own.session,
+        machine=own.machine,
+        connection=own.uid,
+        tags=tuple(sorted(own.tags.items())),
+    )
     calls = socket_calls(draft, entry.messages or [], own.ending)
     named = own.calls if len(own.calls) == len(calls) else [("", ())] * len(calls)
     for call, (uid, marks) in zip(calls, named, strict=True):

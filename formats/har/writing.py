@@ -59,7 +59,9 @@ def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json
         "_resourceType": "websocket",
         "_webSocketMessages": msgspec.to_builtins(har_messages(turns)),
         "_wiretape": msgspec.to_builtins(
-            WiretapeFields(connection, first.session, ending, None, first.machine, (), calls)
+            WiretapeFields(
+                connection, first.session, ending, None, first.machine, (), calls, dict(first.tags)
+            )
         ),
     }
 
@@ -70,7 +72,15 @@ def _entry(recording: Recording, rules: Rules) -> Json:
     wait = analysis.headers_ms if recording.response else analysis.duration_ms
     receive = max((analysis.duration_ms or 0) - (wait or 0), 0)
     marks = tuple(sorted(recording.marks))
-    own = WiretapeFields(recording.uid, recording.session, end.ending, end.detail, recording.machine, marks)
+    own = WiretapeFields(
+        recording.uid,
+        recording.session,
+        end.ending,
+        end.detail,
+        recording.machine,
+        marks,
+        tags=dict(recording.tags),
+    )
     return {
         "startedDateTime": to_timestamp(recording.started_us),
         "time": round((wait or 0) + receive, 3),

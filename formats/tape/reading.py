@@ -197,5 +197,6 @@ def _recording(
         marks=frozenset(call.marks),
         machine=call.machine,
         connection=call.connection,
+        tags=tuple(sorted(call.tags.items())),
         notes=tuple(notes),
     )

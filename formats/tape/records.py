@@ -51,6 +51,7 @@ class CallRecord(Struct, tag="call", omit_defaults=True, kw_only=True):
     started_us: int
     marks: tuple[Mark, ...] = ()
     connection: str | None = None
+    tags: dict[str, str] = {}
     request: RequestRecord
     response: ResponseRecord | None = None
 

@@ -74,6 +74,7 @@ class _TapeWriter:
             started_us=recording.started_us,
             marks=tuple(sorted(recording.marks)),
             connection=recording.connection,
+            tags=dict(recording.tags),
             request=records.RequestRecord(request.method, request.url, request.headers, parts),
             response=records.ResponseRecord(**asdict(response)) if response else None,
         )

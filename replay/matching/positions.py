@@ -12,6 +12,7 @@ from wiretape.replay.matching.keys import Compared, even_masks
 from wiretape.streams.conversations.asking import UserTurn, split_turn
 from wiretape.streams.conversations.parts import Part, PartKind, Reply, Role
 from wiretape.streams.conversations.reading import read_prompt
+from wiretape.streams.jsontext import sorted_json
 
 #: What a step is, in the words of a miss.
 ASKED, ANSWERED = "what the user asked", "an earlier answer"
@@ -28,7 +29,6 @@ _DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent", "agent_id")
 _UNCOUNTED_SETTING = re.compile(
     r"(^|_)(id|key|identifier|metadata)$|(Id|Metadata)$|^(user|labels|stream|stream_options|type)$"
 )
-_decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -154,12 +154,7 @@ def continued(position: Position, reply: Reply) -> History:
 
 
 def call_step(call: Part) -> Step:
-    """The same for any spelling of the arguments, since clients parse them and write them anew."""
-    try:
-        arguments = _encode(_decode(call.text or "{}")).decode()
-    except (ValueError, RecursionError):
-        arguments = call.text
-    return ANSWERED, even_masks(f"{call.name} {arguments}")
+    return ANSWERED, even_masks(f"{call.name} {sorted_json(call.text)}")
 
 
 def _add_answer(

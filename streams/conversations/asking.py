@@ -62,6 +62,10 @@ def question(parts: Sequence[Part]) -> str:
     return next((part.text for part in reversed(parts) if part.kind is PartKind.USER_TEXT), "")
 
 
+def is_only_context(text: str) -> bool:
+    return text.lstrip().startswith("<") and all(_is_context(tag, piece) for tag, piece in _pieces(text))
+
+
 def split_turn(texts: Sequence[str]) -> UserTurn:
     """`texts` are all that the user's side said between two answers."""
     asked: list[str] = []

@@ -25,9 +25,21 @@ _TEXT_KINDS = {
     Role.TOOL: PartKind.TOOL_RESULT,
 }
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
-_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
+# The steps of Google's Interactions API, which have a type in place of a role.
+_STEP_ROLES = {"user_input": Role.USER, "model_output": Role.ASSISTANT}
 _CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "approval_request_id", "id")
-_ARGUMENT_KEYS = ("arguments", "input", "args", "action", "actions", "operation", "queries", "code")
+_ARGUMENT_KEYS = (
+    "arguments",
+    "input",
+    "args",
+    "parameters",
+    "action",
+    "actions",
+    "operation",
+    "queries",
+    "code",
+)
 _RESULT_KEYS = ("content", "output", "response", "result", "results", "outputs")
 _BOOKKEEPING = {
     "type",
@@ -56,7 +68,16 @@ class MessageReader:
         else:
             self._content(value, role)
 
+    def read_result(self, value: Any, place: str) -> None:
+        self._place = place
+        if value is not None:
+            self._with_payload(self._result, value, Role.TOOL)
+
     def _message(self, message: Payload, role: Role) -> None:
+        if role is Role.TOOL and "tool_results" in message:
+            for result in _as_list(message["tool_results"]):
+                self._with_payload(self._result, result, role)
+            return
         if role is Role.TOOL and "parts" not in message:
             self._result(message, role)
             return
@@ -86,8 +107,11 @@ class MessageReader:
             self._other(content, role)
 
     def _block(self, block: Payload, role: Role) -> None:
-        kind = label(block.get("type")) or ""
-        if kind in _REASONING_TYPES or block.get("thought") or "reasoningContent" in block:
+        # Mistral's entries have a dot where others have an underscore.
+        kind = (label(block.get("type")) or "").replace("function.", "function_")
+        if kind in _STEP_ROLES:
+            self._content(block.get("content"), _STEP_ROLES[kind])
+        elif kind in _REASONING_TYPES or block.get("thought") or "reasoningContent" in block:
             self._reasoning(block)
         elif type(block.get("text")) is str:
             self._content(block["text"], role)
@@ -95,7 +119,7 @@ class MessageReader:
             self._refusal(block)
         elif kind.endswith(("tool_use", "_call", "_approval_request")):
             self._call(block, role)
-        elif kind == "tool_result" or kind.endswith(("_output", "_approval_response")):
+        elif kind in ("tool_result", "function_result") or kind.endswith(("_output", "_approval_response")):
             self._result(block, Role.TOOL)
         elif kind.endswith("_tool_result"):
             self._result(block, Role.ASSISTANT)
@@ -147,7 +171,8 @@ class MessageReader:
 
     def _result(self, result: Payload, role: Role) -> None:
         call_id = label(_first(result, *_CALL_ID_KEYS))
-        name = label(result.get("name") or result.get("tool_name")) or self._tool_names.get(call_id)
+        named = result["call"] if type(result.get("call")) is dict else result
+        name = label(named.get("name") or named.get("tool_name")) or self._tool_names.get(call_id)
         content = _first(result, *_RESULT_KEYS, "error", "approve")
         failed = bool(_first(result, "is_error", "error")) or result.get("status") in ("error", "failed")
         # Gemini wraps a result in an object.

@@ -11,11 +11,31 @@ from wiretape.streams.jsontext import storable
 from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Recording
 
-_INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
-_HISTORY_KEYS = ("chat_history", "messages", "contents", "input", "prompt", "message", "suffix")
+_INSTRUCTION_KEYS = (
+    "system",
+    "instructions",
+    "systemInstruction",
+    "system_instruction",
+    "preamble",
+    "additional_instructions",
+)
+_HISTORY_KEYS = (
+    "chat_history",
+    "messages",
+    "additional_messages",
+    "contents",
+    "input",
+    "inputs",
+    "inputText",
+    "prompt",
+    "message",
+    "suffix",
+)
+# Cohere's first API and the Assistants API send results beside the history.
+_RESULT_KEYS = ("tool_results", "tool_outputs")
 _TOOL_KEYS = ("tools", "functions")
-# Code Assist, Gemini's token count and a Realtime `response.create` nest the request.
-_WRAPPER_KEYS = ("request", "generateContentRequest", "response")
+# Code Assist, Gemini's token count, a Realtime `response.create` and a run's new thread nest the request.
+_WRAPPER_KEYS = ("request", "generateContentRequest", "response", "thread")
 
 
 def read_exchange(recording: Recording) -> Exchange:
@@ -24,13 +44,13 @@ def read_exchange(recording: Recording) -> Exchange:
     return Exchange(read_prompt(body.request_fields), read_reply(body.answer))
 
 
-def read_prompt(fields: Payload) -> Prompt:
+def read_prompt(fields: Payload, reader: MessageReader | None = None) -> Prompt:
     """`fields` is a request's JSON object."""
     settings = dict(fields)
     for key in _WRAPPER_KEYS:
         if type(settings.get(key)) is dict:
             settings |= settings.pop(key)
-    reader = MessageReader()
+    reader = reader or MessageReader()
     definitions = [settings.pop(key, None) for key in _TOOL_KEYS]
     if type(config := settings.get("toolConfig")) is dict and "tools" in config:
         definitions.append(config["tools"])
@@ -50,9 +70,14 @@ def read_prompt(fields: Payload) -> Prompt:
                 reader.read({"type": "prompt", "prompt": message}, Role.USER, place)
             else:
                 reader.read(message, Role.USER, place)
+    for key in _RESULT_KEYS:
+        for place, result in _messages(key, settings.pop(key, None)):
+            reader.read_result(result, place)
     if images := settings.pop("images", None):
         reader.read({"role": "user", "images": images}, Role.USER, "images")
-    previous = label(settings.pop("previous_response_id", None))
+    previous = label(
+        settings.pop("previous_response_id", None) or settings.pop("previous_interaction_id", None)
+    )
     return Prompt(tuple(reader.parts), dict(_named_tools(definitions)), settings, previous)
 
 

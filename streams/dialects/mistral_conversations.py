@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from wiretape.streams.answer import label
 from wiretape.streams.dialects.base import Dialect, Payload, Spelled, typed_events
 from wiretape.streams.dialects.openai_usage import read_usage
 
@@ -30,6 +31,7 @@ class MistralConversations(Dialect):
         if kind == "conversation.response.error":
             answer.fail(payload)
         answer.terminal = answer.terminal or kind == "conversation.response.done"
+        answer.thread_id = answer.thread_id or label(payload.get("conversation_id"))
         self._read_entry(kind, payload)
         for entry in payload.get("outputs") or ():
             self._read_entry(entry.get("type"), entry)

@@ -2,6 +2,7 @@
 
 import re
 
+from wiretape.streams.answer import label
 from wiretape.streams.dialects.base import DONE, Dialect, Payload, Spelled
 from wiretape.streams.dialects.openai_usage import read_usage
 
@@ -32,6 +33,7 @@ class OpenAIAssistants(Dialect):
                     self._read_part(part)
             case "thread.run":
                 self.note_model(payload.get("model"), payload.get("id"))
+                answer.thread_id = label(payload.get("thread_id"))
                 status = name.removeprefix("thread.run.") or payload.get("status")
                 if status in _ENDINGS or not name:
                     self._read_ending(payload, status)

@@ -26,7 +26,8 @@ def mask_keys(recording: Recording) -> Recording:
     """Marks the call `redacted` if anything was masked. A masked call comes back the same."""
     masked = edit_response(recording, _mask_response, keep_undecodable=True)
     notes = tuple(replace(note, data=mask_text(note.data)) for note in recording.notes)
-    masked = replace(masked, request=mask_request(recording.request), notes=notes)
+    tags = tuple((key, mask_text(value.encode()).decode()) for key, value in recording.tags)
+    masked = replace(masked, request=mask_request(recording.request), notes=notes, tags=tags)
     if masked == recording:
         return recording
     return replace(masked, marks=masked.marks | {Mark.REDACTED})

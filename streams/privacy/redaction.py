@@ -21,6 +21,7 @@ from wiretape.streams.privacy.fields import Span
 from wiretape.streams.privacy.header_values import header_secrets, redact_header
 from wiretape.streams.privacy.urls import REDACTED, redact_url, url_secrets
 from wiretape.streams.recording import Chunk, Mark, Recording, Request, Response, SocketNote
+from wiretape.streams.tags import Tags
 
 #: Shorter values, such as "test" or "ollama", would also mask ordinary words, unless they mix in digits.
 MIN_SECRET_BYTES = 8
@@ -67,6 +68,10 @@ class Redactor:
         for secret in self._secrets:
             text = text.replace(secret.decode("latin-1"), "*" * len(secret))
         return text
+
+    def tags(self, tags: Tags) -> Tags:
+        """An app that attributes its calls by API key has put the key here."""
+        return tuple((key, self.text(value)) for key, value in tags)
 
     def chunks(self, chunks: list[Chunk]) -> list[Chunk]:
         """The chunks now safe to store. One that ends in the start of a secret waits for the next."""
@@ -151,6 +156,7 @@ def redact(recording: Recording) -> Recording:
     if redactor.masked:
         marks |= {Mark.REDACTED}
     request = redactor.request
+    recording = replace(recording, tags=redactor.tags(recording.tags))
     return replace(recording, request=request, response=response, chunks=tuple(chunks), end=end, marks=marks)
 
 

@@ -60,6 +60,7 @@ def scrub(recording: Recording, rules: Rules) -> Recording:
         response=response and replace(response, headers=harmless_headers(response.headers)),
         marks=recording.marks | {Mark.SCRUBBED},
         notes=notes,
+        tags=tuple((key, FILL * len(value)) for key, value in recording.tags),
     )
 
 

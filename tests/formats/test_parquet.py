@@ -88,7 +88,7 @@ def test_a_quiet_period_gives_a_file_with_the_documented_columns(database):
     rows = re.findall(r"^\| `([^`]+)` \| (`.*) \|$", PAGE, re.M)
     documented = {name: kind for kind, names in rows for name in re.findall(r"\w+", names)}
     assert (table.num_rows, {field.name: str(field.type) for field in table.schema}) == (0, documented)
-    assert set(re.findall(r"^    (\w+) ", CREATE, re.M)) == set(documented) - {"id"}
+    assert set(re.findall(r"^    (\w+) ", CREATE, re.M)) == set(documented) - {"id", "previous", "retry_of"}
 
 
 @pytest.mark.parametrize(("minutes", "count"), [(20, 1), (30, 0)])

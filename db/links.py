@@ -1,0 +1,161 @@
+"""Sets each call's `previous` and `retry_of`. Call these inside a transaction.
+
+- Links stay within a session, and lead only to a call that is earlier, so they make no loop.
+- Calls can be stored in any order: one that comes late is offered to the later ones that may want it.
+- Each look-up reads at most MAX_CANDIDATES rows of an index, so a session of any length links in linear time.
+"""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import datetime
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+import msgspec
+
+from wiretape.db.migrations import migration_scripts
+from wiretape.streams.analysis import Analysis
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import Recording, to_unix_us
+from wiretape.streams.runs.link_keys import LinkKeys
+
+MAX_CANDIDATES = 64
+RETRY_WITHIN_US = 600_000_000
+#: The app can send its retry a moment before the recorder sees the first call end.
+_EARLY_US = 50_000
+
+_EARLIER = "session = :session AND (started_us, call_id) < (:started_us, :call_id)"
+_LATER = "session = :session AND (started_us, call_id) > (:started_us, :call_id)"
+_LATEST = f"ORDER BY started_us DESC, call_id DESC LIMIT {MAX_CANDIDATES}"
+_NEXT = f"ORDER BY started_us, call_id LIMIT {MAX_CANDIDATES}"
+_BY_NAME = f"SELECT call_id FROM _links WHERE name = :refers AND {_EARLIER} {_LATEST}"
+# Conversations can be alike so far. Each then goes on from an answer that no other has taken.
+_BY_JOINT = f"""SELECT call_id FROM (SELECT * FROM _links INDEXED BY _links_by_answer WHERE {{}})
+    WHERE {_EARLIER} ORDER BY instructions != :instructions, ended_us > :started_us + {_EARLY_US},
+        EXISTS (SELECT 1 FROM calls WHERE previous = call_id AND id != :call_id),
+        started_us DESC, call_id DESC LIMIT 1"""
+_ANSWER = "session = :session AND answer = :answer"
+_BY_HISTORY = _BY_JOINT.format(f"{_ANSWER} AND lead = :lead AND history = :history AND {_EARLIER} {_LATEST}")
+_BY_LEAD = _BY_JOINT.format(f"{_ANSWER} AND lead = :lead LIMIT {MAX_CANDIDATES}")
+_BY_ANSWER = _BY_JOINT.format(f"{_ANSWER} LIMIT {MAX_CANDIDATES}")
+_RETRIED = f"""SELECT call_id, (SELECT previous FROM calls WHERE id = call_id)
+    FROM (SELECT * FROM _links WHERE request = :request AND {_EARLIER} {_LATEST})
+    WHERE gave_up AND :started_us - ended_us BETWEEN -{_EARLY_US} AND {RETRY_WITHIN_US}
+        AND NOT EXISTS (SELECT 1 FROM calls WHERE retry_of = call_id AND id != :call_id)
+    ORDER BY ended_us DESC LIMIT 1"""
+_AWAITING = f"SELECT * FROM _links WHERE awaits = :offered AND {_LATER} {_NEXT}"
+_SENT_AGAIN = f"SELECT * FROM _links WHERE request = :request AND {_LATER} {_NEXT}"
+_decode_keys = msgspec.json.Decoder(LinkKeys).decode
+
+
+class Links(NamedTuple):
+    previous: int | None
+    retry_of: int | None
+
+
+class _Place(NamedTuple):
+    call_id: int
+    session: int
+    started_us: int
+
+
+def link_call(connection: Connection, call_id: int, analysis: Analysis) -> None:
+    """Link a stored call that has ended, or link it anew."""
+    session, started_at = connection.execute(
+        "SELECT sessions.id, calls.started_at FROM calls JOIN sessions ON name = session WHERE calls.id = ?",
+        [call_id],
+    ).fetchone()
+    _add(connection, _Place(call_id, session, to_unix_us(datetime.fromisoformat(started_at))), analysis)
+
+
+def stored_keys(connection: Connection, call_id: int) -> LinkKeys | None:
+    row = connection.execute("SELECT keys FROM _links WHERE call_id = ?", [call_id]).fetchone()
+    return _decode_keys(row[0]) if row else None
+
+
+def link_apart(calls: Iterable[tuple[int, Recording, Analysis]]) -> dict[int, Links]:
+    """The links that these calls would get in a database of their own, under these ids."""
+    sessions: dict[str, int] = {}
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.row_factory = sqlite3.Row
+        connection.executescript("\n".join(migration_scripts().values()))
+        # It hides the real table, whose other columns play no part.
+        connection.executescript(
+            "CREATE TEMP TABLE calls (id INTEGER PRIMARY KEY, previous INTEGER, retry_of INTEGER);"
+            "CREATE INDEX temp.by_previous ON calls (previous);"
+            "CREATE INDEX temp.by_retry_of ON calls (retry_of);"
+        )
+        for call_id, recording, analysis in calls:
+            session = sessions.setdefault(recording.session, len(sessions))
+            connection.execute("INSERT INTO calls (id) VALUES (?)", [call_id])
+            _add(connection, _Place(call_id, session, recording.started_us), analysis)
+        return {row[0]: Links(*row[1:]) for row in connection.execute("SELECT * FROM calls")}
+
+
+def _add(connection: Connection, place: _Place, analysis: Analysis) -> None:
+    if (keys := analysis.link_keys) is None:
+        return
+    offers = keys.offers
+    row = place._asdict() | {
+        "ended_us": place.started_us + round((analysis.duration_ms or 0) * 1000),
+        "gave_up": bool(analysis.failed) or analysis.outcome is Outcome.CLIENT_ABORTED,
+        "keys": msgspec.json.encode(keys).decode(),
+        "request": keys.request,
+        "instructions": keys.instructions,
+        "answer": offers and offers.answer,
+        "lead": offers and offers.lead,
+        "history": offers and offers.history,
+        "name": keys.name,
+        "awaits": _link(connection, place, keys),
+    }
+    connection.execute(f"REPLACE INTO _links ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+    waiting: list[sqlite3.Row] = []
+    for offered in filter(None, (row["answer"], row["name"])):
+        waiting += connection.execute(_AWAITING, row | {"offered": offered})
+    if row["gave_up"]:
+        waiting += connection.execute(_SENT_AGAIN, row)
+    for later in waiting:
+        awaits = _link(connection, _Place(*later[:3]), _decode_keys(later["keys"]))
+        connection.execute("UPDATE _links SET awaits = ? WHERE call_id = ?", [awaits, later["call_id"]])
+
+
+def _link(connection: Connection, place: _Place, keys: LinkKeys) -> int | None:
+    """Returns what the call still awaits."""
+    values = place._asdict() | {"request": keys.request, "instructions": keys.instructions}
+    previous, awaits = _find_previous(connection, keys, values)
+    retry_of, continued = connection.execute(_RETRIED, values).fetchone() or (None, None)
+    if retry_of and (continued or not awaits):
+        # On a socket or in a thread, the latest turn is the very one that failed.
+        previous = continued
+    connection.execute(
+        "UPDATE calls SET previous = :previous, retry_of = :retry_of"
+        " WHERE id = :call_id AND (previous IS NOT :previous OR retry_of IS NOT :retry_of)",
+        {"previous": previous, "retry_of": retry_of, "call_id": place.call_id},
+    )
+    return awaits
+
+
+def _find_previous(
+    connection: Connection, keys: LinkKeys, values: dict[str, Any]
+) -> tuple[int | None, int | None]:
+    """The best call so far, and what a better one would have to offer."""
+
+    def first(query: str, **sought: int) -> int | None:
+        row = connection.execute(query, values | sought).fetchone()
+        return row[0] if row else None
+
+    if keys.refers:
+        if found := first(_BY_NAME, refers=keys.refers):
+            return found, None
+        return None, keys.refers
+    if keys.seeks is None:
+        return None, None
+    joint = msgspec.structs.asdict(keys.seeks)
+    if found := first(_BY_HISTORY, **joint):
+        return found, None
+    # The client has shortened or rewritten its history.
+    found = first(_BY_LEAD, **joint)
+    if not found and keys.seeks.telling:
+        found = first(_BY_ANSWER, **joint)
+    return found, keys.seeks.answer

@@ -1,0 +1,67 @@
+"""Loads calls as a run."""
+
+from collections.abc import Iterable, Sequence
+from sqlite3 import Connection
+
+from msgspec.structs import replace
+
+from wiretape.db.connection import snapshot
+from wiretape.db.links import link_apart
+from wiretape.db.load import check_session, load_analysis, load_recording
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import Mark, Recording
+from wiretape.streams.rules import Rules
+from wiretape.streams.runs.calls import RunCall, RunReader
+from wiretape.streams.runs.transcript import Transcript, tell
+
+
+def load_transcript(connection: Connection, session: str, rules: Rules) -> Transcript:
+    with snapshot(connection):
+        return tell(load_run(connection, session_call_ids(connection, session), rules), rules)
+
+
+def session_call_ids(connection: Connection, session: str) -> list[int]:
+    """Oldest first, open calls included."""
+    check_session(connection, session)
+    rows = connection.execute("SELECT id FROM calls WHERE session = ? ORDER BY started_at, id", [session])
+    return [row[0] for row in rows]
+
+
+def load_run(connection: Connection, call_ids: Sequence[int], rules: Rules) -> list[RunCall]:
+    """`call_ids` are oldest first. Any will do: a page of a long session, or a call and its `previous`."""
+    reader = RunReader(rules)
+    parts: dict[int, bytes] = {}
+    calls = []
+    all_linked = True
+    with snapshot(connection):
+        for call_id in call_ids:
+            recording, stored = load_recording(connection, call_id, parts), load_analysis(connection, call_id)
+            # A call has no links yet if it is open, or if an earlier release judged it.
+            if stored.link_keys or Mark.PRUNED in recording.marks:
+                call = reader.read(call_id, recording, stored)
+            else:
+                all_linked = False
+                call = reader.read(call_id, recording)
+                if stored.outcome is not Outcome.IN_PROGRESS:
+                    call.analysis = replace(stored, link_keys=call.analysis.link_keys)
+            query = "SELECT previous, retry_of FROM calls WHERE id = ?"
+            call.previous, call.retry_of = connection.execute(query, [call_id]).fetchone()
+            calls.append(call)
+    if not all_linked:
+        _link(calls)
+    return calls
+
+
+def read_run(recordings: Iterable[tuple[int, Recording]], rules: Rules) -> list[RunCall]:
+    """Judges and links calls that are not stored, each under the id that it comes with. Oldest first."""
+    reader = RunReader(rules)
+    calls = [reader.read(call_id, recording) for call_id, recording in recordings]
+    calls.sort(key=lambda call: (call.started_us, call.id))
+    _link(calls)
+    return calls
+
+
+def _link(calls: list[RunCall]) -> None:
+    links = link_apart((call.id, call.recording, call.analysis) for call in calls)
+    for call in calls:
+        call.previous, call.retry_of = links[call.id]
