@@ -8,7 +8,7 @@ DROP VIEW daily_usage;
 DROP TRIGGER _roll_up_call;
 DROP TRIGGER _call_updating;
 DROP TRIGGER _call_updated;
-CREATE TABLE _earlier_rollups AS SELECT *, 0 AS side_call FROM _rollups;
+CREATE TABLE _earlier_rollups AS SELECT * FROM _rollups;
 DROP TABLE _rollups;
 
 CREATE TABLE _rollups (
@@ -21,6 +21,7 @@ CREATE TABLE _rollups (
     response_model TEXT NOT NULL,
     outcome TEXT NOT NULL,
     status INTEGER NOT NULL,
+    side_call INTEGER NOT NULL, -- With the key's other columns, or SQLite 3.40's integrity check sees NULLs.
     failed INTEGER,
     calls INTEGER NOT NULL,
     known_usage INTEGER NOT NULL,
@@ -36,12 +37,16 @@ CREATE TABLE _rollups (
     cache_write_tokens INTEGER NOT NULL,
     reasoning_tokens INTEGER NOT NULL,
     cost_usd REAL NOT NULL,
-    side_call INTEGER NOT NULL,
     PRIMARY KEY (
         per_session, span, session, second, host, request_model, response_model, outcome, status, side_call
     )
 ) STRICT, WITHOUT ROWID;
-INSERT INTO _rollups SELECT * FROM _earlier_rollups;
+INSERT INTO _rollups
+SELECT per_session, span, session, second, host, request_model, response_model, outcome, status, 0, failed,
+    calls, known_usage, known_input_tokens, known_output_tokens, known_cached_tokens, known_cache_write_tokens,
+    known_reasoning_tokens, known_cost_usd, input_tokens, output_tokens, cached_tokens, cache_write_tokens,
+    reasoning_tokens, cost_usd
+FROM _earlier_rollups;
 DROP TABLE _earlier_rollups;
 
 CREATE TRIGGER _rollups_emptied AFTER UPDATE OF calls ON _rollups WHEN new.calls = 0 BEGIN
@@ -55,7 +60,8 @@ END;
 CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
     INSERT INTO _rollups
     SELECT per_session, span, iif(per_session, session, ''), second - (second % span + span) % span, host,
-        coalesce(request_model, ''), coalesce(response_model, ''), outcome, coalesce(status, 0), failed,
+        coalesce(request_model, ''), coalesce(response_model, ''), outcome, coalesce(status, 0), side_call,
+        failed,
         new.sign,
         new.sign * known_usage,
         new.sign * known_input_tokens,
@@ -69,8 +75,7 @@ CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
         new.sign * coalesce(cached_tokens, 0),
         new.sign * coalesce(cache_write_tokens, 0),
         new.sign * coalesce(reasoning_tokens, 0),
-        new.sign * coalesce(cost_usd, 0),
-        side_call
+        new.sign * coalesce(cost_usd, 0)
     FROM (
         SELECT 0 AS per_session, 3600 AS span UNION ALL SELECT 0, 86400
         UNION ALL SELECT 1, 3600 UNION ALL SELECT 1, 86400
