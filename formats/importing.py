@@ -1,15 +1,12 @@
 """Adds calls from files to a database."""
 
 import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from sqlite3 import Connection
-from typing import IO, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,8 +17,8 @@ from wiretape.db.space import Pause
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import is_database
+from wiretape.formats.shelf import Shelf, Shelved
 from wiretape.streams.analysis import analyze
-from wiretape.streams.errors import WiretapeError
 from wiretape.streams.privacy.redaction import redact
 from wiretape.streams.recording import Recording
 from wiretape.streams.rules import Rules
@@ -40,29 +37,37 @@ def import_files(
     results = [Imported(path) for path in paths]
     listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
     # Reading and judging are done first, so that a fault in any file is found before anything is written.
-    with _scratch_file() as staged:
-        for number, result in enumerate(results):
-            if number not in listings:
-                with progress(_wanted_calls(result), "Reading", None) as recordings:
-                    for call in (_admit(recording, session) for recording in recordings):
-                        pickle.dump((number, call, analyze(call, rules)), staged)
-        with open_database(database, create=True) as target:
-            pause = partial(give_way, database)
-            _add_staged(target, staged, results, pause)
-            for number, (calls, still_open) in listings.items():
-                results[number].still_open = still_open
-                missing = missing_calls(target, calls, results[number])
-                with progress(missing, "Merging", len(missing)) as tracked:
-                    merge(target, tracked, results[number], partial(_vet, session=session), pause)
+    shelf = Shelf()
+    staged = [
+        (result, _stage(result, session, rules, progress, shelf))
+        for number, result in enumerate(results)
+        if number not in listings
+    ]
+    with open_database(database, create=True) as target:
+        pause = partial(give_way, database)
+        _add_staged(target, staged, pause)
+        for number, (calls, still_open) in listings.items():
+            results[number].still_open = still_open
+            missing = missing_calls(target, calls, results[number])
+            with progress(missing, "Merging", len(missing)) as tracked:
+                merge(target, tracked, results[number], partial(_vet, session=session), pause)
     return results
 
 
-def _add_staged(target: Connection, staged: IO[bytes], results: list[Imported], pause: Pause) -> None:
+def _stage(
+    result: Imported, session: str | None, rules: Rules, progress: Progress, shelf: Shelf
+) -> list[Shelved]:
+    with progress(_wanted_calls(result), "Reading", None) as recordings:
+        calls = (_admit(recording, session) for recording in recordings)
+        return [shelf.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
+
+
+def _add_staged(target: Connection, staged: list[tuple[Imported, list[Shelved]]], pause: Pause) -> None:
     """One transaction would keep a recorder out for too long, so a failure deletes what was committed."""
     added: list[int] = []
     try:
-        for number, calls in groupby(_unstage(staged), key=itemgetter(0)):
-            add_calls(target, (call[1:] for call in calls), results[number], pause, added)
+        for result, calls in staged:
+            add_calls(target, (pickle.loads(call()) for call in calls), result, pause, added)
     except BaseException:
         take_back(target, added, pause)
         raise
@@ -85,21 +90,3 @@ def _vet(recording: Recording, session: str | None) -> Recording:
     recording = unfolded(recording)
     check_recording(recording)
     return _admit(recording, session)
-
-
-@contextmanager
-def _scratch_file() -> Iterator[IO[bytes]]:
-    """It has no name, so only what this process pickled is ever unpickled."""
-    try:
-        with tempfile.TemporaryFile() as file:
-            yield file
-    except OSError as error:
-        folder = tempfile.gettempdir()
-        raise WiretapeError(f"cannot use a temporary file in {folder}: {error.strerror}") from error
-
-
-def _unstage(staged: IO[bytes]) -> Iterator[Any]:
-    size = staged.tell()
-    staged.seek(0)
-    while staged.tell() < size:
-        yield pickle.load(staged)

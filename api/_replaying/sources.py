@@ -20,11 +20,11 @@ from wiretape.db.load import (
     load_requests,
 )
 from wiretape.formats.files import is_database
-from wiretape.formats.tape.reading import read_tape
+from wiretape.formats.tape.reading import ShelvedCall, shelve_tape
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
 from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.recording import Mark, Recording, Request
+from wiretape.streams.recording import Mark, Request
 from wiretape.streams.rules import Rules
 from wiretape.streams.units import plural
 
@@ -44,7 +44,7 @@ class Sources:
         self.database = database
         self._rules = rules
         self._stack = stack
-        self._tapes: dict[Path, list[tuple[Entry, Recording]]] = {}
+        self._tapes: dict[Path, list[tuple[Entry, ShelvedCall]]] = {}
         self.sources = list(dict.fromkeys(map(self._classify, names)))
 
     @cached_property
@@ -59,7 +59,9 @@ class Sources:
                 if may_be_new and not self._exists(source):
                     continue
                 if isinstance(source, Path):
-                    yield from self._servable([(e, r.request, r.marks) for e, r in self._tape(source)], warn)
+                    yield from self._servable(
+                        ((entry, call.request(), call.marks) for entry, call in self._tape(source)), warn
+                    )
                 else:
                     yield from self._servable(self._stored(self._call_ids(source)), warn)
 
@@ -80,8 +82,8 @@ class Sources:
     def _find(self, reference: str) -> Entry:
         wanted = reference.strip().lstrip("#").lower()
         tapes = [source for source in self.sources if isinstance(source, Path)]
-        for entry, recording in (call for tape in tapes for call in self._tape(tape)):
-            uid = recording.uid.lower()
+        for entry, call in (each for tape in tapes for each in self._tape(tape)):
+            uid = call.uid.lower()
             if wanted in (str(entry.number), uid) or (len(wanted) >= 8 and uid.startswith(wanted)):
                 return entry
         if tapes and len(tapes) == len(self.sources):
@@ -118,12 +120,12 @@ class Sources:
             raise WiretapeError(f"there is no session {session!r}: to run it as a command, put -- before it")
         return judged_call_ids(self._connection, session)
 
-    def _tape(self, path: Path) -> list[tuple[Entry, Recording]]:
+    def _tape(self, path: Path) -> list[tuple[Entry, ShelvedCall]]:
         if path not in self._tapes:
             place = f" of {path}" if len(self.sources) > 1 else ""
             self._tapes[path] = [
-                (_held(number, f"call {number}{place}", recording), recording)
-                for number, recording in enumerate(read_tape(path), 1)
+                (Entry(number, f"call {number}{place}", call.recording, call.request), call)
+                for number, call in enumerate(shelve_tape(path), 1)
             ]
         return self._tapes[path]
 
@@ -149,7 +151,3 @@ class Sources:
                 yield entry, request
         if pruned:
             warn(f"{plural(pruned, 'call')} cannot be replayed, because the bytes were pruned")
-
-
-def _held(number: int, label: str, recording: Recording) -> Entry:
-    return Entry(number, label, lambda: recording, lambda: recording.request)

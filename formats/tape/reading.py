@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 import msgspec
+from msgspec.structs import replace
 
 from wiretape.formats.checks import check_recording, describe_invalid
 from wiretape.formats.files import reading
+from wiretape.formats.shelf import Shelf, Shelved
 from wiretape.formats.tape import records
 from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
 from wiretape.streams.errors import WiretapeError
@@ -41,8 +43,36 @@ def read_tape(path: Path) -> Iterator[Recording]:
         yield from parse_tape(file, path)
 
 
-def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
+class ShelvedCall:
+    """A tape's call, whose bodies are read when they are wanted."""
+
+    def __init__(self, recording: Recording, body: list[Shelved], shelf: Shelf) -> None:
+        self.uid, self.marks = recording.uid, recording.marks
+        head = replace(recording.request, body=b"")
+        self._body = body
+        self._head = shelf.put(msgspec.msgpack.encode(head))
+        self._rest = shelf.put(msgspec.msgpack.encode(replace(recording, request=Request("", ""))))
+
+    def request(self) -> Request:
+        head = msgspec.msgpack.decode(self._head(), type=Request)
+        return replace(head, body=b"".join([part() for part in self._body]))
+
+    def recording(self) -> Recording:
+        return replace(msgspec.msgpack.decode(self._rest(), type=Recording), request=self.request())
+
+
+def shelve_tape(path: Path) -> list[ShelvedCall]:
+    """The file is read once and checked whole, so it may be a pipe, or be replaced afterwards."""
     reader = _TapeReader()
+    with reading(path) as file:
+        return [ShelvedCall(each, reader.body, reader.shelf) for each in _read(reader, file, path)]
+
+
+def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
+    return _read(_TapeReader(), file, path)
+
+
+def _read(reader: "_TapeReader", file: BinaryIO, path: Path) -> Iterator[Recording]:
     try:
         # Bytes that are not UTF-8 get as far as their line, so that the error can name it.
         with TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
@@ -58,7 +88,10 @@ class _TapeReader:
         self.line_number = 0
         self._characters = 0
         self._expanded_bytes = 0
-        self._parts: dict[str, bytes] = {}
+        self.shelf = Shelf()
+        #: The parts of the latest call's request.
+        self.body: list[Shelved] = []
+        self._parts: dict[str, Shelved] = {}
         self._started = False
 
     def recordings(self, file: TextIO) -> Iterator[Recording]:
@@ -113,23 +146,27 @@ class _TapeReader:
         raise ValueError(f"the tape is cut off: the call on line {first_line} has no end record")
 
     def _body(self, parts: tuple[Part | str, ...]) -> bytes:
-        pieces = [self._part(part) for part in parts]
-        if sum(map(len, pieces)) > MAX_REQUEST_BYTES:
-            raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
+        self.body, pieces, size = [], [], 0
+        for part in parts:
+            self.body.append(shelved := self._shelve(part))
+            pieces.append(piece := shelved())
+            size += len(piece)
+            self._expanded_bytes += len(piece) * isinstance(part, str)
+            if size > MAX_REQUEST_BYTES:
+                raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
         if self._expanded_bytes > records.expansion_allowed(self._characters):
             times = records.MAX_EXPANSION
             raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
         return b"".join(pieces)
 
-    def _part(self, part: Part | str) -> bytes:
+    def _shelve(self, part: Part | str) -> Shelved:
         if isinstance(part, Part):
-            content = _content(part)
+            shelved = self.shelf.put(_content(part))
             if part.id is not None:
-                self._parts[part.id] = content
-            return content
+                self._parts[part.id] = shelved
+            return shelved
         if part not in self._parts:
             raise ValueError(f"the request uses the part {shorten(part, 40)!r}, which no earlier line holds")
-        self._expanded_bytes += len(self._parts[part])
         return self._parts[part]
 
 
