@@ -4,6 +4,7 @@ Every chunk is handed back unchanged, and no error of ours reaches mitmproxy, wh
 A call ends in `response` or in `error`, never on an empty chunk.
 """
 
+import asyncio
 import re
 from collections.abc import Callable, Iterable
 
@@ -16,6 +17,7 @@ from wiretape.streams.headers import decode_headers, is_websocket
 from wiretape.streams.recording import Ending, Response
 
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
+_LOOK_SECONDS = 0.1
 
 type _Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
@@ -25,6 +27,7 @@ class Tee:
         self._capture = capture
         self._warn = capture.spool.warn
         self._taps: dict[http.HTTPFlow, Tap] = {}
+        self._next_look: asyncio.TimerHandle | None = None
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.response or flow.error or HANDED_OVER in flow.metadata:
@@ -61,6 +64,8 @@ class Tee:
         reason, headers = response.data.reason.decode("latin-1"), decode_headers(response.headers.fields)
         if tap.respond(Response(response.status_code, reason, headers, None, response.http_version)):
             response.stream = _observing(tap.chunk, theirs)
+            if self._next_look is None:
+                self._look_for_slow_clients()
             # If another addon has answered, its body will not pass through the callback.
             if response.raw_content:
                 tap.chunk(response.raw_content)
@@ -88,6 +93,25 @@ class Tee:
 
     def done(self) -> None:
         self._capture.stop()
+
+    def _look_for_slow_clients(self) -> None:
+        """Once a client has left, nothing shows any more that it was the one that held its stream up."""
+        self._next_look = None
+        if self._taps:
+            self._next_look = asyncio.get_running_loop().call_later(
+                _LOOK_SECONDS, self._look_for_slow_clients
+            )
+        for flow, tap in self._taps.items():
+            if flow.client_conn.connected:
+                tap.held_back = tap.silent_seconds > _LOOK_SECONDS and _has_backlog(flow.client_conn)
+
+
+def _has_backlog(client: Client) -> bool:
+    try:
+        handler = ctx.master.addons.get("proxyserver").connections[client.id]
+        return bool(handler.transports[client].writer.transport.get_write_buffer_size())
+    except (AttributeError, KeyError):
+        return False
 
 
 def _observing(observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Stream:

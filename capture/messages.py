@@ -1,11 +1,10 @@
-"""What a recorder and its writer process say to each other over their pipes."""
+"""What a recorder and its writer process say to each other."""
 
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 
+from wiretape.db.replacement import Change
 from wiretape.db.retention import Retention
 from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote
 from wiretape.streams.rules import Rules
@@ -42,7 +41,7 @@ class Update(Struct, array_like=True):
 
 
 class Batch(Struct, tag=True):
-    """Applying a batch twice changes nothing, so it can be sent again."""
+    """Applying a batch twice changes nothing, so it can be sent again. An empty one asks for an answer."""
 
     updates: list[Update] = []
 
@@ -62,22 +61,20 @@ class WriterWarning(Struct, tag=True):
     text: str
 
 
-type ToWriter = Setup | Batch
-type FromWriter = Stored | Judged | WriterWarning
+class Lost(Struct, tag=True):
+    """These came for calls that the database does not hold."""
+
+    calls: int = 0
+    chunks: int = 0
 
 
-def send(pipe: IO[bytes], message: Struct) -> None:
-    data = msgspec.msgpack.encode(message)
-    pipe.write(len(data).to_bytes(4))
-    pipe.write(data)
-    pipe.flush()
+class Replaced(Struct, tag=True):
+    change: Change
 
 
-def receive(pipe: IO[bytes], kinds: Any) -> Iterator[Any]:
-    """Messages, until the pipe closes. One that its sender died in the middle of is dropped."""
-    decoder = msgspec.msgpack.Decoder(kinds)
-    while len(prefix := pipe.read(4)) == 4:
-        size = int.from_bytes(prefix)
-        if len(data := pipe.read(size)) < size:
-            return
-        yield decoder.decode(data)
+class Alive(Struct, tag=True):
+    pass
+
+
+type News = Judged | WriterWarning | Lost | Replaced
+type FromWriter = Stored | Alive | News

@@ -9,12 +9,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from wiretape.capture.messages import Batch, CaptureSettings, Judged, Setup, Update, WriterWarning
+from wiretape.capture.health import Health
+from wiretape.capture.messages import (
+    Batch,
+    CaptureSettings,
+    Judged,
+    Lost,
+    News,
+    Replaced,
+    Setup,
+    Update,
+    WriterWarning,
+)
 from wiretape.capture.open_call import (
     CALL_OVERHEAD_BYTES,
     CHUNK_OVERHEAD_BYTES,
@@ -25,6 +35,7 @@ from wiretape.capture.open_call import (
 from wiretape.capture.writer_process import WriterDiedError, WriterProcess
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease
+from wiretape.db.space import wal_bytes
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response, SocketNote
 
@@ -41,27 +52,8 @@ LAST_CALLS_SECONDS = 2.0
 _CALLS_PER_TURN = 64
 _VERDICT_SECONDS = 20
 _RETRY_SECONDS = 0.25
+_PING_SECONDS = 1
 _MAX_DEATHS_PER_BATCH = 3
-
-
-@dataclass(slots=True)
-class Health:
-    open_calls: int = 0
-    ended_calls: int = 0
-    judged_calls: int = 0
-    lagged_calls: int = 0
-    lost_chunks: int = 0
-    lost_calls: int = 0
-    writer_restarts: int = 0
-    #: Why nothing can be stored just now.
-    problem: str | None = None
-    # Each of these is written by one thread only, so their difference needs no lock.
-    bytes_in: int = 0
-    bytes_out: int = 0
-
-    @property
-    def queued_bytes(self) -> int:
-        return self.bytes_in - self.bytes_out
 
 
 class Spool:
@@ -86,13 +78,13 @@ class Spool:
         self._queue: deque[OpenCall] = deque()
         self._closing = threading.Event()
         self._abandoned = threading.Event()
-        self._writer = WriterProcess(self._setup, self._hear)
+        self._writer = WriterProcess(self._setup, self._hear, self._note_silence)
         self._sender = threading.Thread(target=self._send_batches, name="wiretape-spool", daemon=True)
 
     def start(self) -> None:
         """Wait for the writer, which has been starting since this was created."""
         try:
-            self._writer.wait_until_ready()
+            self.health.problem = self._writer.store(Batch())
         except WriterDiedError:
             raise WiretapeError(f"the process that writes to {self._setup.database} did not start") from None
         self._sender.start()
@@ -183,29 +175,45 @@ class Spool:
         self._put(call, mark, 0)
         self.warn(f"{why}: traffic is unharmed, and the recording is marked {mark}")
 
-    def _hear(self, message: Judged | WriterWarning) -> None:
-        if isinstance(message, WriterWarning):
-            self.warn(message.text)
-            return
-        try:
-            self._on_judged(message)
-        except Exception as error:
-            self.warn(f"could not report a call: {error!r}")
-        self.health.judged_calls += 1
+    def _hear(self, news: News) -> None:
+        health = self.health
+        match news:
+            case WriterWarning(text):
+                self.warn(text)
+            case Replaced(change):
+                health.database_replacements += 1
+                self.warn(f"the database {change} while recording: calls go on into {self._setup.database}")
+            case Lost(calls, chunks):
+                health.lost_calls += calls
+                health.lost_chunks += chunks
+                health.judged_calls += calls
+                self.warn("an open call is not in the database, so the rest of it is lost")
+            case Judged():
+                try:
+                    self._on_judged(news)
+                except Exception as error:
+                    self.warn(f"could not report a call: {error!r}")
+                health.judged_calls += 1
+
+    def _note_silence(self) -> None:
+        self.health.problem = "the writer process does not answer"
+        self.warn(self.health.problem)
 
     def _send_batches(self) -> None:
-        size = 0
+        size, next_ping = 0, 0.0
         while not self._abandoned.is_set():
             pause = BUSY_BATCH_SECONDS if self.health.open_calls > BUSY_CALLS else BATCH_SECONDS
             closing = self._closing.wait(0 if size >= MAX_BATCH_BYTES else pause)
             if closing and not self._queue and self._writer.alive:
                 return
-            # An empty batch also serves to replace a writer that died while nothing was queued.
+            # An empty batch finds a writer that has died or hung while nothing was queued.
             size = 0
-            if self._queue or not self._writer.alive:
+            if self._queue or not self._writer.alive or time.monotonic() >= next_ping:
+                next_ping = time.monotonic() + _PING_SECONDS
                 batch, size = self._take_batch()
                 if self._deliver(batch):
                     self.health.bytes_out += size
+                self.health.wal_bytes = wal_bytes(self._setup.database)
 
     def _take_batch(self) -> tuple[Batch, int]:
         batch, total = Batch(), 0
@@ -240,7 +248,6 @@ class Spool:
             except WriterDiedError:
                 deaths += self._replace_writer()
                 if deaths == _MAX_DEATHS_PER_BATCH:
-                    health.lost_calls += sum(each.opened is not None for each in batch.updates)
                     health.lost_chunks += sum(len(each.chunks) for each in batch.updates)
                     batch = Batch([as_lost(each) for each in batch.updates])
                 continue
@@ -263,7 +270,7 @@ class Spool:
         self.health.writer_restarts += 1
         self.warn("the writer process stopped, so another is starting")
         try:
-            self._writer = WriterProcess(self._setup, self._hear)
+            self._writer = WriterProcess(self._setup, self._hear, self._note_silence)
             self._writer.wait_until_ready()
         except (WriterDiedError, OSError):
             self._abandoned.wait(1)

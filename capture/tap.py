@@ -19,9 +19,11 @@ from wiretape.capture.choice import CallChoice
 from wiretape.capture.lag import MAX_LAG_SECONDS, LagWatch
 from wiretape.capture.open_call import OpenCall
 from wiretape.capture.spool import Spool
+from wiretape.net.descriptors import own_shortage
 from wiretape.streams.headers import header, is_websocket, without_headers
 from wiretape.streams.jsontext import shorten, storable
 from wiretape.streams.recording import (
+    HELD_BACK,
     MAX_REQUEST_BYTES,
     MB,
     Chunk,
@@ -104,6 +106,8 @@ class Tap:
         #: Whether the request is likely to be stored, so that all of its body is worth holding.
         self.expected = choice.expects(draft.request)
         self.responded = False
+        #: The engine sets this while it does not read from the server, because the client is not reading.
+        self.held_back = False
         self._capture = capture
         self._spool = capture.spool
         self._draft = draft
@@ -170,6 +174,11 @@ class Tap:
     def end(self, ending: Ending, detail: str | None = None) -> None:
         if ending is Ending.CONNECT_FAILED:
             self._consider()
+            if shortage := own_shortage(detail):
+                ending, detail = Ending.RECORDER_STOPPED, shortage
+                self._spool.warn(f"a call could not be carried: {shortage}")
+        elif self.held_back and ending in (Ending.CLIENT_CLOSED, Ending.TIMED_OUT):
+            ending, detail = Ending.CLIENT_CLOSED, HELD_BACK
         self._capture.taps.discard(self)
         self.drop_upload()
         call, self._call = self._call, None

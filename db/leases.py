@@ -89,7 +89,9 @@ def stop_calls(connection: Connection, recorder: str) -> list[int]:
 def dead_recorders(connection: Connection, database: Path, *, besides: str = "") -> list[str]:
     rows = connection.execute("SELECT DISTINCT recorder FROM _leases WHERE recorder != ?", [besides])
     recorders = [row[0] for row in rows]
-    if not all(os.path.exists(_lock_file(database, recorder)) for recorder in recorders):
+    if not all(
+        os.path.exists(_lock_file(database, recorder)) for recorder in recorders if recorder.isalnum()
+    ):
         time.sleep(_GRACE_SECONDS)
     return [recorder for recorder in recorders if not _is_alive(database, recorder)]
 

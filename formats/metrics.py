@@ -12,7 +12,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from wiretape.capture.spool import Health
+from wiretape.capture.health import Health
 from wiretape.db.reports.listing import CallRow
 from wiretape.streams.outcomes import Outcome
 
@@ -88,10 +88,16 @@ class _HealthCollector:
         yield gauge("wiretape_open_calls", "Calls in flight.", health.open_calls)
         yield gauge("wiretape_queue_bytes", "Bytes waiting for the database.", health.queued_bytes)
         yield gauge("wiretape_writable", "1 if the database can be written.", health.problem is None)
+        yield gauge("wiretape_wal_bytes", "The size of the database's write-ahead log.", health.wal_bytes)
         yield counter("wiretape_lost_chunks", "Chunks that passed unrecorded.", health.lost_chunks)
         yield counter("wiretape_lost_calls", "Calls that passed unrecorded.", health.lost_calls)
         yield counter("wiretape_lagged_calls", "Calls marked recorder_lag.", health.lagged_calls)
         yield counter("wiretape_writer_restarts", "Times the writer was restarted.", health.writer_restarts)
+        yield counter(
+            "wiretape_database_replacements",
+            "Times the file was deleted or replaced.",
+            health.database_replacements,
+        )
 
 
 class _QuietHandler(WSGIRequestHandler):

@@ -27,6 +27,8 @@ class Connection(asyncio.Protocol):
         #: Nothing more can be written either.
         self.lost = asyncio.Event()
         self.was_reset = False
+        #: Whether it was full when the peer finished.
+        self.ended_full = False
         self._sink: Callable[[bytes], None] | None = None
         self._source: Connection | None = None
         self._waiting: list[bytes] = []
@@ -128,6 +130,7 @@ class Connection(asyncio.Protocol):
     def _end(self) -> None:
         if not self.ended.is_set():
             self.arrived = monotonic()
+            self.ended_full = self.is_full
             self.ended.set()
             self._readable.set()
 

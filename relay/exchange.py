@@ -9,8 +9,6 @@
 """
 
 import asyncio
-import errno
-import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -29,7 +27,6 @@ from wiretape.streams.recording import MB, End, Ending, Response
 
 #: So much of a request is held: while its connection is made, and in case that turns out to be stale.
 _MAX_HELD_BYTES = MB
-_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _STALE = "the server had just closed the connection that wiretape kept for it, and nothing is sent twice"
 
 
@@ -75,6 +72,7 @@ class Exchange:
                 self._upstream.divert(None, self._client)
                 self._upstream.transport.abort()
             if self._tap and not self.switched:
+                self._tap.held_back = self._client.is_full or self._client.ended_full
                 self._tap.end(end.ending, end.detail)
         return end
 
@@ -109,8 +107,7 @@ class Exchange:
         while (left := active + seconds - monotonic()) > 0:
             await asyncio.sleep(left)
             active = max(active, self._client.arrived, (self._upstream or self._client).arrived)
-        # A server that was held back for a client that does not read has not stalled.
-        return End(Ending.CLIENT_CLOSED if self._client.is_full else Ending.TIMED_OUT)
+        return End(Ending.TIMED_OUT)
 
     async def _download(self) -> End:
         try:
@@ -171,9 +168,6 @@ class Exchange:
             return End(Ending.RECORDER_STOPPED, detail=_STALE)
         if isinstance(error, ssl.SSLCertVerificationError):
             return End(Ending.CONNECT_FAILED, detail=f"its certificate was refused: {error.verify_message}")
-        code = getattr(error, "errno", None)
-        if code in _OWN_SHORTAGES:
-            return End(Ending.RECORDER_STOPPED, detail=os.strerror(code))
         return End(Ending.CONNECT_FAILED, detail=str(error) or type(error).__name__)
 
     async def _pass_body(self, upstream: Upstream, response: Response) -> End:

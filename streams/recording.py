@@ -103,6 +103,10 @@ class SocketNote(Struct, frozen=True, gc=False, array_like=True):
     binary: bool = False
 
 
+#: The detail of a CLIENT_CLOSED whose silence was the client's doing, and so is no stall.
+HELD_BACK = "it was reading more slowly than the server sent"
+
+
 class End(Struct, frozen=True):
     ending: Ending
     at_us: int | None = None

@@ -17,7 +17,7 @@ from wiretape.streams.notices import Notice, find_notice
 from wiretape.streams.outcomes import EXPLAINED_WARNINGS, CallWarning, Outcome
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
-from wiretape.streams.recording import End, Ending, Mark
+from wiretape.streams.recording import HELD_BACK, End, Ending, Mark
 from wiretape.streams.rules import Rules
 from wiretape.streams.stops import Stop
 from wiretape.streams.units import plural
@@ -153,6 +153,8 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     if end.ending is Ending.TIMED_OUT:
         return Outcome.STALLED, f"The idle limit closed the connection after {silence:.1f} s without output."
     if end.ending is Ending.CLIENT_CLOSED:
+        if end.detail == HELD_BACK:
+            return Outcome.CLIENT_ABORTED, _sentence("The client did not take the whole response", HELD_BACK)
         if silence >= rules.stall_seconds:
             return Outcome.STALLED, f"The client gave up after {silence:.1f} s without output."
         return Outcome.CLIENT_ABORTED, "The client left before the response had finished."

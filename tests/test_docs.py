@@ -13,7 +13,7 @@ import wiretape
 from tests.support import chat
 from tests.support.references import DOCS, current_pages
 from tests.support.servers import query
-from wiretape.capture.spool import Health
+from wiretape.capture.health import Health
 from wiretape.cli.main import COMMANDS, main
 from wiretape.db.schema import public_tables
 from wiretape.formats.metrics import Metrics

@@ -2,10 +2,8 @@
 
 import logging
 import os
-import subprocess
-import sys
 import threading
-from contextlib import suppress
+from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,9 +11,11 @@ from msgspec import Struct
 
 from wiretape._config.environment import Endpoint
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape.capture.messages import Judged, receive, send
+from wiretape.capture.child_process import Channel, start_module
+from wiretape.capture.messages import Judged
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.db.load import load_calls
+from wiretape.net.descriptors import raise_file_limit
 from wiretape.streams.analysis import Analysis
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import Recording
@@ -24,7 +24,7 @@ log = logging.getLogger("wiretape")
 
 
 class _Poll(Struct):
-    #: Closing the pipe would not do: a process that the program forked may hold it open too.
+    #: Closing the channel would not do: a process that the program forked may hold it open too.
     stop: bool = False
 
 
@@ -43,15 +43,8 @@ class RecorderProcess:
         self._lock = threading.Lock()
         self._call_ids: list[int] = []
         self._died = False
-        # In a session of its own, so that Ctrl-C leaves it to the program to stop it.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
-        assert self._process.stdout
-        self._reports = receive(self._process.stdout, _Report)
+        self._process, self._channel = start_module(__name__)
+        self._reports = self._channel.receive(_Report)
         report = self._ask(options)
         if report.entrance is None:
             self.stop()
@@ -68,14 +61,12 @@ class RecorderProcess:
 
     def stop(self) -> None:
         if self._process.returncode is None:
-            with suppress(BrokenPipeError), self._process:
+            with self._process, closing(self._channel):
                 self._ask(_Poll(stop=True))
 
     def _ask(self, request: Struct) -> _Report:
-        assert self._process.stdin
         with self._lock:
-            with suppress(OSError):
-                send(self._process.stdin, request)
+            self._channel.send(request)
             report: _Report | None = next(self._reports, None)
         if report is None:
             self._died = True
@@ -91,13 +82,14 @@ class _Child:
         self._call_ids: list[int] = []
         self._warnings: list[str] = []
         self._reported = (0, 0)
+        self._channel = Channel.to_parent()
 
     def run(self) -> None:
-        options = next(receive(sys.stdin.buffer, RecorderOptions))
+        options = next(self._channel.receive(RecorderOptions))
         try:
             with LocalRecorder(options, self._note, self._warnings.append) as recorder:
                 self._report(entrance=recorder.entrance)
-                for _ in takewhile(lambda request: not request.stop, receive(sys.stdin.buffer, _Poll)):
+                for _ in takewhile(lambda request: not request.stop, self._channel.receive(_Poll)):
                     recorder.spool.settle(LAST_CALLS_SECONDS)
                     self._report()
                 recorder.drain(LAST_CALLS_SECONDS)
@@ -112,11 +104,11 @@ class _Child:
     def _report(self, entrance: Endpoint | None = None, error: str | None = None) -> None:
         calls, warnings = self._call_ids[self._reported[0] :], self._warnings[self._reported[1] :]
         self._reported = (self._reported[0] + len(calls), self._reported[1] + len(warnings))
-        with suppress(OSError):
-            send(sys.stdout.buffer, _Report(entrance, error, calls, warnings))
+        self._channel.send(_Report(entrance, error, calls, warnings))
 
 
 if __name__ == "__main__":
+    raise_file_limit()
     _Child().run()
     # Everything is stored by now, and unloading mitmproxy would only keep the program waiting.
     os._exit(0)

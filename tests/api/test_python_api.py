@@ -39,7 +39,7 @@ def test_two_recorders_and_a_replay_run_side_by_side(provider):
 
 def test_a_fork_does_not_keep_a_recorder_from_stopping_and_its_death_is_told(provider):
     with wiretape.recording(provider.url) as recorder:
-        holder = subprocess.Popen(["sleep", "600"], pass_fds=[recorder._process._process.stdin.fileno()])
+        holder = subprocess.Popen(["sleep", "600"], pass_fds=[recorder._process._channel._socket.fileno()])
     holder.kill()
     holder.wait()
     assert recorder.calls == []

@@ -12,7 +12,7 @@ from tests.support import chat
 from tests.support.command import calls, invoke
 from tests.support.provider import stream
 from tests.support.raw import fetch
-from wiretape.capture.spool import Health
+from wiretape.capture.health import Health
 from wiretape.formats.metrics import Metrics
 
 JSON = (("Content-Type", "application/json"),)

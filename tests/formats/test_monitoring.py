@@ -23,7 +23,7 @@ from tests.support.command import calls, invoke, refusal
 from tests.support.provider import Provider, free_port, whole
 from tests.support.raw import fetch
 from tests.support.servers import judged, wait_until
-from wiretape.capture.spool import Health
+from wiretape.capture.health import Health
 from wiretape.formats.metrics import MAX_MODEL_HOST_PAIRS, Metrics
 from wiretape.formats.otlp import ATTRIBUTES
 

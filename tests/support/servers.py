@@ -79,8 +79,13 @@ class Running:
         return os.pread(self._err.fileno(), 10**7, 0).decode()
 
     @property
+    def itself(self):
+        """The process that does the work, and not its stand-in."""
+        return self._at_work(self.process)
+
+    @property
     def writer(self):
-        (writer,) = self._at_work(self.process).children()
+        (writer,) = self.itself.children()
         return self._at_work(writer)
 
     def memory(self):
