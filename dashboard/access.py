@@ -11,14 +11,23 @@ from wiretape.db.migrations import SCHEMA_VERSION
 type Datasette = Any
 
 # The pages mix all of these, so they are for someone who may see every one.
-_TABLES_SHOWN = ("sessions", "calls", "chunks", "answers", "_exchanges", "_part_data", "_packed_chunks")
+_TABLES_SHOWN = (
+    "sessions",
+    "calls",
+    "chunks",
+    "answers",
+    "_exchanges",
+    "_part_data",
+    "_packed_chunks",
+    "_socket_notes",
+)
 
 _found: WeakKeyDictionary[Datasette, list[str]] = WeakKeyDictionary()
 
 
 async def find_databases(datasette: Datasette) -> None:
     databases = datasette.databases.items()
-    _found[datasette] = [name for name, each in databases if await each.execute_fn(_is_readable)]
+    _found[datasette] = [name for name, each in databases if await each.execute_fn(is_readable)]
 
 
 def wiretape_databases(datasette: Datasette) -> list[str]:
@@ -29,6 +38,15 @@ def wiretape_databases(datasette: Datasette) -> list[str]:
 async def may_view(datasette: Datasette, actor: Any, database: str) -> bool:
     """Datasette checks nothing on a plugin's routes, so this asks what its own table pages would."""
     return all([await _may_view_table(datasette, actor, database, table) for table in _TABLES_SHOWN])
+
+
+async def may_run_sql(datasette: Datasette, actor: Any, database: str) -> bool:
+    if hasattr(datasette, "allowed"):  # Datasette 1.0
+        from datasette.resources import DatabaseResource
+
+        resource = DatabaseResource(database)
+        return bool(await datasette.allowed(action="execute-sql", resource=resource, actor=actor))
+    return bool(await datasette.permission_allowed(actor, "execute-sql", database, default=True))
 
 
 async def _may_view_table(datasette: Datasette, actor: Any, database: str, table: str) -> bool:
@@ -42,7 +60,7 @@ async def _may_view_table(datasette: Datasette, actor: Any, database: str, table
     return bool(visible)
 
 
-def _is_readable(connection: Connection) -> bool:
+def is_readable(connection: Connection) -> bool:
     return (
         is_wiretape(connection) and connection.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION
     )

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from sqlite3 import Connection
 from typing import Any, Literal
-from urllib.parse import urlencode
 
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent
@@ -32,8 +31,8 @@ OUTCOME_ORDER = sorted(Outcome, key=lambda each: [True, None, False].index(each.
 @dataclass(frozen=True)
 class Column:
     label: str
-    #: The filters that narrow a series' link to this column, as a query string.
-    query: str
+    #: The filters that narrow a series' link to this column.
+    filters: Mapping[str, object]
     x: str
 
 
@@ -68,18 +67,11 @@ class Chart:
         return [self._links(series) for series in self.series]
 
     def _links(self, series: Series) -> list[str | None]:
-        replaced = [series.threshold or ""]
-        if self.step:
-            replaced += ["since", "until"]
-        start = self.scope.calls(**{**dict.fromkeys(replaced), **series.filters})
-        start += "&" if "?" in start else "?"
-
         def link(column: Column, value: Any) -> str | None:
             if not value:
                 return None
-            if series.threshold:
-                return f"{start}{column.query}&{series.threshold}={value}"
-            return start + column.query
+            threshold = {series.threshold: value} if series.threshold else {}
+            return self.scope.calls(**series.filters, **column.filters, **threshold)
 
         return [link(column, value) for column, value in zip(self.columns, series.values, strict=True)]
 
@@ -149,7 +141,8 @@ class Periods:
         for name in names[MAX_SERIES:]:
             rest.update(split[name])
         if rest:
-            series.append(Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), filters))
+            others = {f"not_{key}": tuple(name or "" for name in names[:MAX_SERIES]), **filters}
+            series.append(Series(f"{len(names) - MAX_SERIES} more", "others", self.values(rest), others))
         return self.chart(series, unit=unit)
 
     def _colours(self, names: list[Any], key: Key) -> dict[Any, str]:
@@ -164,9 +157,10 @@ class Periods:
         filters = self._scope.filters
         begins, ends = (datetime.fromtimestamp(each, UTC) for each in (start, start + self.step))
         bounds = {"since": max(begins, filters.since or begins), "until": min(ends, filters.until or ends)}
-        query = urlencode({name: url_time(value) for name, value in bounds.items()}, safe=":")
         label = next(label for shortest, label in _LABELS.items() if self.step >= shortest)
-        return Column(f"{begins:{label}}", query, url_time(begins))
+        return Column(
+            f"{begins:{label}}", {name: url_time(each) for name, each in bounds.items()}, url_time(begins)
+        )
 
 
 def outcome_series(outcome: Outcome, values: list[Any], **filters: object) -> Series:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import NamedTuple
 
 from wiretape.streams.recording import Ending
 from wiretape.streams.units import UNKNOWN, format_size
@@ -18,6 +19,17 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SPAN_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
+class Top[T](NamedTuple):
+    """The first rows of a table, and how many it would have in all."""
+
+    rows: list[T]
+    total: int
+
+
+def top[T](rows: list[T], limit: int) -> Top[T]:
+    return Top(rows[:limit], len(rows))
+
+
 def compact(count: float | None) -> str:
     if count is None:
         return UNKNOWN
@@ -32,6 +44,11 @@ def span(seconds: float) -> str:
     """A length of time in its largest unit that leaves it at two or more."""
     unit, size = next((each for each in _SPAN_UNITS if seconds >= 2 * each[1]), _SPAN_UNITS[-1])
     return f"{max(seconds, 0) / size:.0f} {unit}"
+
+
+def sentence(message: object) -> str:
+    text = str(message)
+    return text[:1].upper() + text[1:]
 
 
 def moment(timestamp: str) -> str:

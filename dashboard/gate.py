@@ -19,6 +19,8 @@ type App = Callable[[Message, Any, Send], Awaitable[None]]
 
 OVERVIEW_PATH = "/-/wiretape/"
 _LOOPBACK_HOST = re.compile(r"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+# Cookies ignore the port, so other apps' come too, and Python's parser gives up or raises on many of them.
+_OWN_COOKIE = re.compile(rb'(?:wiretape|ds)_\w+=(?:[\w.-]*|"[\w.-]*")')
 # For Datasette's own pages, which have inline scripts. The dashboard's pages bring a stricter one.
 _POLICY = (
     b"default-src 'self'; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'; "
@@ -34,6 +36,8 @@ class Gate:
         self._cookie = f"wiretape_{hashlib.sha256((token or '').encode()).hexdigest()[:8]}"
 
     async def __call__(self, scope: Message, receive: Any, send: Send) -> None:
+        if scope["type"] == "http":
+            scope = scope | {"headers": _without_other_cookies(scope["headers"])}
         if scope["type"] == "http" and (answer := self._intercept(Request(scope, receive))):
             await answer.asgi_send(send)
         elif scope.get("path") == "/":
@@ -62,6 +66,14 @@ class Gate:
         response = Response.redirect(f"{path}?{query}".removesuffix("?"))
         response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response
+
+
+def _without_other_cookies(headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    cookies = [each.strip() for name, value in headers if name == b"cookie" for each in value.split(b";")]
+    kept = [pair for pair in headers if pair[0] != b"cookie"]
+    if own := list(filter(_OWN_COOKIE.fullmatch, cookies)):
+        kept.append((b"cookie", b"; ".join(own)))
+    return kept
 
 
 def _with_policy(send: Send) -> Send:

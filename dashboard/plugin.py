@@ -1,6 +1,7 @@
 """The hooks by which any Datasette shows the dashboard, if it serves a wiretape database."""
 
 from collections.abc import Awaitable, Callable
+from sqlite3 import Connection
 from typing import Any
 
 from datasette import hookimpl
@@ -8,13 +9,20 @@ from datasette import hookimpl
 from wiretape.dashboard import routes, tables
 from wiretape.dashboard.access import Datasette, find_databases, may_view, wiretape_databases
 from wiretape.dashboard.assets import asset_url
+from wiretape.dashboard.downloads import with_whole_csv
 from wiretape.dashboard.gate import App
 from wiretape.dashboard.spreadsheets import without_formulas
+from wiretape.db.reports.causes import add_functions
 
 
 @hookimpl  # type: ignore[untyped-decorator]
 def startup(datasette: Datasette) -> Callable[[], Awaitable[None]]:
     return lambda: find_databases(datasette)
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def prepare_connection(conn: Connection) -> None:
+    add_functions(conn)
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -35,7 +43,9 @@ def menu_links(datasette: Datasette, actor: Any) -> Callable[[], Awaitable[list[
 
 @hookimpl  # type: ignore[untyped-decorator]
 def asgi_wrapper(datasette: Datasette) -> Callable[[App], App]:
-    return lambda app: without_formulas(app, lambda: bool(wiretape_databases(datasette)))
+    return lambda app: without_formulas(
+        with_whole_csv(app, datasette), lambda: bool(wiretape_databases(datasette))
+    )
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -49,9 +59,18 @@ def render_cell(value: Any, column: str, table: str | None, database: str, datas
 
 @hookimpl  # type: ignore[untyped-decorator]
 def extra_css_urls(database: str | None, datasette: Datasette) -> list[str]:
+    return _assets(datasette, database, "colours.css", "tables.css")
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def extra_js_urls(database: str | None, datasette: Datasette) -> list[str]:
+    return _assets(datasette, database, "theme.js")
+
+
+def _assets(datasette: Datasette, database: str | None, *names: str) -> list[str]:
     if database not in wiretape_databases(datasette):
         return []
-    return [asset_url(routes.base_path(datasette), "tables.css")]
+    return [asset_url(routes.base_path(datasette), name) for name in names]
 
 
 # Datasette 1.0 has no such hook. Its table pages then lack only descriptions and default facets.

@@ -24,12 +24,13 @@ class Site:
     #: Datasette's own page for the database.
     tables_path: str
     file: Path
+    #: Why the file cannot be read.
+    problem: str | None = None
 
     @property
     def database_option(self) -> str:
-        """What a command needs after it to find this database."""
-        is_default = self.file.resolve() == Path("wiretape.db").resolve()
-        return "" if is_default else f" --db {shlex.quote(str(self.file.absolute()))}"
+        """What a command needs after it to find this database, from any folder."""
+        return f" --db {shlex.quote(str(self.file.absolute()))}"
 
     def asset(self, name: str) -> str:
         return asset_url(self.base_path, name)
@@ -41,7 +42,7 @@ def render(template: str, site: Site, scope: Scope, **content: Any) -> str:
 
 def render_problem(site: Site, status: int, message: str) -> str:
     scope = Scope(site.base_path, datetime.now(UTC), {}, Filters())
-    return render("problem", site, scope, page=None, status=status, message=message[0].upper() + message[1:])
+    return render("problem", site, scope, page=None, status=status, message=message)
 
 
 @cache
@@ -68,6 +69,7 @@ def _environment() -> Environment:
         "compact": formats.compact,
         "span": formats.span,
         "moment": formats.moment,
+        "sentence": formats.sentence,
         "age": lambda timestamp, now: formats.span((now - datetime.fromisoformat(timestamp)).total_seconds()),
     }
     return environment

@@ -1,28 +1,31 @@
-"""The dashboard's URLs. Each checks permission, reads one snapshot of the database, and renders it."""
+"""The dashboard's URLs. Each checks permission, reads one snapshot of the database, and then renders it."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import sqlite3
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from datasette.utils import sqlite_timelimit
 from datasette.utils.asgi import Forbidden, NotFound, Request, Response
 
-from wiretape.dashboard.access import Datasette, may_view, wiretape_databases
+from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
 from wiretape.dashboard.assets import ASSETS, asset_version
+from wiretape.dashboard.downloads import calls_csv, query_csv
+from wiretape.dashboard.menus import menus
 from wiretape.dashboard.pages import call, calls, failures, latency, overview, sessions, usage
 from wiretape.dashboard.rendering import Site, render, render_problem
-from wiretape.dashboard.scope import BadRequestError, Scope, read_scope
+from wiretape.dashboard.scope import FilterError, Scope, read_scope, unread_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
-from wiretape.db.reports.browsing import extent, recent_session_names
-from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import counts_by
+from wiretape.db.reports.browsing import extent
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import Mark
 
-MAX_MENU_ENTRIES = 200
+#: While a page reads, a recorder cannot empty its WAL.
+MAX_READ_SECONDS = 15
 _PAGES: dict[str, Callable[[Connection, Scope], dict[str, Any]]] = {
     "": overview.build,
     "failures": failures.build,
@@ -51,44 +54,76 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
     name = request.url_vars["page"] or ""
     if name not in _PAGES:
         raise WiretapeError(f"there is no page {name!r}")
-    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
-    if extent(connection) is None:
-        return _html(render("empty", site, scope, page=name))
-    content = _PAGES[name](connection, scope) | _advice(connection, scope, name)
-    return _html(render(name or "overview", site, scope, page=name, menus=_menus(connection), **content))
+    typed = unread_scope(site.base_path, request.query_string, datetime.now(UTC))
+    with snapshot(connection):
+        if extent(connection) is None:
+            return _html(render("empty", site, typed, page=name))
+        frame = {"page": name, "menus": menus(connection)}
+        try:
+            scope = read_scope(connection, site.base_path, request.query_string, typed.now)
+            content = _content(connection, scope, name)
+        except FilterError as error:
+            return _html(render("unusable", site, typed, error=error, **frame), error.status)
+    return _html(render(name or "overview", site, scope, **frame, **content))
 
 
-def _advice(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
-    hosts = hosts_without_done(connection, scope.filters) if page in ("", "failures") else []
-    return {
-        "outdated": outdated_verdicts(connection),
-        "hosts_without_done": hosts,
-        "settings_line": settings_line(hosts),
-    }
-
-
-def _menus(connection: Connection) -> dict[str, list[str]]:
-    used = counts_by(connection, Filters(), "host", "model", "response_model")
-    hosts = dict.fromkeys(host for host, *_ in used)
-    models = dict.fromkeys(model for _, *names in used for model in names if model)
-    return {
-        "session": recent_session_names(connection, MAX_MENU_ENTRIES),
-        "model": sorted(list(models)[:MAX_MENU_ENTRIES]),
-        "host": sorted(list(hosts)[:MAX_MENU_ENTRIES]),
-    }
+def _content(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
+    try:
+        with sqlite_timelimit(connection, MAX_READ_SECONDS * 1000):
+            hosts = hosts_without_done(connection, scope.filters) if page in ("", "failures") else []
+            return _PAGES[page](connection, scope) | {
+                "outdated": outdated_verdicts(connection),
+                "hosts_without_done": hosts,
+                "settings_line": settings_line(hosts),
+            }
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+            raise
+        message = f"These filters take over {MAX_READ_SECONDS} s to read. Choose a shorter range."
+        raise FilterError("since", message, 503) from error
 
 
 def _call(connection: Connection, site: Site, request: Request) -> Response:
-    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
-    scope = replace(scope, arguments={})
+    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC)).unfiltered
     content = call.build(connection, scope, find_call(connection, request.url_vars["call"]))
     return _html(render("call", site, scope, page="calls", **content))
 
 
 def _body(connection: Connection, site: Site, request: Request) -> Response:
     call_id = find_call(connection, request.url_vars["call"])
-    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="call-{call_id}.bin"'}
-    return Response(load_recording(connection, call_id).body, 200, headers, "application/octet-stream")
+    recording = load_recording(connection, call_id)
+    if Mark.PRUNED in recording.marks:
+        return _problem(site, 410, f"Call {call_id} was pruned: its request and response were deleted.")
+    if request.url_vars["side"] == "request":
+        if Mark.REQUEST_DROPPED in recording.marks and not recording.request.body:
+            return _problem(site, 410, f"The request of call {call_id} was not kept.")
+        body, name = recording.request.body, f"call-{call_id}-request.bin"
+    elif recording.response is None:
+        return _problem(site, 404, f"Call {call_id} has no response.")
+    else:
+        body, name = recording.body, f"call-{call_id}.bin"
+    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(body, 200, headers, "application/octet-stream")
+
+
+async def _calls_csv(datasette: Datasette, database: Any, request: Request) -> Any:
+    def read(connection: Connection) -> Scope:
+        return read_scope(connection, base_path(datasette), request.query_string, datetime.now(UTC))
+
+    try:
+        return calls_csv(database, (await database.execute_fn(read)).filters)
+    except FilterError as error:
+        return Response.text(f"{error}\n", error.status)
+
+
+async def _query_csv(datasette: Datasette, database: Any, request: Request) -> Any:
+    if not await may_run_sql(datasette, request.actor, database.name):
+        raise Forbidden("You may not run SQL.")
+    return await query_csv(datasette, database, request)
+
+
+def _problem(site: Site, status: int, message: str) -> Response:
+    return _html(render_problem(site, status, message), status)
 
 
 def _html(page: str, status: int = 200) -> Response:
@@ -96,26 +131,34 @@ def _html(page: str, status: int = 200) -> Response:
     return Response.html(page.encode(errors="replace"), status, _HEADERS)
 
 
-def _guarded(view: View) -> Any:
-    async def respond(datasette: Datasette, request: Request) -> Response:
+def _permitted(handle: Callable[[Datasette, Any, Request], Awaitable[Any]]) -> Any:
+    async def respond(datasette: Datasette, request: Request) -> Any:
         if not (names := wiretape_databases(datasette)):
             return Response.text("This Datasette serves no database of this version of wiretape.\n", 404)
         if not await may_view(datasette, request.actor, names[0]):
             raise Forbidden("You may not view the recorded calls.")
-        database = datasette.get_database(names[0])
-        site = Site(base_path(datasette), datasette.urls.database(names[0]), Path(database.path))
-        return await database.execute_fn(lambda connection: _answer(view, connection, site, request))
+        return await handle(datasette, datasette.get_database(names[0]), request)
 
     return respond
 
 
-def _answer(view: View, connection: Connection, site: Site, request: Request) -> Response:
-    try:
-        with snapshot(connection):
-            return view(connection, site, request)
-    except WiretapeError as error:
-        status = 400 if isinstance(error, BadRequestError) else 404
-        return _html(render_problem(site, status, str(error)), status)
+def _reading(view: View) -> Any:
+    async def handle(datasette: Datasette, database: Any, request: Request) -> Any:
+        def answer(connection: Connection) -> Response:
+            tables_path, problem = datasette.urls.database(database.name), getattr(database, "problem", None)
+            site = Site(base_path(datasette), tables_path, Path(database.path), problem)
+            try:
+                return view(connection, site, request)
+            except FilterError as error:
+                return _problem(site, error.status, str(error))
+            except WiretapeError as error:
+                return _problem(site, 404, str(error))
+            except sqlite3.DatabaseError as error:
+                return _problem(site, 503, f"Cannot read {site.file}: {error}.")
+
+        return await database.execute_fn(answer)
+
+    return _permitted(handle)
 
 
 async def _asset(request: Request) -> Response:
@@ -129,7 +172,9 @@ async def _asset(request: Request) -> Response:
 
 ROUTES = [
     (r"^/-/wiretape/static/(?P<version>\w+)/(?P<name>[^/]+)$", _asset),
-    (r"^/-/wiretape/calls/(?P<call>[^/]+)$", _guarded(_call)),
-    (r"^/-/wiretape/calls/(?P<call>[^/]+)/body$", _guarded(_body)),
-    (r"^/-/wiretape(?:/(?P<page>[^/]*))?$", _guarded(_page)),
+    (r"^/-/wiretape/calls\.csv$", _permitted(_calls_csv)),
+    (r"^/-/wiretape/query\.csv$", _permitted(_query_csv)),
+    (r"^/-/wiretape/calls/(?P<call>[^/]+)$", _reading(_call)),
+    (r"^/-/wiretape/calls/(?P<call>[^/]+)/(?P<side>body|request)$", _reading(_body)),
+    (r"^/-/wiretape(?:/(?P<page>[^/]*))?$", _reading(_page)),
 ]

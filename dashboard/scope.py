@@ -1,93 +1,38 @@
-"""Which calls a page is about: read from its URL, and written into its links."""
+"""Which calls a page is about: read from its URL, and written into its links.
 
-import math
-from collections.abc import Callable
+A control changes one filter and keeps all the others. A figure's link only ever narrows them.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from sqlite3 import Connection
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from wiretape.dashboard.parameters import PARAMETERS, Parameter, whole_number
 from wiretape.db.load import check_session
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.searching import with_open_calls
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.units import parse_duration, parse_moment
 
-#: The filters that have a control on every page, and that follow the user from one page to the next.
-MAIN_FILTERS = ("since", "until", "session", "model", "host")
 ALL_TIME = "all"
 _DEFAULT_RANGES = ("1h", "24h", "7d")
 _YEARS = range(1900, 3000)
+# Whoever links to a part of the range has kept it within the whole.
+_BOUND = Parameter(str, both=lambda old, new: new)
+_KNOWN = {"since": _BOUND, "until": _BOUND, **PARAMETERS}
+
+#: Each is a text or, if the filter repeats, a tuple of them.
+type Arguments = dict[str, Any]
 
 
-class BadRequestError(WiretapeError):
-    pass
-
-
-def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        if (name := text.strip().lower()) not in choices:
-            raise WiretapeError(f"{text!r} is not one of {', '.join(choices)}")
-        return choices[name]
-
-    return parse
-
-
-def _number(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < 1e15:
-        raise WiretapeError(f"{text!r} is not a number from 0 up")
-    return number
-
-
-def _whole_number(text: str) -> int:
-    if not _number(text).is_integer():
-        raise WiretapeError(f"{text!r} is not a whole number")
-    return int(float(text))
-
-
-def _outcomes(text: str) -> tuple[Outcome, ...]:
-    return tuple(map(_one_of({each.value: each for each in Outcome}), text.split(",")))
-
-
-_only = _one_of({"1": True})
-
-
-class _Parameter(NamedTuple):
-    parse: Callable[[str], Any]
-    #: How the page describes the filter when it has no control for it.
-    wording: str = ""
-    field: str | None = None
-
-
-_PARAMETERS = {
-    "session": _Parameter(str),
-    "model": _Parameter(str),
-    "host": _Parameter(str.strip),
-    "q": _Parameter(str.strip, "text has “{}”", "grep"),
-    "failed": _Parameter(_only, "failed"),
-    "silent": _Parameter(_only, "failed under a 2xx"),
-    "side_call": _Parameter(_one_of({"1": True, "0": False}), "side call: {}"),
-    "outcome": _Parameter(_outcomes, "outcome: {}", "outcomes"),
-    "warning": _Parameter(_one_of({each.value: each for each in CallWarning}), "warning: {}"),
-    "status": _Parameter(_whole_number, "HTTP {}"),
-    "counted_model": _Parameter(str, "model: {}"),
-    "response_model": _Parameter(str, "answered by: {}"),
-    "cause": _Parameter(str, "cause: {}"),
-    "retry": _Parameter(_one_of({name: name for name in ("none", "any", "worked")}), "retry: {}"),
-    "lacking": _Parameter(_one_of({"usage": "usage", "price": "price"}), "no {}"),
-    "min_events": _Parameter(_whole_number, "events ≥ {}"),
-    "max_events": _Parameter(_whole_number, "events ≤ {}"),
-    "min_first_token_ms": _Parameter(_number, "first token ≥ {} ms"),
-    "min_gap_ms": _Parameter(_number, "longest gap ≥ {} ms"),
-}
-# A form sends its empty fields, which mean nothing. Only links send these, and empty is "none".
-_MEANT_WHEN_EMPTY = ("counted_model", "response_model", "cause")
+class FilterError(WiretapeError):
+    def __init__(self, name: str, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.name, self.status = name, status
 
 
 @dataclass(frozen=True)
@@ -95,21 +40,29 @@ class Scope:
     base_path: str
     now: datetime
     #: The filters as the URL spells them.
-    arguments: dict[str, str]
+    arguments: Arguments
     filters: Filters
     #: Where a long list resumes.
     position: int | None = None
+    #: False if the page chose it.
+    range_is_given: bool = True
 
     def link(self, page: str, **changes: object) -> str:
         """To a page with the same filters but for `changes`, in which None removes one."""
         merged = {name: value for name, value in (self.arguments | changes).items() if value is not None}
-        return f"{self.base_path}{page}?{urlencode(merged, safe=':,')}".removesuffix("?")
+        return f"{self.base_path}{page}?{urlencode(merged, doseq=True, safe=':,')}".removesuffix("?")
 
-    def calls(self, **changes: object) -> str:
-        return self.link("calls", **changes)
+    def calls(self, **narrowing: object) -> str | None:
+        """To those of the page's calls that also fit `narrowing`, or None if none can."""
+        changes = {name: self._both(name, value) for name, value in narrowing.items() if value is not None}
+        return None if None in changes.values() else self.link("calls", **changes)
 
-    def tab(self, page: str) -> str:
-        return self.link(page, **dict.fromkeys(self.arguments.keys() - MAIN_FILTERS))
+    def _both(self, name: str, value: Any) -> object:
+        if name not in self.arguments:
+            return value
+        if _KNOWN[name].repeats:
+            return tuple(dict.fromkeys((*self.arguments[name], *value)))
+        return _KNOWN[name].both(self.arguments[name], str(value))
 
     def call(self, call_id: int) -> str:
         return f"{self.base_path}calls/{call_id}"
@@ -124,69 +77,103 @@ class Scope:
         return replace(self, arguments=arguments, filters=replace(self.filters, since=since))
 
     @property
-    def extra_filters(self) -> dict[str, str]:
-        """The wording of each filter that has no control."""
-        return {
-            name: _PARAMETERS[name].wording.format(value or "none")
-            for name, value in self.arguments.items()
-            if name not in MAIN_FILTERS
-        }
+    def unfiltered(self) -> "Scope":
+        return replace(self, arguments={}, filters=Filters())
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        for name, value in self.arguments.items():
+            for each in value if _KNOWN[name].repeats else [value]:
+                yield name, each
+
+    def labels(self, page: str) -> Iterator[tuple[str, str, str, str]]:
+        """For each filter without a control: its name, value and wording, and the page without it."""
+        for name, value in self.pairs():
+            if wording := _KNOWN[name].wording:
+                rest = None
+                if _KNOWN[name].repeats:
+                    rest = tuple(each for each in self.arguments[name] if each != value)
+                yield name, value, wording.format(value or "none"), self.link(page, **{name: rest})
 
 
 def url_time(moment: datetime) -> str:
     return moment.replace(tzinfo=None).isoformat()
 
 
+def unread_scope(base_path: str, query: str, now: datetime) -> Scope:
+    """For a page that shows the filters as they were typed, whether or not they can be used."""
+    arguments: Arguments = {}
+    for name, value in _pairs(query):
+        if name not in _KNOWN:
+            continue
+        if _KNOWN[name].repeats:
+            arguments[name] = tuple(dict.fromkeys((*arguments.get(name, ()), value)))
+        elif name == "outcome" and name in arguments:
+            arguments[name] += f",{value}"
+        else:
+            arguments[name] = value
+    return Scope(base_path, now, arguments, Filters())
+
+
 def read_scope(connection: Connection, base_path: str, query: str, now: datetime) -> Scope:
-    arguments = _arguments(query)
-    position = _parse("from", arguments.pop("from"), _whole_number) if "from" in arguments else None
+    pairs = _pairs(query)
+    _check_names([name for name, _ in pairs])
+    position = next((_parse(name, text, whole_number) for name, text in pairs if name == "from"), None)
+    arguments = unread_scope(base_path, query, now).arguments
     values = {
         each.field or name: _parse(name, arguments[name], each.parse)
-        for name, each in _PARAMETERS.items()
+        for name, each in PARAMETERS.items()
         if name in arguments
     }
     if "session" in values:
-        check_session(connection, values["session"])
-    if "since" not in arguments:
-        open_ended = arguments.keys() & {"session", "until", "q"}
+        _check_session(connection, values["session"])
+    if not (range_is_given := "since" in arguments):
+        open_ended = arguments.keys() & {"session", "until", "q", "connection"}
         default = ALL_TIME if open_ended else _default_range(connection, now)
         arguments = {"since": default, **arguments}
     since, until = (_moment(name, arguments.get(name, ALL_TIME), now) for name in ("since", "until"))
     if since and until and since >= until:
-        raise BadRequestError("The range is empty: since must come before until.")
-    return Scope(base_path, now, arguments, Filters(since=since, until=until, **values), position)
+        raise FilterError("until", "The range is empty: since must come before until.")
+    filters = with_open_calls(connection, Filters(since=since, until=until, **values))
+    return Scope(base_path, now, arguments, filters, position, range_is_given)
 
 
-def _arguments(query: str) -> dict[str, str]:
-    arguments: dict[str, str] = {}
-    for name, value in parse_qsl(query, keep_blank_values=True):
-        # Names with an underscore in front are Datasette's.
-        if name.startswith("_") or not (value.strip() or name in _MEANT_WHEN_EMPTY):
-            continue
-        if name not in (known := ("since", "until", *_PARAMETERS, "from")):
-            raise BadRequestError(f"There is no filter {name!r}. The filters are {', '.join(known[:-1])}.")
-        if name not in arguments:
-            arguments[name] = value
-        elif name == "outcome":
-            arguments[name] += f",{value}"
-        else:
-            raise BadRequestError(f"The filter {name} is given twice.")
-    return arguments
+def _pairs(query: str) -> list[tuple[str, str]]:
+    # Names with an underscore in front are Datasette's.
+    return [
+        (name, value)
+        for name, value in parse_qsl(query, keep_blank_values=True)
+        if not name.startswith("_") and (value.strip() or _KNOWN.get(name, _BOUND).can_be_empty)
+    ]
 
 
-def _parse[T](name: str, text: str, parse: Callable[[str], T]) -> T:
+def _check_names(names: list[str]) -> None:
+    for name in dict.fromkeys(names):
+        if name not in (*_KNOWN, "from"):
+            raise FilterError(name, f"There is no filter {name!r}. The filters are {', '.join(_KNOWN)}.")
+        if names.count(name) > 1 and name != "outcome" and not _KNOWN.get(name, _BOUND).repeats:
+            raise FilterError(name, f"The filter {name} is given twice.")
+
+
+def _check_session(connection: Connection, name: str) -> None:
     try:
-        return parse(text)
+        check_session(connection, name)
     except WiretapeError as error:
-        raise BadRequestError(f"Cannot read the filter {name}: {error}.") from error
+        raise FilterError("session", str(error), 404) from error
+
+
+def _parse(name: str, value: str | tuple[str, ...], parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(value) if isinstance(value, str) else tuple(map(parse, value))
+    except WiretapeError as error:
+        raise FilterError(name, f"Cannot read the filter {name}: {error}.") from error
 
 
 def _moment(name: str, text: str, now: datetime) -> datetime | None:
     if text.strip().lower() == ALL_TIME:
         return None
-    moment = _parse(name, text, lambda text: parse_moment(text, now))
+    moment: datetime = _parse(name, text, lambda text: parse_moment(text, now))
     if moment.year not in _YEARS:
-        raise BadRequestError(f"The filter {name} must be between the years {_YEARS[0]} and {_YEARS[-1]}.")
+        raise FilterError(name, f"The filter {name} must be between the years {_YEARS[0]} and {_YEARS[-1]}.")
     return moment
 
 

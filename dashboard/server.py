@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import uvicorn
 from datasette.app import Datasette
 
-from wiretape.dashboard.gate import OVERVIEW_PATH, Gate
+from wiretape.dashboard.gate import OVERVIEW_PATH, App, Gate, Message, Send
 from wiretape.dashboard.reading import ReadOnlyFile
-from wiretape.db.connection import open_database
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
 
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {
     "default_cache_ttl": 0,
+    "max_csv_mb": 0,
     "sql_time_limit_ms": 5000,
     # Suggesting facets runs a query for each of forty columns.
     "suggest_facets": False,
@@ -30,10 +30,10 @@ _SETTINGS = {
 
 def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
-    with open_database(database), listen(host, port) as listener:
+    with listen(host, port) as listener:
         url, token = overview_link(*listener.getsockname()[:2])
         config = uvicorn.Config(
-            Gate(_datasette(database).app(), token),
+            Gate(_application(database), token),
             log_level="warning",
             loop="asyncio",
             ws="none",
@@ -60,11 +60,20 @@ def overview_link(address: str, port: int) -> OverviewLink:
     return OverviewLink(f"{url}?token={token}", token)
 
 
-def _datasette(path: Path) -> Datasette:
+def _application(path: Path) -> App:
     datasette = Datasette(settings=_SETTINGS)
     datasette.remove_database("_memory")
-    datasette.add_database(ReadOnlyFile(datasette, path))
-    return datasette
+    database = datasette.add_database(ReadOnlyFile(datasette, path))
+    app = datasette.app()
+
+    async def on_a_fresh_connection(scope: Message, receive: Any, send: Send) -> None:
+        database.close()
+        try:
+            await app(scope, receive, send)
+        finally:
+            database.close()
+
+    return on_a_fresh_connection
 
 
 @contextmanager

@@ -1,19 +1,22 @@
 """Makes Datasette's own pages for a wiretape database pleasant."""
 
+import re
 from functools import cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
 from wiretape.dashboard.formats import spell_bytes
+from wiretape.db.migrations import migration_scripts
 from wiretape.db.schema import public_tables
 
 MAX_CELL_BYTES = 600
 # Datasette links calls.id to its own page for the row, and does not ask.
 _CALL_COLUMNS = {("calls", "uid"), ("failures", "id"), ("retries", "retry_id")}
-_PRIVATE_TABLES = ("_exchanges", "_parts", "_part_data", "_leases", "_rollups")
+_LINKING_COLUMNS = ("call_id", "previous", "retry_of")
 _BOOKKEEPING_TABLES = ("_sqlite_migrations", "sqlite_sequence")
+_PRIVATE = re.compile(r"^CREATE (?:VIRTUAL )?(TABLE|VIEW) (_\w+)", re.MULTILINE)
 _EXTRAS: dict[str, dict[str, Any]] = {
     "calls": {"facets": ["outcome", "request_model", "host"], "sort_desc": "id"},
     "answers": {"sort_desc": "call_id"},
@@ -36,17 +39,31 @@ def metadata(base_path: str) -> dict[str, Any]:
     link = Markup('Recorded LLM calls. <a href="{}">Open the dashboard</a>.').format(base_path)
     return {
         "description_html": link,
-        "tables": described | {name: {"hidden": True} for name in _PRIVATE_TABLES + _BOOKKEEPING_TABLES},
+        "tables": described | {name: dict(settings) for name, settings in _unlisted().items()},
     }
 
 
+@cache
+def _unlisted() -> dict[str, dict[str, bool]]:
+    unlisted = {name: {"hidden": True} for name in _BOOKKEEPING_TABLES}
+    for kind, name in _PRIVATE.findall("\n".join(migration_scripts().values())):
+        # Datasette cannot hide a view, but lists none that is forbidden.
+        unlisted[name] = {"allow": False} if kind == "VIEW" else {"hidden": True}
+    return unlisted
+
+
 def render_cell(value: Any, column: str, table: str | None, base_path: str | None) -> Markup | None:
-    """Shows a chunk as text, and links a call's id to its page if the dashboard shows this database."""
+    """Shows a chunk as text and, if the dashboard shows this database, links calls and sessions to it."""
     if isinstance(value, bytes) and column == "data":
         text = spell_bytes(value, MAX_CELL_BYTES)
         return Markup('<code class="wiretape-bytes">{}</code>').format(text)
     # Datasette hands over a foreign key together with its label.
-    call = value.get("value") if isinstance(value, dict) else value
-    if base_path and call and ((table, column) in _CALL_COLUMNS or column == "call_id"):
-        return Markup('<a href="{}calls/{}">{}</a>').format(base_path, quote(str(call), safe=""), call)
+    key = value.get("value") if isinstance(value, dict) else value
+    if not (base_path and key):
+        return None
+    if (table, column) in _CALL_COLUMNS or column in _LINKING_COLUMNS:
+        return Markup('<a href="{}calls/{}">{}</a>').format(base_path, quote(str(key), safe=""), key)
+    # Datasette would take the name for the session's id.
+    if column == "session" or (table, column) == ("sessions", "name"):
+        return Markup('<a href="{}sessions?{}">{}</a>').format(base_path, urlencode({"session": key}), key)
     return None

@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass, field
 from heapq import nlargest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from wiretape.dashboard.formats import ENDINGS
+from wiretape.streams.analysis import Analysis
 from wiretape.streams.framings.base import Event
+from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.progress import Progress
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.reading import Reading
-from wiretape.streams.recording import Recording
+from wiretape.streams.reading import Gap, Reading
+from wiretape.streams.recording import Mark, Recording
 
 MAX_POINTS = 2000
 MAX_EVENTS_SHOWN = 1000
+#: A shorter silence is shaded only if the verdict means it, or if it is much of the call.
+NOTABLE_US = 1_000_000
 
 
 class Point(NamedTuple):
@@ -30,18 +35,17 @@ class Point(NamedTuple):
 
 @dataclass
 class Timeline:
+    reading: Reading
     #: Empty if the recording has no times.
     points: list[Point] = field(default_factory=list)
     #: The number, chunk and content of each event that the wanted chunks completed.
     events: list[tuple[int, int, Event]] = field(default_factory=list)
     has_more_events: bool = False
-    #: When the longest time without output began, in milliseconds.
-    gap_start_ms: float | None = None
 
 
 def trace(recording: Recording, wanted: range) -> Timeline:
-    timeline = Timeline()
     reader = BodyReader(recording.request, recording.response)
+    timeline = Timeline(Reading(recording, reader))
     before = reader.progress
     size = 0
     last_ms = ((recording.response and recording.response.at_us) or 0) / 1000
@@ -63,10 +67,48 @@ def trace(recording: Recording, wanted: range) -> Timeline:
             )
             last_ms = at_ms
         before = now
-    if (gap := Reading(recording, reader).longest_gap) and gap.length_us:
-        timeline.gap_start_ms = gap.start_us / 1000
     timeline.points = _thin(timeline.points)
     return timeline
+
+
+def chart_spec(timeline: Timeline, analysis: Analysis, now_us: int) -> dict[str, Any] | None:
+    """What static/timeline.js draws, or None if there are no times to draw."""
+    recording = timeline.reading.recording
+    ended_empty = not recording.chunks and analysis.duration_ms is not None
+    if not timeline.points and (not ended_empty or Mark.PRUNED in recording.marks):
+        return None
+    if recording.end:
+        ending, end_ms = ENDINGS[recording.end.ending], analysis.duration_ms or 0
+    else:
+        ending, end_ms = "still open", (now_us - recording.started_us) / 1000
+    if timeline.points:
+        end_ms = max(end_ms, timeline.points[-1].at_ms)
+    gap = _shaded_silence(timeline.reading, analysis, round(end_ms * 1000))
+    return {
+        "kind": "timeline",
+        "points": timeline.points,
+        "outcome": analysis.outcome,
+        "first_token_ms": analysis.first_token_ms,
+        "end_ms": end_ms,
+        "ending": ending,
+        "gap": gap and [gap.start_us / 1000, gap.length_us / 1000],
+        "notice_from": analysis.text.rfind(analysis.notice) if analysis.notice else -1,
+    }
+
+
+def _shaded_silence(reading: Reading, analysis: Analysis, end_us: int) -> Gap | None:
+    """The one that the verdict means or, if it means none, the longest."""
+    if analysis.outcome is Outcome.STALLED and (length := reading.final_silence_us):
+        return Gap(end_us - length, length)
+    if CallWarning.LONG_GAP in analysis.warnings:
+        return reading.longest_gap
+    chunks = reading.recording.chunks
+    silences = [Gap(0, (chunks[0].at_us or 0) if chunks else end_us), reading.longest_gap]
+    if reading.recording.end is None and (last_us := reading.last_output_us) is not None:
+        silences.append(Gap(last_us, end_us - last_us))
+    longest = max(filter(None, silences), key=lambda gap: gap.length_us)
+    is_much_of_the_call = 4 * longest.length_us > max(end_us, NOTABLE_US)
+    return longest if longest.length_us >= NOTABLE_US or is_much_of_the_call else None
 
 
 def _kind(before: Progress, now: Progress) -> str:

@@ -6,6 +6,7 @@ import click
 
 from wiretape.cli.options import database_option, host_option, port_option, recorded_calls
 from wiretape.cli.output import say
+from wiretape.cli.wording import command_line
 
 DEFAULT_PORT = 8001
 
@@ -24,12 +25,18 @@ def command(database: Path, host: str, port: int | None) -> None:
     Example:
       wiretape dashboard --port 9000
     """
-    with recorded_calls(database):
+    if database.exists():
         # Datasette is slow to load, so a wrong file is refused first.
-        from wiretape.dashboard.server import serve
+        with recorded_calls(database):
+            ready = f"The dashboard of {database} is ready."
+    else:
+        begin = command_line(database, "record")
+        ready = f"There is no database at {database} yet. To begin: {begin} -- python app.py\n"
+        ready += "The dashboard will show its calls as they come."
+    from wiretape.dashboard.server import serve
 
     def announce(url: str) -> None:
-        say(f"The dashboard of {database} is ready. Ctrl-C stops it.")
+        say(f"{ready} Ctrl-C stops it.")
         click.echo(url)
 
     serve(database, host, DEFAULT_PORT if port is None else port, announce)

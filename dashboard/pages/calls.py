@@ -10,6 +10,7 @@ from wiretape.db.reports.filters import Filters
 
 ROWS = 50
 MAX_COUNTED = 1000
+_ON_TIMINGS = ("min_first_token_ms", "min_gap_ms", "tokenless")
 
 
 def build(connection: Connection, scope: Scope) -> dict[str, Any]:
@@ -21,12 +22,13 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "more": len(rows) > ROWS,
         "count": count,
         "max_counted": MAX_COUNTED,
+        "timed": bool(scope.arguments.keys() & _ON_TIMINGS),
         "sql_query": _sql_query(scope.filters),
     }
 
 
 def _sql_query(filters: Filters) -> str:
-    """For Datasette's SQL page, which can also give the calls as CSV or JSON."""
+    """For Datasette's SQL page, which can also give the calls as JSON."""
     where, values = filters.where()
     # Datasette binds every parameter as text, which a number would never equal.
     for name, value in values.items():

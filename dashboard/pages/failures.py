@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
+from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
@@ -36,30 +37,28 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "models": _worst(connection, filters, "model"),
         "hosts": _worst(connection, filters, "host"),
         "read": scope.narrowed_to(read.since),
-        "causes": causes(connection, read, ROWS),
+        "causes": top(causes(connection, read), ROWS),
         "progress": _progress_chart(progress(connection, read), scope.narrowed_to(read.since)),
         "traced": scope.narrowed_to(traced.since),
         "retries": retry_counts(connection, traced),
     }
 
 
-def _worst(connection: Connection, filters: Filters, key: Key) -> list[tuple[Any, Totals]]:
+def _worst(connection: Connection, filters: Filters, key: Key) -> Top[tuple[Any, Totals]]:
     groups = [(name, sums) for (name,), sums in totals_by(connection, filters, key).items()]
-    return sorted(groups, key=lambda each: -each[1].failed)[:ROWS]
+    return top(sorted(groups, key=lambda each: -each[1].failed), ROWS)
 
 
 def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:
     columns = []
     for low, following in zip_longest(EVENT_STEPS, EVENT_STEPS[1:]):
-        if following is None:
-            label, query = f"{low}+", f"min_events={low}"
-        else:
+        label, bounds = f"{low}+", {"min_events": low}
+        if following is not None:
             label = f"{low}–{following - 1}" if low else "0"
-            query = f"min_events={low}&max_events={following - 1}"
-        columns.append(Column(f"{label} events", query, label))
-    unbounded = {"silent": 1, "min_events": None, "max_events": None}
+            bounds["max_events"] = following - 1
+        columns.append(Column(f"{label} events", bounds, label))
     series = [
-        outcome_series(outcome, [counts.get((step, outcome)) for step in EVENT_STEPS], **unbounded)
+        outcome_series(outcome, [counts.get((step, outcome)) for step in EVENT_STEPS], silent=1)
         for outcome in OUTCOME_ORDER
     ]
     return Chart(scope, columns, [each for each in series if any(each.values)])

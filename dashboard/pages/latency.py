@@ -4,6 +4,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import Chart, Periods, Series
+from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.timings import Survey, sample_timings
 
@@ -23,7 +24,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "periods": periods,
         "first_token_chart": _chart(periods, survey, "first_token_ms", "min_first_token_ms"),
         "gap_chart": _chart(periods, survey, "max_gap_ms", "min_gap_ms"),
-        "models": sorted(models, key=lambda each: -each[1].max_gap_ms.calls)[:ROWS],
+        "models": top(sorted(models, key=lambda each: -each[1].max_gap_ms.calls), ROWS),
     }
 
 

@@ -5,8 +5,9 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import Periods
+from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
-from wiretape.db.reports.browsing import page_of_calls
+from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.timings import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
@@ -30,10 +31,10 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "periods": periods,
         "chart": periods.by_outcome(counts_by(connection, filters, periods.step, "outcome")),
         "outcomes": outcomes,
-        "failures": page_of_calls(connection, replace(filters, failed=True), ROWS),
+        "failures": last_to_end(connection, replace(filters, failed=True), ROWS),
         "in_flight": in_flight,
         "open_calls": page_of_calls(connection, open_calls, ROWS) if in_flight else [],
-        "models": sorted(models, key=lambda each: -each[1].calls)[:ROWS],
+        "models": top(sorted(models, key=lambda each: -each[1].calls), ROWS),
     }
 
 
@@ -44,6 +45,7 @@ def _figures(connection: Connection, filters: Filters) -> dict[str, Any]:
         "totals": totals(connection, filters),
         "p50": first_token.percentile(50),
         "p95": first_token.percentile(95),
+        "tokenless": survey.overall.tokenless,
         "estimated": survey.estimated,
     }
 

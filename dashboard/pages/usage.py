@@ -1,16 +1,20 @@
 """Tokens and cost, and how many calls they leave out."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, timedelta
 from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import Chart, Periods, Series
+from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.totals import Key, Totals, costliest, totals, totals_by
 
 ROWS = 20
 DAYS = 31
+MAX_PRICES_SUGGESTED = 3
 
 #: A table row: its name, the filters that lead to its calls, and their totals.
 type Row = tuple[str | None, dict[str, str], Totals]
@@ -23,7 +27,6 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     by_model = totals_by(connection, filters, periods.step, "model")
     costs = {key: sums.cost_usd for key, sums in by_model.items()}
     pairs = totals_by(connection, filters, "model", "response_model").items()
-    sessions = costliest(connection, filters, "session", ROWS)
     return {
         "totals": totals(connection, filters),
         "periods": periods,
@@ -32,13 +35,18 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "output_chart": _split_chart(periods, over_time, "output", "reasoning", "answer"),
         "models": _costliest_rows(connection, scope, "model", "counted_model"),
         "hosts": _costliest_rows(connection, scope, "host", "host"),
-        "sessions": [
-            (name, {"session": name}, totals(connection, replace(filters, session=name))) for name in sessions
-        ],
+        "sessions": _session_rows(connection, scope),
+        "unpriced": _price_settings(name for (name, _), sums in pairs if name and sums.without_price),
         "days": _day_rows(connection, scope),
-        "pairs": sorted(pairs, key=lambda each: -each[1].calls)[: 2 * ROWS],
-        "limits": {"rows": ROWS, "days": DAYS},
+        "pairs": top(sorted(pairs, key=lambda each: -each[1].calls), 2 * ROWS),
     }
+
+
+def _price_settings(models: Iterable[str]) -> str:
+    names = [json.dumps(name, ensure_ascii=False) for name in dict.fromkeys(models)]
+    return "\n\n".join(
+        f"[prices.{name}]\ninput = 0.00\noutput = 0.00" for name in names[:MAX_PRICES_SUGGESTED]
+    )
 
 
 def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, part: str, rest: str) -> Chart:
@@ -51,17 +59,25 @@ def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, par
     return periods.chart(series)
 
 
-def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> list[Row]:
+def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> Top[Row]:
     groups = totals_by(connection, scope.filters, key).items()
     rows: list[Row] = [(name, {parameter: name or ""}, sums) for (name,), sums in groups]
-    return sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls))[:ROWS]
+    return top(sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls)), ROWS)
 
 
-def _day_rows(connection: Connection, scope: Scope) -> list[Row]:
+def _session_rows(connection: Connection, scope: Scope) -> Top[Row]:
+    names, total = costliest(connection, scope.filters, "session", ROWS)
+    rows: list[Row] = [
+        (name, {"session": name}, totals(connection, replace(scope.filters, session=name))) for name in names
+    ]
+    return Top(rows, total)
+
+
+def _day_rows(connection: Connection, scope: Scope) -> Top[Row]:
     since, until = (each and url_time(each) for each in (scope.filters.since, scope.filters.until))
     rows: list[Row] = []
-    for (day,), sums in list(totals_by(connection, scope.filters, "day").items())[::-1][:DAYS]:
+    for (day,), sums in list(totals_by(connection, scope.filters, "day").items())[::-1]:
         following = str(date.fromisoformat(day) + timedelta(days=1))
         bounds = {"since": max(day, since or day), "until": min(following, until or following)}
         rows.append((day, bounds, sums))
-    return rows
+    return top(rows, DAYS)

@@ -14,6 +14,9 @@ function loadPlotly() {
   library ??= new Promise((onload, onerror) => {
     const src = new URL("plotly.min.js", import.meta.url);
     document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
+  }).catch((error) => {
+    library = undefined;
+    throw error;
   });
   return library;
 }

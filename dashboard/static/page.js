@@ -35,15 +35,24 @@ function revealTarget() {
   target.scrollIntoView({ block: target === section ? "start" : "center" });
 }
 
-function setUpFilters(form) {
+function setUpFilters() {
   // Arrow keys change a closed menu at each step, so only a choice made by pointer applies at once.
   let byPointer = false;
-  form.addEventListener("pointerdown", () => (byPointer = true));
-  form.addEventListener("keydown", () => (byPointer = false));
-  form.addEventListener("change", ({ target }) => byPointer && target.matches("select") && form.requestSubmit());
-  form.addEventListener("formdata", ({ formData }) => {
-    for (const field of form.querySelectorAll("label > *")) if (!field.value) formData.delete(field.name);
-  });
+  addEventListener("pointerdown", () => (byPointer = true));
+  addEventListener("keydown", () => (byPointer = false));
+  addEventListener("change", ({ target }) => byPointer && target.matches(".filters select") && target.form.requestSubmit());
+  document.addEventListener("formdata", ({ formData }) => addUnapplied(formData), true);
+  // Back brings a page as it was left: with the newer choice in a menu, over the older results.
+  addEventListener("pageshow", ({ persisted }) => persisted && [...document.forms].forEach((form) => form.reset()));
+}
+
+// What was typed or chosen in one form goes with the other too, and an empty field goes with neither.
+function addUnapplied(formData) {
+  for (const field of document.querySelectorAll(".filters label > [name], [role=search] [type=search]")) {
+    const applied = field.defaultValue ?? field.querySelector("[selected]")?.value ?? "";
+    if (field.value !== applied) formData.set(field.name, field.value);
+    if (!field.value) formData.delete(field.name);
+  }
 }
 
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
@@ -54,7 +63,7 @@ document.addEventListener("click", ({ target }) => {
   else if (target.matches("[data-copy]")) copy(target);
   else followRow(target);
 });
-document.querySelectorAll(".filters").forEach(setUpFilters);
+setUpFilters();
 revealTarget();
 setUpPlayer();
 drawCharts();

@@ -49,6 +49,8 @@ function answerShower(points) {
   // The server counts code points, which a string's own indexes do not.
   const parts = [...answer.querySelectorAll("[data-part]")].map((element) => [element, Array.from(element.textContent)]);
   return (ms, hasEnded) => {
+    // It keeps the height of the whole answer, or all that is below it would move.
+    answer.style.minHeight ||= `${answer.getBoundingClientRect().height}px`;
     const left = { text: 0, reasoning: 0, tools: 0, ...points.findLast((point) => point.ms <= ms) };
     for (const [element, characters] of parts) {
       const kind = element.dataset.part;
@@ -58,5 +60,6 @@ function answerShower(points) {
       element.dataset.length = length;
     }
     for (const element of answer.querySelectorAll("[data-at-end]")) element.hidden = !hasEnded;
+    if (hasEnded) answer.style.minHeight = "";
   };
 }

@@ -9,8 +9,6 @@ const KINDS = {
   other: ["faint", "circle-open"],
   notice: ["notice", "x"],
 };
-// A shorter pause is shaded only if it is much of the call.
-const NOTABLE_GAP_MS = 1000;
 
 export const toPoint = ([seq, ms, gap, bytes, kind, text, reasoning, tools]) => ({ seq, ms, gap, bytes, kind, text, reasoning, tools });
 
@@ -56,8 +54,8 @@ function markers(kind, points) {
 function annotate({ shapes, annotations }, spec) {
   const label = (ms, text, options) => annotations.push({ x: ms / 1000, yref: "paper", y: 1, text, showarrow: false, ...options });
   const across = (from, to, options) => shapes.push({ x0: from / 1000, x1: to / 1000, yref: "paper", y0: 0, y1: 1, ...options });
-  const [gapStart, gap] = spec.gap ?? [0, 0];
-  if (gap >= NOTABLE_GAP_MS || gap > Math.max(spec.end_ms / 4, NOTABLE_GAP_MS / 4)) {
+  if (spec.gap) {
+    const [gapStart, gap] = spec.gap;
     across(gapStart, gapStart + gap, { type: "rect", layer: "below", fillcolor: colour("stalled"), opacity: 0.16, line: { width: 0 } });
     label(gapStart + gap / 2, `${formatMs(gap)} without output`, { y: 0.12, font: { color: colour("ink") } });
   }

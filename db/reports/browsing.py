@@ -1,6 +1,7 @@
 """Pages of calls, for someone who looks through them."""
 
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from sqlite3 import Connection, Row
 
 from wiretape.db.reports.filters import MODEL, Filters
@@ -8,6 +9,9 @@ from wiretape.db.reports.totals import totals
 
 _SUMMARY = f"""*, {MODEL} AS model,
     (SELECT substr(prompt, 1, 200) FROM answers WHERE call_id = calls.id) AS prompt"""
+_ENDED = "julianday(started_at) + coalesce(duration_ms, 0) / 86400000.0"
+#: No index has a call's end, so the last to end are sought among those that started within this of the last.
+LONGEST_CALL = timedelta(days=1)
 
 
 def page_of_calls(
@@ -26,6 +30,19 @@ def page_of_calls(
         where += f" AND (started_at, id) {beyond} (SELECT started_at, id FROM calls WHERE id = {after:d})"
     ids = f"SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}"
     return connection.execute(f"SELECT {_SUMMARY} FROM calls WHERE id IN ({ids}) {order}", values).fetchall()
+
+
+def last_to_end(connection: Connection, filters: Filters, limit: int) -> list[Row]:
+    """The calls that ended last, latest first, each with its `ended_at`."""
+    if not (last_to_start := page_of_calls(connection, filters, limit)):
+        return []
+    since = datetime.fromisoformat(last_to_start[-1]["started_at"]) - LONGEST_CALL
+    where, values = replace(filters, since=max(since, filters.since or since)).where()
+    order = f"ORDER BY {_ENDED} DESC, id DESC"
+    ids = f"SELECT id FROM {filters.source} WHERE {where} {order} LIMIT {limit:d}"
+    ended_at = f"strftime('%Y-%m-%dT%H:%M:%fZ', {_ENDED}) AS ended_at"
+    query = f"SELECT {_SUMMARY}, {ended_at} FROM calls WHERE id IN ({ids}) {order}"
+    return connection.execute(query, values).fetchall()
 
 
 def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | None:

@@ -1,10 +1,12 @@
 """What failed calls have in common. These read each failure, so callers bound how many there are."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import starmap
 from sqlite3 import Connection, Row
 
-from wiretape.db.reports.filters import CAUSE, Filters, wording
+from wiretape.db.reports.causes import wording
+from wiretape.db.reports.filters import CAUSE, Filters
 
 #: The lowest number of events in each step of `progress`.
 EVENT_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -24,24 +26,32 @@ def latest_failures(connection: Connection, filters: Filters, limit: int) -> Fil
     return replace(filters, since=datetime.fromisoformat(rows[0][0]))
 
 
-def causes(connection: Connection, failures: Filters, limit: int) -> list[Row]:
-    """The commonest causes, each with the text of its latest call, and with how many causes there are."""
+@dataclass
+class Cause:
+    outcome: str
+    status: int | None
+    #: That of its latest call.
+    text: str
+    calls: int
+    first_seen: str
+    last_seen: str
+
+
+def causes(connection: Connection, failures: Filters) -> list[Cause]:
+    """The commonest first."""
     where, values = failures.where()
-    return connection.execute(
-        f"""
-        WITH texts AS (
-            SELECT outcome, status, {CAUSE} AS text, count(*) AS calls,
-                   min(started_at) AS first_seen, max(started_at) AS last_seen
-            FROM {failures.source} WHERE {where} GROUP BY 1, 2, 3
-        )
-        SELECT outcome, status, substr(max(last_seen || text), length(last_seen) + 1) AS text,
-               sum(calls) AS calls, min(first_seen) AS first_seen, max(last_seen) AS last_seen,
-               count(*) OVER () AS causes
-        FROM texts GROUP BY outcome, status, {wording("texts.text")}
-        ORDER BY sum(calls) DESC, max(last_seen) DESC LIMIT {limit:d}
-        """,
+    rows = connection.execute(
+        f"SELECT outcome, status, {CAUSE}, count(*), min(started_at), max(started_at)"
+        f" FROM {failures.source} WHERE {where} GROUP BY 1, 2, 3 ORDER BY 6 DESC",
         values,
-    ).fetchall()
+    )
+    found: dict[tuple[str, int | None, str], Cause] = {}
+    for text in starmap(Cause, rows):
+        cause = found.setdefault((text.outcome, text.status, wording(text.text)), text)
+        if cause is not text:
+            cause.calls += text.calls
+            cause.first_seen = min(cause.first_seen, text.first_seen)
+    return sorted(found.values(), key=lambda cause: -cause.calls)
 
 
 def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str], int]:

@@ -1,11 +1,12 @@
 """Which calls a question is about. The terminal and the dashboard share these."""
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
 from typing import Any, Literal
 
+from wiretape.db.reports.causes import WORDING
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.recording import to_timestamp, to_unix_us
 from wiretape.streams.tags import Tags, checked_key
@@ -37,11 +38,6 @@ _LACKING = {
 }
 
 
-def wording(text: str) -> str:
-    """SQL for a text without its digits, so that "retry in 3 s" and "retry in 20 s" are one cause."""
-    return reduce(lambda inner, digit: f"replace({inner}, '{digit}', '')", range(10), text)
-
-
 def tag_sql(key: str) -> str:
     """SQL for a call's value of a tag."""
     return f"json_extract(tags, '$.\"{checked_key(key)}\"')"
@@ -71,9 +67,14 @@ class Filters:
     status: int | None = None
     counted_model: str | None = None
     response_model: str | None = None
+    not_models: tuple[str, ...] = ()
+    not_hosts: tuple[str, ...] = ()
+    connection: str | None = None
+    #: Needs a connection that `causes.add_functions` has seen.
     cause: str | None = None
     retry: Literal["none", "any", "worked"] | None = None
     lacking: Literal["usage", "price"] | None = None
+    tokenless: bool = False
     min_events: int | None = None
     max_events: int | None = None
     min_first_token_ms: float | None = None
@@ -111,6 +112,8 @@ class Filters:
             "host": self.host and self.host.lower(),
             "since": self.since and to_timestamp(to_unix_us(self.since)),
             "until": self.until and to_timestamp(to_unix_us(self.until)),
+            "not_models": json.dumps(self.not_models),
+            "not_hosts": json.dumps(self.not_hosts),
             # Quoted, so that the user's text is never FTS syntax.
             "phrase": f'"{words}" *',
         }
@@ -130,6 +133,8 @@ class Filters:
             "response_model IS nullif(:response_model, '')": self.response_model is not None,
             "side_call = :side_call": self.side_call is not None,
             "host = :host": self.host is not None,
+            f"coalesce({MODEL}, '') NOT IN (SELECT value FROM json_each(:not_models))": self.not_models,
+            "host NOT IN (SELECT value FROM json_each(:not_hosts))": self.not_hosts,
             "started_at >= :since": self.since,
             "started_at < :until": self.until,
         }
@@ -152,9 +157,11 @@ class Filters:
             },
             "instr(warnings, json_quote(:warning))": self.warning,
             f"calls.id IN ({self._found()})": self.grep,
-            f"{wording(CAUSE)} = {wording(':cause')}": self.cause is not None,
+            f"{WORDING}({CAUSE}) = {WORDING}(:cause)": self.cause is not None,
             f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
             _LACKING[self.lacking or "usage"]: self.lacking,
+            "connection = :connection": self.connection is not None,
+            "streamed AND max_gap_ms IS NOT NULL AND first_token_ms IS NULL": self.tokenless,
             "event_count >= :min_events": self.min_events is not None,
             "event_count <= :max_events": self.max_events is not None,
             "streamed AND first_token_ms >= :min_first_token_ms": self.min_first_token_ms is not None,

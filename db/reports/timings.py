@@ -54,6 +54,11 @@ class Timings:
     max_gap_ms: Distribution = field(default_factory=Distribution)
     tokens_per_second: Distribution = field(default_factory=Distribution)
 
+    @property
+    def tokenless(self) -> int:
+        """The timed streams that never gave a token, and so are in no percentile of the first."""
+        return self.max_gap_ms.calls - self.first_token_ms.calls
+
     def add(self, rows: list[tuple[Any, ...]], weight: int = 1) -> None:
         for column, distribution in enumerate(vars(self).values()):
             distribution.add([row[column] for row in rows], weight)

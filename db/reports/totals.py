@@ -126,12 +126,13 @@ def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) ->
     return {row[:-1]: row[-1] for row in connection.execute(query, values)}
 
 
-def costliest(connection: Connection, filters: Filters, key: Key | TagKey, limit: int) -> list[Any]:
-    """The keys of the groups that cost the most or, among those without a cost, have the most calls."""
+def costliest(connection: Connection, filters: Filters, key: Key, limit: int) -> tuple[list[Any], int]:
+    """The keys of the groups that cost the most, or else have the most calls, and the number of groups."""
     rows, values = _rows(filters, (key,))
     order = "round(total(cost_usd), 9) DESC, sum(calls) DESC, 1"
-    query = f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1 ORDER BY {order} LIMIT {limit:d}"
-    return [row[0] for row in connection.execute(query, values)]
+    query = f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1 ORDER BY {order}"
+    keys = [row[0] for row in connection.execute(query, values)]
+    return keys[:limit], len(keys)
 
 
 def latest_sessions(connection: Connection, filters: Filters, limit: int, offset: int = 0) -> list[str]:

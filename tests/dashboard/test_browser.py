@@ -3,7 +3,8 @@
 import os
 import re
 import shutil
-from urllib.parse import urlencode
+import time
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,6 +19,15 @@ FLAGS = [
     "--disable-component-update",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+STEPS = [
+    ("model", "tai-4.1"),
+    ("since", "2026-03-01"),
+    ("q", "sky"),
+    ("outcome", "notice"),
+    ("until", "2026-03-02"),
+    ("host", "llm.invalid"),
+    ("session", "one"),
 ]
 expect.set_options(timeout=20_000)
 
@@ -114,12 +124,53 @@ def test_the_keyboard_alone_filters_and_reaches_a_call(page, url):
     expect(page.locator(".reason")).to_contain_text("The connection was cut")
 
 
+def test_every_filter_survives_every_other_control_and_reload_and_back(page, url):
+    def choose(name, value):
+        page.locator(f"select[name={name}]").dispatch_event("pointerdown")
+        page.locator(f"select[name={name}]").select_option(value)
+
+    def enter(name, value):
+        page.locator(f"input[name={name}]:visible").fill(value)
+        page.keyboard.press("Enter")
+
+    def check(filters):
+        page.wait_for_url(lambda at: parse_qs(urlsplit(at).query) == {k: [v] for k, v in filters.items()})
+        for name, _ in STEPS:
+            expect(page.locator(f"[name={name}]:visible")).to_have_value(filters.get(name, ""))
+
+    states = [{"since": "all", "silent": "1"}]
+    page.goto(f"{url}sessions?{urlencode(states[0])}")
+    for name, value in STEPS:
+        (enter if name in ("since", "until", "q") else choose)(name, value)
+        states.append(states[-1] | {name: value})
+        check(states[-1])
+    page.reload()
+    expect(page.locator(".row-link")).to_have_text(["#3"])
+    for state in states[-2::-1]:
+        page.go_back()
+        check(state)
+
+
+def test_an_unreadable_time_keeps_the_form_and_is_marked(context, url):
+    with context.new_page() as page:
+        page.goto(f"{url}calls?model=free&since=yesterday&failed=1")
+        expect(page.locator("[aria-invalid]")).to_have_value("yesterday")
+        expect(page.locator("[aria-invalid]")).to_be_focused()
+        page.locator("[aria-invalid]").fill("all")
+        page.keyboard.press("Enter")
+        page.wait_for_url(f"{url}calls?model=free&since=all&failed=1")
+
+
 def test_playback_shows_what_had_arrived_at_each_moment(page, url):
     open_page(page, f"{url}calls/3")
     said = page.locator(".answer .said")
+    below = page.locator("#events").bounding_box()["y"] + page.evaluate("scrollY")
     for milliseconds, text in {299: "", 315: "The sky", 329: "The sky is"}.items():
         page.get_by_role("slider").fill(str(milliseconds))
         expect(said).to_have_text(text)
+        assert page.locator("#events").bounding_box()["y"] + page.evaluate("scrollY") == pytest.approx(
+            below, abs=1
+        )
     page.get_by_role("button", name="Play").click()
     expect(said).to_have_text(f"The sky is{chat.NOTICE_TEXT}")
 
@@ -154,6 +205,8 @@ def test_on_every_page_recorded_text_stays_text_and_fits_a_phone(page, url):
         expect(page.locator("main")).to_contain_text("<img src=x onerror=")
         expect(page.locator("main img, main a[href*='//x.invalid']")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    for cost in page.locator(".usage .cost").all():
+        assert sum(cost.bounding_box()[key] for key in ("x", "width")) <= 360
     point_at(page, page.locator(".bars .point path").first)
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
 
@@ -162,16 +215,46 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, url):
     page.emulate_media(color_scheme="dark")
     open_page(page, f"{url}sessions")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+    page.get_by_role("link", name="Tables").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+    page.go_back()
     page.get_by_role("button", name="Switch between light and dark").click()
     page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
+    page.get_by_role("link", name="Tables").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
 
 
 def test_the_overview_keeps_itself_current_without_losing_the_users_place(page, url, recordings):
+    page.clock.install()
     open_page(page, f"{url}?since=2026-03-02&model=free")
     page.get_by_text("As a table").click()
     chat.store(recordings, call(1500, chat.NOTICE, model="free", session="later"))
+    page.clock.fast_forward(3000)
     expect(page.locator("[data-figure='Silent failures'] strong")).to_have_text("1")
     expect(page.locator(".barlayer .trace")).to_have_count(2)
     expect(page.locator(".as-table table")).to_be_visible()
     expect(page.get_by_text("As a table")).to_be_focused()
+    expect(page.locator("option[value=later]")).to_have_count(1)
+
+
+def test_a_refresh_keeps_the_range_and_the_focus_and_says_when_it_fails(context, url, recordings):
+    def after_a_refresh(assertion):
+        with page.expect_request(f"{url}?*"):
+            page.clock.fast_forward(60_000)
+        assertion()
+
+    with context.new_page() as page:
+        page.clock.install()
+        open_page(page, url)
+        failure = page.locator("#latest-failures .row-link", has_text="#7")
+        failure.focus()
+        page.route(f"{url}?*", lambda route: route.abort(), times=1)
+        after_a_refresh(lambda: expect(page.get_by_role("status")).to_contain_text("Not updated since"))
+        expect(page.get_by_role("status")).to_be_in_viewport()
+        # With a call of today, a page that is opened afresh shows the last week.
+        (new,) = chat.store(recordings, chat.recording(chat.NOTICE, started_us=time.time_ns() // 1000))
+        after_a_refresh(lambda: expect(page.get_by_role("status")).to_be_empty())
+        expect(page.locator("#latest-failures .row-link").first).to_have_text(f"#{new}")
+        expect(page.locator(".ranges [aria-current]")).to_have_text("All")
+        expect(failure).to_be_focused()

@@ -1,13 +1,16 @@
+import base64
 import gzip
+import json
 import shlex
 
 import pytest
 
-from tests.support import chat
-from wiretape.dashboard.conversation import Message, conversation
+from tests.support import chat, corpus
+from tests.support.pages import text_of
 from wiretape.dashboard.timeline import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
+from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.recording import Chunk, Ending
 
 
@@ -24,7 +27,7 @@ def test_the_verdict_comes_first_and_the_notice_is_marked(page_of):
     page = page_of(chat.NOTICE)
     assert "Call 1 ✗ notice Failed silently, under HTTP 200 The text ends with" in page.text
     assert f">{chat.NOTICE_TEXT}</mark>" in page.html
-    assert "wiretape replay --call 1 Copy" in page.text
+    assert "wiretape replay --call 1 --db /" in page.text
 
 
 def test_the_replay_command_names_any_other_database(tmp_path, visit):
@@ -49,13 +52,45 @@ def test_the_timeline_says_what_each_chunk_brought(page_of):
         [30, "tool call", 2, 2, 7],
         [40, "other", 2, 2, 7],
     ]
-    assert 'reasoning Hm 😀! look_up {"q":1}' in page.text
+    assert 'reasoning Hm 😀! tool call look_up {"q":1}' in page.text
 
 
 def test_a_stall_is_shaded_whole_even_with_keep_alives_in_it(page_of):
     pings = [Chunk(seconds * 10**6, b": ping\n\n") for seconds in (5, 10, 15)]
     (timeline,) = page_of([*chat.WORDS, *pings], ending=Ending.CLIENT_CLOSED, silence_us=30_000).charts()
     assert (timeline["gap"], timeline["ending"], timeline["end_ms"]) == ([30, 15_000], "client left", 15_030)
+
+
+def at(*seconds):
+    return [Chunk(int(each * 10**6), chat.content("word")) for each in seconds]
+
+
+def finished(chunks):
+    return [*chunks, *(Chunk(chunks[-1].at_us, data) for data in (chat.finish(), chat.usage(), chat.DONE))]
+
+
+LEFT, PING = {"ending": Ending.CLIENT_CLOSED}, Chunk(10**6, b": ping\n\n")
+
+
+@pytest.mark.parametrize(
+    ("chunks", "options", "seconds", "reason"),
+    [
+        (at(1, 50), {**LEFT, "silence_us": 20 * 10**6}, [50, 20], "after 20.0 s"),
+        (at(40, 41), {"ending": Ending.TIMED_OUT, "silence_us": 500_000}, [41, 0.5], "after 0.5 s"),
+        ([PING], {**LEFT, "silence_us": 19 * 10**6}, [0, 20], "after 20.0 s"),
+        ([], {**LEFT, "silence_us": 19_990_000}, [0, 20], "after 20.0 s"),
+        ([], {**LEFT, "status": None, "silence_us": 19_990_000}, [0, 20], "after 20.0 s"),
+        (finished(at(60, 61, 91)), {}, [61, 30], "long_gap"),
+        (finished(at(8, 9.5)), {}, [0, 8], "complete"),
+        (finished(at(1, 2, 6)), {}, [2, 4], "complete"),
+        (at(1, 2), {"ending": Ending.UPSTREAM_CUT, "silence_us": 5 * 10**6}, [2, 5], "was cut"),
+        (finished(at(0.1, 0.2)), {}, None, "complete"),
+    ],
+)
+def test_the_timeline_shades_the_silence_that_the_verdict_means(page_of, chunks, options, seconds, reason):
+    page = page_of(chunks, **options)
+    assert page.charts()[0]["gap"] == (seconds and [1000 * each for each in seconds])
+    assert reason in page.text
 
 
 def test_an_open_call_shows_its_text_so_far_and_no_replay_command(page_of):
@@ -73,6 +108,8 @@ def test_a_pruned_call_keeps_its_figures_and_says_what_is_gone(database, visit):
     assert "chunks and text were deleted" in page.text
     assert "Input tokens 9" in page.text
     assert not any(word in page.text for word in ("wiretape replay", "Timeline", "No text came"))
+    for side in ("body", "request"):
+        assert "was pruned" in visit(f"calls/1/{side}", 410).text
 
 
 def test_a_call_without_times_has_its_text_and_no_timeline(page_of):
@@ -109,50 +146,86 @@ def test_a_huge_call_gives_a_bounded_page_that_keeps_its_end_and_its_stall(page_
     assert "THE END" in visit("calls/1" + page.link("Last")).rows("chunks")[-1]
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
+PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30_000)).decode()
+HISTORIES = {
+    "messages": [
+        {"role": "user", "content": "Hi"},
         {
-            "messages": [
-                {"role": "system", "content": "Be brief"},
-                {"role": "user", "content": [{"type": "text", "text": "Hi"}, {"type": "image_url"}]},
-                {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": '{"a": 1}'}}]},
-            ]
-        },
-        {
-            "system": [{"type": "text", "text": "Be brief"}],
-            "messages": [
-                {"role": "user", "content": [{"type": "text", "text": "Hi"}, {"type": "image"}]},
-                {"role": "assistant", "content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}]},
+            "role": "assistant",
+            "content": [
+                {"type": "thinking", "thinking": "Hm"},
+                {"type": "tool_use", "id": "c1", "name": "shell", "input": {"a": 1}},
             ],
         },
         {
-            "systemInstruction": {"parts": [{"text": "Be brief"}]},
-            "contents": [
-                {"parts": [{"text": "Hi"}, {"inlineData": {}}]},
-                {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"a": 1}}}]},
-            ],
-        },
-        {
-            "instructions": "Be brief",
-            "input": [
-                {"role": "user", "content": [{"type": "input_text", "text": "Hi"}, {"type": "input_image"}]},
-                {"type": "function_call", "name": "f", "arguments": '{"a": 1}'},
+            "role": "user",
+            "content": [
+                {"type": "tool_result", "tool_use_id": "c1", "content": "Done"},
+                {"type": "image", "source": {"media_type": "image/png", "data": PNG}},
             ],
         },
     ],
-)
-def test_each_dialects_request_reads_as_the_same_conversation(fields):
-    (system, user, assistant), left_out = conversation(fields)
-    assert (system, left_out) == (Message("system", "Be brief", [], []), 0)
-    assert (user.role, user.text, len(user.attachments)) == ("user", "Hi", 1)
-    assert assistant.tool_calls == [("f", '{"a": 1}')]
+    "input": [
+        {"role": "user", "content": "Hi"},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+        {"type": "custom_tool_call", "call_id": "c1", "name": "shell", "input": '{"a":1}'},
+        {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done"},
+        {"role": "user", "content": [{"type": "input_image", "image_url": f"data:image/png;base64,{PNG}"}]},
+    ],
+    "contents": [
+        {"role": "user", "parts": [{"text": "Hi"}]},
+        {
+            "role": "model",
+            "parts": [
+                {"text": "Hm", "thought": True},
+                {"functionCall": {"id": "c1", "name": "shell", "args": {"a": 1}}},
+            ],
+        },
+        {
+            "role": "user",
+            "parts": [
+                {"functionResponse": {"id": "c1", "name": "shell", "response": {"output": "Done"}}},
+                {"inlineData": {"mimeType": "image/png", "data": PNG}},
+            ],
+        },
+    ],
+}
+
+
+@pytest.mark.parametrize("key", HISTORIES)
+def test_in_each_dialect_the_history_is_told_from_what_is_new(page_of, visit, key):
+    page = page_of(body={key: HISTORIES[key]})
+    assert (
+        '3 earlier parts, sent again user Hi reasoning Hm tool call shell c1 {"a":1}'
+        " New since the last answer"
+        ' result of shell {"a":1} c1 Done user image/png 29.3 KB answer'
+    ) in page.text
+    assert f'<img src="data:image/png;base64,{PNG}"' in page.html
+    assert PNG[:100] not in page.text
+    assert json.loads(visit(page.link("Download the whole request")).html) == {key: HISTORIES[key]}
+
+
+def test_a_refusal_and_every_choice_are_shown(page_of):
+    pieces = [chat.delta(refusal="I cannot help."), chat.content("Second", 1), chat.content("Third", 2)]
+    page = page_of([*pieces, *(chat.finish(index=n) for n in range(3)), chat.DONE])
+    assert "refusal I cannot help. choice 2 of 3 Second choice 3 of 3 Third" in page.text
+
+
+@pytest.mark.skipif(not corpus.CASES, reason="the corpus is absent")
+def test_every_part_of_a_real_call_is_on_its_page(database, visit):
+    recordings = [case.recording for case in corpus.CASES.values()]
+    for call_id, recording in zip(chat.store(database, *recordings), recordings, strict=True):
+        html = visit(f"calls/{call_id}").html
+        said = text_of(html.partition('id="conversation"')[2].partition("</section>")[0])
+        for part in read_exchange(recording).parts:
+            assert " ".join(part.text[:20].split()) in said, recording.uid
+            assert (part.name or "") in said, recording.uid
 
 
 def test_a_request_of_any_shape_is_shown(page_of):
     messages = [
-        7,
         {"role": {}, "content": [{}, None], "tool_calls": [1, {"function": 2}]},
+        7,
         "lone \ud83d half",
     ]
     assert "user lone ? half" in page_of(body={"messages": messages, "system": 3}).text

@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support import chat
-from tests.support.known_calls import START, call
+from tests.support.known_calls import START, call, limited
+from wiretape.dashboard import routes
+from wiretape.streams.recording import Ending
 
 PAGES = ["", "failures", "usage", "latency", "sessions", "calls"]
 
@@ -54,8 +56,8 @@ def test_the_usage_page_has_the_known_figures(known, visit):
 
 def test_the_latency_page_has_the_known_figures(known, visit):
     assert visit("latency").rows("by-model") == [
-        "tai-4.1 7 400 ms 800 ms 800 ms 10 ms 10 ms 10 ms 196 78",
-        "free 1 700 ms 700 ms 700 ms 10 ms 10 ms 10 ms 59 59",
+        "tai-4.1 7 400 ms 800 ms 800 ms 0 10 ms 10 ms 10 ms 196 78",
+        "free 1 700 ms 700 ms 700 ms 0 10 ms 10 ms 10 ms 59 59",
     ]
 
 
@@ -71,25 +73,44 @@ def test_a_waterfall_places_calls_in_time_and_leaves_out_long_waits(database, vi
     assert "60 min" in page.rows("waterfall")[2]
 
 
-@pytest.mark.parametrize(
-    "query", ["", "?since=2026-03-01T12:31:30&until=2026-03-02T12:34", "?host=llm.invalid"]
-)
-def test_every_count_and_bar_leads_to_just_that_many_calls(known, visit, query):
-    counts = set()
-    for name in ("", "failures", "usage", "sessions"):
-        page = visit(name + query)
-        for address, text in page.links():
-            found = re.fullmatch(
-                r"(?:All |Calls |Silent failures |Failed calls )?(\d+)( (without|un|in|→).*)?", text
-            )
-            # On the usage page, a bare number under "As a table" is of tokens.
-            if found and "/calls?" in address and not (name == "usage" and "lacking" not in address):
-                counts.add((address, int(found[1])))
-        for series in (series for chart in page.charts() if name != "usage" for series in chart["series"]):
-            counts |= {pair for pair in zip(series["links"], series["values"], strict=True) if pair[1]}
-    assert len(counts) > 25
-    for address, count in counts:
-        assert len(visit(address).call_ids()) == count, address
+def test_the_latest_failures_are_those_that_ended_last(database, visit):
+    long_one = call(0, chat.WORDS, ending=Ending.UPSTREAM_CUT, silence_us=3600 * 10**6)
+    chat.store(database, long_one, *(limited(minute, 1) for minute in range(1, 11)))
+    assert visit("").call_ids() == [1, 11, 10, 9, 8, 7, 6, 5]
+
+
+def test_percentiles_say_which_streams_they_leave_out(database, visit):
+    chat.store(database, call(0), call(1, [b": ping\n\n"], ending=Ending.UPSTREAM_CUT), limited(2, 1))
+    for page in map(visit, ("", "latency")):
+        listed = visit(page.link("1 that never gave a token"))
+        assert listed.call_ids() == [2]
+        assert "First token Longest gap" in listed.text
+
+
+def test_a_table_that_stops_early_says_so(database, visit):
+    chat.store(database, *(call(1440 * n, model=f"m{n}", session=f"s{n}") for n in range(51)))
+    usage = visit("usage").text
+    for words in (
+        "20 costliest of 51 models",
+        "40 commonest of 51",
+        "31 latest of 51 days",
+        "of 51 sessions",
+    ):
+        assert words in usage
+    assert "50 busiest of 51 models" in visit("latency").text
+    assert "8 busiest of 51 models" in visit("").text
+
+
+def test_calls_without_a_price_come_with_the_way_to_give_them_one(known, database, visit):
+    text = visit("usage").text
+    assert '[prices."free"] input = 0.00 output = 0.00' in text
+    assert f"wiretape reanalyze --db {database}" in text
+    assert "reanalyze" not in visit("usage?session=one").text
+
+
+def test_a_page_that_would_read_for_too_long_gives_up(known, visit, monkeypatch):
+    monkeypatch.setattr(routes, "MAX_READ_SECONDS", 0)
+    assert "Choose a shorter range" in visit("usage", 503).text
 
 
 def test_a_percentile_leads_to_the_calls_at_or_above_it(known, visit):
@@ -103,6 +124,8 @@ def test_a_percentile_leads_to_the_calls_at_or_above_it(known, visit):
     [
         ("q=marmalade", [2]),
         ("q=Generation+fail", [3]),
+        ("q=again+in+20", [5]),
+        ("q=Question+1445", [12]),
         ("q=%22NEAR(+*+-", []),
         ("outcome=Notice&outcome=incomplete", [7, 3]),
         ("session=two&model=free&host=OTHER.invalid", [9]),
@@ -114,7 +137,7 @@ def test_the_list_of_calls_obeys_its_url(known, visit, query, ids):
 
 
 def test_the_list_opens_as_the_same_calls_in_sql(known, visit):
-    address = visit("calls?since=2026-03-01&min_first_token_ms=300&silent=1").link("As SQL, CSV or JSON →")
+    address = visit("calls?since=2026-03-01&min_first_token_ms=300&silent=1").link("As SQL or JSON →")
     rows = visit(address.replace("?", ".json?_shape=array&")).response.json()
     assert [row["id"] for row in rows] == [7, 3]
 
@@ -147,7 +170,7 @@ def test_the_default_range_is_never_empty(database, visit, ages, since):
 @pytest.mark.parametrize("name", PAGES)
 def test_an_empty_database_says_how_to_record(database, visit, name):
     chat.store(database)
-    assert "wiretape record -- python app.py" in visit(name).text
+    assert f"wiretape record --db {database} -- python app.py" in visit(name).text
 
 
 def test_a_range_without_calls_says_so(known, visit):

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import chat
+from wiretape.dashboard import downloads
 
 FORMULAS = ["=1+1", '+SUM(1,"2")', "-2+3", "@x", "\t=1", " =1,\n=2"]
 
@@ -48,7 +49,16 @@ def test_links_keep_to_a_base_url(known, visit):
     ],
 )
 def test_pages_obey_datasettes_permissions(known, visit, metadata):
-    for path in ("", "failures", "calls", "calls/2", "calls/2/body"):
+    for path in (
+        "",
+        "failures",
+        "calls",
+        "calls/2",
+        "calls/2/body",
+        "calls/2/request",
+        "calls.csv",
+        "/wiretape.csv?sql=select+1",
+    ):
         assert "marmalade" not in visit(path, 403, metadata=metadata).html
         visit(path, 403, metadata=metadata, actor={"id": "guest"})
         visit(path, 200, metadata=metadata, actor={"id": "ops"})
@@ -65,7 +75,8 @@ def test_table_pages_have_descriptions_facets_readable_chunks_and_links(known, v
     assert "marmalade" in visit("/wiretape/answers?_search=marmalade").text
     listed = {text for _, text in visit("/wiretape").links()}
     assert {"calls", "failures", "retries", "daily_usage"} <= listed
-    assert not {"_exchanges", "_rollups", "_parts"} & listed
+    assert [name for name in listed if name.startswith("_")] == []
+    assert visit(calls.link("two")).tile("Calls").startswith("6 ")
     for view in ("failures", "retries", "daily_usage"):
         visit(f"/wiretape/{view}")
 
@@ -83,3 +94,37 @@ def test_csv_has_no_live_formulas(database, visit, path):
     chat.store(database, *(chat.recording(body=chat.question(text)) for text in FORMULAS + harmless))
     rows = csv.DictReader(io.StringIO(visit(path).html, newline=""))
     assert {row["prompt"] for row in rows} == {*(f"'{text}" for text in FORMULAS), *harmless}
+
+
+def rows_of(page):
+    return list(csv.DictReader(io.StringIO(page.html, newline="")))
+
+
+def test_every_csv_is_whole(known, visit, monkeypatch):
+    monkeypatch.setattr(downloads, "ROWS_A_READ", 2)
+    small = {"settings": {"max_returned_rows": 3, "default_page_size": 2}}
+    for page, count in {
+        "/wiretape/calls": 12,
+        "/wiretape/failures": 5,
+        "/wiretape?sql=select+*+from+calls": 12,
+    }.items():
+        assert len(rows_of(visit(visit(page, **small).link("CSV"), **small))) == count, page
+    download = visit(visit("calls?failed=1").link("Download them all as CSV"))
+    assert [row["id"] for row in rows_of(download)] == ["10", "7", "5", "4", "3"]
+    assert len(rows_of(visit("/wiretape/calls.csv?_size=2"))) == 2
+
+
+def test_the_csv_of_chunks_leads_to_their_bytes(known, visit):
+    first = rows_of(visit(visit("/wiretape/chunks").link("CSV")))[0]
+    assert visit(first["data"].removeprefix("http://localhost")).response.content == chat.WORDS[0]
+    (last,) = rows_of(visit("/wiretape.csv?sql=select+data+from+chunks+where+id=:id&id=6"))
+    assert last["data"] == r"data: [DONE]\n\n"
+
+
+def test_a_query_that_cannot_be_whole_is_refused(known, visit, monkeypatch):
+    endless = "/wiretape.csv?sql=with+recursive+n(i)+as+(select+1+union+all+select+i+from+n)+select+i+from+n"
+    assert "it takes over 0.05 s" in visit(endless, 400, settings={"sql_time_limit_ms": 50}).text
+    monkeypatch.setattr(downloads, "MAX_QUERY_BYTES", 100)
+    assert "it is over" in visit(endless, 400).text
+    assert "must be a SELECT" in visit("/wiretape.csv?sql=delete+from+calls", 400).text
+    visit("/wiretape.csv?sql=select+1", 403, metadata={"allow_sql": False})

@@ -4,15 +4,18 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.support import chat
 from tests.support.command import refusal
-from tests.support.pages import dashboard
+from tests.support.pages import Page, dashboard
 from wiretape.dashboard.gate import Gate
 from wiretape.dashboard.server import overview_link
+
+RELEASED = Path(__file__).parents[1] / "released" / "1.sqlite"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -49,6 +52,17 @@ def test_with_a_token_nothing_is_served_before_the_login():
             assert (await client.get("/wiretape/calls.json")).text == "recordings"
             (name,) = login.cookies
             assert (await client.get("/x", headers={"Cookie": f"{name}=wrong"})).status_code == 401
+            for other in (
+                b'a={"b": 1, "c"}',
+                b"a,b=1",
+                b'a="open',
+                b"novalue",
+                b"a=\xff",
+                b"path=/",
+                b"$a=1",
+            ):
+                headers = {"Cookie": b"%s; %s=sesame; %s" % (other, name.encode(), other)}
+                assert (await client.get("/x", headers=headers)).status_code == 200, other
             elsewhere = await client.get("http://box.example//evil.example?token=sesame")
             assert elsewhere.headers["location"] == "/evil.example"
 
@@ -68,15 +82,33 @@ def test_only_loopback_goes_without_a_token(address, url):
     assert re.fullmatch(url, overview_link(address, 1).url)
 
 
+def test_it_waits_for_a_database_and_follows_when_that_is_replaced(database, tmp_path):
+    def text():
+        return Page(httpx.get(url, headers={"Cookie": "a,b=1"})).text
+
+    with dashboard(database) as (process, url):
+        assert "To begin: wiretape record" in process.stderr.readline()
+        assert "No calls yet" in text()
+        assert httpx.get(url.replace("-/wiretape/", "wiretape")).status_code == 200
+        assert not database.exists()
+        chat.store(database, chat.recording())
+        assert "Calls 1 " in text()
+        chat.store(other := tmp_path / "other.db", chat.recording(), chat.recording())
+        other.replace(database)
+        assert "Calls 2 " in text()
+        database.write_text("a shopping list, which is long enough to be mistaken for something")
+        assert "is not a wiretape database" in text()
+        database.write_bytes(RELEASED.read_bytes())
+        assert "Failure rate" in text()
+
+
 def test_a_busy_port_is_one_clear_line(known):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"port {port} on 127.0.0.1 is in use" in refusal("dashboard", "--port", port)
 
 
-def test_a_missing_or_foreign_file_is_refused_and_left_alone(database):
-    assert "there is no database" in refusal("dashboard")
-    assert not database.exists()
+def test_a_foreign_file_is_refused_and_left_alone(database):
     database.write_text("a shopping list, which is long enough to be mistaken for something")
     assert "is not a wiretape database" in refusal("dashboard")
     assert database.read_text().startswith("a shopping list")

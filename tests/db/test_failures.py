@@ -3,6 +3,7 @@ import pytest
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, call, limited, store_known_calls
 from wiretape.db.connection import open_database
+from wiretape.db.reports.causes import wording
 from wiretape.db.reports.failures import causes, latest_failures, progress, retry_counts, retry_of
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import totals
@@ -19,17 +20,59 @@ def known(database):
 
 
 def test_messages_that_differ_only_in_digits_are_one_cause(known):
-    commonest, *others = causes(known, FAILED, 10)
-    assert dict(commonest) == {
+    commonest, *others = causes(known, FAILED)
+    assert vars(commonest) == {
         "outcome": "http_error",
         "status": 429,
         "text": "Try again in 20 s",
         "calls": 2,
         "first_seen": "2026-03-01T13:10:00.000000Z",
         "last_seen": "2026-03-01T13:11:00.000000Z",
-        "causes": 4,
     }
-    assert [each["text"] for each in others] == ["connect_failed", "upstream_cut", chat.NOTICE_TEXT]
+    assert [each.text for each in others] == ["connect_failed", "upstream_cut", chat.NOTICE_TEXT]
+
+
+@pytest.mark.parametrize(
+    ("template", "values"),
+    [
+        ("Try again in {}.", ["3s", "20s", "1.5s", "6m0s", "120ms"]),
+        ("Limit 30000, Requested {}", ["512", "31,002"]),
+        ("Failed (request {})", ["req_011CSHoEeqs5C35K2UUqR7Fy", "req_8f3a1c", "chatcmpl-AbCdEfGh"]),
+        ("Trace {} failed", ["8a1b2c3d4e5f-SJC", "deadbeef-aaaa-4bbb-8ccc-0123456789ab", "fe12ab34"]),
+        ("Request ID: {}", ["abcdef", "Zm9vYmFy=", "17"]),
+        ("in organization org-{}", ["aB3dE5fG7hI9jK1lM2nO", "Zz9yX8wV7uT6sR5qP4oN"]),
+        ("{} is empty", ["messages.3.content.0", "messages.41.content.2"]),
+        ("Cannot reach {}", ["10.0.0.1:443", "192.0.2.17:8443"]),
+    ],
+)
+def test_ids_and_quantities_do_not_split_a_cause(template, values):
+    assert len({wording(template.format(value)) for value in values}) == 1
+
+
+def test_names_with_digits_are_causes_of_their_own():
+    names = [
+        "gpt-4",
+        "gpt-5",
+        "gpt-4.1",
+        "gpt-4o",
+        "gpt-4o-2024-08-06",
+        "gpt-4o-2024-11-20",
+        "o1",
+        "o3",
+        "llama3.1:8b",
+        "llama3.1:70b",
+        "claude-3-5-sonnet-20241022",
+        "claude-3-5-sonnet-20240620",
+        "mixtral-8x7b",
+        "mixtral-8x22b",
+        "us-east-1",
+        "us-east-2",
+        "Qwen/Qwen2.5-72B-Instruct",
+        "Qwen/Qwen2.5-7B-Instruct",
+        "request_timeout",
+        "request_too_large",
+    ]
+    assert len({wording(f"`{name}` is overloaded.") for name in names}) == len(names)
 
 
 def test_progress_counts_the_events_of_silent_failures(known):

@@ -125,7 +125,7 @@ def test_totals_equal_sums_over_the_calls(worn, filters, grouping):
 def test_sessions_are_ranked_by_cost_and_by_start(database):
     store_known_calls(database)
     with open_database(database) as connection:
-        assert costliest(connection, Filters(), "session", 1) == ["one"]
+        assert costliest(connection, Filters(), "session", 1) == (["one"], 2)
         assert latest_sessions(connection, Filters(), 5) == ["two", "one"]
         assert latest_sessions(connection, Filters(), 5, offset=1) == ["one"]
         assert latest_sessions(connection, Filters(model="free"), 5) == ["two"]

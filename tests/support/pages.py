@@ -28,9 +28,12 @@ class Page:
         found = re.search(f'id="{section}".*?</thead>(.*?)</table>', self.html, re.DOTALL)
         return [text_of(row) for row in re.findall(r"<tr.*?</tr>", found[1], re.DOTALL)]
 
-    def links(self):
+    def links_in_results(self):
+        return self.links(self.html.partition('id="results"')[2])
+
+    def links(self, html=None):
         """The address and text of each."""
-        pairs = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
+        pairs = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', html or self.html, re.DOTALL)
         return [(unescape(address), text_of(text)) for address, text in pairs]
 
     def link(self, text):

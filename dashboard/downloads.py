@@ -1,0 +1,139 @@
+"""CSV downloads that are whole, or else refused.
+
+None keeps a read open while the client takes its time: tables and lists of calls are read a page at a time,
+and a query is run to its end, within Datasette's time limit, before anything is sent.
+"""
+
+import csv
+import io
+import sqlite3
+from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from datasette.utils import InvalidSql, sqlite_timelimit, validate_sql_select
+from datasette.utils.asgi import AsgiStream, Request, Response
+
+from wiretape.dashboard.access import Datasette, wiretape_databases
+from wiretape.dashboard.formats import spell_bytes
+from wiretape.dashboard.gate import App, Message, Send
+from wiretape.db.reports.browsing import page_of_calls
+from wiretape.db.reports.filters import Filters
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.recording import MB
+
+ROWS_A_READ = 1000
+MAX_QUERY_BYTES = 100 * MB
+_INSTEAD = "Narrow the query, or download a table or a list of calls, which can be of any size."
+
+
+def with_whole_csv(app: App, datasette: Datasette) -> App:
+    """Datasette ends a CSV after a thousand rows unless it is asked to stream, and cannot stream a query."""
+
+    async def wrapped(scope: Message, receive: Any, send: Send) -> None:
+        if scope.get("path", "").endswith(".csv"):
+            # Under a server that sends no lifespan events, the first request comes before the startup.
+            await datasette.invoke_startup()
+            for name in wiretape_databases(datasette)[:1]:
+                scope = scope | _rerouted(datasette, name, scope)
+        await app(scope, receive, send)
+
+    return wrapped
+
+
+def _rerouted(datasette: Datasette, database: str, scope: Message) -> Message:
+    home = datasette.urls.database(database)
+    path = Request(scope, None).path.removesuffix(".csv")
+    pairs = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
+    arguments = dict(pairs)
+    if path in (home, f"{home}/-/query") and "sql" in arguments:
+        own = str(datasette.urls.path("/-/wiretape/query.csv"))
+        return {"path": own, "raw_path": own.encode()}
+    if not path.startswith(f"{home}/"):
+        return {}
+    # With a label among the columns, Datasette links each chunk's bytes to the wrong one.
+    if path == f"{home}/chunks":
+        pairs = [pair for pair in pairs if pair[0] not in ("_label", "_labels")]
+    asks_for_one_page = "_next" in arguments or arguments.get("_size", "max") != "max"
+    if datasette.setting("allow_csv_stream") and not asks_for_one_page:
+        pairs.append(("_stream", "on"))
+    return {"query_string": urlencode(pairs).encode()}
+
+
+async def query_csv(datasette: Datasette, database: Any, request: Request) -> Any:
+    values = {name: request.args[name] for name in request.args}
+    try:
+        validate_sql_select(values.get("sql", ""))
+        pieces = await database.execute_fn(partial(_run_query, values, datasette.sql_time_limit_ms))
+    except (InvalidSql, sqlite3.Error, WiretapeError) as error:
+        return Response.text(f"Cannot make this CSV: {error}\n", 400)
+
+    async def each_piece() -> AsyncIterator[str]:
+        for piece in pieces:
+            yield piece
+
+    return _csv_response(each_piece(), database.name, as_file="_dl" in values)
+
+
+class _Parameters(dict[str, str]):
+    def __missing__(self, name: str) -> str:
+        return ""
+
+
+def _run_query(values: dict[str, str], limit_ms: int, connection: sqlite3.Connection) -> list[str]:
+    pieces, size = [], 0
+    try:
+        with sqlite_timelimit(connection, limit_ms):
+            cursor = connection.execute(values["sql"], _Parameters(values))
+            if values.get("_header") != "off":
+                pieces.append(_as_csv([[column[0] for column in cursor.description]]))
+            while rows := cursor.fetchmany(ROWS_A_READ):
+                pieces.append(_as_csv(rows))
+                size += len(pieces[-1])
+                if size > MAX_QUERY_BYTES:
+                    cursor.close()
+                    raise WiretapeError(f"it is over {MAX_QUERY_BYTES // MB} MB. {_INSTEAD}")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_INTERRUPT:
+            raise WiretapeError(f"it takes over {limit_ms / 1000:g} s. {_INSTEAD}") from error
+        raise
+    return pieces
+
+
+def calls_csv(database: Any, filters: Filters) -> Any:
+    async def pages() -> AsyncIterator[str]:
+        columns = await database.table_columns("calls")
+        yield _as_csv([columns])
+        last = None
+        while rows := await database.execute_fn(
+            partial(page_of_calls, filters=filters, limit=ROWS_A_READ, after=last)
+        ):
+            yield _as_csv(row[: len(columns)] for row in rows)
+            last = rows[-1]["id"]
+
+    return _csv_response(pages(), "calls", as_file=True)
+
+
+def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cells, rows))
+    return text.getvalue()
+
+
+def _cells(row: Iterable[Any]) -> Iterator[Any]:
+    for cell in row:
+        yield spell_bytes(cell, len(cell)) if isinstance(cell, bytes) else cell
+
+
+def _csv_response(pieces: AsyncIterator[str], name: str, *, as_file: bool) -> Any:
+    """Each piece is whole rows, which spreadsheets.py relies on."""
+
+    async def write(body: Any) -> None:
+        async for piece in pieces:
+            await body.write(piece)
+
+    if not as_file:
+        return AsgiStream(write, content_type="text/plain; charset=utf-8")
+    headers = {"content-disposition": f'attachment; filename="{quote(name)}.csv"'}
+    return AsgiStream(write, headers=headers, content_type="text/csv; charset=utf-8")

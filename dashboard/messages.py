@@ -1,0 +1,90 @@
+"""The parts of a conversation as a page shows them: labelled, and cut to a size that a browser can take."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from wiretape.dashboard.formats import abridge, spell_bytes
+from wiretape.streams.conversations.parts import Part, PartKind
+from wiretape.streams.recording import MB, Request
+from wiretape.streams.requests import request_json
+from wiretape.streams.units import format_size
+
+MAX_PART_CHARACTERS = 20_000
+MAX_TEXT_CHARACTERS = 200_000
+MAX_IMAGE_BYTES_A_PAGE = 4 * MB
+_LABELS = {
+    PartKind.INSTRUCTIONS: "instructions",
+    PartKind.USER_TEXT: "user",
+    PartKind.ASSISTANT_TEXT: "assistant",
+    PartKind.REFUSAL: "refusal",
+    PartKind.REASONING: "reasoning",
+    PartKind.TOOL_CALL: "tool call",
+    PartKind.TOOL_RESULT: "result of",
+}
+# Formats that can hold no script, by how each starts in base64.
+_IMAGE_TYPES = {"iVBORw0KGgo": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
+_BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{300,}={0,2}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Shown:
+    part: Part
+    label: str
+    text: str
+    #: Beside the label: the size of media, or the arguments of the call that a result answers.
+    detail: str = ""
+    #: A data: URL.
+    image: str | None = None
+
+
+class Display:
+    """For one page. Whatever it is given first gets the room for images."""
+
+    def __init__(self, context: Iterable[Part]) -> None:
+        """`context` holds the tool calls that results may answer."""
+        self._calls = {each.call_id: each for each in context if each.kind is PartKind.TOOL_CALL}
+        self._calls.pop(None, None)
+        self._room = MAX_IMAGE_BYTES_A_PAGE
+
+    def show_all(self, parts: Iterable[Part], limit: int = MAX_PART_CHARACTERS) -> list[Shown]:
+        return [self.show(part, limit) for part in parts]
+
+    def show(self, part: Part, limit: int = MAX_PART_CHARACTERS) -> Shown:
+        label, text = _LABELS.get(part.kind, part.role.value), part.text
+        if part.kind is PartKind.MEDIA:
+            size = format_size(len(part.data) * 3 / 4) if part.data else ""
+            return Shown(part, label, abridge(text, limit), size, self._image(part))
+        if part.kind in (PartKind.TOOL_RESULT, PartKind.OTHER):
+            text = without_base64(text)
+        if part.kind is PartKind.TOOL_RESULT and (call := self._calls.get(part.call_id)):
+            named = replace(part, name=part.name or call.name)
+            return Shown(named, label, abridge(text, limit), call.text[:200])
+        return Shown(part, label, abridge(text, limit))
+
+    def _image(self, part: Part) -> str | None:
+        kind = next((kind for start, kind in _IMAGE_TYPES.items() if part.data.startswith(start)), None)
+        if (
+            not kind
+            or not (part.name or "").startswith(("image", "screenshot"))
+            or len(part.data) > self._room
+        ):
+            return None
+        self._room -= len(part.data)
+        return f"data:image/{kind};base64,{part.data}"
+
+
+def without_base64(text: str) -> str:
+    def shorten(found: re.Match[str]) -> str:
+        return f"{found[0][:24]}… ({len(found[0]):,} characters)"
+
+    return _BASE64.sub(shorten, text)
+
+
+def request_text(request: Request) -> str:
+    if (value := request_json(request)) is None:
+        return spell_bytes(request.body, MAX_TEXT_CHARACTERS)
+    return abridge(without_base64(json.dumps(value, indent=2, ensure_ascii=False)), MAX_TEXT_CHARACTERS)

@@ -1,0 +1,107 @@
+"""The filters that a URL can hold: how each is read, worded, and combined with another of its name."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from wiretape.streams.errors import WiretapeError
+from wiretape.streams.outcomes import CallWarning, Outcome
+
+
+def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        if (name := text.strip().lower()) not in choices:
+            raise WiretapeError(f"{text!r} is not one of {', '.join(choices)}")
+        return choices[name]
+
+    return parse
+
+
+def _word(*words: str) -> Callable[[str], Any]:
+    return _one_of({word: word for word in words})
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 1e15:
+        raise WiretapeError(f"{text!r} is not a number from 0 up")
+    return number
+
+
+def whole_number(text: str) -> int:
+    if not _number(text).is_integer():
+        raise WiretapeError(f"{text!r} is not a whole number")
+    return int(float(text))
+
+
+_only = _one_of({"1": True})
+_outcome = _one_of({each.value: each for each in Outcome})
+
+
+def _outcomes(text: str) -> tuple[Outcome, ...]:
+    return tuple(map(_outcome, text.split(",")))
+
+
+def _common_outcomes(old: str, new: str) -> str | None:
+    return ",".join(each for each in _outcomes(new) if each in _outcomes(old)) or None
+
+
+def _higher(old: str, new: str) -> str:
+    return max(old, new, key=float)
+
+
+def _lower(old: str, new: str) -> str:
+    return min(old, new, key=float)
+
+
+def _if_equal(old: str, new: str) -> str | None:
+    return new if old.strip().lower() == new.lower() else None
+
+
+def _stricter_retry(old: str, new: str) -> str | None:
+    return "worked" if {old, new} == {"any", "worked"} else _if_equal(old, new)
+
+
+class Parameter(NamedTuple):
+    parse: Callable[[str], Any]
+    #: How the page describes the filter. One that has a control of its own needs none.
+    wording: str = ""
+    #: Its name in `Filters`, if that is another.
+    field: str | None = None
+    #: The value that keeps just the calls which both values keep, or None if no call can have both.
+    both: Callable[[str, str], str | None] = _if_equal
+    #: It can be given many times, and each must hold.
+    repeats: bool = False
+    #: A form sends its empty fields, which mean nothing. Only links send this one, and empty is "none".
+    can_be_empty: bool = False
+
+
+PARAMETERS = {
+    "session": Parameter(str),
+    "model": Parameter(str),
+    "host": Parameter(str.strip),
+    "outcome": Parameter(_outcomes, field="outcomes", both=_common_outcomes),
+    "q": Parameter(str.strip, "text has “{}”", "grep"),
+    "failed": Parameter(_only, "failed"),
+    "silent": Parameter(_only, "failed silently"),
+    "side_call": Parameter(_one_of({"1": True, "0": False}), "side call: {}"),
+    "warning": Parameter(_one_of({each.value: each for each in CallWarning}), "warning: {}"),
+    "connection": Parameter(str.strip, "WebSocket {}"),
+    "status": Parameter(whole_number, "HTTP {}"),
+    "counted_model": Parameter(str, "model: {}", can_be_empty=True),
+    "response_model": Parameter(str, "answered by: {}", can_be_empty=True),
+    "not_model": Parameter(str, "model is not {}", "not_models", repeats=True, can_be_empty=True),
+    "not_host": Parameter(str, "host is not {}", "not_hosts", repeats=True, can_be_empty=True),
+    # A cause is named by the latest of its texts, which may be another than when the filter was set.
+    "cause": Parameter(str, "cause: {}", both=lambda old, new: new, can_be_empty=True),
+    "retry": Parameter(_word("none", "any", "worked"), "retry: {}", both=_stricter_retry),
+    "lacking": Parameter(_word("usage", "price"), "no {}"),
+    "tokenless": Parameter(_only, "never gave a token"),
+    "min_events": Parameter(whole_number, "events ≥ {}", both=_higher),
+    "max_events": Parameter(whole_number, "events ≤ {}", both=_lower),
+    "min_first_token_ms": Parameter(_number, "first token ≥ {} ms", both=_higher),
+    "min_gap_ms": Parameter(_number, "longest gap ≥ {} ms", both=_higher),
+}
