@@ -75,7 +75,8 @@ class OpenCall:
         else:
             update.chunks = redactor.chunks(update.chunks)
         if end := update.end:
-            update.chunks += redactor.flush()
+            update.chunks += redactor.flush(end)
+            update.response = redactor.amended or update.response
             update.end = replace(end, detail=end.detail and redactor.text(end.detail))
         self.chunks_sent += len(update.chunks)
         self.notes_sent += len(update.notes)

@@ -23,7 +23,7 @@ _UNDECODABLE = b"\xff"
 
 def edit_request(request: Request, edit: Edit, *, keep_undecodable: bool) -> Request:
     body = [Chunk(None, request.body)]
-    headers, chunks = _edit_body(request.headers, body, edit, whole=True, keep_undecodable=keep_undecodable)
+    headers, chunks = edit_body(request.headers, body, edit, whole=True, keep_undecodable=keep_undecodable)
     return replace(request, headers=headers, body=b"".join([chunk.data for chunk in chunks]))
 
 
@@ -33,7 +33,7 @@ def edit_response(
     """`edit` gets the Content-Type before the body."""
     if (response := recording.response) is None:
         return recording
-    headers, chunks = _edit_body(
+    headers, chunks = edit_body(
         response.headers,
         recording.chunks,
         partial(edit, header(response.headers, "content-type") or ""),
@@ -53,7 +53,7 @@ def recut(data: bytes, like: Iterable[Chunk]) -> list[Chunk]:
     return chunks
 
 
-def _edit_body(
+def edit_body(
     headers: Headers, chunks: Sequence[Chunk], edit: Edit, *, whole: bool, keep_undecodable: bool
 ) -> tuple[Headers, tuple[Chunk, ...]]:
     """The same headers and chunks come back if nothing changes. `whole` says that the body got to its end."""

@@ -2,7 +2,8 @@
 
 Credentials are found by name in a request's headers, URL and body, compressed or not. They are removed there,
 and masked at equal length wherever else the call repeats them. Chunks keep their order, sizes and times, and
-none is released while it may end in the start of a secret. A compressed response is not searched.
+none is released while it may end in the start of a secret. A compressed response is searched only if it is
+an error, which is where servers quote keys. It is then held back whole.
 Redacting a redacted call changes nothing.
 """
 
@@ -16,11 +17,11 @@ from msgspec.structs import replace
 from wiretape.streams.decoding import codings
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.privacy.bodies import body_credentials, json_credentials, starred
-from wiretape.streams.privacy.compressed import edit_request, recut
+from wiretape.streams.privacy.compressed import edit_body, edit_request, recut
 from wiretape.streams.privacy.fields import Span
 from wiretape.streams.privacy.header_values import header_secrets, redact_header
 from wiretape.streams.privacy.urls import REDACTED, redact_url, url_secrets
-from wiretape.streams.recording import Chunk, Mark, Recording, Request, Response, SocketNote
+from wiretape.streams.recording import MB, Chunk, End, Ending, Mark, Recording, Request, Response, SocketNote
 from wiretape.streams.tags import Tags
 
 #: Shorter values, such as "test" or "ollama", would also mask ordinary words, unless they mix in digits.
@@ -30,6 +31,7 @@ _SHORT_SECRET = re.compile(rb"(?=.*[A-Za-z])(?=.*\d).{6,}")
 _PLACEHOLDERS = (b"anything", b"placeholder", b"not-needed", b"lm-studio")
 _MAX_SECRETS = 64
 _MAX_SECRET_BYTES = 8192
+MAX_HELD_ERROR_BYTES = MB
 
 
 class Redactor:
@@ -41,6 +43,10 @@ class Redactor:
         self._reach = 0
         self._held: list[Chunk] = []
         self._compressed = False
+        self._error: Response | None = None
+        self._error_bytes = 0
+        #: The response's head anew, if `flush` has changed its Content-Length.
+        self.amended: Response | None = None
         #: Whether a body was changed.
         self.masked = False
         self._learn(_spellings([*header_secrets(request.headers), *url_secrets(request.url)]))
@@ -62,7 +68,10 @@ class Redactor:
 
     def response(self, response: Response) -> Response:
         self._compressed = bool(codings(response.headers))
-        return replace(response, reason=self.text(response.reason), headers=self._headers(response.headers))
+        safe = replace(response, reason=self.text(response.reason), headers=self._headers(response.headers))
+        if self._compressed and self._secrets and response.status >= 400:
+            self._error = safe
+        return safe
 
     def text(self, text: str) -> str:
         for secret in self._secrets:
@@ -75,6 +84,12 @@ class Redactor:
 
     def chunks(self, chunks: list[Chunk]) -> list[Chunk]:
         """The chunks now safe to store. One that ends in the start of a secret waits for the next."""
+        if self._error:
+            self._held += chunks
+            self._error_bytes += sum(len(chunk.data) for chunk in chunks)
+            if self._error_bytes <= MAX_HELD_ERROR_BYTES:
+                return []
+            chunks, self._held, self._error = self._held, [], None
         if self._compressed or not self._secrets:
             return chunks
         held = self._held + chunks
@@ -90,14 +105,23 @@ class Redactor:
         self._held = held[ready:]
         return held[:ready]
 
-    def flush(self) -> list[Chunk]:
+    def flush(self, end: End | None) -> list[Chunk]:
         """The chunks still waiting. A secret that the body broke off in is masked as far as it got."""
+        if self._error:
+            return self._flush_error(self._error, whole=end is not None and end.ending is Ending.CLEAN)
         data = b"".join(chunk.data for chunk in self._held)
         if (length := self._secret_start_length(data)) >= MIN_SECRET_BYTES:
             self.masked = True
             self._held = recut(data[:-length] + b"*" * length, self._held)
         held, self._held = self._held, []
         return held
+
+    def _flush_error(self, error: Response, *, whole: bool) -> list[Chunk]:
+        held, self._held = self._held, []
+        headers, chunks = edit_body(error.headers, held, self._mask_body, whole=whole, keep_undecodable=True)
+        if headers != error.headers:
+            self.amended = replace(error, headers=headers)
+        return list(chunks)
 
     def _headers(self, headers: Headers) -> Headers:
         return tuple((name, self.text(redact_header(name, value))) for name, value in headers)
@@ -149,13 +173,15 @@ def redact(recording: Recording) -> Recording:
         recording = replace(recording, notes=tuple(redactor.messages(recording.notes)))
         chunks = redactor.messages(recording.chunks)
     else:
-        chunks = redactor.chunks(list(recording.chunks)) + redactor.flush()
+        chunks = redactor.chunks(list(recording.chunks)) + redactor.flush(
+            recording.end and recording.end.ending
+        )
     end, marks = recording.end, recording.marks
     if end and end.detail:
         end = replace(end, detail=redactor.text(end.detail))
     if redactor.masked:
         marks |= {Mark.REDACTED}
-    request = redactor.request
+    request, response = redactor.request, redactor.amended or response
     recording = replace(recording, tags=redactor.tags(recording.tags))
     return replace(recording, request=request, response=response, chunks=tuple(chunks), end=end, marks=marks)
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.command import calls, invoke, refusal
-from tests.support.provider import CLOSE, TERMINATOR, framed, free_port, head, stream
+from tests.support.provider import CLOSE, TERMINATOR, framed, free_port, head, stream, whole
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import judged, wait_until
 from wiretape.formats.tape.reading import read_tape
@@ -121,6 +121,17 @@ def test_a_refused_connection_is_unreachable_and_keeps_its_request(start, databa
     assert ask(recorder.base_url) == ("", "APIConnectionError")
     assert judged(database, 1)[0]["ending"] == "connect_failed"
     assert calls("--full")[0]["request"] == chat.question()
+
+
+def test_a_key_that_a_compressed_error_quotes_reaches_the_app_and_not_the_disk(rig):
+    quoting = gzip.compress(b"Bad key canary-0123456789")
+    rig.expect(whole(quoting, "401 Unauthorized", [("Content-Encoding", "gzip")]))
+    assert fetch(rig.url, headers={"X-API-Key": "canary-0123456789"}).body == quoting
+    with rig.replaying() as replay:
+        assert (
+            gzip.decompress(fetch(replay.url, headers={"Accept-Encoding": "gzip"}).body)
+            == b"Bad key " + b"*" * 17
+        )
 
 
 def test_credentials_in_a_body_reach_the_upstream_and_not_the_disk_and_replay_matches(rig):

@@ -136,7 +136,17 @@ def test_a_body_that_breaks_off_inside_a_secret_is_masked_so_far():
     assert redact(recording([b"key ", KEY[:-1].encode()], request_headers=BEARER)).body == b"key " + b"*" * 19
 
 
-def test_a_compressed_body_is_left_whole():
+@pytest.mark.parametrize("sized", [True, False])
+def test_an_echo_in_a_compressed_error_is_masked(sized):
+    packed = gzip.compress(f"Bad key {KEY}".encode())
+    headers = [("Content-Encoding", "gzip"), *[("Content-Length", str(len(packed)))] * sized]
+    safe = redact(recording(cut_at(packed, [20]), status=401, request_headers=BEARER, headers=headers))
+    assert gzip.decompress(safe.body) == b"Bad key " + b"*" * len(KEY)
+    assert safe.response.headers[1:] == (("Content-Length", str(len(safe.body))),) * sized
+    assert (len(safe.chunks), safe.marks) == (2, {Mark.REDACTED})
+
+
+def test_a_compressed_answer_is_left_whole():
     packed = gzip.compress(KEY.encode(), compresslevel=0)
     assert (
         redact(recording([packed], request_headers=BEARER, headers=[("Content-Encoding", "gzip")])).body
