@@ -173,9 +173,7 @@ def redact(recording: Recording) -> Recording:
         recording = replace(recording, notes=tuple(redactor.messages(recording.notes)))
         chunks = redactor.messages(recording.chunks)
     else:
-        chunks = redactor.chunks(list(recording.chunks)) + redactor.flush(
-            recording.end and recording.end.ending
-        )
+        chunks = redactor.chunks(list(recording.chunks)) + redactor.flush(recording.end)
     end, marks = recording.end, recording.marks
     if end and end.detail:
         end = replace(end, detail=redactor.text(end.detail))
