@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from wiretape.db.reports.browsing import recent_session_names
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.tags import known_tags
 from wiretape.db.reports.totals import counts_by
 from wiretape.streams.outcomes import Outcome
 
 MAX_ENTRIES = 200
+MAX_TAG_KEYS, MAX_TAG_VALUES = 20, 50
 
 
 class Menu(NamedTuple):
@@ -23,12 +25,16 @@ def menus(connection: Connection) -> dict[str, Menu]:
     hosts = list(dict.fromkeys(host for host, *_ in used))
     models = list(dict.fromkeys(model for _, *names in used for model in names if model))
     failures = ",".join(each for each in Outcome if each.failed)
-    return {
+    found = {
         "session": _menu(recent_session_names(connection, MAX_ENTRIES + 1), "latest"),
         "model": _menu(models, "busiest"),
         "host": _menu(hosts, "busiest"),
         "outcome": Menu({failures: "any failure"} | {each: each for each in sorted(Outcome)}),
     }
+    tags, are_all = known_tags(connection, MAX_TAG_KEYS, MAX_TAG_VALUES)
+    if tags:
+        found["tag"] = Menu({tag: tag for tag in tags}, None if are_all else "there are more than are listed")
+    return found
 
 
 def _menu(names: list[str], which: str) -> Menu:

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from wiretape.dashboard.formats import abridge, spell_bytes
+from wiretape.dashboard.formats import Top, abridge, spell_bytes
 from wiretape.streams.conversations.parts import Part, PartKind
 from wiretape.streams.recording import MB, Request
 from wiretape.streams.requests import request_json
 from wiretape.streams.units import format_size
 
+MAX_PARTS = 200
 MAX_PART_CHARACTERS = 20_000
 MAX_TEXT_CHARACTERS = 200_000
 MAX_IMAGE_BYTES_A_PAGE = 4 * MB
@@ -44,26 +45,31 @@ class Shown:
 class Display:
     """For one page. Whatever it is given first gets the room for images."""
 
-    def __init__(self, context: Iterable[Part]) -> None:
-        """`context` holds the tool calls that results may answer."""
+    def __init__(self, context: Iterable[Part], limit: int = MAX_PART_CHARACTERS) -> None:
+        """`context` holds the tool calls that results may answer, and `limit` is for each text."""
         self._calls = {each.call_id: each for each in context if each.kind is PartKind.TOOL_CALL}
         self._calls.pop(None, None)
+        self._limit = limit
         self._room = MAX_IMAGE_BYTES_A_PAGE
 
-    def show_all(self, parts: Iterable[Part], limit: int = MAX_PART_CHARACTERS) -> list[Shown]:
-        return [self.show(part, limit) for part in parts]
+    def latest(self, parts: Sequence[Part]) -> Top[Shown]:
+        return Top([self.show(part) for part in parts[-MAX_PARTS:]], len(parts))
 
-    def show(self, part: Part, limit: int = MAX_PART_CHARACTERS) -> Shown:
-        label, text = _LABELS.get(part.kind, part.role.value), part.text
+    def text(self, text: str) -> str:
+        return abridge(without_base64(text), self._limit)
+
+    def show(self, part: Part, limit: int | None = None) -> Shown:
+        label = _LABELS.get(part.kind, part.role.value)
         if part.kind is PartKind.MEDIA:
             size = format_size(len(part.data) * 3 / 4) if part.data else ""
-            return Shown(part, label, abridge(text, limit), size, self._image(part))
-        if part.kind in (PartKind.TOOL_RESULT, PartKind.OTHER):
-            text = without_base64(text)
+            return Shown(part, label, self.text(part.text), size, self._image(part))
         if part.kind is PartKind.TOOL_RESULT and (call := self._calls.get(part.call_id)):
-            named = replace(part, name=part.name or call.name)
-            return Shown(named, label, abridge(text, limit), call.text[:200])
-        return Shown(part, label, abridge(text, limit))
+            return Shown(
+                replace(part, name=part.name or call.name), label, self.text(part.text), call.text[:200]
+            )
+        if part.kind in (PartKind.TOOL_RESULT, PartKind.OTHER):
+            return Shown(part, label, self.text(part.text))
+        return Shown(part, label, abridge(part.text, limit or self._limit))
 
     def _image(self, part: Part) -> str | None:
         kind = next((kind for start, kind in _IMAGE_TYPES.items() if part.data.startswith(start)), None)

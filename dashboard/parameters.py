@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import CallWarning, Outcome
+from wiretape.streams.tags import checked_key, parse_tag
 
 
 def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
@@ -45,6 +46,12 @@ def _outcomes(text: str) -> tuple[Outcome, ...]:
     return tuple(map(_outcome, text.split(",")))
 
 
+def _tag(text: str) -> tuple[str, str]:
+    """KEY= stands for the calls that lack the key."""
+    key, sign, value = text.strip().partition("=")
+    return (checked_key(key), "") if sign and not value else parse_tag(text)
+
+
 def _common_outcomes(old: str, new: str) -> str | None:
     return ",".join(each for each in _outcomes(new) if each in _outcomes(old)) or None
 
@@ -67,7 +74,7 @@ def _stricter_retry(old: str, new: str) -> str | None:
 
 class Parameter(NamedTuple):
     parse: Callable[[str], Any]
-    #: How the page describes the filter. One that has a control of its own needs none.
+    #: How the page describes the filter. One that a menu shows needs none.
     wording: str = ""
     #: Its name in `Filters`, if that is another.
     field: str | None = None
@@ -84,6 +91,7 @@ PARAMETERS = {
     "model": Parameter(str),
     "host": Parameter(str.strip),
     "outcome": Parameter(_outcomes, field="outcomes", both=_common_outcomes),
+    "tag": Parameter(_tag, "tag: {}", "tags", repeats=True),
     "q": Parameter(str.strip, "text has “{}”", "grep"),
     "failed": Parameter(_only, "failed"),
     "silent": Parameter(_only, "failed silently"),

@@ -22,6 +22,7 @@ from wiretape.db.connection import open_database
 from wiretape.db.migrations import migrate
 from wiretape.db.space import wal_is_overgrown
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.rules import Rules
 
 _POLL_SECONDS = 0.02
 _WAIT_SECONDS = 1.5
@@ -30,8 +31,9 @@ _IN_VAIN_SECONDS = 30
 
 
 class ReadOnlyFile(Database):  # type: ignore[misc]
-    def __init__(self, datasette: Datasette, path: Path) -> None:
+    def __init__(self, datasette: Datasette, path: Path, rules: Rules | None = None) -> None:
         super().__init__(datasette, str(path))
+        self.rules = rules or Rules()
         self.problem: str | None = None
         self._file = path.absolute()
         self._idle: list[sqlite3.Connection] = []

@@ -16,6 +16,7 @@ from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.statistics import format_rate
 from wiretape.streams import units
 from wiretape.streams.outcomes import Outcome
+from wiretape.streams.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Site:
     #: Datasette's own page for the database.
     tables_path: str
     file: Path
+    rules: Rules
     #: Why the file cannot be read.
     problem: str | None = None
 

@@ -1,7 +1,9 @@
 """The dashboard's URLs. Each checks permission, reads one snapshot of the database, and then renders it."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
@@ -14,7 +16,7 @@ from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape
 from wiretape.dashboard.assets import ASSETS, asset_version
 from wiretape.dashboard.downloads import calls_csv, query_csv
 from wiretape.dashboard.menus import menus
-from wiretape.dashboard.pages import call, calls, failures, latency, overview, sessions, usage
+from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, sessions, usage
 from wiretape.dashboard.rendering import Site, render, render_problem
 from wiretape.dashboard.scope import FilterError, Scope, read_scope, unread_scope
 from wiretape.db.connection import snapshot
@@ -23,6 +25,7 @@ from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, se
 from wiretape.db.reports.browsing import extent
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import Mark
+from wiretape.streams.rules import Rules
 
 #: While a page reads, a recorder cannot empty its WAL.
 MAX_READ_SECONDS = 15
@@ -60,22 +63,36 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
             return _html(render("empty", site, typed, page=name))
         frame = {"page": name, "menus": menus(connection)}
         try:
-            scope = read_scope(connection, site.base_path, request.query_string, typed.now)
-            content = _content(connection, scope, name)
+            scope = _scope(connection, site, request)
+            template, build = name or "overview", _PAGES[name]
+            if name == "sessions" and scope.filters.session is not None:
+                template, build = "session", session.build
+            with _time_limit(connection):
+                content = build(connection, scope) | _advice(connection, scope, name)
         except FilterError as error:
             return _html(render("unusable", site, typed, error=error, **frame), error.status)
-    return _html(render(name or "overview", site, scope, **frame, **content))
+    return _html(render(template, site, scope, **frame, **content))
 
 
-def _content(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
+def _scope(connection: Connection, site: Site, request: Request) -> Scope:
+    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
+    return replace(scope, rules=site.rules)
+
+
+def _advice(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
+    hosts = hosts_without_done(connection, scope.filters) if page in ("", "failures") else []
+    return {
+        "outdated": outdated_verdicts(connection),
+        "hosts_without_done": hosts,
+        "settings_line": settings_line(hosts),
+    }
+
+
+@contextmanager
+def _time_limit(connection: Connection) -> Iterator[None]:
     try:
         with sqlite_timelimit(connection, MAX_READ_SECONDS * 1000):
-            hosts = hosts_without_done(connection, scope.filters) if page in ("", "failures") else []
-            return _PAGES[page](connection, scope) | {
-                "outdated": outdated_verdicts(connection),
-                "hosts_without_done": hosts,
-                "settings_line": settings_line(hosts),
-            }
+            yield
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
             raise
@@ -84,7 +101,7 @@ def _content(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
 
 
 def _call(connection: Connection, site: Site, request: Request) -> Response:
-    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC)).unfiltered
+    scope = _scope(connection, site, request).unfiltered
     content = call.build(connection, scope, find_call(connection, request.url_vars["call"]))
     return _html(render("call", site, scope, page="calls", **content))
 
@@ -145,8 +162,10 @@ def _permitted(handle: Callable[[Datasette, Any, Request], Awaitable[Any]]) -> A
 def _reading(view: View) -> Any:
     async def handle(datasette: Datasette, database: Any, request: Request) -> Any:
         def answer(connection: Connection) -> Response:
-            tables_path, problem = datasette.urls.database(database.name), getattr(database, "problem", None)
-            site = Site(base_path(datasette), tables_path, Path(database.path), problem)
+            # A plain Datasette's databases have neither.
+            rules, problem = getattr(database, "rules", Rules()), getattr(database, "problem", None)
+            tables_path = datasette.urls.database(database.name)
+            site = Site(base_path(datasette), tables_path, Path(database.path), rules, problem)
             try:
                 return view(connection, site, request)
             except FilterError as error:

@@ -4,7 +4,7 @@ A control changes one filter and keeps all the others. A figure's link only ever
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from sqlite3 import Connection
 from typing import Any
@@ -16,6 +16,7 @@ from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.searching import with_open_calls
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.rules import Rules
 from wiretape.streams.units import parse_duration, parse_moment
 
 ALL_TIME = "all"
@@ -46,6 +47,8 @@ class Scope:
     position: int | None = None
     #: False if the page chose it.
     range_is_given: bool = True
+    #: For what is worked out as a page is made: open calls, and the cost of a cache's miss.
+    rules: Rules = field(default_factory=Rules)
 
     def link(self, page: str, **changes: object) -> str:
         """To a page with the same filters but for `changes`, in which None removes one."""

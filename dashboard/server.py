@@ -16,6 +16,7 @@ from wiretape.dashboard.gate import OVERVIEW_PATH, App, Gate, Message, Send
 from wiretape.dashboard.reading import ReadOnlyFile
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
+from wiretape.streams.rules import Rules
 
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {
@@ -28,12 +29,12 @@ _SETTINGS = {
 }
 
 
-def serve(database: Path, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+def serve(database: Path, rules: Rules, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
     with listen(host, port) as listener:
         url, token = overview_link(*listener.getsockname()[:2])
         config = uvicorn.Config(
-            Gate(_application(database), token),
+            Gate(_application(database, rules), token),
             log_level="warning",
             loop="asyncio",
             ws="none",
@@ -60,10 +61,10 @@ def overview_link(address: str, port: int) -> OverviewLink:
     return OverviewLink(f"{url}?token={token}", token)
 
 
-def _application(path: Path) -> App:
+def _application(path: Path, rules: Rules) -> App:
     datasette = Datasette(settings=_SETTINGS)
     datasette.remove_database("_memory")
-    database = datasette.add_database(ReadOnlyFile(datasette, path))
+    database = datasette.add_database(ReadOnlyFile(datasette, path, rules))
     app = datasette.app()
 
     async def on_a_fresh_connection(scope: Message, receive: Any, send: Send) -> None:

@@ -15,7 +15,7 @@ from wiretape.streams.recording import Mark, Recording
 
 MAX_POINTS = 2000
 MAX_EVENTS_SHOWN = 1000
-#: A shorter silence is shaded only if the verdict means it, or if it is much of the call.
+#: A shorter silence is shaded only if the verdict means it.
 NOTABLE_US = 1_000_000
 
 
@@ -107,8 +107,7 @@ def _shaded_silence(reading: Reading, analysis: Analysis, end_us: int) -> Gap | 
     if reading.recording.end is None and (last_us := reading.last_output_us) is not None:
         silences.append(Gap(last_us, end_us - last_us))
     longest = max(filter(None, silences), key=lambda gap: gap.length_us)
-    is_much_of_the_call = 4 * longest.length_us > max(end_us, NOTABLE_US)
-    return longest if longest.length_us >= NOTABLE_US or is_much_of_the_call else None
+    return longest if longest.length_us >= NOTABLE_US else None
 
 
 def _kind(before: Progress, now: Progress) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from wiretape.cli.options import database_option, host_option, port_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, host_option, port_option, recorded_calls
 from wiretape.cli.output import say
 from wiretape.cli.wording import command_line
 
@@ -25,6 +25,7 @@ def command(database: Path, host: str, port: int | None) -> None:
     Example:
       wiretape dashboard --port 9000
     """
+    rules = configuration().settings.rules
     if database.exists():
         # Datasette is slow to load, so a wrong file is refused first.
         with recorded_calls(database):
@@ -39,4 +40,4 @@ def command(database: Path, host: str, port: int | None) -> None:
         say(f"{ready} Ctrl-C stops it.")
         click.echo(url)
 
-    serve(database, host, DEFAULT_PORT if port is None else port, announce)
+    serve(database, rules, host, DEFAULT_PORT if port is None else port, announce)

@@ -55,7 +55,7 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
         if not no_dashboard:
             from wiretape.dashboard.server import serve
 
-            serve(chosen, _HOST, port or 0, _open)
+            serve(chosen, DEMO_RULES, _HOST, port or 0, _open)
 
 
 def _fill(database: Path) -> int:

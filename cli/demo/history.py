@@ -15,6 +15,7 @@ from sqlite3 import Connection
 
 from msgspec.json import encode
 
+from wiretape.cli.demo.history_agent import agent_run
 from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Reply, Topic, Wire
 from wiretape.db.connection import transaction
 from wiretape.db.store import add_call
@@ -36,6 +37,7 @@ _HOUR = 3600 * _SECOND
 _HOURS = 165
 #: When tAI had its bad afternoon, in hours ago.
 _INCIDENT = range(15, 20)
+_AGENT_RUNS = range(137, 0, -24)
 _NOTICES = ("[Generation failed, please retry]", "[The response timed out]", "[Yanıt oluşturulamadı]")
 _FATES = {
     "notice": 1.4,
@@ -73,6 +75,12 @@ _APPS = (
     _App("code-review", "api.quill.example", ANTHROPIC, _QUILL, _QUILL, 1.1, 36, 7400, 0.9, True),
     _App("notes", "ollama.invalid:11434", OLLAMA, "pocket-8b", "pocket-8b", 0.35, 24, 700, 0.4),
 )
+_TEAMS = {
+    "support-chat": "support",
+    "ticket-triage": "support",
+    "code-review": "platform",
+    "notes": "research",
+}
 
 
 def add_history(connection: Connection, now: datetime, rules: Rules) -> int:
@@ -93,17 +101,21 @@ def _week(random: Random, now_us: int) -> Iterator[Recording]:
             for _ in range(int(app.calls_an_hour * busy + random.random())):
                 started_us = now_us - hours_ago * _HOUR - random.randrange(300 * _SECOND, _HOUR)
                 yield from _attempts(random, app, session, started_us, in_incident)
+    for day, hours_ago in enumerate(_AGENT_RUNS, 1):
+        session, started_us = f"made-up-agent-{day:02}", now_us - hours_ago * _HOUR
+        yield from agent_run(random, session, started_us, on_socket=day % 2 == 0, breaks=hours_ago < 48)
 
 
 def _attempts(random: Random, app: _App, session: str, at_us: int, in_incident: bool) -> Iterator[Recording]:
     topic = random.choice(TOPICS)
     request = _request(app, topic, ticket=random.randrange(1000, 10_000))
+    tags = (("feature", app.name), ("team", _TEAMS[app.name]))
     risk, slowdown = (14, 2.5) if in_incident else (1, 1)
     weights = _HARMLESS_FATES | {fate: weight * risk for fate, weight in _FATES.items()}
     for attempt in range(3):
         (fate,) = random.choices(list(weights), list(weights.values()))
         response, chunks, end = _respond(random, app, topic, fate, slowdown)
-        yield Recording(uuid.uuid4().hex, session, at_us, request, response, tuple(chunks), end)
+        yield Recording(uuid.uuid4().hex, session, at_us, request, response, tuple(chunks), end, tags=tags)
         if fate not in _NOTICED:
             return
         at_us += (end.at_us or 0) + 2**attempt * _SECOND

@@ -11,6 +11,7 @@ from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.tags import totals_by_tag
 from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by
 
 ROWS = 25
@@ -36,6 +37,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "by_host": periods.by_name(over_time("host"), "host", "count", failed=1),
         "models": _worst(connection, filters, "model"),
         "hosts": _worst(connection, filters, "host"),
+        "tags": _worst_tags(connection, filters),
         "read": scope.narrowed_to(read.since),
         "causes": top(causes(connection, read), ROWS),
         "progress": _progress_chart(progress(connection, read), scope.narrowed_to(read.since)),
@@ -47,6 +49,12 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
 def _worst(connection: Connection, filters: Filters, key: Key) -> Top[tuple[Any, Totals]]:
     groups = [(name, sums) for (name,), sums in totals_by(connection, filters, key).items()]
     return top(sorted(groups, key=lambda each: -each[1].failed), ROWS)
+
+
+def _worst_tags(connection: Connection, filters: Filters) -> Top[tuple[Any, Totals]] | None:
+    if (tags := totals_by_tag(connection, filters)) is None:
+        return None
+    return top(sorted(tags.items(), key=lambda each: -each[1].failed), ROWS)
 
 
 def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:

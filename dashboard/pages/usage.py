@@ -10,6 +10,7 @@ from typing import Any
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope, url_time
+from wiretape.db.reports.tags import totals_by_tag
 from wiretape.db.reports.totals import Key, Totals, costliest, totals, totals_by
 
 ROWS = 20
@@ -17,7 +18,7 @@ DAYS = 31
 MAX_PRICES_SUGGESTED = 3
 
 #: A table row: its name, the filters that lead to its calls, and their totals.
-type Row = tuple[str | None, dict[str, str], Totals]
+type Row = tuple[str | None, dict[str, Any], Totals]
 
 
 def build(connection: Connection, scope: Scope) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "hosts": _costliest_rows(connection, scope, "host", "host"),
         "sessions": _session_rows(connection, scope),
         "unpriced": _price_settings(name for (name, _), sums in pairs if name and sums.without_price),
+        "tags": _tag_rows(connection, scope),
         "days": _day_rows(connection, scope),
         "pairs": top(sorted(pairs, key=lambda each: -each[1].calls), 2 * ROWS),
     }
@@ -62,6 +64,16 @@ def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, par
 def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> Top[Row]:
     groups = totals_by(connection, scope.filters, key).items()
     rows: list[Row] = [(name, {parameter: name or ""}, sums) for (name,), sums in groups]
+    return _by_cost(rows)
+
+
+def _tag_rows(connection: Connection, scope: Scope) -> Top[Row] | None:
+    if (tags := totals_by_tag(connection, scope.filters)) is None:
+        return None
+    return _by_cost([(tag, {"tag": (tag,)}, sums) for tag, sums in tags.items()])
+
+
+def _by_cost(rows: list[Row]) -> Top[Row]:
     return top(sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls)), ROWS)
 
 

@@ -50,8 +50,11 @@ function setUpFilters() {
 function addUnapplied(formData) {
   for (const field of document.querySelectorAll(".filters label > [name], [role=search] [type=search]")) {
     const applied = field.defaultValue ?? field.querySelector("[selected]")?.value ?? "";
-    if (field.value !== applied) formData.set(field.name, field.value);
-    if (!field.value) formData.delete(field.name);
+    const values = new Set(formData.getAll(field.name));
+    if (field.value !== applied) values.add(field.value).delete(applied);
+    values.delete("");
+    formData.delete(field.name);
+    for (const value of values) formData.append(field.name, value);
   }
 }
 

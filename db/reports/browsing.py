@@ -1,11 +1,13 @@
 """Pages of calls, for someone who looks through them."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from sqlite3 import Connection, Row
 
 from wiretape.db.reports.filters import MODEL, Filters
-from wiretape.db.reports.totals import totals
+from wiretape.db.reports.totals import is_summed, totals
 
 _SUMMARY = f"""*, {MODEL} AS model,
     (SELECT substr(prompt, 1, 200) FROM answers WHERE call_id = calls.id) AS prompt"""
@@ -47,7 +49,7 @@ def last_to_end(connection: Connection, filters: Filters, limit: int) -> list[Ro
 
 def count_up_to(connection: Connection, filters: Filters, limit: int) -> int | None:
     """How many calls there are, or None if they are more than `limit` and would have to be counted singly."""
-    if not filters.needs_each_call:
+    if is_summed(filters):
         return totals(connection, filters).calls
     where, values = filters.where()
     query = f"SELECT count(*) FROM (SELECT 1 FROM {filters.source} WHERE {where} LIMIT {limit + 1:d})"
@@ -72,6 +74,18 @@ def neighbours(connection: Connection, call_id: int, session: str) -> list[int |
         for backwards in (True, False)
     )
     return [page[0]["id"] if page else None for page in pages]
+
+
+def with_linked_calls(connection: Connection, call_ids: Iterable[int]) -> list[int]:
+    """These calls, those that they continue or send again, and the first to do so to each. Oldest first."""
+    query = """
+        WITH own AS (SELECT id, previous, retry_of FROM calls WHERE id IN (SELECT value FROM json_each(?)))
+        SELECT id FROM calls WHERE id IN (
+            SELECT id FROM own UNION SELECT previous FROM own UNION SELECT retry_of FROM own
+            UNION SELECT (SELECT min(id) FROM calls WHERE previous = own.id) FROM own
+            UNION SELECT (SELECT min(id) FROM calls WHERE retry_of = own.id) FROM own
+        ) ORDER BY started_at, id"""
+    return [row[0] for row in connection.execute(query, [json.dumps(list(call_ids))])]
 
 
 def recent_session_names(connection: Connection, limit: int) -> list[str]:

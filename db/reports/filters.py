@@ -16,8 +16,8 @@ from wiretape.streams.tags import Tags, checked_key
 MODEL = "coalesce(request_model, response_model)"
 #: A failure that an app which checks only the status takes for a success.
 SILENT = "(failed = 1 AND status < 300)"
-#: What a failed call said or, if it said nothing, how it ended.
-CAUSE = "coalesce(error, notice, ending, '')"
+#: What is wrong with a defective call, what another failed one said or, if it said nothing, how it ended.
+CAUSE = "iif(outcome = 'defective', reason, coalesce(error, notice, ending, ''))"
 # The search index finds words, and these scripts do not separate theirs.
 _UNINDEXED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|^[\\W_]*$")
 # Nor does it keep these, without which C++ and C# are both "c".

@@ -13,11 +13,13 @@ from typing import Any, Literal
 
 from wiretape.db.reports.filters import MODEL, SILENT, Filters, tag_sql
 from wiretape.streams.recording import to_timestamp, to_unix_us
+from wiretape.streams.tags import checked_key
 
 HOUR, DAY = 3600, 86_400
 _MICROSECONDS = 1_000_000
 
-type Key = Literal["model", "response_model", "host", "session", "outcome", "day"]
+#: "tag" groups by KEY=VALUE, so that a call counts once for each of its tags.
+type Key = Literal["model", "response_model", "host", "session", "outcome", "day", "tag"]
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,13 @@ _SUMS = f"""coalesce(sum(calls), 0) AS calls,
     round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost"""
 _AMOUNT_COLUMNS = ", ".join(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd"))
 _COLUMNS = f"second, session, host, outcome, failed, side_call, calls, known_usage, {_AMOUNT_COLUMNS}"
-_CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status"
+_CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status, tags"
 _ROLLUPS = f"""(
     SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
-        nullif(response_model, '') AS response_model, nullif(status, 0) AS status
+        nullif(response_model, '') AS response_model, nullif(status, 0) AS status,
+        iif(per_session = 2, json_object(
+            substr(session, 1, instr(session, '=') - 1), substr(session, instr(session, '=') + 1)
+        ), NULL) AS tags
     FROM _rollups
 )"""
 
@@ -152,23 +157,47 @@ def group_sql(grouping: Grouping) -> str:
     return {"model": MODEL, "day": "date(second, 'unixepoch')"}.get(grouping, grouping)
 
 
+def is_summed(filters: Filters, groupings: tuple[Grouping, ...] = ()) -> bool:
+    """Whether the hourly and daily sums can answer, so that the number of calls hardly matters."""
+    return _kept_sums(filters, groupings) is not None
+
+
+def _kept_sums(filters: Filters, groupings: tuple[Grouping, ...]) -> str | None:
+    """Picks the sums that answer. They are kept by session and by tag, but not by both or by two tags."""
+    if replace(filters, tags=()).needs_each_call or any(isinstance(each, TagKey) for each in groupings):
+        return None
+    wanted = [f"per_session = 2 AND session = '{checked_key(key)}=' || :tag_0" for key, _ in filters.tags]
+    if "tag" in groupings:
+        wanted.append("per_session = 2")
+    if filters.session is not None or "session" in groupings:
+        wanted.append("per_session = 1")
+    if len(wanted) > 1 or any(not value for _, value in filters.tags):
+        return None
+    return wanted[0] if wanted else "per_session = 0 AND session = ''"
+
+
 def _rows(filters: Filters, groupings: tuple[Grouping, ...]) -> tuple[str, dict[str, Any]]:
     """A query whose rows add up to the figures of the calls, each call counted once."""
     where, values = filters.where()
+    rows = " UNION ALL ".join(_parts(filters, where, groupings))
+    if "tag" in groupings:
+        rows = f"SELECT figures.*, key || '=' || value AS tag FROM ({rows}) AS figures, json_each(tags)"
+    return rows, values
+
+
+def _parts(filters: Filters, where: str, groupings: tuple[Grouping, ...]) -> list[str]:
     steps = [each for each in groupings if isinstance(each, int)]
     spans = [span for span in (DAY, HOUR) if all(step % span == 0 for step in steps)]
     calls = f"SELECT {_CALL_COLUMNS} FROM _figures AS calls"
-    if filters.needs_each_call or not spans or any(isinstance(each, TagKey) for each in groupings):
-        return f"SELECT {_CALL_COLUMNS}, tags FROM _figures AS calls WHERE {where}", values
+    if not spans or not (kept := _kept_sums(filters, groupings)):
+        return [f"{calls} WHERE {where}"]
     # The CROSS JOIN makes SQLite start from the few open calls, whatever else is indexed.
     parts = [
         f"SELECT {_CALL_COLUMNS} FROM (SELECT id AS open_id FROM calls INDEXED BY calls_in_progress"
         f" WHERE outcome = 'in_progress') CROSS JOIN _figures AS calls ON id = open_id WHERE {where}"
     ]
     timeless = replace(filters, since=None, until=None).where()[0]
-    per_session = filters.session is not None or "session" in groupings
-    scope = "per_session = 1" if per_session else "per_session = 0 AND session = ''"
-    sums = f"SELECT {_CALL_COLUMNS} FROM {_ROLLUPS} WHERE {scope}"
+    sums = f"SELECT {_CALL_COLUMNS} FROM {_ROLLUPS} WHERE {kept}"
     since = to_unix_us(filters.since) if filters.since else -inf
     until = to_unix_us(filters.until) if filters.until else inf
     for span, start, stop in _pieces(since, until, spans):
@@ -178,7 +207,7 @@ def _rows(filters: Filters, groupings: tuple[Grouping, ...]) -> tuple[str, dict[
         else:
             bounds = _between("started_at", start, stop, lambda unix_us: f"'{to_timestamp(unix_us)}'")
             parts.append(f"{calls} WHERE outcome != 'in_progress'{bounds} AND {timeless}")
-    return " UNION ALL ".join(parts), values
+    return parts
 
 
 def _pieces(start: float, stop: float, spans: list[int]) -> Iterator[tuple[int | None, float, float]]:

@@ -158,7 +158,7 @@ def test_an_unreadable_time_keeps_the_form_and_is_marked(context, url):
         expect(page.locator("[aria-invalid]")).to_be_focused()
         page.locator("[aria-invalid]").fill("all")
         page.keyboard.press("Enter")
-        page.wait_for_url(f"{url}calls?model=free&since=all&failed=1")
+        page.wait_for_url(f"{url}calls?failed=1&model=free&since=all")
 
 
 def test_playback_shows_what_had_arrived_at_each_moment(page, url):

@@ -205,6 +205,13 @@ def test_in_each_dialect_the_history_is_told_from_what_is_new(page_of, visit, ke
     assert json.loads(visit(page.link("Download the whole request")).html) == {key: HISTORIES[key]}
 
 
+def test_a_request_that_begins_its_answer_still_shows_its_question(page_of):
+    messages = [
+        {"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)
+    ]
+    assert "New since the last answer user c assistant d" in page_of(body={"messages": messages}).text
+
+
 def test_a_refusal_and_every_choice_are_shown(page_of):
     pieces = [chat.delta(refusal="I cannot help."), chat.content("Second", 1), chat.content("Third", 2)]
     page = page_of([*pieces, *(chat.finish(index=n) for n in range(3)), chat.DONE])

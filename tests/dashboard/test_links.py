@@ -42,6 +42,7 @@ def generated(random, number):
         else "free",
         url=f"https://h{number // 2 % 9}.invalid/v1/{path}",
         session=f"s{number // 40}",
+        tags=random.choice([(), (("team", "a"),), (("team", "b"), ("user", "1"))]),
         first_ms=random.randrange(50, 900),
         **random.choice(shapes),
     )
@@ -77,6 +78,7 @@ def behind(recordings):
         "retry=worked",
         "lacking=usage&not_model=free&not_host=h1.invalid",
         "side_call=1",
+        "tag=team=b",
         "q=sky&min_first_token_ms=300",
     ],
 )
@@ -125,8 +127,13 @@ def test_causes_keep_models_apart_and_requests_together(recordings, visit):
     assert sorted(re.search(r"gpt-\d", row)[0] for row in rows) == ["gpt-4", "gpt-5"]
 
 
+def test_the_cause_of_a_defective_call_is_its_defect(recordings, visit):
+    (row,) = visit("failures?since=all&outcome=defective", files=(recordings,)).rows("causes")
+    assert 'it stops with "tool_calls"' in row
+
+
 def test_every_link_that_is_a_control_changes_one_filter_at_most(recordings, visit):
-    query = "since=2026-03-01&model=free&outcome=notice,complete&q=sky&not_host=a&not_host=b&min_events=1"
+    query = "since=2026-03-01&model=free&outcome=notice,complete&q=sky&not_host=a&not_host=b&tag=team=a"
     for name in ("", "failures", "usage", "latency", "sessions", "calls"):
         page = visit(f"{name}?{query}", files=(recordings,))
         controls = [pair for pair in page.links() if pair not in page.links_in_results()]

@@ -98,6 +98,12 @@ def test_retries_are_counted_and_a_pruned_failure_is_left_out(known):
     [
         (call(0.01, prompt="Same"), True),
         (call(10, prompt="Same"), True),
+        (
+            chat.recording(
+                body=chat.question("Same", stream=False), session="one", started_us=call(1).started_us
+            ),
+            True,
+        ),
         (call(10.1, prompt="Same"), False),
         (call(0, prompt="Same"), False),
         (call(1, prompt="Other"), False),

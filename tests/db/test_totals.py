@@ -1,5 +1,6 @@
 """The sums that triggers keep must equal those made afresh from the calls, whatever has been done to them."""
 
+import json
 from collections import Counter
 from dataclasses import astuple
 from datetime import datetime, timedelta
@@ -16,6 +17,7 @@ from wiretape.db.judging import judge_call
 from wiretape.db.leases import lease_call
 from wiretape.db.reanalysis import reanalyze
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.tags import known_tags, totals_by_tag
 from wiretape.db.reports.totals import HOUR, costliest, counts_by, latest_sessions, totals, totals_by
 from wiretape.db.retention import Retention, prune
 from wiretape.db.store import delete_call, set_end
@@ -32,6 +34,9 @@ def random_call(random):
         "session": random.choice("abc"),
         "model": random.choice(["tai-4.1", "tai-mini", None]),
         "url": random.choice([chat.URL, OTHER_URL, chat.URL + "/count_tokens"]),
+        "tags": random.choice(
+            [(), (("team", "a"),), (("team", "b=c"), ("user", "1")), (("team", "a"), ("user", "1"))]
+        ),
     }
     return random.choice(
         [
@@ -100,6 +105,9 @@ filter_sets = st.builds(
     counted_model=st.sampled_from([None, None, None, "", "tai-4.1"]),
     side_call=st.sampled_from([None, None, True, False]),
     host=st.sampled_from([None, None, "other.invalid"]),
+    tags=st.sampled_from(
+        [(), (), (("team", "b=c"),), (("team", "a"),), (("team", ""),), (("team", "a"), ("user", "1"))]
+    ),
 )
 GROUPS = {
     "session": lambda row: row["session"],
@@ -108,6 +116,23 @@ GROUPS = {
     300: lambda row: datetime.fromisoformat(row["started_at"]).timestamp() // 300 * 300,
     3 * HOUR: lambda row: datetime.fromisoformat(row["started_at"]).timestamp() // 10_800 * 10_800,
 }
+
+
+@settings(max_examples=60)
+@given(filter_sets)
+def test_the_totals_of_each_tag_equal_sums_over_its_calls(worn, filters):
+    where, values = filters.where()
+    tagged = {}
+    for row in worn.execute(f"SELECT * FROM calls WHERE {where}", values):
+        for key, value in json.loads(row["tags"]).items():
+            tagged.setdefault(f"{key}={value}", []).append(row)
+    found = {tag: astuple(sums) for tag, sums in totals_by_tag(worn, filters).items()}
+    assert found == {tag: pytest.approx(by_hand(rows)) for tag, rows in tagged.items()}
+
+
+def test_a_key_with_many_values_does_not_crowd_out_the_others(worn):
+    assert known_tags(worn, 5, 5) == (["team=a", "team=b=c", "user=1"], True)
+    assert known_tags(worn, 5, 1) == (["team=a", "user=1"], False)
 
 
 @settings(max_examples=200)

@@ -1,0 +1,89 @@
+"""An agent's run, on the page of its session and on those of its calls."""
+
+from random import Random
+
+import pytest
+
+from tests.support import chat
+from tests.support.known_calls import call
+from tests.support.pages import text_of
+from wiretape.cli.demo.history_agent import agent_run
+from wiretape.dashboard.pages import session
+
+
+@pytest.fixture(params=["http", "websocket"])
+def run(request, database):
+    """Five turns, of which the third is cut as call 3, and sent again as call 4."""
+    calls = agent_run(Random(1), "run", chat.STARTED_US, on_socket=request.param == "websocket", breaks=True)
+    chat.store(database, *calls)
+    return request.param
+
+
+def transcript(page):
+    return text_of(page.html.partition('id="transcript"')[2])
+
+
+def test_the_transcript_tells_the_run_once(run, visit):
+    told = transcript(visit("sessions?session=run"))
+    for words in (
+        "The checkout test fails",
+        'tool call read_file {"path":"shop/totals.py"} result def total(lines',
+        "call 3 ✗ incomplete",
+        "It was sent again. Turn 3 call 4 ✓ complete",
+        "why the cache missed It read 0 cached tokens where call 4 left 9,800",
+        "All 12 tests pass",
+    ):
+        assert told.count(words) == 1, words
+
+
+def test_pages_of_a_transcript_neither_repeat_nor_lose_a_part(run, visit, monkeypatch):
+    monkeypatch.setattr(session, "CALLS", 2)
+    pages = [visit("sessions?session=run")]
+    pages += [visit(pages[0].link("Later →"))]
+    pages += [visit(pages[1].link("Later →"))]
+    told = " ".join(map(transcript, pages))
+    for words in (
+        "The checkout test fails",
+        "1 failed, 11 passed",
+        "def total",
+        "1 line changed",
+        "12 passed",
+    ):
+        assert told.count(words) == 1, words
+
+
+def test_the_waterfall_marks_retries(run, visit):
+    rows = visit("sessions?session=run").rows("waterfall")
+    assert [row[:15] for row in rows if "retry" in row] == ["#4 ↻ retry of 3"]
+
+
+def test_under_a_filter_the_waterfall_has_other_calls_in_place_of_idle_time(database, visit):
+    chat.store(database, call(0, chat.NOTICE), call(5), call(7), call(10, chat.NOTICE))
+    page = visit("sessions?session=one&failed=1")
+    assert "10 min" not in page.text
+    assert visit(page.link("2 other calls")).call_ids() == [3, 2]
+
+
+def test_a_call_says_what_is_new_since_the_one_that_it_continues(run, visit):
+    text = visit("calls/4").text
+    assert 'New since call 2 result of read_file {"path":"shop/totals.py"}' in text
+    assert "This is a retry of call 3" in text
+    assert "why the cache missed" in visit("calls/5").text
+
+
+@pytest.mark.parametrize("run", ["websocket"], indirect=True)
+def test_a_turn_leads_to_the_others_on_its_socket(run, visit):
+    page = visit("calls/3")
+    assert "Failed silently, on an open WebSocket" in page.text
+    assert visit(page.link("every turn of this socket")).call_ids() == [3, 2, 1]
+
+
+def test_a_tag_leads_from_a_call_to_its_figures(run, database, visit):
+    chat.store(database, chat.recording(), chat.recording(tags=(("team", "web"),)))
+    assert visit(visit("calls/1").link("platform")).tile("Calls").startswith("6 ")
+    assert visit("failures?since=all").rows("by-tag")[1:] == [
+        "team=platform 6 1 1 16.7%",
+        "team=web 1 0 0 0.0%",
+    ]
+    assert visit("calls?since=all&tag=team=").call_ids() == [7]
+    assert "a tag is KEY=VALUE" in visit("calls?tag=team", 400).text
