@@ -34,9 +34,13 @@ SCOPES = (
     "since=6h",
     "session=gateway",
     "since=all&model=tai-4.1&host=api.tai.example",
+    "since=all&tag=team%3Dsupport",
 )
 OTHER_PATHS = (
     "calls/1",
+    "sessions?session=made-up-support-chat-13",
+    "sessions?session=gateway&outcome=stalled",
+    "calls?since=all&tokenless=1",
     "calls?since=all&silent=1",
     "calls?since=all&outcome=client_aborted",
     "calls?since=all&lacking=price",
@@ -96,6 +100,9 @@ def copy_calls(connection: Connection) -> None:
     jitter = "(0.8 + n * 7919 % 4001 / 10000.0)"
     changed = {"id": "copy_id", "uid": "lower(hex(randomblob(16)))", "session": "name", "started_at": "at"}
     changed |= {name: f"{name} * {jitter}" for name in ("first_token_ms", "max_gap_ms", "duration_ms")}
+    # A copy's links lead to the copies that were made with it.
+    for link in ("previous", "retry_of"):
+        changed[link] = f"iif({link} < original_id, {link} + copy_id - original_id, NULL)"
     columns = [
         changed.get(row["name"], row["name"]) for row in connection.execute("PRAGMA table_info(calls)")
     ]

@@ -99,7 +99,7 @@ def _start_of_news(parts: tuple[Part, ...], earlier: list[RunCall]) -> int:
     if answered.stop == len(parts):
         answered = last_answer(parts[: answered.start])
     if answered.stop or not earlier:
-        return answered.stop
+        return int(answered.stop)
     # Where the provider keeps the history, only the instructions are sent again.
     opening = tuple(earlier[0].opening)
     return len(opening) if parts[: len(opening)] == opening else 0
