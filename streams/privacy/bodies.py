@@ -29,7 +29,8 @@ _SCHEME = re.compile(rb"Bearer (?=\S)")
 _HEADER_HOLDER = re.compile(rb"(?i:headers|query_?params|_query|cookies|^env)$")
 #: Under these lies what a person, a model or a tool has said.
 _CONVERSATION = frozenset(
-    (b"messages", b"input", b"contents", b"chat_history", b"item", b"arguments", b"args")
+    b"messages input contents chat_history tool_results arguments args item output logprobs"
+    b" clientContent serverContent toolCall toolResponse".split()
 )
 #: These say what kind of credential an object holds, or describe a property that is named like one.
 _DESCRIPTIONS = frozenset((b"type", b"kind", b"method", b"scheme", b"name", b"title", b"description"))

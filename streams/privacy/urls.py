@@ -9,7 +9,7 @@ from wiretape.streams.privacy.names import is_secret_name
 
 REDACTED = "REDACTED"
 # The repeats let these read a URL in JSON, once each escape has been widened to its own length.
-_LOGIN = re.compile(r"://++([^/?#\s\"]*)@")
+_LOGIN = re.compile(r"://++([^/?\s\"]*)@")
 _PARAMETER = re.compile(r"[?&#;]([^?&#;=\s]++)=++")
 _VALUE = re.compile(r'[^&\s"<>]++')
 _ESCAPED_SIGN = re.compile(r"\\(?:/|u00(26|2[fF]|3[dD]))")

@@ -68,6 +68,7 @@ def test_a_credential_in_json_is_masked_and_nothing_else(place):
     [
         {"max_tokens": 5, "prompt_cache_key": "abcdefghij", "stop_token": "<|end|>", "api_key": None},
         {"metadata": {"session_id": "nightly-run", "author": "Somebody Else"}, "key": 1},
+        {"type": "response.output_text.delta", "logprobs": [{"token": "something", "logprob": -1}]},
         said(key="Enter", token="a word", code="print(1)", signature="def main()"),
         {"messages": [{"content": '{"password": "typed into a prompt"} at https://a.invalid/?key=value'}]},
         mcp(
@@ -135,6 +136,7 @@ def test_multipart_is_masked_part_by_part():
     [
         ("X-Original-URI", f"/v1/chat?key={SECRET}&alt=sse", "/v1/chat?key=REDACTED&alt=sse"),
         ("X-Target", f"https://me:{SECRET}@a.invalid/v1", "https://a.invalid/v1"),
+        ("X-Target", f"https://me#1:{SECRET}@a.invalid/v1", "https://a.invalid/v1"),
         (
             "Link",
             f'<https://a.invalid/#token={SECRET}>; rel="a"',
