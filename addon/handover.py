@@ -1,6 +1,7 @@
 """The mitmproxy addon that hands some calls to the relay, which carries and records them from there.
 
-mitmproxy rewrites a WebSocket's frames, and turns a cut into a close. So for a socket it only intercepts, and
+mitmproxy rewrites a WebSocket's frames, and turns a cut into a close. It cannot hold a response back,
+or send a request again, either. So for a socket, and for a call that is guarded, it only intercepts, and
 sends the request on to a port of this process. That port takes nothing but a request that bears a token
 which was made for it, and the token says where the request goes.
 """
@@ -19,7 +20,9 @@ from wiretape.net.listening import listen
 from wiretape.net.serving import HttpServer
 from wiretape.relay.forwarding import Relay
 from wiretape.streams.headers import decode_headers, header, is_websocket, without_headers
+from wiretape.streams.reader import is_stream_type
 from wiretape.streams.recording import Request
+from wiretape.streams.requests import has_llm_path
 
 HANDED_OVER = "wiretape"
 _TOKEN_HEADER = "x-wiretape-handover"
@@ -34,6 +37,11 @@ class Handover:
         self._server = HttpServer(lambda client: partial(self._answer, client), relay.idle_seconds)
         self._destinations: dict[str, tuple[Server, CallChoice | None]] = {}
 
+    @property
+    def busy(self) -> bool:
+        """Between two attempts no call is open."""
+        return self._server.busy
+
     async def start(self) -> None:
         await self._server.start(self._listener)
 
@@ -47,12 +55,21 @@ class Handover:
             return
         if self._relay.pool.connects(client.peername, client.sockname):
             flow.kill()  # it has come round in a loop
-        elif is_websocket(decode_headers(request.headers.fields)):
+        elif self._is_for_the_relay(flow):
             token = flow.metadata[HANDED_OVER] = request.headers[_TOKEN_HEADER] = secrets.token_hex()
             self._destinations[token] = _server_of(request), choice_for(flow)
             request.scheme, request.authority, flow.server_conn.via = "http", "", None
             request.data.host, request.data.port = self._address
             request.stream = True
+
+    def _is_for_the_relay(self, flow: http.HTTPFlow) -> bool:
+        head = request_head(flow.request)
+        if is_websocket(head.headers):
+            return True
+        if not self._relay.guards or head.method != "POST":
+            return False
+        wants_a_stream = is_stream_type(header(head.headers, "accept") or "")
+        return wants_a_stream or has_llm_path(head.method, head.path) or choice_for(flow) is EVERYTHING
 
     def error(self, flow: http.HTTPFlow) -> None:
         self._destinations.pop(flow.metadata.get(HANDED_OVER, ""), None)

@@ -74,7 +74,7 @@ class Proxy:
 
     @property
     def busy(self) -> bool:
-        return self._capture.busy
+        return self._capture.busy or self._handover.busy
 
     async def start(self) -> int:
         """Returns the port, which is 0 in a mode that needs none."""

@@ -39,6 +39,10 @@ def wiretape(folder, port, upstream, root):
     ]
 
 
+def wiretape_guarding(*arguments):
+    return [*wiretape(*arguments), "--guard", "error"]
+
+
 def wiretape_on_mitmproxy(*place):
     return [*wiretape(*place), "--engine", "mitmproxy"]
 

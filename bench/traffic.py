@@ -1,6 +1,6 @@
 """What recording costs live traffic, beside other relays, and how closely replay keeps time.
 
-python -m bench.traffic [relays] [analysis] [first-token] [memory] [disk] [replay]
+python -m bench.traffic [relays] [guard] [analysis] [first-token] [memory] [disk] [replay]
 
 Without a name it runs every part, in about twenty minutes. Exits with 1 if a target is missed.
 """
@@ -107,6 +107,14 @@ class Bench:
                 )
                 self.target(f"calls lost of {count} at once", ROUNDS * count - _ask(running, whole), 0)
         return [median(column) for column in zip(*rounds, strict=True)]
+
+    async def guard(self):
+        plain, guarding = [
+            await self._relay(each, "http", 100) for each in (relays.wiretape, relays.wiretape_guarding)
+        ]
+        print(_row("http", 100, "wiretape", plain), _row("http", 100, "--guard error", guarding), sep="\n")
+        self.target("delay that the guard adds at p99", guarding[2] - plain[2], 1, " ms")
+        self.target("CPU a chunk with the guard, against without", guarding[0] / plain[0], 2, "x")
 
     async def analysis(self):
         delays = {relays.mitmdump: [], relays.wiretape_on_mitmproxy: []}
@@ -256,7 +264,7 @@ async def main(parts):
     gc.disable()
     with tempfile.TemporaryDirectory() as folder:
         await bench.start(Path(folder))
-        for part in parts or ("relays", "analysis", "first-token", "memory", "disk", "replay"):
+        for part in parts or ("relays", "guard", "analysis", "first-token", "memory", "disk", "replay"):
             await getattr(bench, part.replace("-", "_"))()
             gc.collect()
     return bool(bench.missed)

@@ -10,6 +10,8 @@ class Health:
     #: Those of them that have their verdict, or will never get one.
     judged_calls: int = 0
     lagged_calls: int = 0
+    #: Responses that the guard let pass without a verdict.
+    unguarded_calls: int = 0
     lost_chunks: int = 0
     lost_calls: int = 0
     writer_restarts: int = 0

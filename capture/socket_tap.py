@@ -1,4 +1,4 @@
-"""Records the calls on one WebSocket, from copies of the bytes that have passed each way."""
+"""Records the calls on one WebSocket, from the bytes that pass each way."""
 
 import time
 import uuid
@@ -23,19 +23,19 @@ class SocketTap:
         accepted = handshake.response.headers
         self._readers = {side: MessageReader(accepted, from_client=side) for side in (True, False)}
         opened = replace(handshake, started_us=self._now_us(), connection=uuid.uuid4().hex)
-        self._turns = TurnSplitter(opened, self._open)
+        self._turns = TurnSplitter(opened, lambda call: self._open(replace(call, uid=uuid.uuid4().hex)))
 
-    def observe(self, data: bytes, *, from_client: bool) -> None:
+    def pass_on(self, data: bytes, write: Callable[[bytes], None], *, from_client: bool) -> None:
+        write(data)
+        self._observe(data, from_client)
+
+    def _observe(self, data: bytes, from_client: bool) -> None:
         if not self._readers:
             return
         now_us, reader = self._now_us(), self._readers[from_client]
         try:
             for opcode, content in reader.feed(data):
-                message = SocketMessage(from_client, content, opcode is Opcode.BINARY, now_us)
-                if opcode is Opcode.CLOSE:
-                    self._turns.close_frame(message)
-                elif opcode in (Opcode.TEXT, Opcode.BINARY):
-                    self._turns.add(message)
+                self._take(opcode, SocketMessage(from_client, content, opcode is Opcode.BINARY, now_us))
         except Exception as error:
             self._give_up(f"a WebSocket message could not be recorded ({type(error).__name__})")
         if reader.failed:
@@ -44,6 +44,12 @@ class SocketTap:
     def end(self, ending: Ending) -> None:
         self._turns.connection_ended(ending, self._now_us())
 
+    def _take(self, opcode: Opcode, message: SocketMessage) -> None:
+        if opcode is Opcode.CLOSE:
+            self._turns.close_frame(message)
+        elif opcode in (Opcode.TEXT, Opcode.BINARY):
+            self._turns.add(message)
+
     def _give_up(self, why: str) -> None:
         self._readers = {}
         self._capture.spool.warn(f"{why}: traffic is unharmed, and the rest of that socket is not recorded")
@@ -51,7 +57,7 @@ class SocketTap:
 
     def _open(self, recording: Recording) -> Callable[[Observed], None]:
         capture, spool, started = self._capture, self._capture.spool, monotonic()
-        call = spool.open(replace(recording, uid=uuid.uuid4().hex))
+        call = spool.open(recording)
         capture.lag.start()
 
         def tell(observed: Observed) -> None:

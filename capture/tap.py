@@ -29,6 +29,7 @@ from wiretape.streams.recording import (
     Chunk,
     End,
     Ending,
+    GuardAction,
     Mark,
     Recording,
     Request,
@@ -89,7 +90,7 @@ class Capture:
         if lagged and not self.spool.health.lagged_calls:
             self.spool.warn(_LAGGING)
         detail = end.detail and storable(shorten(end.detail, _MAX_DETAIL_CHARACTERS))
-        self.spool.end(call, End(end.ending, end.at_us, detail, lagged))
+        self.spool.end(call, replace(end, detail=detail, lagged=lagged))
 
     def stop(self) -> None:
         self._stopped = True
@@ -105,6 +106,7 @@ class Tap:
     def __init__(self, capture: Capture, draft: Recording, choice: CallChoice) -> None:
         #: Whether the request is likely to be stored, so that all of its body is worth holding.
         self.expected = choice.expects(draft.request)
+        self.uid = uuid.uuid4().hex
         self.responded = False
         #: The engine sets this while it does not read from the server, because the client is not reading.
         self.held_back = False
@@ -171,7 +173,7 @@ class Tap:
         """The server's side failed."""
         self.end(Ending.UPSTREAM_CUT if self.responded else Ending.CONNECT_FAILED, detail)
 
-    def end(self, ending: Ending, detail: str | None = None) -> None:
+    def end(self, ending: Ending, detail: str | None = None, guard: GuardAction | None = None) -> None:
         if ending is Ending.CONNECT_FAILED:
             self._consider()
             if shortage := own_shortage(detail):
@@ -183,13 +185,13 @@ class Tap:
         self.drop_upload()
         call, self._call = self._call, None
         if call:
-            self._capture.end_call(call, End(ending, self._now_us(), detail), self._started)
+            self._capture.end_call(call, End(ending, self._now_us(), detail, guard=guard), self._started)
 
     def _consider(self, response: Response | None = None) -> None:
         """Start recording, if what is known of the call so far is reason enough."""
         if self._call or self not in self._capture.taps:
             return
-        draft = replace(self._draft, uid=uuid.uuid4().hex, started_us=self._started_us)
+        draft = replace(self._draft, uid=self.uid, started_us=self._started_us)
         if self._sent and self._upload is not None:
             draft = replace(draft, request=replace(draft.request, body=bytes(self._upload)))
         else:

@@ -19,6 +19,7 @@ from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
 from wiretape.replay.matching.modes import MATCHES
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.guard.plan import DEFAULT_ATTEMPTS, GUARD_MODES
 from wiretape.streams.outcomes import CallWarning, Outcome
 from wiretape.streams.tags import parse_tag
 from wiretape.streams.units import parse_moment
@@ -64,6 +65,18 @@ match_option = click.option(
     type=click.Choice(MATCHES, case_sensitive=False),
     help="exact (the default): by method, path, query and body. conversation: by what was asked and answered,"
     " for agents. order: the next call recorded on that path.",
+)
+guard_option = click.option(
+    "--guard",
+    type=click.Choice(GUARD_MODES, case_sensitive=False),
+    help="Keep a broken stream from reaching the app as a success. error: end it with an error that the SDK"
+    " raises. retry: hold each answer until it is whole, and ask again if it is not.",
+)
+guard_attempts_option = click.option(
+    "--guard-attempts",
+    type=int,
+    metavar="N",
+    help=f"How often retry asks, in all. Default: {DEFAULT_ATTEMPTS}.",
 )
 ignore_option = click.option(
     "--ignore",

@@ -11,12 +11,14 @@ from rich.text import Text
 from wiretape._config.settings import default_database
 from wiretape.cli.output import outcome_label, printable, say
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
+from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.outcomes import EXPLAINED_WARNINGS, Outcome
 from wiretape.streams.units import format_ms, plural
 
 _OUTCOME_WIDTH = 2 + max(map(len, Outcome))
+GUARD_ACTIONS = {"raised": "gave the app an error", "retried": "sent it again"}
 
 
 def command_line(database: Path, *words: object) -> str:
@@ -49,6 +51,8 @@ def explanation(call: CallRow) -> str:
         reason = ""
     if call["warnings"]:
         reason = f"{reason} ({', '.join(call['warnings'])})"
+    if call["guard"]:
+        reason = f"{reason} The guard {GUARD_ACTIONS[call['guard']]}."
     return printable(reason.strip())
 
 
@@ -69,11 +73,13 @@ class Tally:
         self.silent = 0
         self.failed_side_calls = 0
         self.done_watch = DoneWatch()
+        self.guard_watch = GuardWatch()
         self.last_failure: int | None = None
 
     def add(self, call: CallRow) -> None:
         self.outcomes[Outcome(call["outcome"])] += 1
         self.done_watch.add(call)
+        self.guard_watch.add(call)
         if call["failed"]:
             self.failed_side_calls += call["side_call"]
             self.last_failure = call["id"]
@@ -87,4 +93,6 @@ class Tally:
             summary += f", {self.silent:,} of them under a 2xx status"
         if self.failed_side_calls:
             summary += f", {self.failed_side_calls:,} of them in side calls that generate nothing"
+        if self.guard_watch.totals:
+            summary += f". The guard {self.guard_watch.totals}"
         return summary

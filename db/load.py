@@ -22,6 +22,7 @@ from wiretape.streams.recording import (
     Chunk,
     End,
     Ending,
+    GuardAction,
     Mark,
     Recording,
     Request,
@@ -180,7 +181,8 @@ def _notes(connection: Connection, call_id: int) -> tuple[SocketNote, ...]:
 
 
 def _end(row: Row) -> End:
-    return End(Ending(row["ending"]), row["end_us"], row["end_detail"], bool(row["lagged"]))
+    guard = row["guard"] and GuardAction(row["guard"])
+    return End(Ending(row["ending"]), row["end_us"], row["end_detail"], bool(row["lagged"]), guard)
 
 
 def _marks(row: Row) -> frozenset[Mark]:

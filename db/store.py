@@ -45,6 +45,7 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
         "status": response and response.status,
         "ending": end and end.ending,
         "marks": _json(sorted(recording.marks)),
+        "guard": end and end.guard,
         "transport": recording.transport,
         "connection": recording.connection,
         "tags": _json(dict(recording.tags)),
@@ -108,7 +109,9 @@ def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> No
 
 
 def set_end(connection: Connection, call_id: int, end: End) -> None:
-    connection.execute("UPDATE calls SET ending = ? WHERE id = ?", [end.ending, call_id])
+    connection.execute(
+        "UPDATE calls SET ending = ?, guard = ? WHERE id = ?", [end.ending, end.guard, call_id]
+    )
     connection.execute(
         "UPDATE _exchanges SET end_us = ?, end_detail = ?, lagged = ? WHERE call_id = ?",
         [end.at_us, end.detail, end.lagged, call_id],

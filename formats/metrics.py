@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from wiretape.capture.health import Health
+from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
 from wiretape.streams.outcomes import Outcome
 
@@ -29,7 +30,9 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.health = health
         registry = self.registry = CollectorRegistry()
+        self._guard = GuardWatch()
         registry.register(_HealthCollector(health))
+        registry.register(_GuardCollector(self._guard))
         self._pairs: set[tuple[str, str]] = set()
         counter = partial(Counter, registry=registry)
         self._calls = counter("wiretape_calls", "Calls that ended.", ("outcome", "failed", *_BY))
@@ -45,6 +48,7 @@ class Metrics:
         }
 
     def observe(self, call: CallRow) -> None:
+        self._guard.add(call)
         pair = self._pair(call)
         # The exemplar leads from a graph or an alert to `wiretape show`.
         exemplar = {"uid": call["uid"][:100]}
@@ -91,6 +95,9 @@ class _HealthCollector:
         yield gauge("wiretape_wal_bytes", "The size of the database's write-ahead log.", health.wal_bytes)
         yield counter("wiretape_lost_chunks", "Chunks that passed unrecorded.", health.lost_chunks)
         yield counter("wiretape_lost_calls", "Calls that passed unrecorded.", health.lost_calls)
+        yield counter(
+            "wiretape_unguarded_calls", "Calls the guard let pass unjudged.", health.unguarded_calls
+        )
         yield counter("wiretape_lagged_calls", "Calls marked recorder_lag.", health.lagged_calls)
         yield counter("wiretape_writer_restarts", "Times the writer was restarted.", health.writer_restarts)
         yield counter(
@@ -98,6 +105,18 @@ class _HealthCollector:
             "Times the file was deleted or replaced.",
             health.database_replacements,
         )
+
+
+class _GuardCollector:
+    def __init__(self, watch: GuardWatch) -> None:
+        self._totals = watch.totals
+
+    def collect(self) -> Iterator[Metric]:
+        totals, counter = self._totals, CounterMetricFamily
+        yield counter("wiretape_guard_raised", "Errors that the guard gave to apps.", totals.raised)
+        yield counter("wiretape_guard_retried", "Attempts that the guard sent again.", totals.retried)
+        yield counter("wiretape_guard_healed", "Requests that a retry made whole.", totals.healed)
+        yield counter("wiretape_guard_retry_cost_usd", "Cost of the retries.", totals.retry_cost_usd or 0)
 
 
 class _QuietHandler(WSGIRequestHandler):

@@ -37,13 +37,13 @@ def stays_open(asked: Headers, response: Response) -> bool:
     return response.http_version != "HTTP/1.0" or "keep-alive" in answered
 
 
-def own_response(status: int, body: object, extra: Headers = ()) -> bytes:
-    """A whole answer of wiretape's own, which the official SDKs are told not to retry."""
+def own_response(status: int, body: object, extra: Headers = (), *, may_retry: bool = False) -> bytes:
+    """A whole answer of wiretape's own. The official SDKs heed what it says of retrying."""
     data = json.dumps(body).encode()
     headers = (
         ("Content-Type", "application/json"),
         ("Content-Length", str(len(data))),
-        ("x-should-retry", "false"),
+        ("x-should-retry", str(may_retry).lower()),
         ("Connection", "close"),
         *extra,
     )

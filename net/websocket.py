@@ -14,6 +14,8 @@ from wiretape.streams.recording import MB, Response
 
 MAX_MESSAGE_BYTES = MAX_EVENT_BYTES
 UNREADABLE = f"a WebSocket message was over {MAX_MESSAGE_BYTES // MB} MB, or malformed"
+NORMAL_CLOSURE = (1000).to_bytes(2)
+_MAX_REASON_BYTES = 123
 # At the debug level the library would log what the messages hold.
 _SILENT = logging.Logger("wiretape.websocket", logging.CRITICAL)
 
@@ -36,6 +38,9 @@ class MessageReader:
             self._protocol.extensions = [
                 PerMessageDeflate(f"{sender}_no_context_takeover" in extensions, True, 15, 15)
             ]
+        #: How many bytes of uncompressed frames from a server have been given back as messages.
+        self.consumed = 0
+        self._framed = 0
         self._opcode = Opcode.TEXT
         self._fragments = bytearray()
 
@@ -49,6 +54,10 @@ class MessageReader:
         messages = []
         for frame in self._protocol.events_received():
             assert isinstance(frame, Frame)
+            size = len(frame.data)
+            self._framed += size + 2 + 2 * (size > 125) + 6 * (size > 65_535)
+            if frame.fin and (frame.opcode is Opcode.CONT or not self._fragments):
+                self.consumed = self._framed
             if frame.fin and frame.opcode is not Opcode.CONT:
                 messages.append(WireMessage(frame.opcode, bytes(frame.data)))
                 continue
@@ -63,6 +72,10 @@ class MessageReader:
 
 def server_frame(opcode: Opcode, data: bytes) -> bytes:
     return Frame(opcode, data).serialize(mask=False)
+
+
+def error_closure(reason: str, code: int = 1011) -> bytes:
+    return code.to_bytes(2) + reason.encode("ascii", "replace")[:_MAX_REASON_BYTES]
 
 
 def acceptance(asked: Headers, recorded: Response) -> Headers:

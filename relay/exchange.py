@@ -27,6 +27,7 @@ from wiretape.streams.recording import MB, End, Ending, Response
 
 #: So much of a request is held: while its connection is made, and in case that turns out to be stale.
 _MAX_HELD_BYTES = MB
+_LAST_BYTES_SECONDS = 1
 _STALE = "the server had just closed the connection that wiretape kept for it, and nothing is sent twice"
 
 
@@ -63,7 +64,10 @@ class Exchange:
     async def run(self, body: AsyncIterator[bytes], idle_seconds: float) -> End:
         end = End(Ending.CLIENT_CLOSED)
         try:
-            end = await first_to_end(self._upload(body), self._idle(idle_seconds), self._download())
+            jobs = [self._upload(body), self._idle(idle_seconds), self._download()]
+            if self._outlet.dismissed:
+                jobs.insert(0, _dismissal(self._outlet.dismissed))
+            end = await first_to_end(*jobs)
         except asyncio.CancelledError:
             end = End(Ending.RECORDER_STOPPED)
             raise
@@ -71,9 +75,10 @@ class Exchange:
             if self._upstream and not self.switched:
                 self._upstream.divert(None, self._client)
                 self._upstream.transport.abort()
+            guard = self._outlet.conclude(end.ending)
             if self._tap and not self.switched:
                 self._tap.held_back = self._client.is_full or self._client.ended_full
-                self._tap.end(end.ending, end.detail)
+                self._tap.end(end.ending, end.detail, guard)
         return end
 
     async def _upload(self, body: AsyncIterator[bytes]) -> End:
@@ -198,3 +203,10 @@ class Exchange:
             assert self._upstream
             self._upstream.divert(None)
             self._body_over.set()
+
+
+async def _dismissal(dismissed: asyncio.Event) -> End:
+    """The server is given a moment to end its response, so that the recording has all of it."""
+    await dismissed.wait()
+    await asyncio.sleep(_LAST_BYTES_SECONDS)
+    return End(Ending.CLIENT_CLOSED)

@@ -1,10 +1,13 @@
 """The one way that a request is passed on: for `--upstream`, and for what a replay does not answer."""
 
 from collections.abc import AsyncIterator
+from functools import partial
+from itertools import count
+from typing import NamedTuple
 
 from wiretape.capture.choice import CallChoice
 from wiretape.capture.socket_tap import SocketTap
-from wiretape.capture.tap import OWN_HEADERS, Capture
+from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
 from wiretape.net.addresses import Server
 from wiretape.net.client import Client, RequestHead
 from wiretape.net.http1 import own_error
@@ -12,16 +15,32 @@ from wiretape.net.pool import Pool
 from wiretape.net.responses import BadResponseError
 from wiretape.net.routing import onward_headers
 from wiretape.relay.exchange import Exchange, Onward
+from wiretape.relay.guarded_socket import GuardedSocket
+from wiretape.relay.guarding import GuardedOutlet, GuardPost, RequestCopy, back_off, note_unguarded
 from wiretape.relay.outlet import Outlet
 from wiretape.relay.tunnel import tunnel
+from wiretape.streams.guard.plan import GuardPlan
+from wiretape.streams.guard.watch import Guard
 from wiretape.streams.headers import Headers, header, is_websocket, without_headers
-from wiretape.streams.recording import Ending, Request
+from wiretape.streams.recording import Ending, Request, Response
+from wiretape.streams.sockets.protocols import protocol_of_path
+
+
+class _Forwarded(NamedTuple):
+    client: Client
+    head: RequestHead
+    #: As it is recorded, and as it is sent.
+    asked: Request
+    onward: Onward
+    capture: Capture
+    choice: CallChoice | None
 
 
 class Relay:
-    def __init__(self, pool: Pool, idle_seconds: float) -> None:
+    def __init__(self, pool: Pool, idle_seconds: float, guard: GuardPlan | None = None) -> None:
         self.pool = pool
         self.idle_seconds = idle_seconds
+        self.guards = guard and GuardPost(guard)
 
     async def forward(
         self,
@@ -37,20 +56,61 @@ class Relay:
             client.write(own_error(508, "loop", "this request would make wiretape connect to itself"))
             return False
         headers = _for_the_server(head.headers, server)
+        if self.guards and capture and protocol_of_path(head.target.partition("?")[0]):
+            headers = without_headers(headers, "sec-websocket-extensions")
         asked = Request(head.method, server.origin + head.target, headers)
-        tap = capture.begin(asked, choice) if capture else None
         onward = Onward(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
+        pieces = client.body_pieces() if body is None else _whole(body)
+        if capture and self.guards and head.method == "POST":
+            call = _Forwarded(client, head, asked, onward, capture, choice)
+            return await self._forward_guarded(call, pieces, self.guards)
+        tap = capture.begin(asked, choice) if capture else None
         outlet = Outlet(client, head)
         exchange = Exchange(self.pool, onward, outlet, tap)
-        await exchange.run(client.body_pieces() if body is None else _whole(body), self.idle_seconds)
+        await exchange.run(pieces, self.idle_seconds)
         if exchange.switched:
             upstream, response = exchange.switched
-            socket_tap = None
-            if capture and tap and is_websocket(response.headers):
-                socket_tap = SocketTap(capture, tap.hand_over(response))
-            elif tap and tap.respond(response):
-                tap.end(Ending.CLEAN)
-            await tunnel(client, upstream, self.idle_seconds, socket_tap)
+            await tunnel(
+                client, upstream, self.idle_seconds, self._socket_tap(client, response, capture, tap)
+            )
+        return outlet.reusable
+
+    def _socket_tap(
+        self, client: Client, response: Response, capture: Capture | None, tap: Tap | None
+    ) -> SocketTap | None:
+        if not (capture and tap):
+            return None
+        if not is_websocket(response.headers):
+            tap.respond(response)
+            tap.end(Ending.CLEAN)
+            return None
+        handshake = tap.hand_over(response)
+        if self.guards and protocol_of_path(handshake.request.path):
+            return GuardedSocket(capture, handshake, self.guards, client)
+        return SocketTap(capture, handshake)
+
+    async def _forward_guarded(self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardPost) -> bool:
+        """Each attempt is a call of its own."""
+        copy = RequestCopy(call.asked, post.budget)
+
+        def guard_for(tap: Tap | None, attempt: int, response: Response) -> Guard | None:
+            if tap and copy.whole:
+                return post.guard(call.capture, copy.whole, response, tap.uid, attempt)
+            if tap and tap.expected and response.status < 300:
+                note_unguarded(call.capture, "its request could not be held")
+            return None
+
+        try:
+            pieces = copy.keeping(pieces)
+            for attempt in count(1):
+                tap = call.capture.begin(call.asked, call.choice)
+                outlet = GuardedOutlet(call.client, call.head, call.capture, partial(guard_for, tap, attempt))
+                await Exchange(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
+                if not (outlet.wants_retry and copy.whole and await back_off(call.client, attempt)):
+                    break
+                pieces = _whole(copy.whole.body)
+        finally:
+            copy.let_go()
         return outlet.reusable
 
     async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:

@@ -1,10 +1,12 @@
 """The client's end of a response that is being passed on."""
 
+import asyncio
+
 from wiretape.net.client import Client, RequestHead
 from wiretape.net.http1 import in_chunk, last_chunk, response_head, stays_open
 from wiretape.net.responses import ResponseBody
 from wiretape.streams.headers import Headers, without_headers
-from wiretape.streams.recording import Response
+from wiretape.streams.recording import Ending, GuardAction, Response
 
 
 class Outlet:
@@ -14,9 +16,15 @@ class Outlet:
         self.client = client
         #: Whether the response has ended, and the connection can take another request.
         self.reusable = False
+        #: If it has one, this is set once nothing more of the response is wanted.
+        self.dismissed: asyncio.Event | None = None
         self._asked = asked
         self._chunked = False
         self._stays_open = False
+
+    def conclude(self, ending: Ending) -> GuardAction | None:
+        """The exchange is over, however it ended."""
+        return None
 
     def interim(self, response: Response) -> None:
         if not self._asked.http_10:

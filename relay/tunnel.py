@@ -17,9 +17,10 @@ async def tunnel(
     """Until the server closes, the client is lost, or neither has sent anything for too long."""
 
     def pass_on(receiver: Connection, data: bytes) -> None:
-        receiver.write(data)
         if tap:
-            tap.observe(data, from_client=receiver is upstream)
+            tap.pass_on(data, receiver.write, from_client=receiver is upstream)
+        else:
+            receiver.write(data)
 
     async def from_the_client() -> Ending:
         await client.ended.wait()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from wiretape.replay.converting import as_document
 from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault
 from wiretape.replay.faults.specs import Fault
+from wiretape.replay.guarding import delayed, guarded
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
@@ -22,6 +23,7 @@ from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import unfaithful
 from wiretape.replay.sockets.connections import RecordedSockets
 from wiretape.streams.errors import Spelling, WiretapeError, worded
+from wiretape.streams.guard.plan import GuardPlan
 from wiretape.streams.recording import Mark, Recording, Request
 from wiretape.streams.rules import Rules
 
@@ -46,6 +48,8 @@ class Play:
     request: Request
     key: bytes
     faults: tuple[Fault, ...]
+    #: The attempts before it, which the guard kept from the app.
+    earlier: "tuple[Play, ...]" = ()
 
     def as_asked(self) -> Recording:
         """What the client got, at the recorded pace, with the body that it really sent."""
@@ -65,6 +69,7 @@ class Player:
         rules: Rules,
         speed: float,
         faults: Faults,
+        guard: GuardPlan | None,
         spell: Spelling,
         warn: Callable[[str], None],
     ) -> None:
@@ -75,6 +80,7 @@ class Player:
         self.sockets = RecordedSockets(library, self._matcher.played)
         self._speed = speed
         self.faults = faults
+        self._guard = guard
         self.spell = spell
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
@@ -96,6 +102,21 @@ class Player:
 
     def play(self, request: Request) -> tuple[Play, Recording] | None:
         """The answer to a request, timed for sending, or None if there is none."""
+        played, plan = self._play_once(request), self._guard
+        if played is None or plan is None:
+            return played
+        earlier: list[Play] = []
+        spent_us = 0
+        while (answer := guarded(played[1], plan, len(earlier) + 1)) is None:
+            if following := self._play_once(request):
+                earlier.append(played[0])
+                spent_us += (played[1].end and played[1].end.at_us) or 0
+                played = following
+            else:
+                plan = replace(plan, attempts=1)
+        return dataclasses.replace(played[0], earlier=tuple(earlier)), delayed(answer, spent_us)
+
+    def _play_once(self, request: Request) -> tuple[Play, Recording] | None:
         if (selection := self._matcher.select(request)) is None:
             return None
         entry = selection.entry

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
 from wiretape.streams.headers import CHUNKED, is_chunked, without_headers
-from wiretape.streams.recording import Chunk, Recording
+from wiretape.streams.recording import Chunk, NoteKind, Recording, SocketNote
 
 
 def at_speed(recording: Recording, speed: float) -> Recording:
@@ -55,3 +55,10 @@ def with_chunks(recording: Recording, chunks: list[Chunk]) -> Recording:
         headers = (*without_headers(response.headers, "content-length", "transfer-encoding"), CHUNKED)
         response = replace(response, headers=headers, http_version="HTTP/1.1")
     return replace(recording, response=response, chunks=tuple([chunk for chunk in chunks if chunk.data]))
+
+
+def with_close(recording: Recording, payload: bytes) -> Recording:
+    """With a close frame from the server after its last chunk."""
+    at_us = recording.end.at_us if recording.end else None
+    close = SocketNote(NoteKind.SERVER_CLOSE, len(recording.chunks), at_us, payload)
+    return replace(recording, notes=(*recording.notes, close))

@@ -64,6 +64,13 @@ def find_notice(
     return Notice(delta, None)
 
 
+def could_be_notice(delta: str, patterns: tuple[str, ...]) -> bool:
+    """Whether `find_notice` can be certain of a notice if this delta turns out to be the last."""
+    if patterns and any(re.search(each, delta.strip()[-MAX_NOTICE_CHARACTERS:]) for each in patterns):
+        return True
+    return ("[" in delta or "【" in delta) and _bracketed(delta.strip()[:MAX_NOTICE_CHARACTERS]) is not None
+
+
 def _bracketed(text: str) -> str | None:
     """What is inside, if the text is one bracket group of words and nothing else."""
     text = _undecorated(text)

@@ -122,7 +122,7 @@ class BodyReader:
                 self._broken_off = True
         if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
             self._read_stray(bytes(self.framer.stray))
-        confirmed = self._recognised or self._trusts_path or self.answer.error or self.answer.terminal
+        confirmed = self.knows_dialect or self.answer.error or self.answer.terminal
         if (not self.is_empty or self.expectation.maybe_an_app) and not confirmed:
             self.dialect = Dialect(self.answer)
         if events and self.answer.outputs:
@@ -173,6 +173,10 @@ class BodyReader:
         if self.framer is None or isinstance(self.framer, JsonLines | Opaque):
             return is_stream_type(self._content_type)
         return True
+
+    @property
+    def knows_dialect(self) -> bool:
+        return self._recognised or self._trusts_path
 
     @property
     def is_empty(self) -> bool:
@@ -295,7 +299,7 @@ class BodyReader:
             and _says_failure(data)
         ):
             self.answer.fail(data.decode(errors="replace"))
-        elif self._recognised or self._trusts_path or not data or name == "ping":
+        elif self.knows_dialect or not data or name == "ping":
             self.answer.keep_alives += 1
 
     def _read_stray(self, stray: bytes) -> None:

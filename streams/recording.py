@@ -107,12 +107,19 @@ class SocketNote(Struct, frozen=True, gc=False, array_like=True):
 HELD_BACK = "it was reading more slowly than the server sent"
 
 
+class GuardAction(StrEnum):
+    RAISED = "raised"
+    RETRIED = "retried"
+
+
 class End(Struct, frozen=True):
     ending: Ending
     at_us: int | None = None
     detail: str | None = None
     #: The recorder was too busy at some point of the call to time it well.
     lagged: bool = False
+    #: What the guard did in place of passing the response on.
+    guard: GuardAction | None = None
 
 
 class Recording(Struct, frozen=True):

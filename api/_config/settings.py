@@ -15,6 +15,7 @@ from wiretape.capture.messages import CaptureSettings
 from wiretape.db.retention import Retention
 from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.guard.plan import GUARDED_OUTCOMES, GuardedOutcome, GuardPlan, guard_plan
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning
 from wiretape.streams.recording import MB
@@ -35,6 +36,10 @@ class Settings(Rules, frozen=True, kw_only=True):
     max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
     retention: Retention = Retention()
     match: Match = "exact"
+    guard_on: tuple[GuardedOutcome, ...] = GUARDED_OUTCOMES
+
+    def guard(self, mode: str | None, attempts: int | None) -> GuardPlan | None:
+        return guard_plan(mode, attempts, self.guard_on, self.rules)
 
     @property
     def capture(self) -> CaptureSettings:

@@ -17,6 +17,7 @@ class Call:
     url: str
     status: int | None
     ending: str | None
+    guard: str | None = None
     outcome: str
     failed: bool | None
     reason: str
@@ -45,6 +46,7 @@ def describe_call(recording: Recording, analysis: Analysis) -> Call:
         "url": request.url,
         "status": response.status if response else None,
         "ending": end.ending.value if end else None,
+        "guard": end.guard.value if end and end.guard else None,
         "outcome": analysis.outcome.value,
         "warnings": [warning.value for warning in analysis.warnings],
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in analysis.tool_calls],

@@ -125,6 +125,8 @@ class TestTape(Replayer):
         assert handoff
         if options.match in (None, "exact") and handoff.match not in (None, "exact"):
             options = replace(options, match=handoff.match)
+        if handoff.guard:
+            options = replace(options, guard=handoff.guard, guard_attempts=handoff.guard_attempts)
         if not handoff.faults or handoff.uid not in {None, *(each.uid for each in read_tape(self._tape))}:
             return options
         return replace(

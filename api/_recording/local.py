@@ -51,6 +51,8 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     tags: Tags = ()
     #: None is the relay if there is an upstream, and otherwise mitmproxy.
     engine: str | None = None
+    guard: str | None = None
+    guard_attempts: int | None = None
 
 
 class Engine(Protocol):
@@ -88,6 +90,7 @@ class LocalRecorder:
         self._settings = options.configuration.settings
         self._environ = options.configuration.environ
         self._home = Path(options.configuration.home)
+        self._guard = self._settings.guard(options.guard, options.guard_attempts)
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._upstream = None if options.upstream is None else parse_server(options.upstream)
@@ -165,7 +168,7 @@ class LocalRecorder:
     async def _make_engine(self) -> Engine:
         options = self._options
         trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
-        relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds)
+        relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds, self._guard)
         if self._upstream and self._relays:
             if self._upstream.scheme == "https":
                 trust()  # now, and not while a call waits

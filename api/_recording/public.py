@@ -12,6 +12,7 @@ from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
 from wiretape._recording.local import RecorderOptions
 from wiretape._recording.process import RecorderProcess
+from wiretape.streams.guard.plan import GuardMode
 from wiretape.streams.sessions import checked_session, default_session
 from wiretape.streams.tags import checked_tags
 
@@ -50,6 +51,8 @@ def recording(
     tunnel_hosts: str | Iterable[str] = (),
     port: int = 0,
     tags: Mapping[str, object] | None = None,
+    guard: GuardMode | None = None,
+    guard_attempts: int | None = None,
 ) -> Recorder:
     """Record calls for the length of a `with` block. The arguments are the options of `wiretape record`.
 
@@ -67,6 +70,8 @@ def recording(
             tunnel_hosts=as_tuple(tunnel_hosts),
             port=port,
             tags=[(str(key), str(value)) for key, value in (tags or {}).items()],
+            guard=guard,
+            guard_attempts=guard_attempts,
         )
     )
 

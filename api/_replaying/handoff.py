@@ -23,6 +23,8 @@ class Handoff(Struct, frozen=True, kw_only=True):
     uid: str | None
     match: Match | None
     or_next: bool
+    guard: str | None
+    guard_attempts: int | None
     #: A file to which each request is added as a line of JSON.
     log: str
 
@@ -49,6 +51,8 @@ def handing_off(replay: LocalReplay) -> Iterator[Handoff]:
             uid=target.load().uid if target else None,
             match=options.match,
             or_next=options.or_next,
+            guard=options.guard,
+            guard_attempts=options.guard_attempts,
             log=log.name,
         )
 

@@ -29,7 +29,7 @@ from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Library
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
-from wiretape.replay.player import Faults, Player
+from wiretape.replay.player import Faults, Play, Player
 from wiretape.replay.server import MissRecorder, ReplayServer, Report
 from wiretape.streams.errors import Option, OptionError, Spelling, WiretapeError, as_argument
 from wiretape.streams.units import plural
@@ -54,6 +54,8 @@ class ReplayOptions:
     faults: tuple[str, ...] = ()
     fault_attempts: int = 1
     fault_call: str | None = None
+    guard: str | None = None
+    guard_attempts: int | None = None
     record_missing: bool = False
     #: Serve nothing, and replace the tape with what is recorded.
     rewrite: bool = False
@@ -104,6 +106,7 @@ class LocalReplay:
         self._match = options.match or configuration.settings.match
         if options.fail_on_drift and self._match != "conversation":
             raise OptionError(Option("fail_on_drift", True), " needs ", Option("match", "conversation"))
+        self._guard = configuration.settings.guard(options.guard, options.guard_attempts)
         self._shared = shared
         self._server: ReplayServer | None = None
         self._configuration = configuration
@@ -188,6 +191,9 @@ class LocalReplay:
             self.miss_count += 1
             if len(self._misses) < _MAX_REPORTED:
                 self._misses[event] = None
+        if isinstance(event, Play):
+            for attempt in event.earlier:
+                self._report(attempt)
         self._report(event)
 
     def _player(self, sources: Sources) -> Player:
@@ -209,6 +215,7 @@ class LocalReplay:
             strict=options.strict,
             speed=options.speed,
             faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
+            guard=self._guard,
             spell=options.spell,
             warn=self._report,
         )
@@ -241,7 +248,7 @@ class LocalReplay:
             with suppress(WiretapeError):
                 chain = environment.proxy_chain(self._environ, self._listening)
         trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
-        return Relay(Pool(chain, trust), self._configuration.settings.idle_seconds)
+        return Relay(Pool(chain, trust), self._configuration.settings.idle_seconds, self._guard)
 
     def _entrance(self, url: str, password: str | None) -> Endpoint:
         options, home = self.options, self._home

@@ -17,6 +17,7 @@ from wiretape.replay.player import Play
 from wiretape.replay.server import Report
 from wiretape.streams.analysis import analyze
 from wiretape.streams.errors import WiretapeError
+from wiretape.streams.guard.plan import GuardMode
 from wiretape.streams.recording import Recording
 
 log = logging.getLogger("wiretape")
@@ -88,6 +89,8 @@ def replaying(
     upstream_ca: PathLike | None = None,
     allow_hosts: str | Iterable[str] = (),
     port: int = 0,
+    guard: GuardMode | None = None,
+    guard_attempts: int | None = None,
 ) -> Replayer:
     """Serve sessions or tapes for the length of a `with` block, at whose end a miss raises ReplayError.
 
@@ -113,5 +116,7 @@ def replaying(
             upstream_ca=None if upstream_ca is None else os.fspath(upstream_ca),
             allow_hosts=as_tuple(allow_hosts),
             port=port,
+            guard=guard,
+            guard_attempts=guard_attempts,
         )
     )

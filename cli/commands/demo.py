@@ -12,10 +12,10 @@ from rich.text import Text
 
 from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.cli.demo.scenes import NOTICE_SCENE, Scene
-from wiretape.cli.demo.traffic import Received, fetch, record_scenes, serving
+from wiretape.cli.demo.traffic import Received, fetch, record_scenes, record_with_the_guard, serving
 from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
-from wiretape.cli.wording import command_line, explanation, model_of
+from wiretape.cli.wording import call_line, command_line, explanation, model_of
 from wiretape.db.connection import open_database
 from wiretape.db.reports.listing import CallRow
 from wiretape.net.listening import bind
@@ -66,6 +66,9 @@ def _fill(database: Path) -> int:
     _print_verdicts(calls)
     received, call = next((received, call) for scene, received, call in calls if scene is NOTICE_SCENE)
     _replay(database, call, received)
+    screen.print("\nThe same request with --guard retry. The app gets only the last attempt:", style="bold")
+    for attempt in record_with_the_guard(database):
+        screen.print(call_line(attempt))
     with open_database(database) as connection:
         added = add_history(connection, datetime.now(UTC), DEMO_RULES)
     screen.print(f"\nAdded a made-up week of {plural(added, 'call')}, for the charts.", style="bold")

@@ -17,6 +17,8 @@ from wiretape.cli.options import (
     Wrapping,
     configuration,
     database_option,
+    guard_attempts_option,
+    guard_option,
     host_option,
     server_port,
     server_port_option,
@@ -71,6 +73,8 @@ _NO_CALLS = {
     type=click.Choice(["relay", "mitmproxy"], case_sensitive=False),
     help="What carries the traffic. Default: the relay, which costs far less, if there is an --upstream.",
 )
+@guard_option
+@guard_attempts_option
 @host_option
 @server_port_option
 @click.option(

@@ -17,6 +17,8 @@ from wiretape.cli.options import (
     allow_host_option,
     configuration,
     database_option,
+    guard_attempts_option,
+    guard_option,
     host_option,
     ignore_option,
     match_option,
@@ -74,6 +76,8 @@ _MAX_REMEMBERED_WARNINGS = 1000
     "--proxy", is_flag=True, help="Be a forward proxy too, as with a command, for apps with a fixed URL."
 )
 @allow_host_option
+@guard_option
+@guard_attempts_option
 @host_option
 @server_port_option
 @database_option

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from wiretape.cli.options import database_option, json_option, recorded_calls
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say
-from wiretape.cli.wording import command_line
+from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call
@@ -103,6 +103,7 @@ def _facts(call: CallRow) -> dict[str, str | None]:
     known = [f"{name} {format_ms(call[field])}" for name, field in timings.items() if call[field] is not None]
     started = f"{local_time(call['started_at'])} in session {call['session']}"
     return {
+        "guard": GUARD_ACTIONS.get(call["guard"]),
         "warnings": ", ".join(call["warnings"]),
         "request": f"{call['method']} {call['url']}",
         "response": _response(call),

@@ -12,6 +12,7 @@ from wiretape.cli.output import console, outcome_label, print_json, print_table,
 from wiretape.cli.wording import mention_outdated_verdicts
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import GuardTotals
 from wiretape.db.reports.searching import with_open_calls
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
 from wiretape.db.reports.totals import Key, TagKey
@@ -115,6 +116,8 @@ def _summary_lines(whole: Summary) -> list[Text]:
             f"{whole['side_calls']:,}, of which {whole['failed_side_calls']:,} failed",
             notes["side"],
         )
+    if guarded := GuardTotals(**whole["guard"]):
+        row("Guard", str(guarded))
     row("Input tokens", _with_part(whole["input_tokens"], whole["cached_tokens"], "cached"), notes["tokens"])
     row("Output tokens", _with_part(whole["output_tokens"], whole["reasoning_tokens"], "reasoning"))
     row("Cost", format_cost(whole["cost_usd"]), notes["cost"])

@@ -21,6 +21,8 @@ from wiretape.cli.options import (
     allow_host_option,
     configuration,
     database_option,
+    guard_attempts_option,
+    guard_option,
     ignore_option,
     json_option,
     match_option,
@@ -59,6 +61,8 @@ _HARMLESS_SIGN = ("a", "yellow")
 @match_option
 @ignore_option
 @allow_host_option
+@guard_option
+@guard_attempts_option
 @json_option
 @database_option
 def command(
@@ -69,6 +73,8 @@ def command(
     match: Match | None,
     ignore: tuple[str, ...],
     allow_hosts: tuple[str, ...],
+    guard: str | None,
+    guard_attempts: int | None,
     as_json: bool,
     database: Path,
     wrapped: tuple[str, ...],
@@ -99,6 +105,8 @@ def command(
         match=match,
         ignore=ignore,
         allow_hosts=allow_hosts,
+        guard=guard,
+        guard_attempts=guard_attempts,
         spell=as_flag,
     )
     warn("the command runs once for each trial, and so do its real tools and all else that it changes")
@@ -189,6 +197,8 @@ def _print_reproductions(
             words += ["--match", "order"]
         elif options.match:
             words += ["--match", options.match]
+        if options.guard:
+            words += ["--guard", options.guard]
         words += [word for path in options.ignore for word in ("--ignore", path)]
         words += [word for host in options.allow_hosts for word in ("--allow-host", host)]
         print(f"\n{kind} was {result} in {plural(len(group), 'run')}. To see one:")

@@ -74,6 +74,13 @@ _STEPS = _words("First open Settings. Second, choose")
 _REPLY = _words("Thank you for writing. We have")
 
 NOTICE_SCENE = _stream("notice", "tai-4.1", "How do I get a refund?", [*_REFUND, _delta("stop")])
+#: The same request, answered properly.
+SECOND_ATTEMPT = _stream(
+    "second attempt",
+    "tai-4.1",
+    "How do I get a refund?",
+    [*_REFUND[:-1], *_words(" press Return."), *_finish("stop", 11)],
+)
 SCENES = (
     _stream("healthy", "tai-4.1", "Why is the sky blue?", [*_SKY, *_finish("stop", 16)]),
     _stream("tool call", "tai-4.1-mini", "Where is order 4711?", [*_tool_call(), *_finish("tool_calls", 12)]),

@@ -1,7 +1,7 @@
 """Sends the demo's calls from a stand-in provider through the real recorder, and replays one."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
@@ -12,7 +12,7 @@ from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.demo.history import DEMO_RULES
-from wiretape.cli.demo.scenes import PATH, SCENES, STALL_SECONDS, Scene
+from wiretape.cli.demo.scenes import NOTICE_SCENE, PATH, SCENES, SECOND_ATTEMPT, STALL_SECONDS, Scene
 from wiretape.cli.output import warn
 from wiretape.db.reports.listing import CallRow
 from wiretape.formats.tape.writing import save_tape
@@ -50,22 +50,33 @@ def fetch(url: str, scene: Scene) -> Received:
 
 
 def record_scenes(database: Path) -> list[tuple[Scene, Received, CallRow]]:
+    received, calls = _record(database, SCENES, SCENES, session=SESSION)
+    return list(zip(SCENES, received, calls, strict=True))
+
+
+def record_with_the_guard(database: Path) -> list[CallRow]:
+    """One request, which the provider answers with the notice and then properly."""
+    attempts = (NOTICE_SCENE, SECOND_ATTEMPT)
+    return _record(database, attempts[:1], attempts, session=f"{SESSION}-guarded", guard="retry")[1]
+
+
+def _record(
+    database: Path, asked: Sequence[Scene], answers: Sequence[Scene], **chosen: Any
+) -> tuple[list[Received], list[CallRow]]:
     calls: list[CallRow] = []
     # A scratch home, so that the demo leaves no CA behind either.
     with tempfile.TemporaryDirectory() as scratch:
         tape = Path(scratch, "provider.jsonl")
-        save_tape([scene.recording for scene in SCENES], tape)
+        save_tape([scene.recording for scene in answers], tape)
         with serving(sources=(tape,)) as provider:
+            configuration = Configuration(_SETTINGS, scratch, {})
             options = RecorderOptions(
-                database=str(database),
-                session=SESSION,
-                configuration=Configuration(_SETTINGS, scratch, {}),
-                upstream=provider,
+                database=str(database), configuration=configuration, upstream=provider, **chosen
             )
             with LocalRecorder(options, lambda judged: calls.append(judged.call), warn) as recorder:
-                received = [fetch(recorder.entrance.url, scene) for scene in SCENES]
+                received = [fetch(recorder.entrance.url, scene) for scene in asked]
                 recorder.drain(LAST_CALLS_SECONDS)
-    return list(zip(SCENES, received, sorted(calls, key=lambda call: call["id"]), strict=True))
+    return received, sorted(calls, key=lambda call: call["id"])
 
 
 @contextmanager

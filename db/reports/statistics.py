@@ -5,6 +5,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.timings import Timings, exact_timings
 from wiretape.db.reports.totals import Key, TagKey, Totals, counts_by, totals, totals_by
 from wiretape.streams.units import UNKNOWN
@@ -25,6 +26,7 @@ def summarize(
     survey = exact_timings(connection, filters, by)
     overall = {outcome: calls for (outcome,), calls in counts_by(connection, filters, "outcome").items()}
     whole = _summary(totals(connection, filters), overall, survey.overall)
+    whole["guard"] = vars(guard_totals(connection, filters))
     if by is None:
         return whole, {}
     outcomes: defaultdict[Any, dict[str, int]] = defaultdict(dict)

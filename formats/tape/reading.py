@@ -230,7 +230,7 @@ def _recording(
         request=Request(request.method, request.url, request.headers, body),
         response=Response(**msgspec.structs.asdict(response)) if response else None,
         chunks=tuple(chunks),
-        end=End(end.ending, end.at_us, end.detail, end.lagged),
+        end=End(end.ending, end.at_us, end.detail, end.lagged, end.guard),
         marks=frozenset(call.marks),
         machine=call.machine,
         connection=call.connection,

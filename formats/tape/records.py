@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from wiretape.streams.headers import Headers
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark, NoteKind
+from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, GuardAction, Mark, NoteKind
 
 VERSION = 2
 #: A tape with no WebSocket call is written as this, so that every release reads it.
@@ -72,6 +72,7 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
     at_us: int | None = None
     detail: str | None = None
     lagged: bool = False
+    guard: GuardAction | None = None
     more: bool = False
 
 

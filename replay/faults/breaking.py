@@ -1,21 +1,21 @@
 """Breaks a recording on purpose. Each fault is a pure function from one recording to another."""
 
-import base64
 from http.client import responses
 
 from msgspec.structs import replace
 
+from wiretape.net.websocket import NORMAL_CLOSURE, error_closure
 from wiretape.replay.faults.outline import Outline, outline
 from wiretape.replay.faults.specs import Fault
-from wiretape.replay.reshaping import decoded, with_chunks
-from wiretape.streams.dialects.base import Spelled
+from wiretape.replay.reshaping import decoded, with_chunks, with_close
+from wiretape.streams.answer import Answer
+from wiretape.streams.dialects.bedrock import Bedrock
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.framings.json_array import JsonArray
-from wiretape.streams.jsontext import compact_json
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response, SocketNote
+from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response
 from wiretape.streams.requests import request_fields
 from wiretape.streams.sockets.protocols import protocol_of_turn
+from wiretape.streams.spelling import closing_frames, event_data, wrapped_for_bedrock
 
 NOTICE = "[Error: generation failed, please try again]"
 ERROR_MESSAGE = "The server had an error while generating (injected by wiretape)."
@@ -52,9 +52,15 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
     ending = Ending.UPSTREAM_CUT if fault.kind == "cut" else Ending.CLEAN
     broken = _ended(with_chunks(plain, before + injected), End(ending, at_us), len(before))
     if broken.connection and fault.kind == "end":
-        close = SocketNote(NoteKind.SERVER_CLOSE, len(broken.chunks), at_us, (1000).to_bytes(2))
-        return replace(broken, notes=(*broken.notes, close))
-    return broken
+        return with_close(broken, NORMAL_CLOSURE)
+    return _as_reported(broken) if fault.kind == "error" else broken
+
+
+def _as_reported(failed: Recording) -> Recording:
+    protocol = protocol_of_turn(failed.request)
+    return (
+        with_close(failed, error_closure(ERROR_MESSAGE)) if protocol and protocol.closes_on_error else failed
+    )
 
 
 def last_boundary(plain: Recording, shape: Outline, kind: str) -> int:
@@ -102,22 +108,11 @@ def _closing_bytes(plain: Recording, shape: Outline, kind: str, boundary: int) -
     if spelled is None or framer is None:
         raise UnfitFaultError(f"{dialect.name} has no way to say that")
     if shape.events and shape.events[0].name == "chunk":
-        spelled = [_wrapped_for_bedrock(event, kind) for event in spelled]
-    frames = [framer.frame(name, _data(payload)) for name, payload in spelled]
-    if isinstance(framer, JsonArray):
-        return [(b",\n" if boundary else b"[") + b",\n".join(frames) + b"]"]
-    return frames
-
-
-def _data(payload: object) -> bytes:
-    return (payload if isinstance(payload, str) else compact_json(payload)).encode(errors="replace")
-
-
-def _wrapped_for_bedrock(event: Spelled, kind: str) -> Spelled:
-    """InvokeModel carries a model's own events inside its own, and reports errors itself."""
-    if kind == "error":
-        return "modelStreamErrorException", {"message": ERROR_MESSAGE}
-    return "chunk", {"bytes": base64.b64encode(_data(event[1])).decode()}
+        # InvokeModel reports errors itself.
+        spelled = (
+            wrapped_for_bedrock(spelled) if kind == "notice" else Bedrock(Answer()).spell_error(ERROR_MESSAGE)
+        )
+    return closing_frames(framer, spelled, is_first=not boundary)
 
 
 def _split(recording: Recording, size: int) -> Recording:
@@ -137,18 +132,15 @@ def _refused_turn(recording: Recording, fault: Fault) -> Recording:
         raise UnfitFaultError("it is on a WebSocket")
     status, asked = int(fault.amount), request_fields(recording.request)
     error = protocol.error(status, f"{responses.get(status, 'Error')} (injected by wiretape).", asked)
-    refused = _ended(replace(recording, chunks=(Chunk(0, _data(error)),)), End(Ending.CLEAN, 0), 0)
-    if protocol.closes_on_error:
-        return replace(
-            refused, notes=(*refused.notes, SocketNote(NoteKind.SERVER_CLOSE, 1, 0, (1011).to_bytes(2)))
-        )
-    return refused
+    return _as_reported(
+        _ended(replace(recording, chunks=(Chunk(0, event_data(error)),)), End(Ending.CLEAN, 0), 0)
+    )
 
 
 def _http_error(recording: Recording, status: int) -> Recording:
     reason = responses.get(status, "Error")
     dialect = read_recording(recording).body.dialect
-    body = _data(dialect.spell_http_error(status, f"{reason} (injected by wiretape)."))
+    body = event_data(dialect.spell_http_error(status, f"{reason} (injected by wiretape)."))
     headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
     if status in _RETRY_AFTER_STATUSES:
         headers.append(("Retry-After", "1"))

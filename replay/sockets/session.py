@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.net.client import Client
-from wiretape.net.websocket import MessageReader, server_frame
+from wiretape.net.websocket import UNREADABLE, MessageReader, error_closure, server_frame
 from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play, Player
@@ -28,8 +28,7 @@ from wiretape.streams.sockets.lead import Lead, messages_in
 from wiretape.streams.sockets.protocols import Role, payload_of, protocol_of_path
 
 _CLOSE_SECONDS = 5
-_CLOSE_REASON_BYTES = 123
-_POLICY_VIOLATION, _TOO_BIG = (1008).to_bytes(2), (1009).to_bytes(2)
+_POLICY_VIOLATION, _TOO_BIG = 1008, 1009
 
 
 class _Count:
@@ -95,7 +94,7 @@ class SocketSession:
                 elif opcode is not Opcode.PONG and not self._closed:
                     self._hear(content)
             if reader.failed:
-                self._send(Opcode.CLOSE, _TOO_BIG)
+                self._send(Opcode.CLOSE, error_closure(UNREADABLE, _TOO_BIG))
                 return
 
     def _hear(self, message: bytes) -> None:
@@ -144,9 +143,7 @@ class SocketSession:
         error = self._protocol.error(400, message, asked)
         self._send(Opcode.TEXT, compact_json(error).encode(errors="replace"))
         if self._protocol.closes_on_error:
-            self._send(
-                Opcode.CLOSE, _POLICY_VIOLATION + message.encode("ascii", "replace")[:_CLOSE_REASON_BYTES]
-            )
+            self._send(Opcode.CLOSE, error_closure(message, _POLICY_VIOLATION))
 
     async def _play_turn(self, entry: Entry, recording: Recording, continued: _Count) -> None:
         during, afterwards = turn_cues(recording)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from wiretape.streams.dialects.base import Dialect, Payload
+from wiretape.streams.dialects.base import Dialect, Payload, Spelled
 from wiretape.streams.dialects.gemini_live import GeminiLive
 from wiretape.streams.dialects.openai_realtime import OpenAIRealtime
 from wiretape.streams.dialects.openai_responses import OpenAIResponses
@@ -75,6 +75,10 @@ class SocketProtocol:
 
     def error(self, status: int, message: str, asked: Payload) -> Payload:
         return self.dialect.spell_http_error(status, message)
+
+    def failure(self, dialect: Dialect, message: str, asked: Payload) -> list[Spelled]:
+        """What ends a turn that has begun with an error."""
+        return [("", self.error(502, message, asked))]
 
 
 class ResponsesSocket(SocketProtocol):
@@ -153,6 +157,9 @@ class RealtimeSocket(SocketProtocol):
     def error(self, status: int, message: str, asked: Payload) -> Payload:
         error = {**super().error(status, message, asked)["error"], "event_id": asked.get("event_id")}
         return {"type": "error", "event_id": "event_wiretape", "error": error}
+
+    def failure(self, dialect: Dialect, message: str, asked: Payload) -> list[Spelled]:
+        return dialect.spell_error(message) or []
 
 
 class LiveSocket(SocketProtocol):

@@ -39,7 +39,7 @@ class SocketMessage(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class _Call(TurnState):
+class _SocketCall(TurnState):
     tell: Callable[[Observed], None]
     started_us: int
     binary: bool = False
@@ -72,9 +72,9 @@ class TurnSplitter:
         self._between: deque[tuple[SocketMessage, int, int]] = deque()
         self._between_bytes = 0
         self._latest_us = handshake.started_us
-        self._last: _Call | None = None
+        self._last: _SocketCall | None = None
         self._closed = False
-        self.open: list[_Call] = []
+        self.open: list[_SocketCall] = []
         if self._protocol is None:
             self._begin(handshake.started_us, b"", TurnState())
 
@@ -146,7 +146,7 @@ class TurnSplitter:
         while self._between_bytes > MAX_LEAD_BYTES:
             self._between_bytes -= len(self._between.popleft()[0].data) + 200
 
-    def _begin_turn(self, unix_us: int, state: TurnState) -> _Call:
+    def _begin_turn(self, unix_us: int, state: TurnState) -> _SocketCall:
         for turn in [each for each in self.open if each.refused]:
             self.open.remove(turn)
             turn.end(Ending.CLEAN, unix_us)
@@ -163,11 +163,11 @@ class TurnSplitter:
         self._between_bytes = 0
         return turn
 
-    def _begin(self, unix_us: int, body: bytes, state: TurnState) -> _Call:
+    def _begin(self, unix_us: int, body: bytes, state: TurnState) -> _SocketCall:
         draft = replace(
             self._handshake, started_us=unix_us, request=replace(self._handshake.request, body=body)
         )
-        self._last = _Call(state.key, state.asked_as, tell=self._opener(draft), started_us=unix_us)
+        self._last = _SocketCall(state.key, state.asked_as, tell=self._opener(draft), started_us=unix_us)
         self.open.append(self._last)
         return self._last
 

@@ -31,7 +31,8 @@ def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_p
     assert demo.returncode == 0
     outcomes = ["complete", "complete", "notice", "incomplete", "incomplete", "stalled", "http_error"]
     assert [row["outcome"] for row in sorted(rows, key=lambda row: row["id"])] == outcomes
-    assert re.findall(r"[✓✗] (\w+)", printed) == outcomes
+    assert re.findall(r"[✓✗] (\w+)", printed) == [*outcomes, "notice", "complete"]
+    assert "sent it again" in " ".join(printed.split())
     assert "made-up" in printed
     assert "replays identically" in printed
     assert database.read_bytes() == mine

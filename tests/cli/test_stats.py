@@ -25,6 +25,7 @@ def test_the_figures_are_those_worked_out_on_paper():
         "silent_failures": 2,
         "failure_rate": 0.5,
         "calls_without_verdict": 2,
+        "guard": {"raised": 0, "retried": 0, "healed": 0, "retry_cost_usd": None, "retries_without_cost": 0},
         "side_calls": 0,
         "failed_side_calls": 0,
         "outcomes": {

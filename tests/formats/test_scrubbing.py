@@ -32,6 +32,7 @@ TEXTS = ("prompt", "text", "reasoning", "tool_calls")
 def figures(call, rules=None):
     """All that is derived, with each text's length in its place."""
     values = asdict(judge(call, rules))
+    del values["link_keys"], values["searchable"]
     # What follows a colon can quote the body.
     values["reason"] = re.split(": |, and its text holds", values["reason"])[0].removesuffix(".")
     # Markup is text like any other, and goes with it.

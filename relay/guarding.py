@@ -1,0 +1,148 @@
+"""Carries out the guard's decisions on an HTTP call. It makes none of its own."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+
+from msgspec.structs import replace
+
+from wiretape.capture.tap import Capture
+from wiretape.net.client import Client, RequestHead
+from wiretape.net.http1 import own_response
+from wiretape.net.responses import ResponseBody
+from wiretape.relay.outlet import Outlet
+from wiretape.relay.tunnel import first_to_end
+from wiretape.streams.guard.holdback import HoldBudget
+from wiretape.streams.guard.plan import GuardPlan
+from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
+from wiretape.streams.headers import Headers
+from wiretape.streams.recording import Ending, GuardAction, Request, Response
+
+FIRST_PAUSE_SECONDS = 0.25
+MAX_PAUSE_SECONDS = 4
+
+
+class GuardPost:
+    """What all of a relay's guards share."""
+
+    def __init__(self, plan: GuardPlan) -> None:
+        self.budget = HoldBudget()
+        self._plan = plan
+
+    def guard(
+        self, capture: Capture, request: Request, response: Response, uid: str, attempt: int
+    ) -> Guard | None:
+        try:
+            return Guard(request, response, self._plan, uid, attempt, self.budget)
+        except Exception as error:
+            note_unguarded(capture, f"the guard could not read it ({type(error).__name__})")
+            return None
+
+
+def note_unguarded(capture: Capture, why: str) -> None:
+    capture.spool.health.unguarded_calls += 1
+    capture.spool.warn(f"a response passed unguarded, because {why}")
+
+
+class RequestCopy:
+    """A request's body, kept while it is uploaded: the verdict depends on it, and a retry sends it again."""
+
+    def __init__(self, head: Request, budget: HoldBudget) -> None:
+        #: None until it has arrived, and for good if it is too large.
+        self.whole: Request | None = None
+        self._head = head
+        self._budget = budget
+        self._charged = 0
+
+    async def keeping(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        kept: bytearray | None = bytearray()
+        async for piece in pieces:
+            if kept is not None and len(piece) <= min(
+                self._budget.call_bytes - len(kept), self._budget.free_bytes
+            ):
+                kept += piece
+                self._charged += len(piece)
+                self._budget.free_bytes -= len(piece)
+            else:
+                kept = None
+                self.let_go()
+            yield piece
+        if kept is not None:
+            self.whole = replace(self._head, body=bytes(kept))
+
+    def let_go(self) -> None:
+        self._budget.free_bytes += self._charged
+        self._charged = 0
+
+
+class GuardedOutlet(Outlet):
+    def __init__(
+        self,
+        client: Client,
+        asked: RequestHead,
+        capture: Capture,
+        guard_for: Callable[[Response], Guard | None],
+    ) -> None:
+        super().__init__(client, asked)
+        self.dismissed: asyncio.Event = asyncio.Event()
+        self._capture = capture
+        self._guard_for = guard_for
+        self._guard: Guard | None = None
+        self._head: tuple[Response, ResponseBody] | None = None
+
+    @property
+    def wants_retry(self) -> bool:
+        return self._guard is not None and self._guard.decision is Decision.RETRYING
+
+    def begin(self, response: Response, body: ResponseBody) -> None:
+        self._guard = self._guard_for(response)
+        self._head = response, body
+        self._carry_out([])
+
+    def send(self, pieces: list[bytes]) -> None:
+        if guard := self._guard:
+            pieces = [released for piece in pieces for released in guard.feed(piece)]
+        self._carry_out(pieces)
+
+    def finish(self, trailers: Headers) -> None:
+        if self.conclude(Ending.CLEAN) is None:
+            super().finish(trailers)
+
+    def conclude(self, ending: Ending) -> GuardAction | None:
+        if (guard := self._guard) is None:
+            return None
+        self._carry_out(guard.end(ending))
+        if guard.unguarded:
+            note_unguarded(self._capture, guard.unguarded)
+            guard.unguarded = None
+        return guard.action
+
+    def _carry_out(self, pieces: list[bytes]) -> None:
+        guard = self._guard
+        if self._head and (guard is None or guard.head_is_due):
+            super().begin(*self._head)
+            self._head = None
+        if pieces:
+            super().send(pieces)
+        if guard is None or guard.decision in (Decision.WATCHING, Decision.PASSED):
+            return
+        if guard.decision is Decision.RAISED and not self.dismissed.is_set():
+            self._raise(guard)
+        self.dismissed.set()
+
+    def _raise(self, guard: Guard) -> None:
+        if guard.refusal:
+            self.client.write(own_response(REFUSAL_STATUS, guard.refusal, may_retry=guard.invites_retry))
+        elif not guard.cuts:
+            super().finish(())
+
+
+async def back_off(client: Client, attempt: int) -> bool:
+    """Returns whether the client is still there. One that may only have shut its sending side is not."""
+
+    async def left() -> bool:
+        await client.ended.wait()
+        return False
+
+    pause = min(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), MAX_PAUSE_SECONDS) * random.uniform(0.5, 1)
+    return await first_to_end(asyncio.sleep(pause, True), left())

@@ -1,0 +1,68 @@
+"""Carries out the guard's decisions on a recording, which gives another: the call as the app is to get it."""
+
+from http.client import responses
+
+from msgspec.structs import replace
+
+from wiretape.net.websocket import error_closure
+from wiretape.replay.reshaping import with_close
+from wiretape.streams.guard.holdback import HoldBudget
+from wiretape.streams.guard.plan import GuardPlan
+from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
+from wiretape.streams.recording import Chunk, End, Ending, NoteKind, Recording, Response
+from wiretape.streams.spelling import event_data
+
+
+def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:
+    """None if the request is to be sent again. Its times must all be known, as `at_speed` leaves them."""
+    response, end = recording.response, recording.end
+    if not (response and end and recording.request.body):
+        return recording
+    guard = Guard(recording.request, response, plan, recording.uid, attempt, HoldBudget())
+    chunks = [Chunk(chunk.at_us, data) for chunk in recording.chunks for data in guard.feed(chunk.data)]
+    chunks += [Chunk(end.at_us, data) for data in guard.end(end.ending)]
+    if guard.decision is Decision.RETRYING:
+        return None
+    if guard.refusal:
+        return _refused(recording, guard, end)
+    if chunks and not guard.is_live:
+        response = replace(response, at_us=chunks[0].at_us)
+    recording = replace(recording, response=response, chunks=tuple(chunks))
+    if guard.decision is Decision.PASSED:
+        return recording
+    if recording.connection:
+        return _after_a_failed_turn(recording, guard)
+    return replace(recording, end=End(Ending.UPSTREAM_CUT if guard.cuts else Ending.CLEAN, end.at_us))
+
+
+def delayed(recording: Recording, by_us: int) -> Recording:
+    response, end = recording.response, recording.end
+    return replace(
+        recording,
+        response=response and replace(response, at_us=(response.at_us or 0) + by_us),
+        chunks=tuple(Chunk((chunk.at_us or 0) + by_us, chunk.data) for chunk in recording.chunks),
+        end=end and replace(end, at_us=(end.at_us or 0) + by_us),
+    )
+
+
+def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
+    """The socket goes on after the error as it did, unless the error is a close."""
+    within = (NoteKind.BEFORE, NoteKind.SENT, NoteKind.FRAMES)
+    turn = replace(recording, notes=tuple(note for note in recording.notes if note.kind in within))
+    if guard.cuts:
+        return with_close(turn, error_closure(guard.message))
+    later = [replace(note, after=len(turn.chunks)) for note in recording.notes if note.kind not in within]
+    return replace(turn, notes=(*turn.notes, *later))
+
+
+def _refused(recording: Recording, guard: Guard, end: End) -> Recording:
+    body = event_data(guard.refusal)
+    headers = (
+        ("Content-Type", "application/json"),
+        ("Content-Length", str(len(body))),
+        ("x-should-retry", str(guard.invites_retry).lower()),
+    )
+    response = Response(REFUSAL_STATUS, responses[REFUSAL_STATUS], headers, end.at_us)
+    return replace(
+        recording, response=response, chunks=(Chunk(end.at_us, body),), end=End(Ending.CLEAN, end.at_us)
+    )

@@ -1,0 +1,24 @@
+"""Writes events that a dialect has spelled in the framing of the stream that they are to end."""
+
+import base64
+
+from wiretape.streams.dialects.base import Spelled
+from wiretape.streams.framings.base import Framer
+from wiretape.streams.framings.json_array import JsonArray
+from wiretape.streams.jsontext import compact_json
+
+
+def event_data(payload: object) -> bytes:
+    return (payload if isinstance(payload, str) else compact_json(payload)).encode(errors="replace")
+
+
+def closing_frames(framer: Framer, events: list[Spelled], *, is_first: bool) -> list[bytes]:
+    frames = [framer.frame(name, event_data(payload)) for name, payload in events]
+    if isinstance(framer, JsonArray):
+        return [(b"[" if is_first else b",\n") + b",\n".join(frames) + b"]"]
+    return frames
+
+
+def wrapped_for_bedrock(events: list[Spelled]) -> list[Spelled]:
+    """InvokeModel carries a model's own events inside its own."""
+    return [("chunk", {"bytes": base64.b64encode(event_data(payload)).decode()}) for _, payload in events]

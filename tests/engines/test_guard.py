@@ -1,0 +1,325 @@
+"""The guard, as real clients meet it."""
+
+import json
+import subprocess
+import threading
+import urllib.request
+import uuid
+from itertools import chain, repeat
+from pathlib import Path
+
+import pytest
+from websockets.sync.client import connect
+
+import wiretape
+from tests.support import chat, clients, sockets
+from tests.support.command import calls, invoke, refusal, run
+from tests.support.dialects import STREAMS, WHOLE, compress_pieces
+from tests.support.forking import warm_python
+from tests.support.provider import CLOSE, Provider, by_prompt, free_port, stream, whole
+from tests.support.raw import Connection, fetch
+from tests.support.servers import Running, judged, wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+BROKEN = [stream(chat.NOTICE), stream(chat.WORDS, CLOSE)]
+
+
+def in_turn(*scripts):
+    """The last is repeated."""
+    remaining = chain(scripts, repeat(scripts[-1]))
+    return lambda _: next(remaining)
+
+
+class GuardRig:
+    def __init__(self, folder, engine, mode):
+        self.database = folder / "calls.db"
+        self.provider = Provider()
+        options = ("--upstream", self.provider.url, "--db", self.database, "--engine", engine)
+        self.recorder = Running("record", *options, "--guard", mode, cwd=folder)
+        self.url = self.recorder.url
+
+    def expect(self, *scripts):
+        self.provider.script = in_turn(*scripts) if scripts else by_prompt
+        self.provider.requests.clear()
+        self.session = uuid.uuid4().hex
+        self.headers = {"X-Wiretape-Session": self.session}
+
+    def fetch(self, *request):
+        return fetch(self.url, *request, headers=self.headers)
+
+    def calls(self, count):
+        judged(self.database, count, f"session = '{self.session}'")
+        return calls("--db", self.database, "--session", self.session)
+
+    def actions(self, count):
+        return [(call["outcome"], call["guard"]) for call in self.calls(count)]
+
+    def replayed(self, **options):
+        with wiretape.replaying(self.session, db=self.database, speed=0, **options) as replay:
+            return fetch(replay.url)
+
+
+@pytest.fixture(scope="module")
+def guard_rigs(tmp_path_factory):
+    rigs = {}
+
+    def get(engine, mode):
+        if (engine, mode) not in rigs:
+            rigs[engine, mode] = GuardRig(tmp_path_factory.mktemp("guard"), engine, mode)
+        return rigs[engine, mode]
+
+    yield get
+    for rig in rigs.values():
+        assert [line for line in rig.recorder.stop().splitlines() if line.startswith("Warning")] == []
+        rig.recorder.close()
+        rig.provider.stop()
+
+
+@pytest.mark.parametrize("mode", ["error", "retry"])
+def test_a_healthy_stream_is_unchanged_and_its_connection_is_kept(guard_rigs, engine, mode):
+    rig = guard_rigs(engine, mode)
+    rig.expect(stream(chat.HEALTHY))
+    direct = fetch(rig.provider.origin)
+    with Connection(rig.url) as connection:
+        for _ in range(2):
+            wire = connection.send(headers=rig.headers).read()
+            assert (wire.head, wire.body, wire.ending) == (direct.head, direct.body, "end")
+    assert rig.actions(2) == [("complete", None)] * 2
+
+
+@pytest.mark.parametrize(("script", "outcome"), [(BROKEN[0], "notice"), (BROKEN[1], "incomplete")])
+def test_an_error_replaces_the_ending_and_the_providers_bytes_are_stored(guard_rigs, engine, script, outcome):
+    rig = guard_rigs(engine, "error")
+    rig.expect(script)
+    wire = rig.fetch()
+    (call,) = rig.calls(1)
+    text, error = wire.body.split(b'data: {"error"')
+    assert (text, wire.ending, call["outcome"], call["guard"]) == (
+        b"".join(chat.WORDS),
+        "end",
+        outcome,
+        "raised",
+    )
+    assert f"wiretape: call {call['uid']} gave no whole answer".encode() in error
+    assert rig.replayed().body == fetch(rig.provider.origin).body
+    assert rig.replayed(guard="error").body == wire.body
+    assert "gave the app an error" in invoke("show", call["uid"], "--db", rig.database).stdout
+
+
+def test_text_arrives_while_the_stream_is_open(guard_rigs, engine):
+    rig, go_on = guard_rigs(engine, "error"), threading.Event()
+    rig.expect(stream([chat.HEALTHY[0], go_on, *chat.HEALTHY[1:]]))
+    with Connection(rig.url) as connection:
+        connection.send().read_head()
+        assert connection.read_chunk() == chat.HEALTHY[0]
+        go_on.set()
+
+
+def test_an_unstreamed_answer_with_a_notice_or_a_cut_is_a_502(guard_rigs, engine):
+    rig = guard_rigs(engine, "error")
+    (healthy,) = whole(WHOLE["openai-chat"].body)
+    rig.expect([healthy[:-20], CLOSE], [healthy])
+    asked = chat.question(stream=False)
+    broken, sound = rig.fetch(asked), rig.fetch(asked)
+    assert (broken.status, sound.body) == (502, WHOLE["openai-chat"].body)
+    assert rig.calls(2)[0]["uid"] in broken.error
+
+
+def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engine):
+    rig = guard_rigs(engine, "retry")
+    rig.expect(*BROKEN, stream(chat.HEALTHY))
+    assert rig.fetch().body == b"".join(chat.HEALTHY)
+    assert rig.actions(3) == [("notice", "retried"), ("incomplete", "retried"), ("complete", None)]
+    assert len({(each.body, str(each.headers)) for each in rig.provider.requests}) == 1
+    assert rig.replayed().body == b"".join(chat.NOTICE)
+    assert rig.replayed(guard="retry").body == b"".join(chat.HEALTHY)
+    invoke("export", "--db", rig.database, rig.session, "-o", "run.jsonl")
+    invoke("import", "run.jsonl")
+    assert [call["guard"] for call in calls()] == ["retried", "retried", None]
+    assert "raised 0 errors, and healed 1 request with 2 sent again" in invoke("stats").stdout
+
+
+def test_after_the_last_attempt_the_app_gets_an_error_that_it_does_not_retry(guard_rigs, engine):
+    import openai
+
+    rig = guard_rigs(engine, "retry")
+    rig.expect(stream(chat.WORDS))
+    client = openai.OpenAI(base_url=f"{rig.url}/v1", api_key="made-up", default_headers=rig.headers)
+    with pytest.raises(openai.InternalServerError, match="no whole answer in 3 attempts"):
+        client.chat.completions.create(**chat.question())
+    assert [guard for _, guard in rig.actions(3)] == ["retried", "retried", "raised"]
+    assert len(rig.provider.requests) == 3
+
+
+def test_an_http_error_and_a_stateful_request_are_sent_once(guard_rigs, engine):
+    rig = guard_rigs(engine, "retry")
+    rig.expect()
+    assert rig.fetch("limit").error == "Slow down"
+    assert b"gave no whole answer" in rig.fetch(chat.question("cut", conversation="conv_1")).body
+    assert [guard for _, guard in rig.actions(2)] == [None, "raised"]
+    assert len(rig.provider.requests) == 2
+
+
+def test_nothing_is_sent_again_for_a_client_that_has_left(guard_rigs, engine):
+    rig, left = guard_rigs(engine, "retry"), threading.Event()
+    rig.expect(stream([*chat.WORDS, left]), *BROKEN, stream(chat.HEALTHY))
+    with Connection(rig.url) as connection:
+        connection.send("Leaving", headers=rig.headers)
+        wait_until(lambda: rig.provider.requests)
+    left.set()
+    rig.calls(1)
+    # This takes longer than the first pause would.
+    assert rig.fetch().ending == "end"
+    assert [b"Leaving" in each.body for each in rig.provider.requests] == [True, False, False, False]
+
+
+def ask_openai(url, name):
+    import openai
+
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="made-up", max_retries=0)
+    resource = {"openai-responses": client.responses, "openai-completions": client.completions}
+    with pytest.raises(openai.APIError, match="wiretape: call"):
+        list(resource.get(name, client.chat.completions).create(**json.loads(STREAMS[name].request.body)))
+
+
+def ask_anthropic(url, name):
+    import anthropic
+
+    client = anthropic.Anthropic(base_url=url, api_key="made-up", max_retries=0)
+    with pytest.raises(anthropic.APIStatusError, match="wiretape: call"):
+        list(client.messages.create(**json.loads(STREAMS[name].request.body)))
+
+
+def ask_google(url, name):
+    from google import genai
+
+    client = genai.Client(api_key="made-up", http_options={"base_url": url})
+    with pytest.raises(genai.errors.APIError, match="wiretape: call"):
+        list(client.models.generate_content_stream(model="gemini-2.5-flash", contents="Why?"))
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+@pytest.mark.parametrize("coding", [None, "gzip"])
+@pytest.mark.parametrize(
+    ("name", "ask"),
+    [
+        ("openai-chat", ask_openai),
+        ("openai-completions", ask_openai),
+        ("openai-responses", ask_openai),
+        ("anthropic", ask_anthropic),
+        ("gemini", ask_google),
+    ],
+)
+def test_each_official_sdk_raises_wherever_the_stream_stops(guard_rigs, name, ask, coding):
+    rig = guard_rigs("relay", "error")
+    events = [chunk.data for chunk in STREAMS[name].chunks]
+    for pieces in ([], events[:2], [*events[:2], events[2][:30]], events[:-1]):
+        if coding and pieces:
+            rig.expect(
+                stream(compress_pieces(pieces, coding), headers=(*chat.SSE, ("Content-Encoding", coding)))
+            )
+        else:
+            rig.expect(stream(pieces))
+        ask(rig.url, name)
+
+
+def test_nodes_sdk_raises(guard_rigs):
+    rig = guard_rigs("relay", "error")
+    rig.expect()
+    app = ["node", Path(clients.__file__).with_name("node") / "client.js", f"{rig.url}/v1"]
+    printed = subprocess.run(app, capture_output=True, text=True, check=True).stdout
+    assert list(map(json.loads, printed.splitlines())) == ["The sky is blue.", *[" raised APIError"] * 2]
+
+
+def test_a_framework_raises_where_it_took_half_an_answer(guard_rigs):
+    import openai
+    from langchain_openai import ChatOpenAI
+
+    def answer(url):
+        model = ChatOpenAI(model="tai-4.1", base_url=f"{url}/v1", api_key="made-up", streaming=True)
+        return model.invoke("Why?").content
+
+    rig = guard_rigs("relay", "error")
+    rig.expect(stream(chat.WORDS))
+    assert answer(rig.provider.origin) == "The sky is"
+    with pytest.raises(openai.APIError, match="wiretape: call"):
+        answer(rig.url)
+
+
+def test_the_careless_example_accepts_no_fault_under_the_guard(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    app = [warm_python(*clients.OPENAI_MODULES), EXAMPLES / "careless.py"]
+    swept = run("sweep", EXAMPLES / "tapes/healthy.jsonl", "--guard", "error", "--json", "--", *app)
+    assert [each["result"] for each in json.loads(swept.stdout)] == ["noticed"] * 24
+
+
+def test_the_careless_example_gets_the_whole_answer_and_the_user_is_told(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    Path("wiretape.toml").write_text('[prices."tai-4.0.6P"]\ninput = 1000\noutput = 1000\n')
+    provider.script = in_turn(*BROKEN, stream(chat.HEALTHY))
+    app = [warm_python(*clients.OPENAI_MODULES), EXAMPLES / "careless.py"]
+    ran = run("record", "--guard", "retry", "--", *app)
+    assert ran.stdout == "The sky is blue.\n"
+    assert "healed 1 request with 2 sent again for at least $0.012" in " ".join(ran.stderr.split())
+    totals = {"raised": 0, "retried": 2, "healed": 1, "retry_cost_usd": 0.012, "retries_without_cost": 1}
+    assert json.loads(invoke("stats", "--json").stdout)["guard"] == totals
+
+
+def test_the_metrics_count_what_the_guard_did_and_what_it_let_pass(provider, start):
+    Path("wiretape.toml").write_text('guard_on = ["incomplete"]\n')
+    port = free_port()
+    recorder = start("record", "--upstream", provider.url, "--guard", "retry", "--metrics-port", port)
+    provider.script = in_turn(
+        stream(chat.WORDS), stream(chat.HEALTHY), stream(chat.NOTICE), stream([b"data: 1\n\n"])
+    )
+    assert [fetch(recorder.url).body for _ in range(2)] == [b"".join(chat.HEALTHY), b"".join(chat.NOTICE)]
+    assert fetch(recorder.url, {}, "/events").body == b"data: 1\n\n"
+    wanted = [
+        "guard_raised_total 0",
+        "guard_retried_total 1",
+        "guard_healed_total 1",
+        "unguarded_calls_total 1",
+    ]
+
+    def all_are_shown():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+            shown = response.read().decode()
+        return all(f"wiretape_{line}.0" in shown for line in wanted)
+
+    wait_until(all_are_shown)
+    assert "a response passed unguarded, because its format is not known" in recorder.stop()
+
+
+@pytest.mark.parametrize("mode", ["error", "retry"])
+def test_a_socket_turn_that_breaks_ends_with_an_error_event(start, engine, mode):
+    def turns(url):
+        with connect(sockets.socket_url(url, "/v1/responses")) as connection:
+            for prompt in ("Why?", "close"):
+                connection.send(json.dumps({"type": "response.create", "model": "gpt-5", "input": prompt}))
+                while prompt == "Why?" and "response.completed" not in (message := connection.recv(30)):
+                    yield message
+            yield from sockets.heard(connection)
+
+    provider = sockets.SocketProvider()
+    recorder = start("record", "--upstream", provider.url, "--guard", mode, "--engine", engine)
+    *before, error, closure = guarded = list(turns(recorder.url))
+    assert [*before, closure] == list(turns(provider.origin))
+    recorder.stop()
+    provider.stop()
+    healthy, broken = calls()
+    assert (healthy["guard"], broken["guard"], json.loads(error)["type"]) == (None, "raised", "error")
+    assert broken["uid"] in error
+    with wiretape.replaying(broken["session"], speed=0, guard=mode) as replay:
+        assert list(turns(replay.url)) == guarded
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--guard-attempts", 2], "--guard-attempts needs --guard retry"),
+        (["--guard", "retry", "--guard-attempts", 11], "from 1 to 10"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, message):
+    assert message in refusal("record", *options)
