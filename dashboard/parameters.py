@@ -68,8 +68,13 @@ def _if_equal(old: str, new: str) -> str | None:
     return new if old.strip().lower() == new.lower() else None
 
 
-def _stricter_retry(old: str, new: str) -> str | None:
-    return "worked" if {old, new} == {"any", "worked"} else _if_equal(old, new)
+def _within(whole: str, part: str) -> Callable[[str, str], str | None]:
+    """For words that exclude one another, except that the calls of `part` are among those of `whole`."""
+
+    def both(old: str, new: str) -> str | None:
+        return part if {old.strip().lower(), new} == {whole, part} else _if_equal(old, new)
+
+    return both
 
 
 class Parameter(NamedTuple):
@@ -105,7 +110,8 @@ PARAMETERS = {
     "not_host": Parameter(str, "host is not {}", "not_hosts", repeats=True, can_be_empty=True),
     # A cause is named by the latest of its texts, which may be another than when the filter was set.
     "cause": Parameter(str, "cause: {}", both=lambda old, new: new, can_be_empty=True),
-    "retry": Parameter(_word("none", "any", "worked"), "retry: {}", both=_stricter_retry),
+    "retry": Parameter(_word("none", "any", "worked"), "retry: {}", both=_within("any", "worked")),
+    "guard": Parameter(_word("raised", "retried", "healed"), "guard: {}", both=_within("retried", "healed")),
     "lacking": Parameter(_word("usage", "price"), "no {}"),
     "tokenless": Parameter(_only, "never gave a token"),
     "min_events": Parameter(whole_number, "events ≥ {}", both=_higher),

@@ -14,13 +14,23 @@ from random import Random
 from sqlite3 import Connection
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from wiretape.cli.demo.history_agent import agent_run
 from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Reply, Topic, Wire
 from wiretape.db.connection import transaction
 from wiretape.db.store import add_call
 from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response, to_unix_us
+from wiretape.streams.recording import (
+    Chunk,
+    End,
+    Ending,
+    GuardAction,
+    Recording,
+    Request,
+    Response,
+    to_unix_us,
+)
 from wiretape.streams.rules import Price, Rules
 
 DEMO_RULES = Rules(
@@ -52,6 +62,10 @@ _FATES = {
 _HARMLESS_FATES = {"healthy": 91, "token_limit": 2.5, "abandoned": 1}
 # An SDK raises on these, so the app tries again. It takes the others for answers.
 _NOTICED = ("cut", "error_event", "rate_limit", "stall", "refused")
+_ATTEMPTS = 3
+#: Two of the apps run under the guard, which acts on these fates.
+_GUARDS = {"ticket-triage": GuardAction.RETRIED, "code-review": GuardAction.RAISED}
+_GUARDED = ("notice", "cut", "no_marker", "lost_tool_call")
 
 
 @dataclass(frozen=True)
@@ -112,13 +126,28 @@ def _attempts(random: Random, app: _App, session: str, at_us: int, in_incident: 
     tags = (("feature", app.name), ("team", _TEAMS[app.name]))
     risk, slowdown = (14, 2.5) if in_incident else (1, 1)
     weights = _HARMLESS_FATES | {fate: weight * risk for fate, weight in _FATES.items()}
-    for attempt in range(3):
+    for attempt in range(_ATTEMPTS):
         (fate,) = random.choices(list(weights), list(weights.values()))
         response, chunks, end = _respond(random, app, topic, fate, slowdown)
-        yield Recording(uuid.uuid4().hex, session, at_us, request, response, tuple(chunks), end, tags=tags)
-        if fate not in _NOTICED:
+        guard = _guard_action(app, fate, attempt)
+        yield Recording(
+            uuid.uuid4().hex,
+            session,
+            at_us,
+            request,
+            response,
+            tuple(chunks),
+            replace(end, guard=guard),
+            tags=tags,
+        )
+        if fate not in _NOTICED and not guard:
             return
         at_us += (end.at_us or 0) + 2**attempt * _SECOND
+
+
+def _guard_action(app: _App, fate: str, attempt: int) -> GuardAction | None:
+    action = _GUARDS.get(app.name) if fate in _GUARDED else None
+    return GuardAction.RAISED if action and attempt == _ATTEMPTS - 1 else action
 
 
 def _request(app: _App, topic: Topic, ticket: int) -> Request:

@@ -11,6 +11,7 @@ from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.tags import totals_by_tag
 from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by
 
@@ -31,6 +32,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     return {
         "totals": totals(connection, filters),
         "wasted": totals(connection, failed),
+        "guard": guard_totals(connection, filters),
         "periods": periods,
         "by_outcome": periods.by_outcome(over_time("outcome")),
         "by_model": periods.by_name(over_time("model"), "model", "count", failed=1),

@@ -9,6 +9,7 @@ from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.timings import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
 from wiretape.streams.outcomes import Outcome
@@ -28,6 +29,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     return {
         "current": _figures(connection, filters),
         "previous": _previous_figures(connection, scope),
+        "guard": guard_totals(connection, filters),
         "periods": periods,
         "chart": periods.by_outcome(counts_by(connection, filters, periods.step, "outcome")),
         "outcomes": outcomes,

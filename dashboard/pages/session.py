@@ -10,6 +10,7 @@ from wiretape.dashboard.messages import Display
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import page_of_calls, with_linked_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.listing import count_calls
 from wiretape.db.reports.totals import totals
 from wiretape.db.runs import load_run
@@ -47,6 +48,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     is_whole = not (is_filtered or following or scope.position or scope.filters.since or scope.filters.until)
     return {
         "totals": totals(connection, scope.filters),
+        "guard": guard_totals(connection, scope.filters),
         "bars": bars,
         "width": max((bar.start + bar.length for bar in bars), default=0) or 1,
         "following": following,

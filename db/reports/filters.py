@@ -32,6 +32,12 @@ _RETRY = {
     "any": "retry_id IS NOT NULL",
     "worked": "(SELECT failed = 0 FROM calls AS retry WHERE retry.id = retry_id)",
 }
+_GUARD = {
+    "raised": "guard = 'raised'",
+    "retried": "guard = 'retried'",
+    "healed": """guard = 'retried'
+        AND EXISTS (SELECT 1 FROM calls AS retry WHERE retry.retry_of = calls.id AND retry.failed = 0)""",
+}
 _LACKING = {
     "usage": "coalesce(input_tokens, output_tokens) IS NULL",
     "price": "cost_usd IS NULL AND coalesce(input_tokens, output_tokens) IS NOT NULL",
@@ -73,6 +79,7 @@ class Filters:
     #: Needs a connection that `causes.add_functions` has seen.
     cause: str | None = None
     retry: Literal["none", "any", "worked"] | None = None
+    guard: Literal["raised", "retried", "healed"] | None = None
     lacking: Literal["usage", "price"] | None = None
     tokenless: bool = False
     min_events: int | None = None
@@ -95,6 +102,8 @@ class Filters:
         """`calls`, by the index that suits best. SQLite would take that of a session, however long."""
         if self.outcomes == (Outcome.IN_PROGRESS,):
             return "calls INDEXED BY calls_in_progress"
+        if self.guard:
+            return "calls INDEXED BY calls_that_were_guarded"
         if self.only_failures:
             return "calls INDEXED BY calls_that_failed"
         # Or it would fetch and sort every call that has a common word.
@@ -159,6 +168,7 @@ class Filters:
             f"calls.id IN ({self._found()})": self.grep,
             f"{WORDING}({CAUSE}) = {WORDING}(:cause)": self.cause is not None,
             f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
+            _GUARD[self.guard or "raised"]: self.guard,
             _LACKING[self.lacking or "usage"]: self.lacking,
             "connection = :connection": self.connection is not None,
             "streamed AND max_gap_ms IS NOT NULL AND first_token_ms IS NULL": self.tokenless,

@@ -6,7 +6,7 @@ from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import Totals, is_summed, totals, totals_by
 
 #: Where the hourly and daily sums do not answer, the tags of no more calls than this are read.
-MAX_CALLS_READ = 50_000
+MAX_CALLS_READ = 20_000
 _BETWEEN = """SELECT DISTINCT session FROM _rollups
     WHERE per_session = 2 AND span = 86400 AND session > ? AND session < ? ORDER BY session LIMIT ?"""
 

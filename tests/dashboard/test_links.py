@@ -6,18 +6,20 @@ from random import Random
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.known_calls import JSON, RULES, answer, call
 from wiretape.dashboard.scope import read_scope
 from wiretape.db.connection import open_database
 from wiretape.db.reports.causes import add_functions
-from wiretape.streams.recording import Ending
+from wiretape.streams.analysis import analyze
+from wiretape.streams.recording import Ending, GuardAction
 
 PAGE_NAMES = ("Overview", "Failures", "Usage", "Latency", "Sessions", "Calls")
 _COUNT = re.compile(
     r"(?:All|Calls|Silent failures|Failed calls|No usage|No price|Raised|Healed)? ?(\d+)"
-    r"(?: (?:without|undecided|in flight|side call|failed|that never|→).*)?"
+    r"(?: (?:without|undecided|in flight|side call|failed|that never|sent again|→).*)?"
 )
 
 
@@ -34,7 +36,7 @@ def generated(random, number):
         {"chunks": [], "status": None, "ending": Ending.CONNECT_FAILED},
     ]
     path = random.choice(["chat/completions"] * 9 + ["messages/count_tokens"])
-    return call(
+    recording = call(
         number // 2 * 37 + number % 2,
         prompt=f"Question {number // 2}",
         model=random.choice([None, "tai-4.1", "tai-4.1", *(f"m{n}" for n in range(9))])
@@ -46,6 +48,9 @@ def generated(random, number):
         first_ms=random.randrange(50, 900),
         **random.choice(shapes),
     )
+    if analyze(recording, RULES).outcome in ("incomplete", "notice", "defective"):
+        return replace(recording, end=replace(recording.end, guard=random.choice([None, *GuardAction])))
+    return recording
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +81,7 @@ def behind(recordings):
         "since=2026-03-01T15:01:30&until=2026-03-02T12:34&session=s1",
         "outcome=incomplete,client_aborted,complete&min_events=4&max_events=12",
         "retry=worked",
+        "guard=retried",
         "lacking=usage&not_model=free&not_host=h1.invalid",
         "side_call=1",
         "tag=team=b",

@@ -2,11 +2,12 @@ import re
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import chat
-from tests.support.known_calls import START, call, limited
+from tests.support.known_calls import RULES, START, answer, call, limited
 from wiretape.dashboard import routes
-from wiretape.streams.recording import Ending
+from wiretape.streams.recording import Ending, GuardAction
 
 PAGES = ["", "failures", "usage", "latency", "sessions", "calls"]
 
@@ -71,6 +72,26 @@ def test_a_waterfall_places_calls_in_time_and_leaves_out_long_waits(database, vi
         ("60.000", "40.000"),
     ]
     assert "60 min" in page.rows("waterfall")[2]
+
+
+def test_the_guards_figures_lead_to_its_calls(database, visit):
+    def broken(minutes, prompt, action):
+        recording = call(minutes, chat.NOTICE, prompt=prompt)
+        return replace(recording, end=replace(recording.end, guard=action))
+
+    healed = [broken(0, "A", GuardAction.RETRIED), call(1, answer(10, 1), prompt="A")]
+    chat.store(
+        database,
+        *healed,
+        broken(2, "B", GuardAction.RETRIED),
+        broken(3, "B", GuardAction.RAISED),
+        rules=RULES,
+    )
+    for page in map(visit, ("", "failures", "sessions?session=one")):
+        links = ("Raised 1", "Healed 1", "Cost of the guard's retries $0.0120")
+        assert [visit(page.link(text)).call_ids() for text in links] == [[4], [1], [3, 1]]
+        assert "For 2 sent again , of which 1 without a cost" in page.text
+    assert "Failed, and the guard gave the app an error" in visit("calls/4").text
 
 
 def test_the_latest_failures_are_those_that_ended_last(database, visit):
