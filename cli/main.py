@@ -22,11 +22,13 @@ COMMANDS = {
         "dashboard": "Open the usage and failure dashboards.",
         "sessions": "List the recorded sessions.",
         "calls": "List calls and their verdicts.",
-        "show": "Show one call in full.",
+        "show": "Show one call in full, or a session as a transcript.",
+        "diff": "Say where two runs part, and what else differs.",
+        "audit": "Compare the two sides of a gateway, and say what it hid or changed.",
         "stats": "Sum up failures, tokens, cost and latency.",
     },
     "Keep": {
-        "export": "Write calls to a tape, a HAR file or a Parquet file.",
+        "export": "Write calls to a tape, a HAR file, a Parquet file or a web page.",
         "import": "Add calls from tapes, databases, HAR files or VCR.py cassettes.",
         "reanalyze": "Judge stored calls again, by today's rules and settings.",
         "prune": "Delete old calls, or only their bytes, and give the space back.",
@@ -84,8 +86,6 @@ class _Wiretape(click.Group):
 
 def _hint(error: click.UsageError, command: str | None) -> str | None:
     """For the mistakes that come of how the commands differ."""
-    if getattr(error, "option_name", None) == "--session" and command in ("replay", "export", "sweep"):
-        return f"{command} takes a session's name as an argument, without --session."
     if "extra argument" in error.message and command in ("calls", "stats", "prune", "reanalyze"):
         return f"{error.message}. To choose a session, use --session NAME."
     return None

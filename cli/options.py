@@ -35,6 +35,9 @@ database_option = click.option(
     help="The database. Default: WIRETAPE_DB, or wiretape.db.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+sessions_option = click.option(
+    "--session", "sessions", multiple=True, metavar="NAME", help="A session, in place of an argument."
+)
 host_option = click.option(
     "--host", default="127.0.0.1", metavar="ADDRESS", help="Listen on this address. Default: 127.0.0.1."
 )
@@ -138,8 +141,11 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of cl
 MOMENT = Parsed("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
 TAG = Parsed("KEY=VALUE", parse_tag)
 
+session_filter = click.option("--session", metavar="NAME", help="Only this session.")
+since_filter = click.option(
+    "--since", type=MOMENT, help="Only since an age (30m, 7d) or a UTC time (2026-01-31T14:00)."
+)
 _FILTERS = (
-    click.option("--session", metavar="NAME", help="Only this session."),
     click.option("--failed", is_flag=True, help="Only calls that failed."),
     click.option(
         "--outcome",
@@ -158,9 +164,6 @@ _FILTERS = (
     click.option(
         "--model", metavar="NAME", help="Only calls that asked for this model, or that it answered."
     ),
-    click.option(
-        "--since", type=MOMENT, help="Only since an age (30m, 7d) or a UTC time (2026-01-31T14:00)."
-    ),
     click.option("--until", type=MOMENT, help="Only before an age or a UTC time."),
     click.option(
         "--grep",
@@ -178,7 +181,10 @@ _FILTERS = (
 
 
 def filter_options(command: Command) -> Command:
-    """Adds the filters to a command, which gets them as one `filters` argument."""
+    """Adds the filters to a command, which gets them as one `filters` argument.
+
+    Commands differ in what they make of a session and of a start, so each adds those two above this.
+    """
 
     @functools.wraps(command)
     def gather(**values: Any) -> Any:

@@ -4,14 +4,16 @@ A call that a recorder still holds is never touched. Calls go oldest first, each
 a prune can stop anywhere. Deleted text is gone only once the search index is merged and the WAL emptied.
 """
 
+import json
 from dataclasses import dataclass
 from datetime import datetime
 from sqlite3 import Connection, Row
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from wiretape.db.connection import transaction
+from wiretape.db.reports.filters import ALL_CALLS, Filters
 from wiretape.db.space import PAGES_PER_STEP, Pause, file_bytes, shrink, used_bytes
 from wiretape.db.store import delete_call, drop_bodies
 from wiretape.streams.errors import WiretapeError
@@ -66,12 +68,13 @@ def prune(
     now: datetime,
     *,
     sessions: tuple[str, ...] = (),
+    filters: Filters = ALL_CALLS,
     dry_run: bool = False,
     pause: Pause,
 ) -> Pruned:
-    """`sessions` narrows the limits to those sessions or, if there are no limits, prunes them whole."""
+    """`sessions` and `filters` narrow the limits to some calls or, without limits, prune all of those."""
     before = file_bytes(connection)
-    doomed = _choose(connection, retention, now, sessions)
+    doomed = _choose(connection, retention, now, sessions, filters)
     if dry_run:
         freed = sum(row["weight"] for row in doomed) * _bytes_per_weight(connection)
         return Pruned(len(doomed), _failures(doomed), before, max(before - int(freed), 0))
@@ -85,7 +88,7 @@ def prune(
         failed += _failures(doomed)
         if not retention.max_size:
             break
-        doomed = _choose(connection, retention, now, sessions)
+        doomed = _choose(connection, retention, now, sessions, filters)
     if not calls:
         wiped = shrink(connection, pause)
     return Pruned(calls, failed, before, file_bytes(connection), wiped)
@@ -101,16 +104,16 @@ def _failures(rows: list[Row]) -> int:
 
 
 def _choose(
-    connection: Connection, retention: Retention, now: datetime, sessions: tuple[str, ...]
+    connection: Connection, retention: Retention, now: datetime, sessions: tuple[str, ...], filters: Filters
 ) -> list[Row]:
-    conditions = ["id NOT IN (SELECT call_id FROM _leases)"]
-    values: list[Any] = []
+    where, values = filters.where()
+    conditions = ["id NOT IN (SELECT call_id FROM _leases)", where]
     if sessions:
-        conditions.append(f"session IN ({', '.join('?' * len(sessions))})")
-        values += sessions
+        conditions.append("session IN (SELECT value FROM json_each(:sessions))")
+        values["sessions"] = json.dumps(sessions)
     if retention.keep_failures:
-        conditions.append("(failed IS NOT 1 OR started_at < ?)")
-        values.append(cutoff(now, retention.keep_failures))
+        conditions.append("(failed IS NOT 1 OR started_at < :kept)")
+        values["kept"] = cutoff(now, retention.keep_failures)
     if retention.bodies_only:
         conditions.append("NOT instr(marks, 'pruned')")
     old = cutoff(now, retention.older_than) or ""
@@ -119,9 +122,9 @@ def _choose(
         excess = over / _bytes_per_weight(connection)
     doomed = []
     rows = connection.execute(
-        f"SELECT id, failed, started_at < ? AS expired, {_WEIGHT} AS weight FROM calls"
+        f"SELECT id, failed, started_at < :old AS expired, {_WEIGHT} AS weight FROM calls"
         f" WHERE {' AND '.join(conditions)} ORDER BY started_at",
-        [old, *values],
+        values | {"old": old},
     )
     for row in rows:
         if retention.has_limits and not row["expired"] and excess <= 0:

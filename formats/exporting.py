@@ -8,7 +8,9 @@ from sqlite3 import Connection, Row
 from typing import IO
 
 from wiretape.db.load import load_recording
+from wiretape.db.runs import read_run
 from wiretape.formats.har.writing import write_har
+from wiretape.formats.html.writing import write_html
 from wiretape.formats.parquet import write_parquet
 from wiretape.formats.tape.writing import write_tape
 from wiretape.streams.analysis import analyze
@@ -17,16 +19,19 @@ from wiretape.streams.privacy.redaction import redact
 from wiretape.streams.privacy.scrubbing import scrub
 from wiretape.streams.recording import Recording
 from wiretape.streams.rules import Rules
+from wiretape.streams.runs.calls import RunCall
 
 
 class Format(StrEnum):
     TAPE = "tape"
     HAR = "har"
     PARQUET = "parquet"
+    HTML = "html"
 
     @classmethod
     def of(cls, path: Path) -> "Format":
-        return {".har": cls.HAR, ".parquet": cls.PARQUET}.get(path.suffix.lower(), cls.TAPE)
+        by_suffix = {".har": cls.HAR, ".parquet": cls.PARQUET, ".html": cls.HTML, ".htm": cls.HTML}
+        return by_suffix.get(path.suffix.lower(), cls.TAPE)
 
 
 @dataclass
@@ -49,6 +54,17 @@ class Exporter:
                 write_har(self._recordings(rows), file, self.rules)
             case Format.PARQUET:
                 write_parquet(rows, file)
+            case Format.HTML:
+                write_html(self._run(list(rows)), file, self.rules)
+
+    def _run(self, rows: list[Row]) -> list[RunCall]:
+        by_id = {row["id"]: row for row in rows}
+        calls = read_run(zip(by_id, self._recordings(rows), strict=True), self.rules)
+        for call in calls:
+            # Filler can make two histories alike, so the links of the real text hold.
+            call.previous = by_id[call.id]["previous"] or call.previous
+            call.retry_of = by_id[call.id]["retry_of"] or call.retry_of
+        return calls
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
         for row in rows:

@@ -9,7 +9,14 @@ from sqlite3 import Connection
 
 import click
 
-from wiretape.cli.options import database_option, filter_options, json_option, recorded_calls
+from wiretape.cli.options import (
+    database_option,
+    filter_options,
+    json_option,
+    recorded_calls,
+    session_filter,
+    since_filter,
+)
 from wiretape.cli.output import (
     console,
     local_time,
@@ -33,6 +40,8 @@ _POLL_SECONDS = 0.25
 
 
 @click.command("calls")
+@session_filter
+@since_filter
 @filter_options
 @click.option(
     "--limit",

@@ -10,58 +10,77 @@ from typing import IO
 
 import click
 
-from wiretape.cli.options import MOMENT, configuration, database_option, recorded_calls
+from wiretape.cli.options import (
+    MOMENT,
+    configuration,
+    database_option,
+    filter_options,
+    recorded_calls,
+    sessions_option,
+)
 from wiretape.cli.output import progress, say, warn
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.export_query import ExportCounts, ExportQuery
+from wiretape.db.reports.filters import Filters
 from wiretape.formats.exporting import Exporter, Format
 from wiretape.formats.files import is_database, replacing
+from wiretape.formats.html.writing import MAX_CALLS
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import plural
 
 _STDOUT = "-"
 _EXPORT_SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".tape", ".har", ".parquet")
-_EXPORT_OPENINGS = (b"{", b"PAR1")
+_EXPORT_OPENINGS = (b"{", b"PAR1", b"<!doctype html><!-- wiretape -->")
 
 
 @click.command("export")
-@click.argument("sessions", nargs=-1, metavar="[SESSION]...")
+@click.argument("names", nargs=-1, metavar="[SESSION]...")
+@sessions_option
 @click.option(
     "--call", "calls", multiple=True, metavar="ID", help="This call, by id or uid. Can be repeated."
 )
-@click.option("--since", type=MOMENT, help="Only calls that ended since an age (30m, 7d) or a UTC time.")
+@click.option(
+    "--since", "ended_since", type=MOMENT, help="Only calls that ended since an age (30m, 7d) or a UTC time."
+)
+@filter_options
 @click.option("--scrub", is_flag=True, help="Replace prompts and answers with filler of the same size.")
 @click.option(
     "--format",
     "chosen_format",
     type=click.Choice(Format, case_sensitive=False),
-    help="Default: har or parquet if the file's name ends so, and otherwise tape.",
+    help="Default: har, parquet or html if the file's name ends so, and otherwise tape.",
 )
 @click.option("-o", "--output", required=True, metavar="FILE", help="The file to write, or - for stdout.")
 @database_option
 def command(
+    names: tuple[str, ...],
     sessions: tuple[str, ...],
+    filters: Filters,
     calls: tuple[str, ...],
-    since: datetime | None,
+    ended_since: datetime | None,
     scrub: bool,
     chosen_format: Format | None,
     output: str,
     database: Path,
 ) -> None:
-    """Write calls to a tape, a HAR file or a Parquet file.
+    """Write calls to a tape, a HAR file, a Parquet file or a web page.
 
-    Takes the sessions and calls that are named, or else all. Well-known key shapes are masked.
+    Takes the sessions and calls that are named, or else all, and of those what the filters leave.
+    Well-known key shapes are masked.
 
     \b
     Example:
       wiretape export checkout -o tests/tapes/checkout.jsonl
       wiretape export --call 42 --scrub -o bug.jsonl
+      wiretape export checkout --failed -o ticket.html
       wiretape export --since 2h -o calls.parquet
     """
     file_format = chosen_format or Format.of(Path(output))
     rows_only = file_format is Format.PARQUET
     if rows_only and scrub:
-        raise click.UsageError("--scrub is for tapes and HAR files: Parquet holds no prompts or answers.")
+        raise click.UsageError(
+            "--scrub is for tapes, HAR files and pages: Parquet holds no prompts or answers."
+        )
     if rows_only and output == _STDOUT and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: name a file with -o, or pipe it.")
     _check_target(output)
@@ -69,9 +88,10 @@ def command(
     with recorded_calls(database) as connection, snapshot(connection):
         query = ExportQuery(
             connection,
-            sessions=sessions,
+            sessions=names + sessions,
+            filters=filters,
             calls=calls,
-            ended_since=since,
+            ended_since=ended_since,
             idle_seconds=settings.idle_seconds,
             with_pruned=rows_only,
         )
@@ -79,6 +99,10 @@ def command(
         # A quiet hour is no error to a scheduled load, but an empty tape must not replace a good one.
         if not tally.chosen and not rows_only:
             raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
+        if file_format is Format.HTML and tally.chosen > MAX_CALLS:
+            raise WiretapeError(
+                f"a page holds at most {MAX_CALLS:,} calls, not {tally.chosen:,}: add a filter"
+            )
         exporter = Exporter(connection, file_format, settings.rules, scrub)
         with (
             _stdout() if output == _STDOUT else replacing(Path(output)) as file,
@@ -96,7 +120,7 @@ def _check_target(output: str) -> None:
     with suppress(OSError):
         if path.suffix.lower() not in _EXPORT_SUFFIXES and path.is_file() and not is_database(path):
             with path.open("rb") as file:
-                if not file.read(20).startswith(_EXPORT_OPENINGS) and path.stat().st_size:
+                if not file.read(40).startswith(_EXPORT_OPENINGS) and path.stat().st_size:
                     raise WiretapeError(f"{output} exists, and is not an earlier export: name another file")
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from wiretape.cli.options import configuration, database_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, filter_options, recorded_calls, since_filter
 from wiretape.cli.output import console, warn
 from wiretape.db.leases import give_way
 from wiretape.db.load import check_session
+from wiretape.db.reports.filters import ALL_CALLS, Filters
 from wiretape.db.retention import Retention, prune
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.units import format_size, plural
@@ -26,31 +27,39 @@ from wiretape.streams.units import format_size, plural
     metavar="NAME",
     help="Only this session: all of it, unless a limit is given. Can be repeated.",
 )
+@since_filter
+@filter_options
 @click.option("--keep-failures", metavar="AGE", help="Keep failed calls until they are this old.")
 @click.option(
     "--bodies-only", is_flag=True, help="Drop requests, chunks and text, but keep verdicts and figures."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @database_option
-def command(sessions: tuple[str, ...], dry_run: bool, database: Path, **limits: Any) -> None:
+def command(
+    sessions: tuple[str, ...], filters: Filters, dry_run: bool, database: Path, **limits: Any
+) -> None:
     """Delete old calls, or only their bytes, and give the space back.
 
     Without options, apply the [retention] section of wiretape.toml. It is safe while recording.
+    Filters narrow a limit to some calls or, without one, prune all of those.
 
     \b
     Example:
       wiretape prune --older-than 7d --keep-failures 90d --dry-run
+      wiretape prune --tag user=42
       wiretape prune --max-size 2GB --bodies-only
     """
+    # An empty value, as from a variable that is not set, chooses nothing.
+    is_narrowed = bool(sessions) or filters.where()[0] != ALL_CALLS.where()[0]
     try:
         retention = (
-            Retention(**limits) if sessions or any(limits.values()) else configuration().settings.retention
+            Retention(**limits) if is_narrowed or any(limits.values()) else configuration().settings.retention
         )
     except ValueError as error:
         name, _, cause = str(error).partition(":")
         raise WiretapeError(f"--{name.replace('_', '-')}:{cause}") from None
-    if not (sessions or retention.has_limits):
-        raise WiretapeError("say what to prune, with --older-than, --max-size or --session")
+    if not (is_narrowed or retention.has_limits):
+        raise WiretapeError("say what to prune, with --older-than, --max-size, --session or a filter")
     with recorded_calls(database) as connection, console(stderr=True).status("Pruning"):
         for session in sessions:
             check_session(connection, session)
@@ -59,6 +68,7 @@ def command(sessions: tuple[str, ...], dry_run: bool, database: Path, **limits: 
             retention,
             datetime.now(UTC),
             sessions=sessions,
+            filters=filters,
             dry_run=dry_run,
             pause=partial(give_way, database),
         )

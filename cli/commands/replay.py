@@ -24,6 +24,7 @@ from wiretape.cli.options import (
     match_option,
     server_port,
     server_port_option,
+    sessions_option,
     upstream_ca_option,
 )
 from wiretape.cli.output import outcome_label, printable, say, warn
@@ -41,6 +42,7 @@ _MAX_REMEMBERED_WARNINGS = 1000
 
 @click.command("replay", cls=Wrapping)
 @click.argument("sources", nargs=-1, metavar="[SESSION|TAPE]...")
+@sessions_option
 @click.option("--call", metavar="ID", help="Serve this one call to any request.")
 @click.option(
     "--speed", type=float, default=1, metavar="X", help="1, the default, is the recorded pace; 0 never waits."
@@ -81,7 +83,9 @@ _MAX_REMEMBERED_WARNINGS = 1000
 @host_option
 @server_port_option
 @database_option
-def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: Any) -> None:
+def command(
+    port: int | None, proxy: bool, wrapped: tuple[str, ...], sessions: tuple[str, ...], **chosen: Any
+) -> None:
     """Serve recordings offline, with the same bytes, pace and ending.
 
     Without a session or a tape, serve the whole database. With a command after --, run it against the
@@ -94,6 +98,7 @@ def command(port: int | None, proxy: bool, wrapped: tuple[str, ...], **chosen: A
       wiretape replay --call 42 --speed 0
       wiretape replay incident.jsonl --fault notice@50% -- python app.py
     """
+    chosen["sources"] += sessions
     options = ReplayOptions(
         port=server_port(port, wrapped), proxy=proxy or bool(wrapped), spell=as_flag, **chosen
     )

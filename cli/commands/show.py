@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from sqlite3 import Connection
 
 import click
 from rich.console import Console
@@ -9,16 +10,22 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from wiretape.cli.options import database_option, json_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, json_option, recorded_calls
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say
 from wiretape.cli.wording import GUARD_ACTIONS, command_line
+from wiretape.cli.transcript import TranscriptPrinter
 from wiretape.db.connection import snapshot
-from wiretape.db.load import find_call, load_recording
+from wiretape.db.load import find_call, holds_session, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call
+from wiretape.db.runs import load_run, load_transcript
 from wiretape.streams.analysis import ANALYZER_VERSION
+from wiretape.streams.conversations.asking import question
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Ending, Mark
+from wiretape.streams.runs.caching import CacheMiss, cache_miss
+from wiretape.streams.runs.describing import describe_transcript
+from wiretape.streams.tags import format_tags
 from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
 
 #: Of a longer text the start and the end are shown, since the end is where a stream breaks.
@@ -27,12 +34,16 @@ _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replay
 
 
 @click.command("show")
-@click.argument("reference", metavar="ID")
+@click.argument("reference", metavar="[ID]", required=False)
+@click.option("--session", metavar="NAME", help="Tell this session turn by turn.")
+@click.option("--full", is_flag=True, help="With --session, abridge nothing.")
 @json_option
 @click.option("--raw", is_flag=True, help="Write the response's body as it was received.")
 @database_option
-def command(reference: str, as_json: bool, raw: bool, database: Path) -> None:
-    """Show one call in full.
+def command(
+    reference: str | None, session: str | None, full: bool, as_json: bool, raw: bool, database: Path
+) -> None:
+    """Show one call in full, or a session as a transcript.
 
     ID is the call's number, its uid, or the first eight or more characters of its uid.
 
@@ -40,24 +51,62 @@ def command(reference: str, as_json: bool, raw: bool, database: Path) -> None:
     Example:
       wiretape show 42
       wiretape show 42 --raw > response.sse
+      wiretape show --session checkout
     """
     if as_json and raw:
         raise WiretapeError("choose one of --json and --raw")
+    if reference is not None and session is None:
+        _show_call(reference, as_json, raw, database)
+    elif session is None or reference is not None:
+        raise click.UsageError("Give a call's ID, or --session NAME.")
+    elif raw:
+        raise click.UsageError("--raw is for one call.")
+    else:
+        _show_session(session, as_json, full, database)
+
+
+def _show_session(session: str, as_json: bool, full: bool, database: Path) -> None:
+    with recorded_calls(database) as connection:
+        transcript = load_transcript(connection, session, configuration().settings.rules)
+    if as_json:
+        print_json(describe_transcript(session, transcript))
+        return
+    printer = TranscriptPrinter(full=full)
+    printer.print(session, transcript)
+    if printer.abridged:
+        sys.stdout.flush()
+        say("\nLong texts are abridged: --full shows them whole.", "dim")
+
+
+def _show_call(reference: str, as_json: bool, raw: bool, database: Path) -> None:
     with recorded_calls(database) as connection, snapshot(connection):
+        if holds_session(connection, reference) and not reference.isdecimal():
+            raise WiretapeError(
+                f"{reference} is a session: {command_line(database, 'show', '--session', reference)}"
+            )
         call_id = find_call(connection, reference)
         call = get_call(connection, call_id)
         if raw and Mark.PRUNED in call["marks"]:
             raise WiretapeError(f"call {call_id} has no body to write: its bytes were pruned")
         shown = load_recording(connection, call_id).body if raw else call | call_details(connection, call_id)
+        context = {} if raw or as_json else _in_its_run(connection, call)
     if isinstance(shown, bytes):
         _write_raw(shown)
     elif as_json:
         print_json(shown)
     else:
-        _print_call(console(), shown, database)
+        _print_call(console(), shown | context, database)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             renew = command_line(database, "reanalyze")
             say(f"Older rules gave this verdict. To apply today's: {renew}", "yellow")
+
+
+def _in_its_run(connection: Connection, call: CallRow) -> CallRow:
+    rules = configuration().settings.rules
+    *earlier, this = load_run(connection, list(filter(None, [call["previous"], call["id"]])), rules)
+    miss = cache_miss(earlier[0], this, rules) if earlier else None
+    asked = question(this.prompt.parts)
+    return {"cache_miss": miss, "question": None if asked[-100:] in this.analysis.prompt else asked}
 
 
 def _write_raw(body: bytes) -> None:
@@ -79,6 +128,7 @@ def _print_call(screen: Console, call: CallRow, database: Path) -> None:
     screen.print(facts)
     tools = "\n".join(f"{tool['name']}({tool['arguments']})" for tool in call["tool_calls"])
     for title, text in (
+        ("Question", call["question"]),
         ("Latest prompt", call["prompt"]),
         ("Reasoning", call["reasoning"]),
         ("Answer", call["text"]),
@@ -112,11 +162,21 @@ def _facts(call: CallRow) -> dict[str, str | None]:
         "model": _model(call["request_model"], call["response_model"]),
         "tokens": _tokens(call),
         "cost": None if call["cost_usd"] is None else format_cost(call["cost_usd"]),
+        "cache": _cache(call["cache_miss"]),
         "timing": ", ".join(known),
         "started": " on ".join(filter(None, [started, call["machine"]])),
         "request id": call["request_id"],
+        "continues": call["previous"] and f"call {call['previous']}",
+        "retry of": call["retry_of"] and f"call {call['retry_of']}",
+        "tags": format_tags(call["tags"].items()),
         "uid": call["uid"],
     }
+
+
+def _cache(miss: CacheMiss | None) -> str | None:
+    if miss and miss.place:
+        return f"{miss.reason} {miss.before!r} became {miss.after!r}."
+    return miss.reason if miss else None
 
 
 def _response(call: CallRow) -> str | None:

@@ -7,7 +7,15 @@ from typing import Any
 import click
 from rich.text import Text
 
-from wiretape.cli.options import Parsed, database_option, filter_options, json_option, recorded_calls
+from wiretape.cli.options import (
+    Parsed,
+    database_option,
+    filter_options,
+    json_option,
+    recorded_calls,
+    session_filter,
+    since_filter,
+)
 from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
 from wiretape.cli.wording import mention_outdated_verdicts
 from wiretape.db.connection import snapshot
@@ -44,6 +52,8 @@ def _parse_grouping(text: str) -> str | TagKey:
 
 @click.command("stats")
 @database_option
+@session_filter
+@since_filter
 @filter_options
 @click.option(
     "--by",

@@ -26,6 +26,7 @@ from wiretape.cli.options import (
     ignore_option,
     json_option,
     match_option,
+    sessions_option,
 )
 from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
 from wiretape.cli.sweep_runs import IntactRunError, Sweep
@@ -40,7 +41,8 @@ _HARMLESS_SIGN = ("a", "yellow")
 
 
 @click.command("sweep", cls=Wrapping)
-@click.argument("source", metavar="SESSION|TAPE")
+@click.argument("names", nargs=-1, metavar="SESSION|TAPE")
+@sessions_option
 @click.option(
     "--fault",
     "kinds",
@@ -66,7 +68,8 @@ _HARMLESS_SIGN = ("a", "yellow")
 @json_option
 @database_option
 def command(
-    source: str,
+    names: tuple[str, ...],
+    sessions: tuple[str, ...],
     kinds: tuple[str, ...],
     jobs: int,
     timeout: float | None,
@@ -89,6 +92,8 @@ def command(
       wiretape sweep checkout -- python app.py
       wiretape sweep tests/tapes/test_app/test_answer.jsonl --jobs 4 -- pytest -k test_answer
     """
+    if len(names + sessions) != 1:
+        raise click.UsageError("Name one session or tape. The command to sweep goes after --.")
     if not wrapped:
         raise click.UsageError(
             "Put the command to sweep after --, as in: wiretape sweep SOURCE -- python app.py"
@@ -99,7 +104,7 @@ def command(
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     options = ReplayOptions(
-        sources=(source,),
+        sources=names + sessions,
         database=database,
         speed=0,
         match=match,

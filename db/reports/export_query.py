@@ -8,6 +8,7 @@ from sqlite3 import Connection, Row
 from typing import Any
 
 from wiretape.db.load import check_session, find_call
+from wiretape.db.reports.filters import Filters
 from wiretape.streams.recording import to_timestamp, to_unix_us
 
 _OPEN = "id IN (SELECT call_id FROM _leases)"
@@ -18,8 +19,8 @@ _PRUNED = "instr(marks, '\"pruned\"') > 0"
 _LAST_OPEN_MS = """coalesce(duration_ms, iif(ending = 'recorder_stopped', :idle_seconds * 1000
     + coalesce((SELECT max(at_us) / 1000 FROM chunks WHERE call_id = calls.id),
         (SELECT last_us / 1000 FROM _packed_chunks WHERE call_id = calls.id), headers_ms, 0), 0))"""
-_ENDED_SINCE = f"""(started_at >= :since OR {_OPEN}
-    OR julianday(started_at) + {_LAST_OPEN_MS} / 86400000.0 >= julianday(:since))"""
+_ENDED_SINCE = f"""(started_at >= :ended_since OR {_OPEN}
+    OR julianday(started_at) + {_LAST_OPEN_MS} / 86400000.0 >= julianday(:ended_since))"""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class ExportCounts:
 
 
 class ExportQuery:
-    """The named sessions and calls, or else all. Use it within one `snapshot`."""
+    """Of the named sessions and calls, or else of all, those that pass. Use it within one `snapshot`."""
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class ExportQuery:
         *,
         sessions: tuple[str, ...],
         calls: tuple[str, ...],
+        filters: Filters,
         ended_since: datetime | None,
         idle_seconds: int,
         with_pruned: bool,
@@ -45,14 +47,15 @@ class ExportQuery:
         for session in sessions:
             check_session(connection, session)
         self._connection = connection
-        self._values: dict[str, Any] = {
+        where, values = filters.where()
+        self._values: dict[str, Any] = values | {
             "sessions": json.dumps(sessions),
             "ids": json.dumps([find_call(connection, reference) for reference in calls]),
-            "since": ended_since and to_timestamp(to_unix_us(ended_since)),
+            "ended_since": ended_since and to_timestamp(to_unix_us(ended_since)),
             "idle_seconds": idle_seconds,
         }
-        conditions = {_NAMED: sessions or calls, _ENDED_SINCE: ended_since}
-        self._wanted = " AND ".join(sql for sql, applies in conditions.items() if applies) or "1"
+        conditions = {_NAMED: sessions or calls, _ENDED_SINCE: ended_since, where: True}
+        self._wanted = " AND ".join(sql for sql, applies in conditions.items() if applies)
         self._unusable = "0" if with_pruned else _PRUNED
 
     def counts(self) -> ExportCounts:

@@ -177,3 +177,6 @@ class Filters:
             "streamed AND first_token_ms >= :min_first_token_ms": self.min_first_token_ms is not None,
             "streamed AND max_gap_ms >= :min_gap_ms": self.min_gap_ms is not None,
         }
+
+
+ALL_CALLS = Filters()

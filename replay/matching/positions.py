@@ -4,14 +4,13 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from wiretape.replay.matching.keys import Compared, even_masks
 from wiretape.streams.conversations.asking import UserTurn, split_turn
-from wiretape.streams.conversations.parts import Part, PartKind, Reply, Role
+from wiretape.streams.conversations.parts import Part, PartKind, Prompt, Reply, Role
 from wiretape.streams.conversations.reading import read_prompt
+from wiretape.streams.conversations.settings import spelled, spelled_settings, spelled_tool
 from wiretape.streams.jsontext import sorted_json
 
 #: What a step is, in the words of a miss.
@@ -26,10 +25,6 @@ _PROMPT_PATH = re.compile(r"/(responses(/compact|/input_tokens)?|completions|api
 _STREAM_PATH = re.compile(r"(?<=:)stream(?=GenerateContent$)|(-with-response)?-stream$")
 # Each changes which question is answered, though it is no part of the history.
 _DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent", "agent_id")
-_UNCOUNTED_SETTING = re.compile(
-    r"(^|_)(id|key|identifier|metadata)$|(Id|Metadata)$|^(user|labels|stream|stream_options|type)$"
-)
-_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class History(NamedTuple):
@@ -76,7 +71,7 @@ class PositionReader:
         if previous := prompt.previous_response_id:
             earlier = histories.get(previous) or History(((ANSWERED, previous),))
         steps, tools = list(earlier.steps), earlier.tools
-        details = _settings(prompt.settings, prompt.tools)
+        details = _settings(prompt)
         call_ids: list[tuple[int, str]] = []
         for is_answer, turn in groupby(prompt.parts, lambda part: part.role is Role.ASSISTANT):
             if is_answer:
@@ -87,9 +82,9 @@ class PositionReader:
         plain_path = _STREAM_PATH.sub("", path).replace(":GenerateContent", ":generateContent")
         target = (
             ("the route", f"{method} {plain_path}"),
-            ("the query", _spelled({name: each for name, each in parts.query.items() if name != "alt"})),
+            ("the query", spelled({name: each for name, each in parts.query.items() if name != "alt"})),
             ("the model", str(prompt.settings.get("model"))),
-            *((name, _spelled(prompt.settings.get(name))) for name in _DECISIVE_SETTINGS),
+            *((name, spelled(prompt.settings.get(name))) for name in _DECISIVE_SETTINGS),
         )
         by_default = plain_path != path or path.endswith(("/api/chat", "/api/generate"))
         streams = bool(prompt.settings.get("stream", by_default))
@@ -177,27 +172,14 @@ def _add_answer(
     return {call.call_id: call.name for call in calls}
 
 
-def _settings(settings: dict[str, Any], tools: dict[str, Any]) -> dict[Slot, str]:
-    details = {
-        (name, 0, 0): _spelled(value)
-        for name, value in settings.items()
-        if value is not None and not _UNCOUNTED_SETTING.search(name)
+def _settings(prompt: Prompt) -> dict[Slot, str]:
+    details = {(name, 0, 0): value for name, value in spelled_settings(prompt).items()}
+    return details | {
+        (f"definition of {name}", 0, 0): spelled_tool(tool) for name, tool in prompt.tools.items()
     }
-    for name, tool in tools.items():
-        # The cache mark goes on whichever tool is last.
-        definition = _spelled({key: value for key, value in tool.items() if key != "cache_control"})
-        details[f"definition of {name}", 0, 0] = definition.replace("\\n", "\n")
-    return details
 
 
 def _content(part: Part) -> str:
     if part.data:
         return f"{part.name} {hashlib.sha256(part.data.encode(errors='replace')).hexdigest()[:16]}"
     return part.text
-
-
-def _spelled(value: Any) -> str:
-    try:
-        return _encode(value).decode()
-    except (ValueError, OverflowError, RecursionError):
-        return ascii(value)

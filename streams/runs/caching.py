@@ -6,7 +6,7 @@ from typing import Any
 from wiretape.streams.conversations.parts import Part, PartKind, Role
 from wiretape.streams.jsontext import compact_json
 from wiretape.streams.pricing import cost_usd
-from wiretape.streams.recording import to_datetime
+from wiretape.streams.recording import Mark, to_datetime
 from wiretape.streams.rules import Rules
 from wiretape.streams.runs.calls import RunCall
 from wiretape.streams.runs.changes import around_first_difference
@@ -17,6 +17,7 @@ from wiretape.streams.usage import Usage
 MIN_LOST_TOKENS = 1024
 #: The shortest time for which providers keep an unused prefix.
 _KEPT_US = 300_000_000
+_TEXT_GONE = frozenset([Mark.PRUNED, Mark.SCRUBBED, Mark.REQUEST_DROPPED])
 # Providers document these as part of what is cached.
 _CACHED_SETTINGS = ("tool_choice", "thinking", "reasoning", "response_format", "text", "prompt_cache_key")
 
@@ -54,11 +55,14 @@ def cache_miss(earlier: RunCall, call: RunCall, rules: Rules) -> CacheMiss | Non
     if possible - has.cached_tokens < max(MIN_LOST_TOKENS, possible / 2):
         return None
     change = _first_change(earlier, call)
+    is_known = not _TEXT_GONE & (earlier.recording.marks | call.recording.marks)
     idle_us = call.started_us - earlier.ended_us
     if change:
         cause = f"The prefix first changed in {change[0]}."
     elif not (had.cached_tokens or had.cache_write_tokens):
         return None  # Nothing shows that this server has a cache.
+    elif not is_known:
+        cause = "The requests' text is gone, so nothing shows whether the prefix changed."
     elif idle_us > _KEPT_US:
         cause = f"The prefix is the same, but had not been used for {format_ms(idle_us / 1000)}."
     else:
@@ -77,6 +81,8 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
     old, new = earlier.prompt, call.prompt
     if earlier.model != call.model:
         return "the model", earlier.model or "", call.model or ""
+    if not (old.parts and new.parts):
+        return None
     if list(old.tools) != list(new.tools):
         place = "the order of the tools" if old.tools.keys() == new.tools.keys() else "the list of tools"
         return place, ", ".join(old.tools), ", ".join(new.tools)
@@ -95,6 +101,7 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
 
 
 def _definition(tool: dict[str, Any]) -> str:
+    """Its keys stay in their order, since a cache goes by the very text."""
     return compact_json({key: value for key, value in tool.items() if key != "cache_control"})
 
 

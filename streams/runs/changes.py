@@ -13,7 +13,7 @@ _MAX_ALIGNED_LINES = 2000
 
 def around_first_difference(before: str, after: str) -> tuple[str, str]:
     """A few words of each, on the line where they part."""
-    at = _shared_length(before, after)
+    at = shared_length(before, after)
     line_start = before.rfind("\n", 0, at) + 1
     start = max(line_start, at - _AROUND_CHARACTERS)
     opening = "…" * (start > line_start)
@@ -29,9 +29,9 @@ def around_first_difference(before: str, after: str) -> tuple[str, str]:
 def changed_lines(before: str, after: str) -> list[str]:
     """Each line that went, after "- ", and each that came, after "+ "."""
     old, new = before.splitlines(), after.splitlines()
-    start = _shared_length(old, new)
+    start = shared_length(old, new)
     old, new = old[start:], new[start:]
-    if stop := _shared_length(old[::-1], new[::-1]):
+    if stop := shared_length(old[::-1], new[::-1]):
         old, new = old[:-stop], new[:-stop]
     blocks = [(old, new)]
     if len(old) + len(new) <= _MAX_ALIGNED_LINES:
@@ -47,7 +47,7 @@ def changed_lines(before: str, after: str) -> list[str]:
     return lines
 
 
-def _shared_length(before: Sequence[str], after: Sequence[str]) -> int:
+def shared_length(before: Sequence[str], after: Sequence[str]) -> int:
     differing = (at for at, (old, new) in enumerate(zip(before, after, strict=False)) if old != new)
     return next(differing, min(len(before), len(after)))
 

@@ -108,7 +108,6 @@ def test_a_bad_option(command, cause):
         ("sweep test sh app.sh", 2, "put -- before it"),
         ("replay test sh app.sh --port 0", 1, "put -- before it"),
         ("replay 1 --port 0", 1, "use --call 1"),
-        ("export --session test -o x.jsonl", 2, "without --session"),
         ("calls test", 2, "use --session NAME"),
         ("recrod", 2, "Did you mean 'record'?"),
         ("export -o app.sh", 1, "is not an earlier export"),

@@ -40,7 +40,7 @@ def command_line(*arguments, cold=False):
 def invoke(*arguments, status=0):
     """Run a command in this process, which is much quicker. An exception that escapes fails the test."""
     result = CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert status in (None, result.exit_code), result.output
     return result
 
 

@@ -1,0 +1,159 @@
+"""Prints a run as a transcript."""
+
+import sys
+import textwrap
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from wiretape.cli.output import console, local_time, outcome_label, printable
+from wiretape.streams.conversations.parts import Part, PartKind
+from wiretape.streams.jsontext import shorten
+from wiretape.streams.outcomes import Outcome
+from wiretape.streams.recording import Mark, to_timestamp
+from wiretape.streams.runs.calls import RunCall
+from wiretape.streams.runs.transcript import ToolRun, Transcript, Turn
+from wiretape.streams.runs.wording import (
+    abridged,
+    call_figures,
+    conversation_title,
+    part_text,
+    run_figures,
+    speaker,
+)
+from wiretape.streams.tags import format_tags
+from wiretape.streams.units import plural
+
+_INDENT = 13
+_GLIMPSE_CHARACTERS = 100
+#: Characters and lines.
+_SAID, _ASIDE = (4000, 60), (600, 10)
+_STYLES = {"user": "bold cyan", "assistant": "bold green", "tool": "bold magenta", "refusal": "bold yellow"}
+
+
+class TranscriptPrinter:
+    def __init__(self, *, full: bool) -> None:
+        #: Whether any text was left out.
+        self.abridged = False
+        self._full = full
+        self._screen = console()
+        self._tags: object = ()
+        self._told: dict[str, int] = {}
+
+    def print(self, session: str, transcript: Transcript) -> None:
+        firsts = [turn.attempts[0] for turn in transcript.turns] + transcript.side_calls
+        started = local_time(to_timestamp(min(call.started_us for call in firsts)))
+        self._line((f"Session {session}", "bold"), (f"  {started}", "dim"))
+        self._line((run_figures(transcript.totals), ""))
+        for conversation in transcript.conversations:
+            if len(transcript.conversations) > 1:
+                self._line()
+                self._line((f"━━ {conversation_title(conversation)}", "bold"))
+                self._line((f"   {run_figures(conversation.totals)}", "dim"))
+            for turn in conversation.turns:
+                self._turn(turn)
+        if transcript.side_calls:
+            self._line()
+            self._line(("━━ On the side", "bold"))
+        for call in transcript.side_calls:
+            request = call.recording.request
+            self._heading(f"{request.method} {request.path}", call)
+            self._verdict(call)
+
+    def _turn(self, turn: Turn) -> None:
+        call = turn.call
+        self._line()
+        self._heading(f"Turn {turn.number}", call)
+        if call.recording.tags != self._tags:
+            self._tags = call.recording.tags
+            self._entry("tags", format_tags(call.recording.tags) or "none", "dim")
+        if turn.instructions:
+            self._glimpse("system", turn.instructions, call)
+        if turn.offered_tools:
+            self._entry("tools", self._cut(", ".join(turn.offered_tools), _ASIDE), "dim")
+        for part in turn.context:
+            self._glimpse("context", part.text, call)
+        self._parts(turn.asked)
+        for failure in turn.failures:
+            self._failure(failure)
+        if miss := turn.cache_miss:
+            excerpts = f"\n- {miss.before}\n+ {miss.after}" if miss.place else ""
+            self._entry("cache", miss.reason + excerpts, "yellow")
+        self._parts(turn.answer)
+        for tool in turn.tools:
+            self._tool(tool)
+        self._verdict(call)
+        if Mark.PRUNED in call.recording.marks:
+            self._entry("", "Its bytes were pruned.", "dim")
+
+    def _heading(self, title: str, call: RunCall) -> None:
+        label = outcome_label(call.analysis.outcome)
+        figures = f"  call {call.id} · {call_figures(call)}".removesuffix(" · ")
+        self._line((f"{title}  ", "bold"), (label.plain, str(label.style)), (figures, "dim"))
+
+    def _failure(self, call: RunCall) -> None:
+        analysis = call.analysis
+        said = f"call {call.id}, {analysis.outcome}, and sent again: {analysis.reason}"
+        self._entry("✗ failed", said, "red")
+        self._entry("", call_figures(call), "dim")
+
+    def _verdict(self, call: RunCall) -> None:
+        analysis = call.analysis
+        if analysis.failed:
+            self._entry("✗ failed", analysis.reason, "red")
+        elif analysis.outcome is not Outcome.COMPLETE:
+            self._entry("ended", analysis.reason, "yellow")
+        if analysis.warnings:
+            self._entry("warnings", ", ".join(analysis.warnings), "yellow")
+
+    def _parts(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            if part.kind in (PartKind.USER_TEXT, PartKind.ASSISTANT_TEXT, PartKind.REFUSAL):
+                self._entry(speaker(part), self._cut(part.text, _SAID))
+            else:
+                self._entry(speaker(part), self._cut(part_text(part), _ASIDE), "dim")
+
+    def _tool(self, tool: ToolRun) -> None:
+        self._entry("tool", f"{tool.name} {self._cut(tool.arguments, _ASIDE)}")
+        for number in tool.sub_agents:
+            self._entry("", f"started conversation {number}", "dim")
+        if tool.result is None:
+            self._entry("  result", "[none recorded]", "dim")
+        elif tool.failed:
+            self._entry("  error", self._cut(tool.result, _ASIDE), "red")
+        elif tool.result or not tool.media:
+            self._entry("  result", self._cut(tool.result, _ASIDE) or "[empty]", "dim")
+        for part in tool.media:
+            self._entry("  result", part_text(part), "dim")
+
+    def _glimpse(self, label: str, text: str, call: RunCall) -> None:
+        """For what a client says to the model, which is long and seldom what a reader is after."""
+        if len(text) > _GLIMPSE_CHARACTERS and self._told.setdefault(text, call.id) != call.id:
+            text = f"[as in call {self._told[text]}]"
+        elif len(text) > _GLIMPSE_CHARACTERS and not self._full:
+            self.abridged = True
+            opening = shorten(" ".join(text[: 4 * _GLIMPSE_CHARACTERS].split()), _GLIMPSE_CHARACTERS)
+            text = f"{opening} [{plural(len(text), 'character')}]"
+        self._entry(label, text, "dim")
+
+    def _cut(self, text: str, limits: tuple[int, int]) -> str:
+        text = text.strip("\n")
+        kept = text if self._full else abridged(text, *limits)
+        self.abridged |= kept != text
+        return kept
+
+    def _entry(self, label: str, text: str, style: str = "") -> None:
+        """Every line is indented, so that recorded text cannot pass for a heading."""
+        width = max(self._screen.width - _INDENT, 20)
+        for line in printable(text, lines=True).split("\n"):
+            for piece in textwrap.wrap(line, width) if len(line) > width else [line]:
+                self._line((f"  {label}".ljust(_INDENT), _STYLES.get(label, style)), (piece, style))
+                label = ""
+
+    def _line(self, *pieces: tuple[str, str]) -> None:
+        # Rich takes a fifth of a millisecond over a line, and a run has thousands.
+        if not self._screen.is_terminal:
+            sys.stdout.write(printable("".join(text for text, _ in pieces)).rstrip() + "\n")
+        else:
+            line = Text.assemble(*((printable(text), style) for text, style in pieces))
+            self._screen.print(line, soft_wrap=True)

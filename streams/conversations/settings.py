@@ -1,0 +1,35 @@
+"""A request's settings and tools, spelled so that equal ones compare equal."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from wiretape.streams.conversations.parts import Prompt
+
+_BOOKKEEPING = re.compile(
+    r"(^|_)(id|key|identifier|metadata)$|(Id|Metadata)$|^(user|labels|stream|stream_options|type)$"
+)
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def spelled_settings(prompt: Prompt) -> dict[str, str]:
+    """Those that bear on the answer: not ids, cache keys or a client's metadata."""
+    return {
+        name: spelled(value)
+        for name, value in prompt.settings.items()
+        if value is not None and not _BOOKKEEPING.search(name)
+    }
+
+
+def spelled_tool(tool: dict[str, Any]) -> str:
+    # The cache mark goes on whichever tool is last.
+    definition = spelled({key: value for key, value in tool.items() if key != "cache_control"})
+    return definition.replace("\\n", "\n")
+
+
+def spelled(value: Any) -> str:
+    try:
+        return _encode(value).decode()
+    except (ValueError, OverflowError, RecursionError):
+        return ascii(value)

@@ -1,0 +1,93 @@
+"""The words in which a transcript is told, the same in the terminal and on a page."""
+
+import zlib
+
+from wiretape.streams.conversations.parts import Part, PartKind, Role
+from wiretape.streams.jsontext import sorted_json
+from wiretape.streams.runs.calls import RunCall, RunTotals
+from wiretape.streams.runs.transcript import Conversation
+from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
+
+_SPEAKERS = {
+    PartKind.REASONING: "reasoning",
+    PartKind.REFUSAL: "refusal",
+    PartKind.TOOL_RESULT: "result",
+    PartKind.TOOL_CALL: "tool",
+}
+
+
+def speaker(part: Part) -> str:
+    if part.role is Role.SYSTEM:
+        return "system"
+    return _SPEAKERS.get(part.kind, part.role.value)
+
+
+def part_text(part: Part) -> str:
+    if part.kind is PartKind.MEDIA and part.data:
+        checksum = zlib.crc32(part.data.encode(errors="replace"))
+        return f"[{part.name}, {format_size(len(part.data) * 3 // 4)}, checksum {checksum:08x}]"
+    if part.kind is PartKind.MEDIA:
+        return f"[{part.name}: {part.text}]"
+    if part.kind is PartKind.TOOL_CALL:
+        return f"{part.name}({sorted_json(part.text)})"
+    if part.kind is PartKind.REASONING:
+        return part.text or "[encrypted]"
+    return part.text
+
+
+def abridged(text: str, characters: int, lines: int | None = None) -> str:
+    """The start and the end, which is where a stream breaks and where a command says why it failed."""
+    head, tail = text[: characters // 2], text[-characters // 2 :]
+    if len(text) <= characters:
+        head = tail = text
+        if lines is None or text.count("\n") < lines:
+            return text
+    if lines is not None:
+        head = "\n".join(head.split("\n")[: lines // 2])
+        tail = "\n".join(tail.split("\n")[-(lines // 2) :])
+    return f"{head}\n… {plural(len(text) - len(head) - len(tail), 'character')} left out …\n{tail}"
+
+
+def call_figures(call: RunCall) -> str:
+    """Its model, time, tokens and cost, as far as they are known."""
+    analysis = call.analysis
+    figures = [call.model, _tokens(analysis.input_tokens, analysis.cached_tokens, analysis.output_tokens)]
+    if analysis.duration_ms is not None:
+        figures.insert(1, format_ms(analysis.duration_ms))
+    if analysis.cost_usd is not None:
+        figures.append(format_cost(analysis.cost_usd))
+    return " · ".join(filter(None, figures))
+
+
+def run_figures(totals: RunTotals) -> str:
+    figures = [
+        plural(totals.calls, "call"),
+        totals.failed and f"{totals.failed:,} failed",
+        totals.tool_calls and plural(totals.tool_calls, "tool call"),
+        totals.duration_ms and format_ms(totals.duration_ms),
+        _tokens(totals.input_tokens, totals.cached_tokens, totals.output_tokens),
+    ]
+    if totals.cost_usd is not None:
+        left_out = totals.calls_without_cost
+        figures.append(
+            format_cost(totals.cost_usd) + f" without {plural(left_out, 'unpriced call')}" * bool(left_out)
+        )
+    elif totals.calls_without_usage and totals.input_tokens is not None:
+        figures.append(f"{plural(totals.calls_without_usage, 'call')} without usage")
+    return " · ".join(str(figure) for figure in figures if figure)
+
+
+def conversation_title(conversation: Conversation) -> str:
+    title = f"Conversation {conversation.number}"
+    if conversation.started_by:
+        return f"{title}, a sub-agent of call {conversation.started_by} ({conversation.started_with})"
+    if conversation.branches_from:
+        return f"{title}, which branches from call {conversation.branches_from}"
+    return title
+
+
+def _tokens(read: int | None, cached: int | None, written: int | None) -> str | None:
+    if (read, written) == (None, None):
+        return None
+    among = f" ({cached:,} cached)" if cached else ""
+    return f"{format_count(read)} tokens in{among}, {format_count(written)} out"

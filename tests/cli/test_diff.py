@@ -1,0 +1,105 @@
+import json
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support import chat
+from tests.support.command import invoke, refusal
+from tests.support.runs import Agent, said
+
+RULES = "\n".join(f"Rule {number}: be kind." for number in range(50))
+
+
+def run(
+    session,
+    rules=RULES,
+    task="Fix the failing test",
+    path="a.py",
+    result="1 passed",
+    last="Fixed.",
+    meddle=None,
+):
+    agent = Agent(task, rules, session=session)
+    agent.settings = {"tools": [{"function": {"name": "read"}}], "metadata": {"user_id": uuid.uuid4().hex}}
+    agent.use(("read", {"path": path}, f"job {uuid.uuid4()}\nWall time: 0.{uuid.uuid4().int % 999} seconds"))
+    if meddle:
+        meddle(agent)
+    agent.use(("test", {}, result))
+    agent.answer(last)
+    return agent.calls
+
+
+def diff(*arguments, status=1):
+    return json.loads(invoke("diff", *arguments, "--json", status=status).stdout)
+
+
+def test_ids_timings_chunking_and_the_order_of_conversations_are_no_difference(database):
+    chat.store(database, *run("a"), *run("a", task="Name it"), *run("b", task="Name it"), *run("b"))
+    chat.store(
+        database, chat.recording(session="a"), chat.recording([b"".join(chat.HEALTHY)], session="b", gap_us=7)
+    )
+    assert diff("a", "b", status=0)["shared_turns"] == 7
+    invoke("export", "--session", "a", "-o", "a.jsonl")
+    assert "alike: 7 turns in 3 conversations" in invoke("diff", "a.jsonl", "--session", "b").stdout
+
+
+def test_a_changed_line_of_the_instructions_is_told_once(database):
+    chat.store(database, *run("a"), *run("b", RULES.replace("Rule 7: be kind", "Rule 7: be quick")))
+    (change,) = diff("a", "b")["changes"]
+    assert (change["subject"], change["lines"]) == (
+        "instructions",
+        ["- Rule 7: be kind.", "+ Rule 7: be quick."],
+    )
+    assert invoke("diff", "a", "b", status=1).stdout.startswith(
+        "The runs part at turn 1 of conversation 1: the request changed first, in its instructions."
+    )
+
+
+def forget(agent):
+    agent.history[1] = said("user", "[cleared]")
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ({"task": "Fix the failing tests"}, [(1, "request", "question")]),
+        ({"path": "b.py", "last": "No."}, [(1, "answer", "tool_calls"), (3, "answer", "text")]),
+        ({"result": "1 failed", "last": "No."}, [(3, "request", "tool_results"), (3, "answer", "text")]),
+        ({"meddle": Agent.fail}, [(2, "answer", "outcome")]),
+        ({"meddle": forget}, [(2, "request", "history")]),
+        ({"meddle": lambda agent: agent.settings.update(temperature=1)}, [(2, "request", "settings")]),
+        ({"meddle": lambda agent: agent.settings.update(model="tai-5")}, [(2, "request", "model")]),
+        ({"meddle": lambda agent: agent.settings.update(tools=[])}, [(2, "request", "tools")]),
+        (
+            {"meddle": lambda agent: agent.use(("ls", {}, "a.py"))},
+            [(2, "answer", "tool_calls"), (3, "request", "turn")],
+        ),
+    ],
+)
+def test_it_leads_with_what_changed_first(database, changed, expected):
+    chat.store(database, *run("a"), *run("b", **changed))
+    assert [(each["turn"], each["side"], each["subject"]) for each in diff("a", "b")["changes"]] == expected
+
+
+def test_a_conversation_that_only_one_run_has(database):
+    extra = Agent("Translate this", "You translate.", session="b").answer("Voilà.")
+    chat.store(database, *run("a"), *run("b"), extra)
+    (change,) = diff("a", "b")["changes"]
+    assert (change["subject"], change["a"], change["lines"]) == ("conversation", None, ["+ Translate this"])
+
+
+def test_two_calls_are_compared_whatever_they_ask(database):
+    chat.store(database, Agent("Hello", "One.").answer("Hi."), Agent("Bye", "Two.").answer("Later."))
+    assert [each["subject"] for each in diff(1, 2)["changes"]] == ["instructions", "question", "text"]
+
+
+def test_runs_that_cannot_be_compared_say_why(database):
+    chat.store(database, *run("a"), Agent("Translate this", "You translate.", session="b").answer("Voilà."))
+    assert "nothing in common" in invoke("diff", "a", "b", status=1).stderr
+    assert "there is no session 'zzz'" in refusal("diff", "a", "zzz")
+    assert "there is no call 99" in refusal("diff", "a", 99)
+    Path("bad.jsonl").write_text('{"type":"wiretape","version":1,"more":true}\n{oops\n')
+    assert "bad.jsonl, line 2" in refusal("diff", "a", "bad.jsonl")
+    assert "gone.jsonl" in refusal("diff", "gone.jsonl", "a")
+    assert "Name two runs" in invoke("diff", "a", status=2).stderr
