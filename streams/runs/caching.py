@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from wiretape.streams.conversations.parts import Part, PartKind, Role
+from wiretape.streams.conversations.parts import Part, PartKind
 from wiretape.streams.jsontext import compact_json
 from wiretape.streams.pricing import cost_usd
 from wiretape.streams.recording import Mark, to_datetime
@@ -83,15 +83,19 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
         return "the model", earlier.model or "", call.model or ""
     if not (old.parts and new.parts):
         return None
-    if list(old.tools) != list(new.tools):
+    keys = call.analysis.link_keys
+    # The provider then holds the history, and whatever else the request leaves out.
+    is_chained = keys is not None and keys.refers is not None
+    lists_tools = not is_chained or (old.tools and new.tools)
+    if lists_tools and list(old.tools) != list(new.tools):
         place = "the order of the tools" if old.tools.keys() == new.tools.keys() else "the list of tools"
         return place, ", ".join(old.tools), ", ".join(new.tools)
     for name, tool in old.tools.items():
-        if tool is not new.tools[name] and _definition(tool) != _definition(new.tools[name]):
-            return f"the definition of {name}", _definition(tool), _definition(new.tools[name])
-    for before, after in zip(old.parts, new.parts, strict=False):
-        if new.previous_response_id and Role.SYSTEM not in (before.role, after.role):
-            break  # The provider holds the rest.
+        now = new.tools.get(name, tool)
+        if tool is not now and _definition(tool) != _definition(now):
+            return f"the definition of {name}", _definition(tool), _definition(now)
+    resent = (earlier.opening, call.opening) if is_chained else (old.parts, new.parts)
+    for before, after in zip(*resent, strict=False):
         if before is not after and (before.kind, _content(before)) != (after.kind, _content(after)):
             return _place(after), _content(before), _content(after)
     for name in _CACHED_SETTINGS:

@@ -82,7 +82,7 @@ class Conversation:
 @dataclass(frozen=True, slots=True)
 class Transcript:
     conversations: list[Conversation]
-    #: Those that are no turn: lists of models, counts of tokens, MCP, embeddings.
+    #: Those that are no turn: lists of models, counts of tokens, MCP, embeddings, a socket's warm-up.
     side_calls: list[RunCall]
     totals: RunTotals
 
@@ -112,7 +112,8 @@ def tell(calls: Sequence[RunCall], rules: Rules) -> Transcript:
 
 
 def _is_aside(call: RunCall) -> bool:
-    return call.analysis.side_call or call.analysis.dialect in _NO_CONVERSATIONS
+    is_warm_up = call.prompt.settings.get("generate") is False and not call.prompt.parts
+    return is_warm_up or call.analysis.side_call or call.analysis.dialect in _NO_CONVERSATIONS
 
 
 def _group_attempts(calls: Sequence[RunCall]) -> list[Turn]:

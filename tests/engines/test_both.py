@@ -152,3 +152,15 @@ def test_credentials_in_a_body_reach_the_upstream_and_not_the_disk_and_replay_ma
     assert gzip.decompress(rig.recording().request.body) == gzip.decompress(body("*" * 17))
     with rig.replaying() as replay:
         assert post(replay.url, "another-key") == b"".join(chat.HEALTHY)
+
+
+def test_tags_are_stored_and_not_passed_on_and_a_bad_one_costs_only_itself(rig):
+    rig.expect(lambda request: stream(chat.HEALTHY))
+    headers = {
+        "X-Wiretape-Tags": "team=a%2Cb, bad tag, key=sk-1234567890",
+        "Authorization": "Bearer sk-1234567890",
+    }
+    answer = httpx.post(f"{rig.url}/chat/completions", json=chat.question(), headers=headers)
+    assert answer.content == b"".join(chat.HEALTHY)
+    assert json.loads(rig.call()["tags"]) == {"key": "*" * 13, "team": "a,b"}
+    assert "wiretape" not in str(rig.provider.requests[-1].headers).lower()
