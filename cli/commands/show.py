@@ -12,8 +12,8 @@ from rich.text import Text
 
 from wiretape.cli.options import configuration, database_option, json_option, recorded_calls
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say
-from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.cli.transcript import TranscriptPrinter
+from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, holds_session, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call

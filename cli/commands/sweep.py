@@ -93,7 +93,7 @@ def command(
       wiretape sweep tests/tapes/test_app/test_answer.jsonl --jobs 4 -- pytest -k test_answer
     """
     if len(names + sessions) != 1:
-        raise click.UsageError("Name one session or tape. The command to sweep goes after --.")
+        raise click.UsageError("Name one session or tape. To run a command, put -- before it.")
     if not wrapped:
         raise click.UsageError(
             "Put the command to sweep after --, as in: wiretape sweep SOURCE -- python app.py"

@@ -93,7 +93,8 @@ def test_audit_catches_it_finishing_a_stream_that_stopped(gateway, database):
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(ask, asked))
-    judged(database, 11)
+    judged(database, len(asked), "session = 'front'")
+    wait_until(lambda: not calls("--outcome", "in_progress"))
     prompts = {call["id"]: call["prompt"] for call in calls("--full")}
     audited = json.loads(invoke("audit", "front", "back", "--json", status=1).stdout)
     assert {prompts[each["front"]]: each["findings"] for each in audited} == {

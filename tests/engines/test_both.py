@@ -160,7 +160,6 @@ def test_tags_are_stored_and_not_passed_on_and_a_bad_one_costs_only_itself(rig):
         "X-Wiretape-Tags": "team=a%2Cb, bad tag, key=sk-1234567890",
         "Authorization": "Bearer sk-1234567890",
     }
-    answer = httpx.post(f"{rig.url}/chat/completions", json=chat.question(), headers=headers)
-    assert answer.content == b"".join(chat.HEALTHY)
+    assert fetch(rig.url, headers=headers).body == b"".join(chat.HEALTHY)
     assert json.loads(rig.call()["tags"]) == {"key": "*" * 13, "team": "a,b"}
     assert "wiretape" not in str(rig.provider.requests[-1].headers).lower()

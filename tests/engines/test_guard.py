@@ -130,6 +130,8 @@ def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engin
     rig.expect(*BROKEN, stream(chat.HEALTHY))
     assert rig.fetch().body == b"".join(chat.HEALTHY)
     assert rig.actions(3) == [("notice", "retried"), ("incomplete", "retried"), ("complete", None)]
+    first, second, third = rig.calls(3)
+    assert (second["retry_of"], third["retry_of"]) == (first["id"], second["id"])
     assert len({(each.body, str(each.headers)) for each in rig.provider.requests}) == 1
     assert rig.replayed().body == b"".join(chat.NOTICE)
     assert rig.replayed(guard="retry").body == b"".join(chat.HEALTHY)

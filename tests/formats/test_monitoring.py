@@ -133,7 +133,8 @@ def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
         "record", "--upstream", provider.url, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.origin}
     )
     trace, parent = "ab" * 16, "cd" * 8
-    fetch(recorder.url, "Private question", headers={"traceparent": f"00-{trace}-{parent}-01"})
+    headers = {"traceparent": f"00-{trace}-{parent}-01", "X-Wiretape-Tags": "team=search"}
+    fetch(recorder.url, "Private question", headers=headers)
     fetch(recorder.url, "notice", headers={"traceparent": "nonsense"})
     urllib.request.urlopen(f"{recorder.url}/models").close()
     recorder.stop()
@@ -154,6 +155,7 @@ def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
         "gen_ai.response.model": "tai-4.0.6P",
         "gen_ai.usage.input_tokens": 9,
         "wiretape.outcome": "complete",
+        "wiretape.tag.team": "search",
         "wiretape.uid": calls()[0]["uid"],
     }.items()  # fmt: skip
     assert (healthy.status.code, notice.status.code) == (0, notice.status.STATUS_CODE_ERROR)
