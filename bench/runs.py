@@ -64,8 +64,8 @@ def main() -> None:
         calls = long_run("a", "Be brief.") + long_run("b", "Be thorough.")
         print(f"{TURNS} turns, the last of {len(calls[-1].request.body):,} bytes")
         chat.store(folder / "wiretape.db", *calls)
-        time_command(folder, "export", "a", "-o", "a.jsonl")
-        for command in ("show --session a", "diff a b", "diff a.jsonl b", "export a -o a.html"):
+        subprocess.run([WIRETAPE, "export", "a", "-o", "a.jsonl"], cwd=folder, check=True)
+        for command in ("show --session a", "diff a b", "diff a.jsonl b"):
             time_command(folder, *command.split())
         time_linking(folder / "links.db")
 

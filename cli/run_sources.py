@@ -1,6 +1,7 @@
 """Finds the two runs that `diff` and `audit` are given."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
@@ -15,9 +16,11 @@ from wiretape.formats.detection import read_calls
 from wiretape.formats.files import is_database
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.privacy.redaction import redact
+from wiretape.streams.recording import Recording
 from wiretape.streams.runs.calls import RunCall
 
-_FILE_SUFFIXES = (".tape", ".jsonl", ".ndjson", ".json", ".har", ".yaml", ".yml", ".db", ".sqlite")
+_TAPE_SUFFIXES = (".tape", ".jsonl", ".ndjson")
+_FILE_SUFFIXES = (*_TAPE_SUFFIXES, ".json", ".har", ".yaml", ".yml", ".db", ".sqlite")
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,10 @@ def _in_file(path: Path) -> NamedRun:
             rows = connection.execute("SELECT id FROM calls ORDER BY started_at, id")
             run = _stored(connection, str(path), [row[0] for row in rows])
     else:
-        recordings = map(redact, filter(None, read_calls(path)))
+        recordings: Iterable[Recording] = filter(None, read_calls(path))
+        # Another program's file can hold credentials, which must not be printed.
+        if path.suffix.lower() not in _TAPE_SUFFIXES:
+            recordings = map(redact, recordings)
         run = NamedRun(str(path), read_run(enumerate(recordings, 1), configuration().settings.rules))
     if not run.calls:
         raise WiretapeError(f"{path} holds no calls")

@@ -12,13 +12,15 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from wiretape.streams.answer import Answer, Choice, ToolCallDraft
+from wiretape.streams.conversations.news import latest_message
+from wiretape.streams.conversations.reading import read_prompt
 from wiretape.streams.dialects.openai_chat import OpenAIChat
 from wiretape.streams.jsontext import compact_json, storable
 from wiretape.streams.loops import AT_A_LIMIT, AT_A_STOP, ends_in_looped_calls, looped_text
 from wiretape.streams.markup import bare_call_name, inline_reasoning_end, leaks_in, markup_name, markup_names
 from wiretape.streams.outcomes import CallWarning
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.requests import latest_prompt, token_limit
+from wiretape.streams.requests import token_limit
 from wiretape.streams.stops import FOR_A_TOOL, Stop
 from wiretape.streams.usage import token_count
 
@@ -79,7 +81,7 @@ class _Asked:
 
     @cached_property
     def prompt(self) -> str:
-        return latest_prompt(self.fields)
+        return latest_message(read_prompt(self.fields).parts)
 
     @cached_property
     def wants_repeats(self) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, product
 from typing import Any
 from urllib.parse import urlsplit
@@ -113,6 +113,8 @@ def _listed_cost(units: Units, models: list[str], origin: str, when: datetime, b
     context = {"service_tier": bill.service_tier, "speed": bill.speed, "processing": bill.service_tier}
     terms = {name: value for name, value in context.items() if value}
     for name, hint in chain.from_iterable(_lookups(model, origin) for model in models):
+        if not _is_listed(name, **hint):
+            continue
         # Details that contradict the totals are dropped, rather than the cost.
         for counts in (_with_overlaps(units), {key: units[key] for key in _TOTALS if key in units}):
             try:
@@ -123,6 +125,20 @@ def _listed_cost(units: Units, models: list[str], origin: str, when: datetime, b
             except ValueError:
                 continue
     return None
+
+
+@lru_cache(maxsize=4096)
+def _is_listed(name: str, **hint: Any) -> bool:
+    """Remembered, because to find that a model has no price takes longer than to judge a call."""
+    import genai_prices
+
+    try:
+        genai_prices.calc_price(genai_prices.Usage(), name, **hint)
+    except LookupError:
+        return False
+    except ValueError:
+        pass
+    return True
 
 
 def _cost_on_terms(calculate: Callable[..., Any], when: datetime, terms: dict[str, str]) -> float:

@@ -1,7 +1,6 @@
 """What a request asked for."""
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
@@ -113,32 +112,6 @@ def token_limit(fields: Payload) -> int | None:
     """The most tokens that the request allows its answer."""
     holders = [fields, *(fields[key] for key in _SAMPLING_KEYS if isinstance(fields.get(key), dict))]
     return first_count(*(holder.get(key) for holder in holders for key in _LIMIT_KEYS if key in holder))
-
-
-def latest_prompt(fields: Payload) -> str:
-    """The text of the last message that has any."""
-    history = next(
-        (
-            fields[key]
-            for key in (*_HISTORY_KEYS, "prompt", "message", "inputs", "inputText")
-            if fields.get(key)
-        ),
-        None,
-    )
-    messages = history if isinstance(history, list) else [history]
-    return next(filter(None, ("\n".join(message_texts(each)) for each in reversed(messages))), "")
-
-
-def message_texts(value: Any) -> Iterator[str]:
-    """The text in a message of any dialect, tool results included."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from message_texts(item)
-    elif isinstance(value, dict):
-        for key in ("content", "parts", "text", "output", "toolResult"):
-            yield from message_texts(value.get(key))
 
 
 def split_request(body: bytes) -> list[bytes]:

@@ -63,7 +63,7 @@ class MessageReader:
     def read(self, value: Any, role: Role, place: str) -> None:
         """`value` is a message, an item or bare content. `role` holds unless it names its own."""
         self._place = place
-        if type(value) is dict and ("role" in value or "parts" in value):
+        if type(value) is dict and ("role" in value or "parts" in value or value.keys() == {"content"}):
             self._message(value, _ROLES.get(str(value.get("role")).lower(), role))
         else:
             self._content(value, role)

@@ -19,7 +19,7 @@ MAX_LEFT_OVER = 200
 MAX_ALIGNED_TURNS = 1000
 _MIN_SHARED_WORDS = 0.5
 _INCIDENTAL = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{16,64}\b"
     r"|\b(?:call|toolu|tooluse|srvtoolu|msg|resp|req|run|item|thread|chatcmpl|fc|rs)[_-](?=\w*\d)\w+"
     r"|(?:\b(?:ID|cch)|[a-z]Id)[:=] ?[0-9a-f]{5,}\b"
     r"|\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?"

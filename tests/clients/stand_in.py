@@ -40,8 +40,12 @@ def converse(connection):
 def anthropic_events(command):
     if command is None:
         return dialects.anthropic_events(dialects.text_block([FINAL[:9], FINAL[9:]]))
-    opening = {"type": "tool_use", "id": _new_id("toolu"), "name": "Bash", "input": {}}
-    arguments = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    return anthropic_tool_events("Bash", {"command": command})
+
+
+def anthropic_tool_events(name, given):
+    opening = {"type": "tool_use", "id": _new_id("toolu"), "name": name, "input": {}}
+    arguments = {"type": "input_json_delta", "partial_json": json.dumps(given)}
     events = dialects.anthropic_events([opening, arguments], reason="tool_use")
     # Claude Code joins the answers that share an id.
     return [event.replace(b"msg_1", _new_id("msg").encode()) for event in events]

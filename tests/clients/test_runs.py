@@ -8,8 +8,11 @@ import pytest
 from tests.clients import stand_in
 from tests.clients.agents import claude_code, codex_over_http, codex_over_websocket, run_agent
 from tests.support.command import calls, invoke
-from tests.support.provider import Provider
+from tests.support.provider import Provider, stream, whole
 from tests.support.sockets import SocketProvider
+from wiretape.streams.conversations.asking import question
+from wiretape.streams.conversations.parts import PartKind
+from wiretape.streams.conversations.reading import read_prompt
 
 TASK = "Say where you are, and make a file."
 INSTRUCTED = {
@@ -53,3 +56,30 @@ def test_a_second_run_is_alike_and_a_changed_rule_is_all_that_differs(runs):
     invoke("diff", "first", "again", *runs)
     (change,) = json.loads(invoke("diff", "first", "changed", "--json", *runs, status=1).stdout)["changes"]
     assert (change["subject"], change["lines"]) == ("instructions", ["- Be brief.", "+ Be thorough."])
+
+
+def test_claude_codes_sub_agent_stands_apart_and_its_retry_is_linked(tmp_path, database):
+    errand = "Find out which folder this is."
+    broken = []
+
+    def answer(request):
+        parts = read_prompt(json.loads(request.body or "{}")).parts
+        has_results = any(part.kind is PartKind.TOOL_RESULT for part in parts)
+        if request.method != "POST" or question(parts) == errand:
+            return stand_in.answer(request)
+        if has_results:
+            return stream(stand_in.anthropic_events(None))
+        if not broken:
+            broken.append(request)
+            return whole({"error": {"message": "Overloaded"}}, "529 Overloaded")
+        arguments = {"description": "Look", "prompt": errand, "run_in_background": False}
+        return stream(stand_in.anthropic_tool_events("Agent", arguments))
+
+    provider = Provider(answer)
+    options = "--db", database, "--session", "test"
+    run = run_agent(claude_code, TASK, tmp_path / "place", provider.origin, "record", *options)
+    provider.stop()
+    assert run.returncode == 0, run.stderr
+    lead, helper = json.loads(invoke("show", "--session", "test", "--json").stdout)["conversations"]
+    assert [failure["outcome"] for failure in lead["turns"][0]["failures"]] == ["http_error"]
+    assert (helper["started_by"], len(helper["turns"])) == (lead["turns"][0]["call"]["id"], 3)

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from tests.support.chat import question
 from tests.support.dialects import HOST, dumps
+from wiretape.streams.conversations.news import latest_message
+from wiretape.streams.conversations.reading import read_prompt
 from wiretape.streams.recording import Request
-from wiretape.streams.requests import is_llm_call, latest_prompt, requested_model, split_request
+from wiretape.streams.requests import is_llm_call, requested_model, split_request
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,9 @@ def test_the_prompt_is_the_last_message_that_has_text():
     result = {"type": "tool_result", "content": [{"type": "text", "text": "18 °C"}]}
     image = {"type": "image", "source": {"data": "AA=="}}
     assert (
-        latest_prompt({"messages": [{"content": "Hi"}, {"content": [result]}, {"content": [image]}]})
+        latest_message(
+            read_prompt({"messages": [{"content": "Hi"}, {"content": [result]}, {"content": [image]}]}).parts
+        )
         == "18 °C"
     )
 
