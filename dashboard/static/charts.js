@@ -7,6 +7,7 @@ const PATTERNS = { notice: "/", defective: "+", incomplete: "x", stalled: "-", s
 const DASHES = { p95: "dash", p99: "dot" };
 const OPTIONS = { displayModeBar: false, responsive: true, showTips: false };
 
+const looks = new WeakMap();
 let library;
 
 // It is several megabytes, so a page without charts does not load it.
@@ -26,6 +27,10 @@ export async function drawCharts() {
   for (const chart of document.querySelectorAll(".chart")) {
     await loadPlotly();
     const spec = specOf(chart);
+    // Drawing it again would take away the label under the pointer.
+    const look = JSON.stringify([spec, colour("ink")]);
+    if (looks.get(chart) === look) continue;
+    looks.set(chart, look);
     const { traces, layout } = spec.kind === "timeline" ? timeline(spec) : columns(spec);
     await Plotly.react(chart, traces, layout, OPTIONS);
     if (!("drawn" in chart.dataset)) listen(chart);

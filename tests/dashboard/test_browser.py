@@ -9,9 +9,11 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import chat
+from tests.support import chat, corpus
 from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
+from wiretape.streams.conversations.news import last_answer
+from wiretape.streams.conversations.reading import read_exchange
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
 FLAGS = [
@@ -258,3 +260,20 @@ def test_a_refresh_keeps_the_range_and_the_focus_and_says_when_it_fails(context,
         expect(page.locator("#latest-failures .row-link").first).to_have_text(f"#{new}")
         expect(page.locator(".ranges [aria-current]")).to_have_text("All")
         expect(failure).to_be_focused()
+
+
+@pytest.mark.skipif(not corpus.CASES, reason="the corpus is absent")
+def test_the_longest_real_conversations_fit_a_phone(page, url, recordings):
+    def history(recording):
+        return last_answer(read_exchange(recording).prompt.parts).start
+
+    calls = sorted((case.recording for case in corpus.CASES.values()), key=history)
+    page.set_viewport_size({"width": 360, "height": 700})
+    for call_id in chat.store(recordings, *calls[-3:]):
+        open_page(page, f"{url}calls/{call_id}")
+        page.locator("#history summary").click()
+        expect(page.locator("#history .message").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    open_page(page, f"{url}sessions?session=test")
+    assert page.locator(".turn").count() >= 3
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -6,12 +6,13 @@ import shlex
 import pytest
 
 from tests.support import chat, corpus
+from tests.support.command import invoke
 from tests.support.pages import text_of
 from wiretape.dashboard.timeline import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
 from wiretape.streams.conversations.reading import read_exchange
-from wiretape.streams.recording import Chunk, Ending
+from wiretape.streams.recording import Chunk, Ending, NoteKind, SocketNote
 
 
 @pytest.fixture
@@ -110,6 +111,24 @@ def test_a_pruned_call_keeps_its_figures_and_says_what_is_gone(database, visit):
     assert not any(word in page.text for word in ("wiretape replay", "Timeline", "No text came"))
     for side in ("body", "request"):
         assert "was pruned" in visit(f"calls/1/{side}", 410).text
+
+
+def test_a_packed_call_has_the_same_pages(database, visit):
+    chat.store(database, chat.recording(chat.NOTICE))
+    paths = ("calls/1", "calls/1/body", "sessions?session=test")
+    before = [visit(path).html for path in paths]
+    invoke("compact", "--older-than", "0s")
+    assert visit("/wiretape/chunks.json?_shape=array").response.json() == []
+    assert [visit(path).html for path in paths] == before
+
+
+def test_a_turn_shows_what_else_passed_on_its_socket(page_of):
+    notes = (
+        SocketNote(NoteKind.SENT, 0, data=b"hello"),
+        SocketNote(NoteKind.SERVER_CLOSE, 1, data=b"\x03\xf3busy"),
+    )
+    page = page_of([b"hi"], status=101, headers=(), body=b"", connection="one", notes=notes)
+    assert page.rows("socket") == ["client hello", "the server closed code 1011 busy"]
 
 
 def test_a_call_without_times_has_its_text_and_no_timeline(page_of):
@@ -227,6 +246,9 @@ def test_every_part_of_a_real_call_is_on_its_page(database, visit):
         for part in read_exchange(recording).parts:
             assert " ".join(part.text[:20].split()) in said, recording.uid
             assert (part.name or "") in said, recording.uid
+    told = visit("sessions?session=test").text
+    for case in corpus.CASES.values():
+        assert all(name in told for name in case.expect["tool_calls"] or ())
 
 
 def test_a_request_of_any_shape_is_shown(page_of):

@@ -157,6 +157,11 @@ def test_the_list_of_calls_obeys_its_url(known, visit, query, ids):
     assert visit(f"calls?{query}").call_ids() == ids
 
 
+def test_a_search_keeps_the_signs_in_a_name(database, visit):
+    chat.store(database, call(0, prompt="Is C++ hard?"), call(1, prompt="Is C hard?"))
+    assert visit("calls?q=C%2B%2B").call_ids() == [1]
+
+
 def test_the_list_opens_as_the_same_calls_in_sql(known, visit):
     address = visit("calls?since=2026-03-01&min_first_token_ms=300&silent=1").link("As SQL or JSON →")
     rows = visit(address.replace("?", ".json?_shape=array&")).response.json()
