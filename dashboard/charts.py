@@ -11,14 +11,12 @@ from typing import Any, Literal
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import DAY, HOUR, Group, Key, counts_by, totals
+from wiretape.db.reports.totals import DAY, HOUR, MAX_CALLS_READ, Group, Key, counts_by, totals
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_cost, format_count, format_ms
 
 MAX_PERIODS = 60
 MAX_SERIES = 7
-#: Periods under an hour are summed from the calls themselves, so a range with more than this gets hours.
-MAX_CALLS_READ = 20_000
 _STEPS = {1: "second", 5: "5 seconds", 15: "15 seconds", 60: "minute", 300: "5 minutes", 900: "15 minutes"}
 _STEPS |= {HOUR: "hour", 3 * HOUR: "3 hours", 6 * HOUR: "6 hours", DAY: "day"}
 #: How a column is labelled, by the shortest step that the format suits.
@@ -108,6 +106,7 @@ class Periods:
         stop = int(last.timestamp() // 1)
         start = min(int((since or first).timestamp() // 1), stop)
         self.step = _step(stop - start)
+        # Periods under an hour are summed from the calls themselves.
         if self.step < HOUR < (stop - start) / 3 and totals(connection, scope.filters).calls > MAX_CALLS_READ:
             self.step = HOUR
         self.starts = range(start - start % self.step, stop + 1, self.step)

@@ -11,7 +11,7 @@ from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.tags import totals_by_tag
-from wiretape.db.reports.totals import Key, Totals, costliest, totals, totals_by
+from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by
 
 ROWS = 20
 DAYS = 31
@@ -77,7 +77,9 @@ def _by_cost(rows: list[Row]) -> Top[Row]:
     return top(sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls)), ROWS)
 
 
-def _session_rows(connection: Connection, scope: Scope) -> Top[Row]:
+def _session_rows(connection: Connection, scope: Scope) -> Top[Row] | None:
+    if not is_quick(connection, scope.filters, "session"):
+        return None
     names, total = costliest(connection, scope.filters, "session", ROWS)
     rows: list[Row] = [
         (name, {"session": name}, totals(connection, replace(scope.filters, session=name))) for name in names

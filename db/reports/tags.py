@@ -3,10 +3,8 @@
 from sqlite3 import Connection
 
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import Totals, is_summed, totals, totals_by
+from wiretape.db.reports.totals import Totals, is_quick, totals_by
 
-#: Where the hourly and daily sums do not answer, the tags of no more calls than this are read.
-MAX_CALLS_READ = 20_000
 _BETWEEN = """SELECT DISTINCT session FROM _rollups
     WHERE per_session = 2 AND span = 86400 AND session > ? AND session < ? ORDER BY session LIMIT ?"""
 
@@ -31,6 +29,6 @@ def totals_by_tag(connection: Connection, filters: Filters) -> dict[str, Totals]
     """By KEY=VALUE, so a call counts once for each of its tags. None if too many would have to be read."""
     if not known_tags(connection, 1, 1)[0]:
         return {}
-    if not is_summed(filters, ("tag",)) and totals(connection, filters).calls > MAX_CALLS_READ:
+    if not is_quick(connection, filters, "tag"):
         return None
     return {tag: sums for (tag,), sums in totals_by(connection, filters, "tag").items()}

@@ -16,6 +16,7 @@ from wiretape.streams.recording import to_timestamp, to_unix_us
 from wiretape.streams.tags import checked_key
 
 HOUR, DAY = 3600, 86_400
+MAX_CALLS_READ = 20_000
 _MICROSECONDS = 1_000_000
 
 #: "tag" groups by KEY=VALUE, so that a call counts once for each of its tags.
@@ -142,9 +143,17 @@ def costliest(connection: Connection, filters: Filters, key: Key, limit: int) ->
 
 def latest_sessions(connection: Connection, filters: Filters, limit: int, offset: int = 0) -> list[str]:
     """The sessions that hold any of the calls, those that began last first."""
-    rows, values = _rows(filters, ("session",))
-    names = f"SELECT name FROM sessions WHERE +name IN (SELECT session FROM ({rows}))"
-    query = f"{names} ORDER BY started_at DESC, id DESC LIMIT {limit:d} OFFSET {offset:d}"
+    if filters.tags:
+        # A tag can be on most calls, so each session is read only up to its first.
+        where, values = filters.where()
+        holds_one = (
+            f"EXISTS (SELECT 1 FROM calls INDEXED BY calls_by_session WHERE session = name AND {where})"
+        )
+    else:
+        rows, values = _rows(filters, ("session",))
+        holds_one = f"+name IN (SELECT session FROM ({rows}))"
+    order = "ORDER BY started_at DESC, id DESC"
+    query = f"SELECT name FROM sessions WHERE {holds_one} {order} LIMIT {limit:d} OFFSET {offset:d}"
     return [row[0] for row in connection.execute(query, values)]
 
 
@@ -160,6 +169,11 @@ def group_sql(grouping: Grouping) -> str:
 def is_summed(filters: Filters, groupings: tuple[Grouping, ...] = ()) -> bool:
     """Whether the hourly and daily sums can answer, so that the number of calls hardly matters."""
     return _kept_sums(filters, groupings) is not None
+
+
+def is_quick(connection: Connection, filters: Filters, grouping: Grouping) -> bool:
+    """Whether the sums can answer, or else the calls are few enough to be read one by one."""
+    return is_summed(filters, (grouping,)) or totals(connection, filters).calls <= MAX_CALLS_READ
 
 
 def _kept_sums(filters: Filters, groupings: tuple[Grouping, ...]) -> str | None:

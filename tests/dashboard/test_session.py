@@ -9,6 +9,7 @@ from tests.support.known_calls import call
 from tests.support.pages import text_of
 from wiretape.cli.demo.history_agent import agent_run
 from wiretape.dashboard.pages import session
+from wiretape.db.reports import totals
 
 
 @pytest.fixture(params=["http", "websocket"])
@@ -86,4 +87,13 @@ def test_a_tag_leads_from_a_call_to_its_figures(run, database, visit):
         "team=web 1 0 0 0.0%",
     ]
     assert visit("calls?since=all&tag=team=").call_ids() == [7]
+    assert [row.split()[0] for row in visit("sessions?since=all&tag=team=web").rows("sessions")] == ["test"]
     assert "a tag is KEY=VALUE" in visit("calls?tag=team", 400).text
+
+
+def test_a_table_that_would_read_too_many_calls_says_so(run, visit, monkeypatch):
+    monkeypatch.setattr(totals, "MAX_CALLS_READ", 5)
+    assert "too many calls" not in visit("usage?since=all").text
+    page = visit("usage?since=all&tag=team=platform")
+    assert "too many calls to add up by tag" in page.text
+    assert "too many calls to add up by session" in page.text
