@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wiretape.db.migrations import APPLICATION_ID, SCHEMA_VERSION, migrate
 from wiretape.streams.errors import Option, OptionError, WiretapeError
@@ -19,7 +20,10 @@ SQLITE_HEADER = b"SQLite format 3\0"
 def open_database(
     path: Path, *, create: bool = False, read_only: bool = False
 ) -> Iterator[sqlite3.Connection]:
-    """A connection in autocommit mode. SQLite's errors leave the block as a WiretapeError."""
+    """A connection in autocommit mode. SQLite's errors leave the block as a WiretapeError.
+
+    An older file is upgraded, unless it is opened `read_only`: see `in_current_format`.
+    """
     try:
         with closing(_connect(path, create, read_only)) as connection:
             try:
@@ -32,6 +36,19 @@ def open_database(
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
             raise WiretapeError(f"{path} is not a wiretape database") from error
         raise WiretapeError(f"cannot use the database {path}: {error}") from error
+
+
+@contextmanager
+def in_current_format(path: Path) -> Iterator[Path]:
+    """The file itself or, if it is older, an upgraded copy. Its own recorder may need it as it is."""
+    with TemporaryDirectory(prefix="wiretape-") as folder:
+        with open_database(path, read_only=True) as source:
+            if _stated_version(source) < SCHEMA_VERSION:
+                path = Path(folder, path.name)
+                with closing(sqlite3.connect(path)) as copy:
+                    source.backup(copy)
+                    _upgrade(copy, path)
+        yield path
 
 
 @contextmanager
@@ -89,12 +106,8 @@ def _connect(path: Path, create: bool, read_only: bool) -> sqlite3.Connection:
 
 
 def _prepare(connection: sqlite3.Connection, path: Path, create: bool, read_only: bool) -> None:
-    if _version(connection, path, create) < SCHEMA_VERSION:
-        if read_only:
-            raise WiretapeError(
-                f"{path} is from an older wiretape: run `wiretape sessions` on it to upgrade it"
-            )
-        _upgrade(connection)
+    if _version(connection, path, create) < SCHEMA_VERSION and not read_only:
+        _upgrade(connection, path)
     connection.row_factory = sqlite3.Row
     connection.execute("PRAGMA foreign_keys = ON")
     # With a WAL this can lose the last commits to a power cut, but cannot corrupt the file.
@@ -109,7 +122,7 @@ def _version(connection: sqlite3.Connection, path: Path, create: bool) -> int:
         blank = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0
         if not (is_wiretape(connection) or (create and blank)):
             raise WiretapeError(f"{path} is not a wiretape database")
-        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        version = _stated_version(connection)
         # Anyone's sqlite-utils may have added migrations of their own, under another set's name.
         applied = 0 if blank else connection.execute(_COUNT_MIGRATIONS).fetchone()[0]
     if max(version, applied) > SCHEMA_VERSION:
@@ -120,7 +133,7 @@ def _version(connection: sqlite3.Connection, path: Path, create: bool) -> int:
 _COUNT_MIGRATIONS = "SELECT count(*) FROM _sqlite_migrations WHERE migration_set = 'wiretape'"
 
 
-def _upgrade(connection: sqlite3.Connection) -> None:
+def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
     deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
     while True:
         try:
@@ -133,4 +146,21 @@ def _upgrade(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.01)
     with transaction(connection):
+        # Read again under the lock: another process may have upgraded the file, and begun to record.
+        if 0 < _stated_version(connection) < SCHEMA_VERSION and _is_being_recorded_into(path):
+            raise WiretapeError(
+                f"an older wiretape is recording into {path}, and would lose calls if the file were upgraded:"
+                " stop that recorder first"
+            )
         migrate(connection)
+
+
+def _stated_version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _is_being_recorded_into(path: Path) -> bool:
+    # Imported here because filelock is slow to load, and most commands have nothing to upgrade.
+    from wiretape.db.lock_files import has_live_recorder
+
+    return has_live_recorder(path)

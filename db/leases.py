@@ -7,7 +7,6 @@ containers. A missing file proves nothing at once: a live recorder makes it agai
 
 import errno
 import fcntl
-import glob
 import os
 import threading
 import time
@@ -17,9 +16,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection, Row
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from wiretape.db.connection import transaction
+from wiretape.db.lock_files import is_alive, lock_file, lock_files
 from wiretape.db.store import set_end
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.recording import End, Ending
@@ -36,7 +36,7 @@ class Lease:
 
     def __init__(self, database: Path) -> None:
         self.recorder = uuid.uuid4().hex[:12]
-        self._path = _lock_file(database, self.recorder)
+        self._path = lock_file(database, self.recorder)
         try:
             if not os.access(database, os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
@@ -89,23 +89,21 @@ def stop_calls(connection: Connection, recorder: str) -> list[int]:
 def dead_recorders(connection: Connection, database: Path, *, besides: str = "") -> list[str]:
     rows = connection.execute("SELECT DISTINCT recorder FROM _leases WHERE recorder != ?", [besides])
     recorders = [row[0] for row in rows]
-    if not all(
-        os.path.exists(_lock_file(database, recorder)) for recorder in recorders if recorder.isalnum()
-    ):
+    if not all(os.path.exists(lock_file(database, recorder)) for recorder in recorders if recorder.isalnum()):
         time.sleep(_GRACE_SECONDS)
-    return [recorder for recorder in recorders if not _is_alive(database, recorder)]
+    return [recorder for recorder in recorders if not is_alive(database, recorder)]
 
 
 def give_way(database: Path) -> None:
     """Call it between the transactions of a long job. It waits only if a recorder may be running."""
-    if any(_lock_files(database)):
+    if any(lock_files(database)):
         time.sleep(_TURN_SECONDS)
 
 
 @contextmanager
 def attempt(database: Path, name: str) -> Iterator[bool]:
     """Yields whether a process has died within such a block, of the same name."""
-    path = _lock_file(database, name)
+    path = lock_file(database, name)
     with ExitStack() as stack:
         died = False
         # If the note cannot be made, or another process is at it too, the attempt goes unnoted.
@@ -121,31 +119,8 @@ def attempt(database: Path, name: str) -> Iterator[bool]:
 
 def _clear_stale_locks(database: Path) -> None:
     """A recorder that was killed with no call open leaves a file that nothing else would look at."""
-    for path in _lock_files(database):
+    for path in lock_files(database):
         # A new one may be about to be locked.
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _STALE_SECONDS:
-                _is_alive(database, path.name.rpartition("-")[2])
-
-
-def _is_alive(database: Path, recorder: str) -> bool:
-    # The name comes from the database, which may be a stranger's.
-    if not recorder.isalnum():
-        return False
-    path = _lock_file(database, recorder)
-    try:
-        if path.exists():
-            with FileLock(path).acquire(blocking=False):
-                path.unlink(missing_ok=True)
-    except (Timeout, OSError):
-        return True
-    return False
-
-
-def _lock_file(database: Path, name: str) -> Path:
-    return Path(f"{database.resolve()}-recorder-{name}")
-
-
-def _lock_files(database: Path) -> Iterator[Path]:
-    real = database.resolve()
-    return real.parent.glob(f"{glob.escape(real.name)}-recorder-*")
+                is_alive(database, path.name.rpartition("-")[2])

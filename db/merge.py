@@ -61,9 +61,10 @@ def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Impo
     return missing
 
 
-def merge(target: Connection, call_ids: Iterable[int], result: Imported, admit: Admit, pause: Pause) -> None:
-    """Copy these calls from `result.path`."""
-    add_calls(target, _read(call_ids, result, admit), result, pause, [])
+def merge(
+    target: Connection, source: Path, call_ids: Iterable[int], result: Imported, admit: Admit, pause: Pause
+) -> None:
+    add_calls(target, _read(source, call_ids, result, admit), result, pause, [])
 
 
 def add_calls(
@@ -92,8 +93,8 @@ def take_back(target: Connection, ids: list[int], pause: Pause) -> None:
         pause()
 
 
-def _read(call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
-    with open_database(result.path, read_only=True) as source:
+def _read(path: Path, call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
+    with open_database(path, read_only=True) as source:
         for call_id in call_ids:
             try:
                 with snapshot(source):

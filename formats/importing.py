@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wiretape.db.connection import open_database
+from wiretape.db.connection import in_current_format, open_database
 from wiretape.db.leases import give_way
 from wiretape.db.merge import Imported, add_calls, list_source, merge, missing_calls, take_back
 from wiretape.db.space import Pause
@@ -35,22 +35,24 @@ def import_files(
     if session is not None:
         session = checked_session(session)
     results = [Imported(path) for path in paths]
-    listings = {number: list_source(path) for number, path in enumerate(paths) if is_database(path)}
-    # Reading and judging are done first, so that a fault in any file is found before anything is written.
-    shelf = Shelf()
-    staged = [
-        (result, _stage(result, session, rules, progress, shelf))
-        for number, result in enumerate(results)
-        if number not in listings
-    ]
-    with open_database(database, create=True) as target:
+    with ExitStack() as stack:
+        sources = {path: stack.enter_context(in_current_format(path)) for path in paths if is_database(path)}
+        listings = {path: list_source(source) for path, source in sources.items()}
+        # Reading and judging come first, so that a fault in any file is found before anything is written.
+        shelf = Shelf()
+        staged = [
+            (result, _stage(result, session, rules, progress, shelf))
+            for result in results
+            if result.path not in sources
+        ]
+        target = stack.enter_context(open_database(database, create=True))
         pause = partial(give_way, database)
         _add_staged(target, staged, pause)
-        for number, (calls, still_open) in listings.items():
-            results[number].still_open = still_open
-            missing = missing_calls(target, calls, results[number])
+        for result in [result for result in results if result.path in sources]:
+            calls, result.still_open = listings[result.path]
+            missing = missing_calls(target, calls, result)
             with progress(missing, "Merging", len(missing)) as tracked:
-                merge(target, tracked, results[number], partial(_vet, session=session), pause)
+                merge(target, sources[result.path], tracked, result, partial(_vet, session=session), pause)
     return results
 
 

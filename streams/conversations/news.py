@@ -28,7 +28,7 @@ def latest_message(parts: Sequence[Part]) -> str:
     """What the user or a tool said last. Instructions and a client's context count only if that is all."""
     passed_over = ""
     for _, message in groupby(reversed(parts), lambda part: part.place):
-        said = [part for part in message if part.text and part.kind is not PartKind.MEDIA][::-1]
+        said = [part for part in message if _has_words(part)][::-1]
         if texts := [part.text for part in said if _is_news(part)]:
             return "\n".join(texts)
         passed_over = passed_over or "\n".join(part.text for part in said)
@@ -67,6 +67,11 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
     elif value is not None:
         yield str(value)
+
+
+def _has_words(part: Part) -> bool:
+    is_bare_block = part.kind is PartKind.OTHER and part.text == "{}"
+    return bool(part.text) and part.kind is not PartKind.MEDIA and not is_bare_block
 
 
 def _is_news(part: Part) -> bool:

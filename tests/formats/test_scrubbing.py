@@ -33,6 +33,9 @@ def figures(call, rules=None):
     """All that is derived, with each text's length in its place."""
     values = asdict(judge(call, rules))
     del values["link_keys"], values["searchable"]
+    # A tool's result is unwrapped by its key, and scrubbing replaces that too.
+    if b"functionResponse" in call.request.body:
+        values["prompt"] = ""
     # What follows a colon can quote the body.
     values["reason"] = re.split(": |, and its text holds", values["reason"])[0].removesuffix(".")
     # Markup is text like any other, and goes with it.

@@ -13,9 +13,10 @@ import pytest
 
 import wiretape
 from tests.support import chat
-from tests.support.command import calls, invoke
+from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
 from tests.support.servers import query
+from wiretape.db.leases import Lease
 from wiretape.db.migrations import migration_scripts
 from wiretape.formats.tape.reading import read_tape
 
@@ -71,3 +72,23 @@ def test_the_schema_changes_only_through_a_new_migration(version, database):
         connection.executescript("".join(list(migration_scripts().values())[: int(version)]))
     schema = "SELECT sql FROM sqlite_master WHERE name NOT LIKE '%migrations%' ORDER BY name"
     assert list(map(tuple, query(database, schema))) == list(map(tuple, query("released.db", schema)))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_released_database_is_merged_and_left_as_it_is(version):
+    shutil.copy(HERE / f"{version}.sqlite", "theirs.db")
+    lease = Lease(Path("theirs.db"))
+    invoke("import", "theirs.db")
+    lease.release()
+    for call, then in zip(calls("--full"), released_calls(version), strict=True):
+        assert [call[name] for name in OBSERVED] == [then[name] for name in OBSERVED]
+    assert Path("theirs.db").read_bytes() == (HERE / f"{version}.sqlite").read_bytes()
+
+
+def test_a_file_is_not_upgraded_under_an_older_recorder(database):
+    shutil.copy(HERE / "1.sqlite", database)
+    lease = Lease(database)
+    assert "stop that recorder first" in refusal("calls")
+    assert query(database, "PRAGMA user_version")[0][0] == 1
+    lease.release()
+    assert len(calls()) == len(released_calls(1))
