@@ -34,7 +34,7 @@ def figures(call, rules=None):
     values = asdict(judge(call, rules))
     del values["link_keys"], values["searchable"]
     # A tool's result is unwrapped by its key, and scrubbing replaces that too.
-    if b"functionResponse" in call.request.body:
+    if b"function_response" in call.request.body:
         values["prompt"] = ""
     # What follows a colon can quote the body.
     values["reason"] = re.split(": |, and its text holds", values["reason"])[0].removesuffix(".")
