@@ -100,7 +100,7 @@ class Sweep:
             LocalReplay(options, events.append, self._configuration) as replay,
             handing_off(replay) as handoff,
         ):
-            status = self._wait(replay.entrance.variables | handoff.variables, output, errors, timeout)
+            status = self._wait(replay.app_variables | handoff.variables, output, errors, timeout)
             seen = [Seen.of(event) for event in events if not isinstance(event, str)] + handoff.read()
             output.seek(0)
             digest = digest_output(output)

@@ -1,7 +1,7 @@
 """Environment variables: those that say where an app's traffic really goes, and those that bring it here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -39,17 +39,21 @@ class Provider(NamedTuple):
     default: Server
     #: Matches the end of a route that its SDKs add to the base URL.
     routes: re.Pattern[str]
+    #: The variable that holds its key, then those that hold another kind of login.
+    logins: tuple[str, ...]
 
 
 OPENAI = Provider(
     ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     Server("https", "api.openai.com", 443, "/v1"),
     re.compile(r"/((chat/)?completions|responses|embeddings)$"),
+    ("OPENAI_API_KEY",),
 )
 ANTHROPIC = Provider(
     ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
     Server("https", "api.anthropic.com", 443),
     re.compile(r"/v1/messages(/count_tokens)?$"),
+    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
 )
 PROVIDERS = (OPENAI, ANTHROPIC)
 
@@ -112,6 +116,11 @@ def base_url_variables(url: str, bases: Mapping[Provider, Server], *, aliased: b
         provider.variables[0]: url + (server.alias if aliased else "") + server.path
         for provider, server in bases.items()
     }
+
+
+def placeholder_keys(providers: Iterable[Provider], environ: Mapping[str, str]) -> Variables:
+    """An official SDK refuses to start without a key, though a replay reads none."""
+    return {each.logins[0]: "offline" for each in providers if not any(map(environ.get, each.logins))}
 
 
 def direct_variables(url: str, environ: Mapping[str, str]) -> Variables:

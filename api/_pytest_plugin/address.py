@@ -14,14 +14,11 @@ from typing import NamedTuple
 
 import pytest
 
-from wiretape._config.environment import PROVIDERS, Variables, users_base
+from wiretape._config.environment import PROVIDERS, Variables, placeholder_keys, users_base
 from wiretape._config.settings import load_configuration
 from wiretape._replaying.local import LocalReplay, ReplayOptions
 from wiretape.net.listening import listen
 from wiretape.streams.errors import Option, WiretapeError
-
-# An official SDK refuses to start without a key, though a replay reads none.
-_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
 class Layer(NamedTuple):
@@ -105,7 +102,7 @@ class SharedAddress:
 
 
 def _with_keys(variables: Variables) -> Variables:
-    return variables | {name: "offline" for name in _KEY_VARIABLES if not os.environ.get(name)}
+    return variables | placeholder_keys(PROVIDERS, os.environ)
 
 
 def _unguessed(idle: LocalReplay) -> Variables:

@@ -171,6 +171,15 @@ class LocalReplay:
             self._server = self._new_server()
             self._loop.run(self._server.start(self._listener.dup()))
 
+    @property
+    def app_variables(self) -> environment.Variables:
+        """The entrance's, and a key for each recorded API. An app may choose its API by the keys it finds."""
+        # Where a real API can be reached, a placeholder could hide the key in the app's .env file.
+        if self.options.record_missing or self.options.allow_hosts:
+            return self.entrance.variables
+        keys = environment.placeholder_keys(self.apis.recorded_providers(), self._environ)
+        return self.entrance.variables | keys
+
     def problems(self) -> list[str]:
         """Why the run should fail."""
         problems = [str(miss) for miss in self._misses]

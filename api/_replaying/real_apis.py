@@ -42,6 +42,9 @@ class RealApis:
             elif recorded or not live:
                 self.bases[provider] = next(iter(recorded), provider.default)
 
+    def recorded_providers(self) -> list[Provider]:
+        return [provider for provider in PROVIDERS if any(self._recorded_bases(provider))]
+
     def upstream_of(self, request: Request, alias: str | None) -> Server:
         """For a request that came to the replay's own address, under the alias of this origin or none."""
         if known := self._upstream if alias is None else self._aliased(alias):

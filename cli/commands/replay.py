@@ -114,7 +114,7 @@ def command(
             gc.freeze()
             if wrapped:
                 with handing_off(replay) as handoff:
-                    status = foreground.run_command(replay.entrance.variables | handoff.variables)
+                    status = foreground.run_command(replay.app_variables | handoff.variables)
                     journal.served += sum(seen.uid is not None for seen in handoff.read())
             else:
                 _announce(replay)

@@ -121,3 +121,21 @@ def test_the_sweep_catches_the_careless_example_and_passes_the_careful_one(clien
     found = results(EXAMPLES / "tapes/healthy.jsonl", "--", *app, status=status)
     accepted = {fault.partition("@")[0] for (_, fault), result in found.items() if result != "noticed"}
     assert (len(found), accepted) == (24, {"end", "notice"} if status else set())
+
+
+@pytest.mark.parametrize(
+    ("words", "own_key", "expected"),
+    [
+        (["sweep", "--fault", "cut"], "", "offline|"),
+        (["replay"], "", "offline|"),
+        (["replay"], "mine", "mine|"),
+        (["replay", "--record-missing"], "", "|"),
+        (["replay", "--allow-host", "localhost"], "", "|"),
+    ],
+)
+def test_an_offline_app_gets_a_key_for_the_recorded_api(database, monkeypatch, words, own_key, expected):
+    chat.store(database, chat.recording(SHORT))
+    monkeypatch.setenv("OPENAI_API_KEY", own_key)
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    run(*words, "test", "--", *shell("""echo "$OPENAI_API_KEY|$ANTHROPIC_API_KEY" > keys; ask 'Why?'"""))
+    assert Path("keys").read_text().strip() == expected
