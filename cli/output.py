@@ -6,6 +6,7 @@ Recorded text is untrusted, so it passes through `printable`, and Rich never rea
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -30,6 +31,10 @@ def console(*, stderr: bool = False) -> Console:
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
+def message_width() -> int:
+    return console(stderr=True).width if sys.stderr.isatty() else _PIPE_WIDTH
+
+
 def printable(text: str, *, lines: bool = False) -> str:
     """The text with whatever could steer a terminal spelled out. Line breaks stay only if `lines`."""
     if lines:
@@ -38,7 +43,8 @@ def printable(text: str, *, lines: bool = False) -> str:
 
 
 def say(message: str | Text = "", style: str = "") -> None:
-    text = message if isinstance(message, Text) else Text(printable(message, lines=True), style)
+    """A string is wrapped between words to fit a terminal. A `Text` is laid out already."""
+    text = message if isinstance(message, Text) else Text(_wrapped(printable(message, lines=True)), style)
     # A server prints a line for each call, and Rich takes longer over it than the call does.
     if sys.stderr.isatty():
         console(stderr=True).print(text, soft_wrap=True)
@@ -47,8 +53,47 @@ def say(message: str | Text = "", style: str = "") -> None:
         sys.stderr.flush()
 
 
+def say_command(lead: str, command: str, style: str = "") -> None:
+    """The command is never wrapped, so that it can be pasted."""
+    line = printable(f"{lead} {command}")
+    if len(line) <= message_width():
+        say(line, style)
+    else:
+        say(lead, style)
+        say(Text(f"  {printable(command)}", style))
+
+
+def _wrapped(message: str) -> str:
+    if not sys.stderr.isatty():
+        return message
+    wrapper = textwrap.TextWrapper(message_width(), break_long_words=False, break_on_hyphens=False)
+    lines = []
+    for line in message.split("\n"):
+        indent = len(line) - len(line.lstrip(" "))
+        wrapper.subsequent_indent = " " * (indent + 2) if indent else ""
+        lines.append(wrapper.fill(line))
+    return "\n".join(lines)
+
+
+def beside_or_below(head: Text, tail: Text, width: int) -> Text:
+    """A tail that does not fit gets lines of its own, which are easier to read than a sliver of a column."""
+    lines = [Text.assemble(head, "  ", tail)]
+    if tail and lines[0].cell_len > width:
+        below = tail.wrap(console(), max(width - _HANGING_INDENT, 20))
+        lines = [head.copy(), *(Text(" " * _HANGING_INDENT) + line for line in below)]
+    for line in lines:
+        line.rstrip()
+    return Text("\n").join(lines)
+
+
+def labelled(label: str, style: str, message: str) -> Text:
+    line = Text(_wrapped(f"{label} {message}"))
+    line.stylize(style, 0, len(label))
+    return line
+
+
 def warning_line(message: str) -> Text:
-    return Text.assemble(("Warning: ", "bold yellow"), printable(message))
+    return labelled("Warning:", "bold yellow", printable(message))
 
 
 def warn(message: str) -> None:
@@ -68,14 +113,12 @@ def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> No
     for row in cells:
         for cell, name, width in zip(row, headings, widths, strict=True):
             cell.align("right" if name.startswith(">") else "left", width)
-        last = row[-1]
-        last.rstrip()
-        if _table_width([*widths[:-1], last.cell_len]) > screen.width and not headings[-1].startswith(">"):
-            # On lines of its own, which is easier to read than a sliver of a column.
-            lines = last.wrap(screen, max(screen.width - _HANGING_INDENT, 20))
-            row[-1] = Text("").join(Text("\n" + " " * _HANGING_INDENT) + line for line in lines)
-            row[-1].stylize("dim")
-        screen.print(Text("  ").join(row), soft_wrap=True)
+        row[-1].rstrip()
+        if headings[-1].startswith(">"):
+            line = Text("  ").join(row)
+        else:
+            line = beside_or_below(Text("  ").join(row[:-1]), row[-1], screen.width)
+        screen.print(line, soft_wrap=True)
     if left_out:
         say(f"A wider terminal would also show: {', '.join(left_out)}.", "dim")
 

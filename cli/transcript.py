@@ -57,7 +57,8 @@ class TranscriptPrinter:
             self._line(("━━ On the side", "bold"))
         for call in transcript.side_calls:
             request = call.recording.request
-            self._heading(f"{request.method} {request.path}", call)
+            how = "WebSocket" if call.recording.connection else request.method
+            self._heading(f"{how} {request.path}", call)
             self._verdict(call)
 
     def _turn(self, turn: Turn) -> None:
@@ -88,8 +89,13 @@ class TranscriptPrinter:
 
     def _heading(self, title: str, call: RunCall) -> None:
         label = outcome_label(call.analysis.outcome)
-        figures = f"  call {call.id} · {call_figures(call)}".removesuffix(" · ")
-        self._line((f"{title}  ", "bold"), (label.plain, str(label.style)), (figures, "dim"))
+        figures = f"call {call.id} · {call_figures(call)}".removesuffix(" · ")
+        head = [(f"{title}  ", "bold"), (label.plain, str(label.style))]
+        if len(f"{title}  {label}  {figures}") <= self._screen.width:
+            self._line(*head, (f"  {figures}", "dim"))
+        else:
+            self._line(*head)
+            self._entry("", figures, "dim")
 
     def _failure(self, call: RunCall) -> None:
         analysis = call.analysis

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from rich.text import Text
 
 from wiretape._config.settings import default_database
-from wiretape.cli.output import outcome_label, printable, say
+from wiretape.cli.output import beside_or_below, outcome_label, printable, say_command
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
 from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
@@ -34,7 +34,8 @@ def command_line(database: Path, *words: object) -> str:
 def mention_outdated_verdicts(connection: Connection, database: Path) -> None:
     if count := outdated_verdicts(connection):
         renew = command_line(database, "reanalyze")
-        say(f"Older rules gave the verdict on {plural(count, 'call')}. To apply today's: {renew}", "yellow")
+        lead = f"Older rules gave the verdict on {plural(count, 'call')}. To apply today's:"
+        say_command(lead, renew, "yellow")
 
 
 def model_of(call: CallRow) -> str:
@@ -56,13 +57,12 @@ def explanation(call: CallRow) -> str:
     return printable(reason.strip())
 
 
-def call_line(call: CallRow) -> Text:
+def call_line(call: CallRow, width: int) -> Text:
     label = outcome_label(call["outcome"])
     label.align("left", _OUTCOME_WIDTH)
-    details = f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}  {explanation(call)}"
-    line = Text.assemble((f"{call['id']:>3} ", "dim"), label, details)
-    line.rstrip()
-    return line
+    details = f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}"
+    head = Text.assemble((f"{call['id']:>3} ", "dim"), label, details)
+    return beside_or_below(head, Text(explanation(call)), width)
 
 
 class Tally:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from wiretape.cli.options import Parsed, database_option, json_option, sessions_option
-from wiretape.cli.output import console, print_json_array, printable, say, warn
+from wiretape.cli.output import beside_or_below, console, print_json_array, printable, say, warn
 from wiretape.cli.run_sources import two_runs
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.runs.auditing import Audit, AuditedCall, AuditFinding, audit
@@ -85,7 +85,8 @@ def _print_audit(screen: Console, result: Audit) -> None:
         screen.print(Text.assemble((f"Call {call.front.id}", "bold"), (upstream, "dim")))
         for finding, reason in call.findings.items():
             label = Text(f"✗ {finding}", "bold red") if finding.is_serious else Text(f"· {finding}", "yellow")
-            screen.print(Text.assemble("  ", label, "  ", printable(reason)), soft_wrap=True)
+            line = beside_or_below(Text("  ") + label, Text(printable(reason)), screen.width)
+            screen.print(line, soft_wrap=True)
     if len(remarkable) > _SHOWN_CALLS:
         screen.print(
             Text(f"… {plural(len(remarkable) - _SHOWN_CALLS, 'more call')}, which --json lists", "dim")

@@ -106,7 +106,7 @@ def _print_as_they_come(calls: Iterable[CallRow], as_json: bool) -> None:
         if as_json:
             print(to_json(call))
         else:
-            screen.print(call_line(call), soft_wrap=True)
+            screen.print(call_line(call, screen.width), soft_wrap=True)
         sys.stdout.flush()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from wiretape.cli.options import configuration, database_option, host_option, port_option, recorded_calls
-from wiretape.cli.output import say
+from wiretape.cli.output import say, say_command
 from wiretape.cli.wording import command_line
 
 DEFAULT_PORT = 8001
@@ -31,12 +31,13 @@ def command(database: Path, host: str, port: int | None) -> None:
         with recorded_calls(database):
             ready = f"The dashboard of {database} is ready."
     else:
-        begin = command_line(database, "record")
-        ready = f"There is no database at {database} yet. To begin: {begin} -- python app.py\n"
-        ready += "The dashboard will show its calls as they come."
+        ready = "The dashboard will show its calls as they come."
     from wiretape.dashboard.server import serve
 
     def announce(url: str) -> None:
+        if not database.exists():
+            begin = f"{command_line(database, 'record')} -- python app.py"
+            say_command(f"There is no database at {database} yet. To begin:", begin)
         say(f"{ready} Ctrl-C stops it.")
         click.echo(url)
 

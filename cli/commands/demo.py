@@ -68,7 +68,7 @@ def _fill(database: Path) -> int:
     _replay(database, call, received)
     screen.print("\nThe same request with --guard retry. The app gets only the last attempt:", style="bold")
     for attempt in record_with_the_guard(database):
-        screen.print(call_line(attempt))
+        screen.print(call_line(attempt, screen.width), soft_wrap=True)
     with open_database(database) as connection:
         added = add_history(connection, datetime.now(UTC), DEMO_RULES)
     screen.print(f"\nAdded a made-up week of {plural(added, 'call')}, for the charts.", style="bold")

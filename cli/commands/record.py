@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import click
+from rich.text import Text
 
 from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape._recording.public import recorder_options
@@ -24,7 +25,7 @@ from wiretape.cli.options import (
     server_port_option,
     upstream_ca_option,
 )
-from wiretape.cli.output import say, warn
+from wiretape.cli.output import message_width, printable, say, say_command, warn
 from wiretape.cli.wording import Tally, call_line, command_line
 from wiretape.db.reports.advice import settings_line
 from wiretape.net.addresses import parse_server
@@ -113,7 +114,7 @@ def command(
 
         def on_judged(judged: Judged) -> None:
             tally.add(judged.call)
-            foreground.post(call_line(judged.call))
+            foreground.post(lambda: call_line(judged.call, message_width()))
 
         with LocalRecorder(options, on_judged, foreground.warn) as recorder:
             if wrapped:
@@ -174,7 +175,7 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
         return
     say(f"Session {options.session} got {tally}.", "bold")
     if tally.last_failure:
-        say(f"See the last failure: {command_line(database, 'show', tally.last_failure)}")
+        say_command("See the last failure:", command_line(database, "show", tally.last_failure))
     if hosts := tally.done_watch.hosts:
         renew = command_line(database, "reanalyze")
         say(
@@ -182,5 +183,6 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
             f"If that is normal there, put this in wiretape.toml and run {renew}:",
             "yellow",
         )
-        say(f"  {settings_line([*configuration().settings.hosts_without_done, *hosts])}")
-    say(f"Replay it all: {command_line(database, 'replay', options.session)}{' -- COMMAND' * wrapped}")
+        setting = settings_line([*configuration().settings.hosts_without_done, *hosts])
+        say(Text(f"  {printable(setting)}"))
+    say_command("Replay it all:", command_line(database, "replay", options.session) + " -- COMMAND" * wrapped)

@@ -27,7 +27,7 @@ from wiretape.cli.options import (
     sessions_option,
     upstream_ca_option,
 )
-from wiretape.cli.output import outcome_label, printable, say, warn
+from wiretape.cli.output import beside_or_below, labelled, message_width, outcome_label, printable, say, warn
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
@@ -143,7 +143,7 @@ class _Journal:
         elif isinstance(event, Miss):
             # A command's misses are given in full when it ends.
             text = event.message.partition(". ")[0] if self._wrapped else str(event)
-            self._foreground.post(Text.assemble(("✗ Miss: ", "bold red"), printable(text, lines=True)))
+            self._foreground.post(labelled("✗ Miss:", "bold red", printable(text, lines=True)))
         elif event not in self._warned:
             if len(self._warned) < _MAX_REMEMBERED_WARNINGS:
                 self._warned.add(event)
@@ -155,7 +155,8 @@ class _Journal:
         line = Text.assemble(("▶ ", "green"), printable(f"{route}: {play.entry.label}{faults}"))
         # A server may be under load, where judging each call again would disturb the pace of the others.
         if self._wrapped:
-            line += Text("  ") + outcome_label(analyze(play.as_asked(), self._rules).outcome)
+            verdict = outcome_label(analyze(play.as_asked(), self._rules).outcome)
+            return beside_or_below(line, verdict, message_width())
         return line
 
 

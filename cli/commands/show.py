@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wiretape.cli.options import configuration, database_option, json_option, recorded_calls
-from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say
+from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say, say_command
 from wiretape.cli.transcript import TranscriptPrinter
 from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.db.connection import snapshot
@@ -98,7 +98,7 @@ def _show_call(reference: str, as_json: bool, raw: bool, database: Path) -> None
         _print_call(console(), shown | context, database)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             renew = command_line(database, "reanalyze")
-            say(f"Older rules gave this verdict. To apply today's: {renew}", "yellow")
+            say_command("Older rules gave this verdict. To apply today's:", renew, "yellow")
 
 
 def _in_its_run(connection: Connection, call: CallRow) -> CallRow:
@@ -155,7 +155,7 @@ def _facts(call: CallRow) -> dict[str, str | None]:
     return {
         "guard": GUARD_ACTIONS.get(call["guard"]),
         "warnings": ", ".join(call["warnings"]),
-        "request": f"{call['method']} {call['url']}",
+        "request": _request(call),
         "response": _response(call),
         "ending": _ending(call),
         "marks": ", ".join(call["marks"]),
@@ -179,11 +179,20 @@ def _cache(miss: CacheMiss | None) -> str | None:
     return miss.reason if miss else None
 
 
+def _request(call: CallRow) -> str:
+    if call["transport"] == "websocket":
+        return f"a turn on the WebSocket at {call['url']}"
+    return f"{call['method']} {call['url']}"
+
+
 def _response(call: CallRow) -> str | None:
     if not call["status"]:
         return None
-    counts = f"{plural(call['event_count'], 'event')} in {plural(call['chunk_count'], 'chunk')}"
-    return f"HTTP {call['status']}, {call['dialect']}: {counts}, {format_size(call['byte_count'])}"
+    events, size = plural(call["event_count"], "event"), format_size(call["byte_count"])
+    if call["transport"] == "websocket":
+        return f"{call['dialect']}: {events} in {plural(call['chunk_count'], 'message')}, {size}"
+    chunks = plural(call["chunk_count"], "chunk")
+    return f"HTTP {call['status']}, {call['dialect']}: {events} in {chunks}, {size}"
 
 
 def _ending(call: CallRow) -> str:

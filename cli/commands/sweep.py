@@ -118,7 +118,7 @@ def command(
     try:
         sweep = Sweep(options, configuration(), wrapped, timeout, jobs)
     except IntactRunError as error:
-        say(error.details, "dim")
+        say(Text(printable(error.details, lines=True), "dim"))
         raise
     trials = sweep.trials([kind for kind in BREAKING_KINDS if kind in kinds or not kinds])
     for reason in sweep.skipped:

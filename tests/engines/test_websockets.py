@@ -135,6 +135,9 @@ def test_each_responses_turn_is_a_call_and_replays(rig):
     assert not any(set(call["warnings"]) - {"recorder_lag"} or call["side_call"] for call in stored)
     assert stored[1]["cost_usd"] > 0
     assert stored[1]["chunk_count"] == len(live[1])
+    shown = invoke("show", stored[1]["id"], "--db", rig.database).stdout
+    assert "a turn on the WebSocket at" in shown
+    assert f"events in {len(live[1])} messages" in shown
     assert "X-Wiretape-Session" not in rig.provider.requests[-2].headers
     with rig.replaying(strict=True) as replay:
         assert responses_run(replay.url, "Why?", "How?") == live
