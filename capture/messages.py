@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from wiretape.db.replacement import Change
+from wiretape.db.replacement import Displacement
 from wiretape.db.retention import Retention
 from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote
 from wiretape.streams.rules import Rules
@@ -69,7 +69,7 @@ class Lost(Struct, tag=True):
 
 
 class Replaced(Struct, tag=True):
-    change: Change
+    change: Displacement
 
 
 class Alive(Struct, tag=True):

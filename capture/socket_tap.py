@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.capture.tap import Capture
-from wiretape.net.websocket import UNREADABLE, MessageReader
+from wiretape.net.websocket import UNREADABLE, FrameReader
 from wiretape.streams.recording import End, Ending, Mark, Recording
 from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
 
@@ -21,7 +21,7 @@ class SocketTap:
         # The wall clock can be set back.
         self._epoch_us = time.time_ns() // 1000 - int(monotonic() * 1e6)
         accepted = handshake.response.headers
-        self._readers = {side: MessageReader(accepted, from_client=side) for side in (True, False)}
+        self._readers = {side: FrameReader(accepted, from_client=side) for side in (True, False)}
         opened = replace(handshake, started_us=self._now_us(), connection=uuid.uuid4().hex)
         self._turns = TurnSplitter(opened, lambda call: self._open(replace(call, uid=uuid.uuid4().hex)))
 

@@ -25,7 +25,7 @@ from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, snapshot
 from wiretape.db.judging import analyze_left_over, analyze_or_give_up, store_verdicts
 from wiretape.db.leases import dead_recorders, stop_calls
 from wiretape.db.load import load_recording
-from wiretape.db.replacement import Change, FileWatch
+from wiretape.db.replacement import Displacement, FileWatch
 from wiretape.db.reports.listing import get_call
 from wiretape.db.retention import cutoff, prune
 from wiretape.db.space import empty_wal, wal_bytes, wal_is_overgrown
@@ -54,7 +54,7 @@ _CACHE_KB = 16 * 1024
 class _FileChanged(BaseException):
     """No Exception, because it has to pass through the analysis in whose pause it is raised."""
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Displacement) -> None:
         self.change = change
 
 
@@ -222,7 +222,7 @@ def _write_to_one_file(link: RecorderLink, carried: list[Recording]) -> None:
         except _FileChanged as changed:
             link.say(Replaced(changed.change))
             watch.let_go(connection, changed.change)
-            if changed.change is Change.GONE:
+            if changed.change is Displacement.GONE:
                 carried += unjudged_recordings(connection, recorder)
 
 

@@ -40,7 +40,7 @@ COMMANDS = {
 }
 
 
-class _Wiretape(click.Group):
+class _RootGroup(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         use_utf_8()
         with unwinding_on_signals():
@@ -92,7 +92,7 @@ def _hint(error: click.UsageError, command: str | None) -> str | None:
 
 
 @click.group(
-    cls=_Wiretape, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_RootGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="wiretape", message="wiretape %(version)s")
 def main() -> None:

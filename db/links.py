@@ -54,7 +54,7 @@ class Links(NamedTuple):
     retry_of: int | None
 
 
-class _Place(NamedTuple):
+class _CallPlace(NamedTuple):
     call_id: int
     session: int
     started_us: int
@@ -66,7 +66,7 @@ def link_call(connection: Connection, call_id: int, analysis: Analysis) -> None:
         "SELECT sessions.id, calls.started_at FROM calls JOIN sessions ON name = session WHERE calls.id = ?",
         [call_id],
     ).fetchone()
-    _add(connection, _Place(call_id, session, to_unix_us(datetime.fromisoformat(started_at))), analysis)
+    _add(connection, _CallPlace(call_id, session, to_unix_us(datetime.fromisoformat(started_at))), analysis)
 
 
 def stored_keys(connection: Connection, call_id: int) -> LinkKeys | None:
@@ -89,11 +89,11 @@ def link_apart(calls: Iterable[tuple[int, Recording, Analysis]]) -> dict[int, Li
         for call_id, recording, analysis in calls:
             session = sessions.setdefault(recording.session, len(sessions))
             connection.execute("INSERT INTO calls (id) VALUES (?)", [call_id])
-            _add(connection, _Place(call_id, session, recording.started_us), analysis)
+            _add(connection, _CallPlace(call_id, session, recording.started_us), analysis)
         return {row[0]: Links(*row[1:]) for row in connection.execute("SELECT * FROM calls")}
 
 
-def _add(connection: Connection, place: _Place, analysis: Analysis) -> None:
+def _add(connection: Connection, place: _CallPlace, analysis: Analysis) -> None:
     if (keys := analysis.link_keys) is None:
         return
     offers = keys.offers
@@ -116,11 +116,11 @@ def _add(connection: Connection, place: _Place, analysis: Analysis) -> None:
     if row["gave_up"]:
         waiting += connection.execute(_SENT_AGAIN, row)
     for later in waiting:
-        awaits = _link(connection, _Place(*later[:3]), _decode_keys(later["keys"]))
+        awaits = _link(connection, _CallPlace(*later[:3]), _decode_keys(later["keys"]))
         connection.execute("UPDATE _links SET awaits = ? WHERE call_id = ?", [awaits, later["call_id"]])
 
 
-def _link(connection: Connection, place: _Place, keys: LinkKeys) -> int | None:
+def _link(connection: Connection, place: _CallPlace, keys: LinkKeys) -> int | None:
     """Returns what the call still awaits."""
     values = place._asdict() | {"request": keys.request, "instructions": keys.instructions}
     previous, awaits = _find_previous(connection, keys, values)

@@ -25,7 +25,7 @@ class WireMessage(NamedTuple):
     data: bytes
 
 
-class MessageReader:
+class FrameReader:
     """Reads one direction of a socket: joins fragments, and undoes masking and compression."""
 
     def __init__(self, accepted: Headers, *, from_client: bool) -> None:

@@ -44,7 +44,7 @@ class Onward(NamedTuple):
     headers: Headers
 
 
-class Exchange:
+class RoundTrip:
     def __init__(self, pool: Pool, onward: Onward, outlet: Outlet, tap: Tap | None) -> None:
         #: The connection, if the server has switched it to another protocol, and the head that said so.
         self.switched: tuple[Upstream, Response] | None = None

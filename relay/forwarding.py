@@ -14,7 +14,7 @@ from wiretape.net.http1 import own_error
 from wiretape.net.pool import Pool
 from wiretape.net.responses import BadResponseError
 from wiretape.net.routing import onward_headers
-from wiretape.relay.exchange import Exchange, Onward
+from wiretape.relay.exchange import Onward, RoundTrip
 from wiretape.relay.guarded_socket import GuardedSocket
 from wiretape.relay.guarding import GuardedOutlet, GuardPost, RequestCopy, back_off, note_unguarded
 from wiretape.relay.outlet import Outlet
@@ -66,7 +66,7 @@ class Relay:
             return await self._forward_guarded(call, pieces, self.guards)
         tap = capture.begin(asked, choice) if capture else None
         outlet = Outlet(client, head)
-        exchange = Exchange(self.pool, onward, outlet, tap)
+        exchange = RoundTrip(self.pool, onward, outlet, tap)
         await exchange.run(pieces, self.idle_seconds)
         if exchange.switched:
             upstream, response = exchange.switched
@@ -105,7 +105,7 @@ class Relay:
             for attempt in count(1):
                 tap = call.capture.begin(call.asked, call.choice)
                 outlet = GuardedOutlet(call.client, call.head, call.capture, partial(guard_for, tap, attempt))
-                await Exchange(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
+                await RoundTrip(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
                 if not (outlet.wants_retry and copy.whole and await back_off(call.client, attempt)):
                     break
                 pieces = _whole(copy.whole.body)

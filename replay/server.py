@@ -72,7 +72,7 @@ class _Visit:
     tunnelled: Server | None = None
 
 
-class _Asked(NamedTuple):
+class _Incoming(NamedTuple):
     client: Client
     head: RequestHead
     route: Route
@@ -146,18 +146,18 @@ class ReplayServer:
         visit.tunnelled = server
         return True
 
-    def _place(self, visit: _Visit, head: RequestHead) -> _Asked:
+    def _place(self, visit: _Visit, head: RequestHead) -> _Incoming:
         origin, target = split_target(head.target)
         named = visit.tunnelled
         if origin and not named and self._access:
             named = parse_server(origin)
         found = route(named, target, visit.client.transport.get_extra_info("sockname"))
         url = (found.server.origin if found.server else "http://wiretape") + found.target
-        return _Asked(
+        return _Incoming(
             visit.client, head._replace(target=found.target), found, Request(head.method, url, head.headers)
         )
 
-    async def _answer(self, asked: _Asked) -> bool:
+    async def _answer(self, asked: _Incoming) -> bool:
         client, request, server, access = asked.client, asked.request, asked.route.server, self._access
         foreign = bool(server and access and not access.is_recorded(server))
         reachable = server and access and (access.passes_other_traffic or access.lets_through(server))
@@ -181,7 +181,7 @@ class ReplayServer:
                 return await self._send(client, miss_script(miss, request))
         return await self._pass_on(asked, request.body)
 
-    async def _answer_handshake(self, asked: _Asked) -> bool:
+    async def _answer_handshake(self, asked: _Incoming) -> bool:
         client, request, player = asked.client, asked.request, self._player
         first = player.sockets.unplayed(request)
         allowed = asked.route.server and self._access and self._access.is_allowed(asked.route.server)
@@ -203,7 +203,7 @@ class ReplayServer:
         await SocketSession(client, request, player, self._report).run(first, whole)
         return False
 
-    async def _pass_on(self, asked: _Asked, body: bytes | None) -> bool:
+    async def _pass_on(self, asked: _Incoming, body: bytes | None) -> bool:
         server, capture = asked.route.server, None
         if recorder := self._recorder:
             server = server or recorder.upstream_of(asked.request, asked.route.alias)

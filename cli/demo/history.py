@@ -17,7 +17,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from wiretape.cli.demo.history_agent import agent_run
-from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, Reply, Topic, Wire
+from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, ScriptedReply, Topic, Wire
 from wiretape.db.connection import transaction
 from wiretape.db.store import add_call
 from wiretape.streams.analysis import analyze
@@ -205,7 +205,7 @@ def _events(random: Random, app: _App, topic: Topic, fate: str) -> list[bytes]:
     cached = int(context * random.choice((0, 0.5, 0.8)))
     if fate == "notice":
         words = [*words, random.choice(_NOTICES)]
-    events = list(app.wire.events(Reply(app.answered_by, thoughts, words, context, cached, fate)))
+    events = list(app.wire.events(ScriptedReply(app.answered_by, thoughts, words, context, cached, fate)))
     if fate == "error_event":
         events.append(app.wire.error_event)
     return events

@@ -65,7 +65,7 @@ TOPICS = (
 )
 
 
-class Reply(NamedTuple):
+class ScriptedReply(NamedTuple):
     model: str
     thoughts: list[str]
     words: list[str]
@@ -82,11 +82,11 @@ class Reply(NamedTuple):
 class Wire(NamedTuple):
     path: str
     content_type: str
-    events: Callable[[Reply], Iterator[bytes]]
+    events: Callable[[ScriptedReply], Iterator[bytes]]
     error_event: bytes
 
 
-def _openai_events(reply: Reply) -> Iterator[bytes]:
+def _openai_events(reply: ScriptedReply) -> Iterator[bytes]:
     envelope = {"object": "chat.completion.chunk", "model": reply.model}
     for key, words in (("reasoning_content", reply.thoughts), ("content", reply.words)):
         for word in words:
@@ -105,7 +105,7 @@ def _openai_events(reply: Reply) -> Iterator[bytes]:
         yield b"data: [DONE]\n\n"
 
 
-def _anthropic_events(reply: Reply) -> Iterator[bytes]:
+def _anthropic_events(reply: ScriptedReply) -> Iterator[bytes]:
     fresh = reply.input_tokens - reply.cached_tokens
     usage = {"input_tokens": fresh, "cache_read_input_tokens": reply.cached_tokens, "output_tokens": 1}
     yield _sse(type="message_start", message={"model": reply.model, "content": [], "usage": usage})
@@ -120,7 +120,7 @@ def _anthropic_events(reply: Reply) -> Iterator[bytes]:
         yield _sse(type="message_stop")
 
 
-def _ollama_events(reply: Reply) -> Iterator[bytes]:
+def _ollama_events(reply: ScriptedReply) -> Iterator[bytes]:
     for word in reply.words:
         yield _line(model=reply.model, message={"role": "assistant", "content": word}, done=False)
     if reason := _FINISH_REASONS.get(reply.fate):

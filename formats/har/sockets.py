@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wiretape.streams.jsontext import storable
 from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
 from wiretape.streams.sockets.lead import messages_in
-from wiretape.streams.sockets.protocols import Role, payload_of, protocol_of_turn
+from wiretape.streams.sockets.protocols import SocketRole, payload_of, protocol_of_turn
 from wiretape.streams.sockets.timeline import in_order
 from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
 
@@ -44,7 +44,7 @@ def _lead(turn: Recording, *, is_first: bool) -> Iterator[SocketNote]:
     protocol = protocol_of_turn(turn.request)
     ranked = [(note.after, 0, note) for note in turn.notes if note.kind is NoteKind.BEFORE]
     for count, data in enumerate(messages_in(turn.request.body)):
-        if is_first or not protocol or protocol.role(payload_of(data)) is not Role.SETS_UP:
+        if is_first or not protocol or protocol.role(payload_of(data)) is not SocketRole.SETS_UP:
             ranked.append((count, 1, SocketNote(NoteKind.SENT, 0, 0, data)))
     return (note for _, _, note in sorted(ranked, key=lambda each: each[:2]))
 

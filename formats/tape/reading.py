@@ -16,7 +16,7 @@ from wiretape.formats.checks import check_recording, describe_invalid
 from wiretape.formats.files import reading
 from wiretape.formats.shelf import Shelf, Shelved
 from wiretape.formats.tape import records
-from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
+from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import (
@@ -145,7 +145,7 @@ class _TapeReader:
                 break
         raise ValueError(f"the tape is cut off: the call on line {first_line} has no end record")
 
-    def _body(self, parts: tuple[Part | str, ...]) -> bytes:
+    def _body(self, parts: tuple[BodyPart | str, ...]) -> bytes:
         self.body, pieces, size = [], [], 0
         for part in parts:
             self.body.append(shelved := self._shelve(part))
@@ -159,8 +159,8 @@ class _TapeReader:
             raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
         return b"".join(pieces)
 
-    def _shelve(self, part: Part | str) -> Shelved:
-        if isinstance(part, Part):
+    def _shelve(self, part: BodyPart | str) -> Shelved:
+        if isinstance(part, BodyPart):
             shelved = self.shelf.put(_content(part))
             if part.id is not None:
                 self._parts[part.id] = shelved

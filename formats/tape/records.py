@@ -18,7 +18,7 @@ class Bytes(Struct, omit_defaults=True, kw_only=True):
     base64: bytes | None = None
 
 
-class Part(Bytes):
+class BodyPart(Bytes):
     id: str | None = None
 
 
@@ -27,7 +27,7 @@ class RequestRecord(Struct):
     url: str
     headers: Headers = ()
     #: A string is the id of an earlier part.
-    body: tuple[Part | str, ...] = ()
+    body: tuple[BodyPart | str, ...] = ()
 
 
 class ResponseRecord(Struct):

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.files import replacing
 from wiretape.formats.tape import records
-from wiretape.formats.tape.records import CallRecord, ChunkRecord, EndRecord, HeaderRecord, Part, Record
+from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.privacy.masking import mask_keys
 from wiretape.streams.recording import Recording
@@ -87,9 +87,9 @@ class _TapeWriter:
             )
         return EndRecord(**asdict(recording.end))
 
-    def _part(self, content: bytes) -> Part | str:
+    def _part(self, content: bytes) -> BodyPart | str:
         if len(content) < _MIN_NAMED_BYTES:
-            return Part(**_spelled(content))
+            return BodyPart(**_spelled(content))
         digest = hashlib.sha256(content).digest()
         part_id = digest[:_ID_BYTES].hex()
         affordable = self._expanded_bytes + len(content) <= records.expansion_allowed(self._characters)
@@ -97,7 +97,7 @@ class _TapeWriter:
             self._expanded_bytes += len(content)
             return part_id
         self._digests[part_id] = digest
-        return Part(part_id, **_spelled(content))
+        return BodyPart(part_id, **_spelled(content))
 
 
 def _spelled(content: bytes) -> dict[str, Any]:

@@ -41,7 +41,7 @@ type _Place = tuple[tuple[Step, ...], tuple[Step, ...]]
 
 
 @dataclass(eq=False)
-class Turn:
+class RecordedTurn:
     """A recording, as a step in its conversation."""
 
     entry: Entry
@@ -65,13 +65,13 @@ class Turn:
 
 class ConversationIndex:
     def __init__(self, entries: Iterable[Entry], comparison: Comparison, rules: Rules) -> None:
-        self.turns: dict[Entry, Turn] = {}
+        self.turns: dict[Entry, RecordedTurn] = {}
         self._reader = PositionReader()
-        self._by_place: dict[_Place, list[Turn]] = {}
-        self._by_original_calls: dict[_Place, list[Turn]] = {}
-        self._by_loose_place: dict[_Place, list[Turn]] = {}
+        self._by_place: dict[_Place, list[RecordedTurn]] = {}
+        self._by_original_calls: dict[_Place, list[RecordedTurn]] = {}
+        self._by_loose_place: dict[_Place, list[RecordedTurn]] = {}
         self._histories: dict[str, History] = {}
-        self._served: dict[Turn, None] = {}
+        self._served: dict[RecordedTurn, None] = {}
         # A stand-in may give every response one id. It then stands for the one that was served last.
         self._served_histories: dict[str, History] = {}
         shared: dict[Any, Any] = {}
@@ -84,12 +84,12 @@ class ConversationIndex:
             reading = read_recording(recording)
             whole = not reading.body.streamed or (reading.finished(rules) and not reading.body.answer.error)
             reply = read_reply(reading.body.answer)
-            self._add(Turn(entry, position, reply, whole, rules), calls)
+            self._add(RecordedTurn(entry, position, reply, whole, rules), calls)
             calls |= {
                 p.call_id: call_step(p) for p in reply.parts if p.call_id and p.kind is PartKind.TOOL_CALL
             }
 
-    def _add(self, turn: Turn, calls: dict[str, Step]) -> None:
+    def _add(self, turn: RecordedTurn, calls: dict[str, Step]) -> None:
         position = turn.position
         self.turns[turn.entry] = turn
         self._by_place.setdefault((position.target, position.steps), []).append(turn)
@@ -112,7 +112,7 @@ class ConversationIndex:
             if turn.reply.response_id:
                 self._served_histories[turn.reply.response_id] = continued(turn.position, turn.reply)
 
-    def at(self, sent: Position) -> list[Turn]:
+    def at(self, sent: Position) -> list[RecordedTurn]:
         """The recordings with this place, in their order."""
         place = sent.target, sent.steps
         if turns := self._by_place.get(place) or self._by_original_calls.get(place):
@@ -131,7 +131,7 @@ class ConversationIndex:
         )
 
 
-def best_fits(turns: list[Turn], sent: Position, played: set[Entry]) -> list[Turn]:
+def best_fits(turns: list[RecordedTurn], sent: Position, played: set[Entry]) -> list[RecordedTurn]:
     """Those of the recordings with a request's place that fit it equally well, in their order."""
     turns = [turn for turn in turns if _can_answer(turn, sent)]
     # Equal answers in two conversations are told apart by their ids, if the client has kept those.
@@ -153,16 +153,16 @@ def best_fits(turns: list[Turn], sent: Position, played: set[Entry]) -> list[Tur
     return best
 
 
-def is_doubtful(chosen: Turn, other: Turn) -> bool:
+def is_doubtful(chosen: RecordedTurn, other: RecordedTurn) -> bool:
     """Whether it matters which of two equal fits is served. A failure and its retry are in a known order."""
     return _said(chosen) != _said(other) and not chosen.failed
 
 
-def _said(turn: Turn) -> list[tuple[str | None, str]]:
+def _said(turn: RecordedTurn) -> list[tuple[str | None, str]]:
     return [(part.name, part.text) for part in turn.reply.parts]
 
 
-def _can_answer(turn: Turn, sent: Position) -> bool:
+def _can_answer(turn: RecordedTurn, sent: Position) -> bool:
     return turn.position.streams == sent.streams or (turn.position.streams and turn.can_be_whole)
 
 

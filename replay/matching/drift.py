@@ -86,7 +86,7 @@ def drift_size(differences: Collection[Difference]) -> tuple[int, int]:
 
 
 @dataclass
-class _Tally:
+class _DriftCount:
     count: int = 0
     recorded: dict[str, None] = field(default_factory=dict)
     sent: dict[str, None] = field(default_factory=dict)
@@ -94,7 +94,7 @@ class _Tally:
 
 class DriftLog:
     def __init__(self) -> None:
-        self._places: dict[str, _Tally] = {}
+        self._places: dict[str, _DriftCount] = {}
         # Whether each difference met so far is more than a masked credential. A history repeats them.
         self._is_real: dict[int, bool] = {}
 
@@ -126,7 +126,7 @@ class DriftLog:
             recorded, sent = _masked(recorded, redactor()), _masked(sent, redactor())
             if recorded == sent:
                 return False
-        tally = self._places.setdefault(place, _Tally())
+        tally = self._places.setdefault(place, _DriftCount())
         if len(tally.recorded) < MAX_LINES or len(tally.sent) < MAX_LINES:
             for old, new in _differing_lines(recorded, sent):
                 start = shared_start(old, new)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import zip_longest
 
-from wiretape.replay.matching.conversations import ConversationIndex, Turn, best_fits
+from wiretape.replay.matching.conversations import ConversationIndex, RecordedTurn, best_fits
 from wiretape.replay.matching.json_paths import MISSING
 from wiretape.replay.matching.keys import Compared
 from wiretape.replay.matching.library import Entry, Library
@@ -79,7 +79,7 @@ def _all_steps(position: Position) -> tuple[Step, ...]:
     return position.target + position.steps
 
 
-def _nearness(turn: Turn, sent: Position, played: set[Entry]) -> tuple[int, bool, bool, int, bool]:
+def _nearness(turn: RecordedTurn, sent: Position, played: set[Entry]) -> tuple[int, bool, bool, int, bool]:
     """The longest common history first, and among equals the one that was due."""
     recorded = turn.position
     equal = alike = 0

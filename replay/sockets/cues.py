@@ -6,7 +6,7 @@ from websockets.frames import Opcode
 
 from wiretape.streams.jsontext import compact_json
 from wiretape.streams.recording import Ending, NoteKind, Recording, SocketNote
-from wiretape.streams.sockets.protocols import Role, SocketProtocol, payload_of, protocol_of_turn
+from wiretape.streams.sockets.protocols import SocketProtocol, SocketRole, payload_of, protocol_of_turn
 from wiretape.streams.sockets.timeline import in_order
 
 _AFTERWARDS = (NoteKind.AFTER, NoteKind.SENT_AFTER)
@@ -48,7 +48,7 @@ def turn_cues(recording: Recording) -> tuple[list[Cue], list[Cue]]:
         if (
             piece.kind is NoteKind.SENT
             and protocol
-            and protocol.role(payload_of(piece.data)) is Role.INTERRUPTS
+            and protocol.role(payload_of(piece.data)) is SocketRole.INTERRUPTS
         ):
             continue
         at_us = max(piece.at_us or 0, latest_us)

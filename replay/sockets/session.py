@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.net.client import Client
-from wiretape.net.websocket import UNREADABLE, MessageReader, error_closure, server_frame
+from wiretape.net.websocket import UNREADABLE, FrameReader, error_closure, server_frame
 from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play, Player
@@ -25,7 +25,7 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.jsontext import compact_json
 from wiretape.streams.recording import Recording, Request
 from wiretape.streams.sockets.lead import Lead, messages_in
-from wiretape.streams.sockets.protocols import Role, payload_of, protocol_of_path
+from wiretape.streams.sockets.protocols import SocketRole, payload_of, protocol_of_path
 
 _CLOSE_SECONDS = 5
 _POLICY_VIOLATION, _TOO_BIG = 1008, 1009
@@ -83,7 +83,7 @@ class SocketSession:
                 task.cancel()
 
     async def _listen(self) -> None:
-        reader = MessageReader((), from_client=True)
+        reader = FrameReader((), from_client=True)
         while data := await self._client.read():
             for opcode, content in reader.feed(data):
                 if opcode is Opcode.CLOSE:
@@ -103,13 +103,13 @@ class SocketSession:
             return
         payload = payload_of(message)
         role = self._protocol.role(payload)
-        if role is Role.CONTINUES and self._playing:
+        if role is SocketRole.CONTINUES and self._playing:
             self._playing[0].set(self._playing[0].value + 1)
-        elif role is Role.SETS_UP:
+        elif role is SocketRole.SETS_UP:
             self._lead.set_up(message)
-        elif role is not Role.INTERRUPTS:
+        elif role is not SocketRole.INTERRUPTS:
             self._lead.add(message, is_json=bool(payload))
-            if role is not Role.LEADS:
+            if role is not SocketRole.LEADS:
                 self._answer(self._lead.take()[0], payload)
         self._leading.set(len(self._lead))
 
@@ -169,7 +169,7 @@ class SocketSession:
         assert self._protocol
         await self._perform(self._unsaid, self._leading)
         sent = messages_in(recording.request.body)
-        if not sent or self._protocol.role(payload_of(sent[-1])) in (Role.LEADS, Role.SETS_UP):
+        if not sent or self._protocol.role(payload_of(sent[-1])) in (SocketRole.LEADS, SocketRole.SETS_UP):
             await self._leading.reach(len(sent))
             self._between = None
             self._answer(self._lead.take(len(sent))[0], {})

@@ -15,7 +15,7 @@ from wiretape.streams.jsontext import parse_json
 from wiretape.streams.recording import Request
 
 
-class Role(Enum):
+class SocketRole(Enum):
     """What a client's message does."""
 
     #: It is part of the next turn's request.
@@ -52,8 +52,8 @@ class SocketProtocol:
     #: Its SDKs hear of an error only from a close frame.
     closes_on_error: ClassVar[bool] = False
 
-    def role(self, sent: Payload) -> Role:
-        return Role.ASKS if sent.get("type") == "response.create" else Role.LEADS
+    def role(self, sent: Payload) -> SocketRole:
+        return SocketRole.ASKS if sent.get("type") == "response.create" else SocketRole.LEADS
 
     def turn_for(self, asked: Payload) -> TurnState:
         return TurnState()
@@ -120,8 +120,8 @@ class RealtimeSocket(SocketProtocol):
         0,
     )
 
-    def role(self, sent: Payload) -> Role:
-        return Role.INTERRUPTS if sent.get("type") == "response.cancel" else super().role(sent)
+    def role(self, sent: Payload) -> SocketRole:
+        return SocketRole.INTERRUPTS if sent.get("type") == "response.cancel" else super().role(sent)
 
     def turn_for(self, asked: Payload) -> TurnState:
         return TurnState(asked_as=asked.get("event_id"))
@@ -170,19 +170,19 @@ class LiveSocket(SocketProtocol):
     greeting = ("setupComplete", {"setupComplete": {}}, 1)
     closes_on_error = True
 
-    def role(self, sent: Payload) -> Role:
+    def role(self, sent: Payload) -> SocketRole:
         sent = _camel_case(sent)
         streamed = _camel_case(_object(sent, "realtimeInput"))
         if "setup" in sent:
-            return Role.SETS_UP
+            return SocketRole.SETS_UP
         if "toolResponse" in sent:
-            return Role.CONTINUES
+            return SocketRole.CONTINUES
         if _camel_case(_object(sent, "clientContent")).get("turnComplete") or streamed.keys() & {
             "text",
             "activityEnd",
         }:
-            return Role.ASKS
-        return Role.LEADS
+            return SocketRole.ASKS
+        return SocketRole.LEADS
 
     def begins(self, received: Payload) -> bool:
         content = _object(received, "serverContent")

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from wiretape.streams.dialects.base import Payload
 from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
 from wiretape.streams.sockets.lead import MAX_LEAD_BYTES, Lead
-from wiretape.streams.sockets.protocols import Role, TurnState, payload_of, protocol_of_path
+from wiretape.streams.sockets.protocols import SocketRole, TurnState, payload_of, protocol_of_path
 
 MAX_OPEN_TURNS = 256
 # A normal closure, "going away", and no code at all.
@@ -114,14 +114,14 @@ class TurnSplitter:
     def _add_sent(self, message: SocketMessage, payload: Payload) -> None:
         assert self._protocol
         role = self._protocol.role(payload)
-        if role in (Role.CONTINUES, Role.INTERRUPTS) and self.open:
+        if role in (SocketRole.CONTINUES, SocketRole.INTERRUPTS) and self.open:
             self.open[0].add(message)
             return
-        if role is Role.SETS_UP:
+        if role is SocketRole.SETS_UP:
             self._lead.set_up(message.data)
         else:
             self._lead.add(message.data, is_json=bool(payload))
-        if role in (Role.ASKS, Role.CONTINUES):
+        if role in (SocketRole.ASKS, SocketRole.CONTINUES):
             self._begin_turn(message.unix_us, self._protocol.turn_for(payload))
         else:
             self._hold(message)
