@@ -11,7 +11,9 @@ from wiretape.streams.conversations.asking import UserTurn, split_turn
 from wiretape.streams.conversations.parts import Part, PartKind, Prompt, Reply, Role
 from wiretape.streams.conversations.reading import read_prompt
 from wiretape.streams.conversations.settings import spelled, spelled_settings, spelled_tool
+from wiretape.streams.dialects.base import Payload
 from wiretape.streams.jsontext import sorted_json
+from wiretape.streams.sockets.protocols import protocol_of_path
 
 #: What a step is, in the words of a miss.
 ASKED, ANSWERED = "what the user asked", "an earlier answer"
@@ -50,12 +52,29 @@ class Position(NamedTuple):
 
 def is_conversation(parts: Compared) -> bool:
     body = parts.body
+    if _typed_turn(parts):
+        return True
     if type(body) is not dict:
         return False
     if "messages" in body or "contents" in body:
         return True
     path = parts.route[1].rstrip("/")
     return bool(_PROMPT_PATH.search(path)) or path.endswith(("enerateContent", ":countTokens"))
+
+
+def _typed_turn(parts: Compared) -> Payload | None:
+    """A socket's turn as an HTTP request would put it, if the user has typed something in it.
+
+    The server keeps a socket's history, so speech or a tool's result alone does not say which turn this is.
+    """
+    method, path = parts.route
+    if method != "GET" or not (protocol := protocol_of_path(path)):
+        return None
+    messages = parts.body if type(parts.body) is list else [parts.body]
+    fields = protocol.request_fields([message for message in messages if type(message) is dict])
+    if any(part.kind is PartKind.USER_TEXT for part in read_prompt(fields).parts):
+        return fields
+    return None
 
 
 class PositionReader:
@@ -66,7 +85,7 @@ class PositionReader:
 
     def read(self, parts: Compared, histories: Mapping[str, History], *, remember: bool = False) -> Position:
         """`histories` holds what each response id stands for."""
-        prompt = read_prompt(parts.body)
+        prompt = read_prompt(_typed_turn(parts) or parts.body)
         earlier = History()
         if previous := prompt.previous_response_id:
             earlier = histories.get(previous) or History(((ANSWERED, previous),))
