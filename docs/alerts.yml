@@ -24,3 +24,7 @@ groups:
         for: 1m
         annotations:
           summary: "wiretape on {{ $labels.instance }} cannot store calls; traffic is unharmed"
+      - alert: WiretapeNotGuarding
+        expr: increase(wiretape_unguarded_calls_total[10m]) > 0
+        annotations:
+          summary: "The guard on {{ $labels.instance }} is letting responses pass without a verdict"

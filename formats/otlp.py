@@ -50,6 +50,8 @@ ATTRIBUTES = {
     "wiretape.outcome": "outcome",
     "wiretape.warnings": "warnings",
     "wiretape.cost_usd": "cost_usd",
+    "wiretape.guard": "guard",
+    "wiretape.connection": "connection",
 }
 TAG_PREFIX = "wiretape.tag."
 _OPERATIONS = {
@@ -59,6 +61,7 @@ _OPERATIONS = {
     "watsonx": "text_completion",
     "gemini": "generate_content",
     "gemini-interactions": "generate_content",
+    "gemini-live": "generate_content",
     "images": "generate_content",
     "transcription": "generate_content",
     "openai-assistants": "invoke_agent",

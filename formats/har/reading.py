@@ -15,7 +15,7 @@ from wiretape.formats.har.bodies import HarContent, as_sent, body_of
 from wiretape.formats.har.sockets import HarMessage, socket_calls
 from wiretape.streams.headers import Headers, can_have_body, declared_length, header, without_headers
 from wiretape.streams.jsontext import compact_json, storable
-from wiretape.streams.recording import MB, End, Ending, Mark, Recording, Response, to_unix_us
+from wiretape.streams.recording import MB, End, Ending, GuardAction, Mark, Recording, Response, to_unix_us
 
 #: Browsers keep this much of a body, unless they are set to keep more.
 _BROWSER_BODY_LIMIT = MB
@@ -36,6 +36,8 @@ class WiretapeFields(Struct, omit_defaults=True):
     #: Of a WebSocket, whose `uid` above is its connection: each call's uid and marks.
     calls: list[tuple[str, tuple[Mark, ...]]] = []
     tags: dict[str, str] = {}
+    #: What the guard did, by the call's uid.
+    guard: dict[str, GuardAction] = {}
 
 
 class _Header(Struct):
@@ -135,13 +137,14 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
         marks = tuple(_losses(entry, response, body, creator))
         own = WiretapeFields("", session, *_ending(received), marks=marks)
         body = as_sent(body, content_type)
+    detail, guard = own.detail and storable(own.detail), own.guard.get(own.uid)
     draft = Recording(
         uid=own.uid,
         session=own.session,
         started_us=_started_us(entry.started_date_time),
         request=request,
         response=response,
-        end=End(own.ending, _microseconds(entry.time) or None, own.detail and storable(own.detail)),
+        end=End(own.ending, _microseconds(entry.time) or None, detail, guard=guard),
         marks=frozenset(own.marks),
         machine=own.machine,
         tags=tuple(sorted(own.tags.items())),
@@ -169,8 +172,9 @@ def _socket_calls(entry: _HarEntry, session: str, completer: foreign.CallComplet
     calls = socket_calls(draft, entry.messages or [], own.ending)
     named = own.calls if len(own.calls) == len(calls) else [("", ())] * len(calls)
     for call, (uid, marks) in zip(calls, named, strict=True):
+        end = call.end and replace(call.end, guard=own.guard.get(uid))
         yield completer.complete(
-            replace(call, uid=uid, marks=call.marks.union(marks)), b"", str(call.started_us)
+            replace(call, uid=uid, marks=call.marks.union(marks), end=end), b"", str(call.started_us)
         )
 
 

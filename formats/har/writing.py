@@ -18,7 +18,16 @@ from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.framings.sse import ServerSentEvents
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import End, Ending, NoteKind, Recording, Request, Response, to_timestamp
+from wiretape.streams.recording import (
+    End,
+    Ending,
+    GuardAction,
+    NoteKind,
+    Recording,
+    Request,
+    Response,
+    to_timestamp,
+)
 from wiretape.streams.rules import Rules
 
 type Json = dict[str, Any]
@@ -53,17 +62,25 @@ def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json
     ending = last.end.ending if last.end else Ending.RECORDER_STOPPED
     if any(note.kind is NoteKind.CUT for note in last.notes) and ending is Ending.CLEAN:
         ending = Ending.UPSTREAM_CUT
-    calls = [(turn.uid, tuple(sorted(turn.marks))) for turn in turns]
+    own = WiretapeFields(
+        connection,
+        first.session,
+        ending,
+        machine=first.machine,
+        calls=[(turn.uid, tuple(sorted(turn.marks))) for turn in turns],
+        tags=dict(first.tags),
+        guard=_guard_actions(turns),
+    )
     return _entry(replace(first, request=request, chunks=()), rules) | {
         "comment": ", ".join(analyze(turn, rules).outcome for turn in turns),
         "_resourceType": "websocket",
         "_webSocketMessages": msgspec.to_builtins(har_messages(turns)),
-        "_wiretape": msgspec.to_builtins(
-            WiretapeFields(
-                connection, first.session, ending, None, first.machine, (), calls, dict(first.tags)
-            )
-        ),
+        "_wiretape": msgspec.to_builtins(own),
     }
+
+
+def _guard_actions(calls: list[Recording]) -> dict[str, GuardAction]:
+    return {call.uid: call.end.guard for call in calls if call.end and call.end.guard}
 
 
 def _entry(recording: Recording, rules: Rules) -> Json:
@@ -80,6 +97,7 @@ def _entry(recording: Recording, rules: Rules) -> Json:
         recording.machine,
         marks,
         tags=dict(recording.tags),
+        guard=_guard_actions([recording]),
     )
     return {
         "startedDateTime": to_timestamp(recording.started_us),

@@ -49,13 +49,15 @@ def abridged(text: str, characters: int, lines: int | None = None) -> str:
 
 
 def call_figures(call: RunCall) -> str:
-    """Its model, time, tokens and cost, as far as they are known."""
-    analysis = call.analysis
+    """Its model, time, tokens and cost, as far as they are known, and what the guard did."""
+    analysis, end = call.analysis, call.recording.end
     figures = [call.model, _tokens(analysis.input_tokens, analysis.cached_tokens, analysis.output_tokens)]
     if analysis.duration_ms is not None:
         figures.insert(1, format_ms(analysis.duration_ms))
     if analysis.cost_usd is not None:
         figures.append(format_cost(analysis.cost_usd))
+    if end and end.guard:
+        figures.append(f"the guard {end.guard}")
     return " · ".join(filter(None, figures))
 
 

@@ -103,8 +103,15 @@ def test_the_example_alerts_fire_on_failures_and_not_without_them():
         "exp_labels": {"model": "m", "host": "h"},
         "exp_annotations": {"summary": "10% of calls to m are failing"},
     }
+    told = {"summary": "The guard on i is letting responses pass without a verdict"}
+    alerts = [{"exp_labels": {"instance": "i"}, "exp_annotations": told}]
+    unguarded = {
+        "interval": "1m",
+        "input_series": [{"series": 'wiretape_unguarded_calls_total{instance="i"}', "values": "0+1x20"}],
+        "alert_rule_test": [{"eval_time": "20m", "alertname": "WiretapeNotGuarding", "exp_alerts": alerts}],
+    }
     Path("cases.yml").write_text(
-        json.dumps({"rule_files": [str(ALERTS)], "tests": [case(1, [firing]), case(0, [])]})
+        json.dumps({"rule_files": [str(ALERTS)], "tests": [case(1, [firing]), case(0, []), unguarded]})
     )
     subprocess.run(["promtool", "test", "rules", "cases.yml"], check=True)
 
@@ -129,9 +136,8 @@ def test_a_missing_extra_is_named(monkeypatch, database):
 
 def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
     collector = Provider(whole(b"", headers=[("Content-Type", "application/x-protobuf")]))
-    recorder = start(
-        "record", "--upstream", provider.url, env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.origin}
-    )
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.origin}
+    recorder = start("record", "--upstream", provider.url, "--guard", "error", env=env)
     trace, parent = "ab" * 16, "cd" * 8
     headers = {"traceparent": f"00-{trace}-{parent}-01", "X-Wiretape-Tags": "team=search"}
     fetch(recorder.url, "Private question", headers=headers)
@@ -159,7 +165,7 @@ def test_each_call_is_a_span_in_the_apps_trace_with_no_text(start, provider):
         "wiretape.uid": calls()[0]["uid"],
     }.items()  # fmt: skip
     assert (healthy.status.code, notice.status.code) == (0, notice.status.STATUS_CODE_ERROR)
-    assert attributes(notice)["error.type"] == "notice"
+    assert (attributes(notice)["error.type"], attributes(notice)["wiretape.guard"]) == ("notice", "raised")
     assert "gen_ai.usage.input_tokens" not in attributes(notice)
     assert (listing.name, [key for key in attributes(listing) if key.startswith("gen_ai.")]) == ("GET", [])
     sent = b"".join(request.body for request in collector.requests)
