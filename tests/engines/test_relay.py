@@ -1,6 +1,7 @@
 """The corners of HTTP/1.1, on real sockets."""
 
 import json
+import queue
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -154,6 +155,16 @@ def test_bytes_after_a_response_reach_no_other_call(relay, first):
     relay.call()
 
 
+def test_a_connection_that_sent_more_than_its_response_is_not_used_again(relay):
+    heard = queue.Queue()
+    relay.expect([whole({})[0] + b"HTTP/1.1", lambda connection: heard.put(connection.recv(1)), CLOSE])
+    fetch(relay.url)
+    relay.call()
+    relay.expect(stream(chat.HEALTHY))
+    assert (fetch(relay.url).chunks, heard.get(timeout=30)) == (chat.HEALTHY, b"")
+    relay.call()
+
+
 def test_pipelined_old_and_waiting_clients_are_served(relay):
     relay.expect(stream(chat.HEALTHY))
     with Connection(relay.url) as client:
@@ -222,8 +233,12 @@ def test_an_upload_waits_for_a_server_that_does_not_read_and_an_early_answer_get
                 server.sendall(whole({"error": "too large"}, "413 Too Large")[0])
                 client.socket.settimeout(30)
                 assert client.read().status == 413
+                # On that connection, the server would take the next request for more of the upload.
+                listener.settimeout(10)
+                with Connection(recorder.url).send():
+                    listener.accept()[0].close()
     recorder.stop()
-    assert [(call["outcome"], call["marks"]) for call in calls()] == [("http_error", ["request_dropped"])]
+    assert (calls()[0]["outcome"], calls()[0]["marks"]) == ("http_error", ["request_dropped"])
 
 
 def test_large_uploads_at_once_are_streamed(start, database):

@@ -240,3 +240,14 @@ def test_the_settings_choose_the_match_and_drift_can_fail_a_run():
     with pytest.raises(wiretape.ReplayError, match=r"\+ Folder: /builds/42"), failing:
         fetch(failing.url, turn(THERE))
     assert failing.drift[0].place == "instructions"
+
+
+def test_a_recording_that_awaits_its_retry_is_not_given_to_a_titles_request(serve):
+    task, title = turn(HERE), turn(HERE, persona="You write titles.")
+    replay = serve(answer("task", task), answer("title", title), faults=("http:503",))
+    assert [said(fetch(replay.url, body)) for body in (task, title, title, task)] == [
+        503,
+        503,
+        "title",
+        "task",
+    ]

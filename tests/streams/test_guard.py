@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 import pytest
 from msgspec.structs import replace
 
+from tests.streams.test_sockets import CREATE, RESPONSES, split
 from tests.support import chat
 from tests.support.dialects import (
     CODINGS,
@@ -17,6 +18,7 @@ from tests.support.dialects import (
     text_block,
 )
 from tests.support.rarer_dialects import RARER_STREAMS, RARER_WHOLE
+from tests.support.sockets import responses_events
 from wiretape.streams.analysis import analyze
 from wiretape.streams.decoding import decode_body
 from wiretape.streams.guard.holdback import HoldBudget
@@ -197,6 +199,29 @@ def test_an_error_in_the_stream_is_passed_on_unless_a_retry_can_help(kind, mode,
     guard = guard_of(chat.recording(), mode)
     assert passed_on(guard, pieces) == (b"".join(pieces) if decision is Decision.PASSED else b"")
     assert guard.decision is decision
+
+
+@pytest.mark.parametrize(("code", "decision"), [(400, Decision.PASSED), (429, Decision.RETRYING)])
+def test_a_rate_limit_in_the_stream_is_retried_and_a_bad_request_is_not(code, decision):
+    guard = guard_of(chat.recording(), "retry")
+    passed_on(guard, [*chat.WORDS, chat.sse({"error": {"message": "No", "code": code}})])
+    assert guard.decision is decision
+
+
+def test_a_run_in_a_thread_and_a_sockets_turn_are_never_sent_again():
+    in_a_thread = chat.recording(chat.WORDS, url="https://llm.invalid/v1/threads/1/chat/completions")
+    (turn,) = split(RESPONSES, CREATE, responses_events(1)[:5])
+    for call in (in_a_thread, turn):
+        guard = guard_of(call, "retry")
+        assert b"gave no whole answer" in passed_on(guard, pieces_of(call), Ending.UPSTREAM_CUT)
+        assert guard.decision is Decision.RAISED
+
+
+@pytest.mark.parametrize(("name", "cuts"), [("anthropic", False), ("cohere", True)])
+def test_the_connection_is_broken_only_where_an_error_event_would_not_raise(name, cuts):
+    guard = guard_of(STREAMS[name])
+    passed_on(guard, pieces_of(STREAMS[name])[:3])
+    assert (guard.decision, guard.cuts) == (Decision.RAISED, cuts)
 
 
 def test_an_http_error_is_left_to_the_sdk():

@@ -13,7 +13,7 @@ from tests.support.chat import HEALTHY, SSE, URL, question, recording
 from wiretape.streams.analysis import analyze
 from wiretape.streams.privacy.redaction import Redactor, redact
 from wiretape.streams.privacy.urls import redact_url
-from wiretape.streams.recording import Chunk, End, Ending, Mark, Request
+from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Request, SocketNote
 from wiretape.streams.rules import Rules
 
 KEY = "sk-canary-0123456789"
@@ -152,3 +152,17 @@ def test_a_compressed_answer_is_left_whole():
         redact(recording([packed], request_headers=BEARER, headers=[("Content-Encoding", "gzip")])).body
         == packed
     )
+
+
+def test_a_secret_that_holds_another_is_masked_whole():
+    longer = f"{KEY}-and-more"
+    call = recording([longer.encode()], request_headers=[*BEARER, ("X-Api-Key", longer)])
+    assert redact(call).body == b"*" * len(longer)
+
+
+def test_what_passed_beside_a_sockets_turn_is_redacted():
+    notes = (
+        SocketNote(NoteKind.BEFORE, 0, 0, f'{{"client_secret":"ek_canary12345","seen":"{KEY}"}}'.encode()),
+    )
+    (note,) = redact(recording(request_headers=BEARER, connection="one", notes=notes)).notes
+    assert b"canary" not in note.data
