@@ -9,7 +9,6 @@ class ServerSentEvents(Framer):
     name = "sse"
 
     def __init__(self) -> None:
-        self.retry_ms: int | None = None
         #: Lines that the standard ignores, from the first that opens a JSON object or an "error" field.
         #: Gemini and llama.cpp report errors that way.
         self.stray = bytearray()
@@ -89,8 +88,8 @@ class ServerSentEvents(Framer):
             self._name = value.decode(errors="replace")
         elif field == b"id" and 0 not in value:
             self._id = value.decode(errors="replace")
-        elif field == b"retry" and value.isdigit() and len(value) < 20:
-            self.retry_ms = int(value)
+        elif field == b"retry":
+            pass  # only a client that reconnects has a use for it
         elif field and (self.stray or field == b"error" or field.startswith(b"{")):
             self.stray += line[: _MAX_STRAY_BYTES - len(self.stray)]
 

@@ -58,11 +58,10 @@ def test_an_sse_id_lasts_until_it_is_reset():
     assert [event.id for event in events] == ["é", "é", "é", "", "7", ""]
 
 
-@pytest.mark.parametrize(("fields", "retry"), [(b"retry:0250\n", 250), (b"retry: 9\nretry:5s\nretry\n", 9)])
-def test_an_sse_retry_must_be_digits(fields, retry):
+def test_an_sse_retry_is_neither_an_event_nor_part_of_a_stray_error():
     framer = ServerSentEvents()
-    framer.feed(fields)
-    assert framer.retry_ms == retry
+    assert framer.feed(b'{"error": "busy"}\nretry: 250\nretry: 5s\n\n') == []
+    assert framer.stray == b'{"error": "busy"}'
 
 
 def test_an_unterminated_sse_event_is_kept_aside():
