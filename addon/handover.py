@@ -19,8 +19,7 @@ from wiretape.net.client import BadRequestError, Client, RequestHead
 from wiretape.net.listening import listen
 from wiretape.net.serving import HttpServer
 from wiretape.relay.forwarding import Relay
-from wiretape.streams.headers import decode_headers, header, is_websocket, without_headers
-from wiretape.streams.reader import is_stream_type
+from wiretape.streams.headers import decode_headers, header, is_stream_type, is_websocket, without_headers
 from wiretape.streams.recording import Request
 from wiretape.streams.requests import has_llm_path
 

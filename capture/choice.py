@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from wiretape.streams.headers import header
-from wiretape.streams.reader import is_stream_type
+from wiretape.streams.headers import header, is_stream_type
 from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import has_llm_path, is_llm_call, request_fields, request_json
 from wiretape.streams.rules import host_matches

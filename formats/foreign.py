@@ -12,10 +12,16 @@ from msgspec.structs import replace
 
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.headers import Headers, can_have_body, declared_length, with_length, without_headers
+from wiretape.streams.headers import (
+    Headers,
+    can_have_body,
+    declared_length,
+    is_stream_type,
+    with_length,
+    without_headers,
+)
 from wiretape.streams.jsontext import storable
 from wiretape.streams.privacy.urls import redact_url
-from wiretape.streams.reader import is_stream_type
 from wiretape.streams.recording import Chunk, Ending, Recording, Request
 from wiretape.streams.requests import is_llm_call
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 type Headers = tuple[tuple[str, str], ...]
 
 CHUNKED = ("Transfer-Encoding", "chunked")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 _LENGTH = re.compile("[0-9]{1,18}")
 _BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
 
@@ -35,6 +36,10 @@ def is_chunked(headers: Headers) -> bool:
 
 def is_websocket(headers: Headers) -> bool:
     return "websocket" in (header(headers, "upgrade") or "").lower()
+
+
+def is_stream_type(content_type: str) -> bool:
+    return any(name in content_type.lower() for name in _STREAM_TYPES)
 
 
 def declared_length(headers: Headers) -> int | None:

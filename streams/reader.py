@@ -8,22 +8,21 @@
 
 import base64
 from collections.abc import Callable
-from contextlib import suppress
 
-from wiretape.streams.answer import Answer, Choice, OverLimitError, describe_error, is_error
+from wiretape.streams.answer import Answer, Choice, OverLimitError, is_error
 from wiretape.streams.decoding import Decoder, UndecodableError
 from wiretape.streams.dialects.base import Dialect, Payload
 from wiretape.streams.dialects.gemini import Gemini
 from wiretape.streams.dialects.registry import dialect_of_payload
+from wiretape.streams.error_events import describe_error_bytes, names_error, read_stray_error, says_failure
 from wiretape.streams.expectation import expectation_of
-from wiretape.streams.failure_words import has_failure_word
 from wiretape.streams.framings.base import Event, Framer, Opaque
 from wiretape.streams.framings.json_array import JsonArray
 from wiretape.streams.framings.json_lines import JsonLines
 from wiretape.streams.framings.messages import Messages
 from wiretape.streams.framings.sniffing import choose_framer
 from wiretape.streams.framings.sse import ServerSentEvents
-from wiretape.streams.headers import header
+from wiretape.streams.headers import header, is_stream_type
 from wiretape.streams.jsontext import JsonLimitError, count_brackets, parse_json
 from wiretape.streams.progress import Pace, Progress
 from wiretape.streams.recording import Request, Response
@@ -33,15 +32,9 @@ MAX_EVENTS = 1_000_000
 _SLICE_BYTES = 16 * 1024
 MAX_BRACKETS = 5_000_000
 _OPENING_BYTES = 4096
-_PLAIN_ERROR_BYTES = 200
 _BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
-_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 # What a dialect raises on a payload of the wrong shape.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError)
-
-
-def is_stream_type(content_type: str) -> bool:
-    return any(name in content_type.lower() for name in _STREAM_TYPES)
 
 
 class BodyReader:
@@ -121,7 +114,7 @@ class BodyReader:
             else:
                 self._broken_off = True
         if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
-            self._read_stray(bytes(self.framer.stray))
+            read_stray_error(bytes(self.framer.stray), self.answer)
         confirmed = self.knows_dialect or self.answer.error or self.answer.terminal
         if (not self.is_empty or self.expectation.maybe_an_app) and not confirmed:
             self.dialect = Dialect(self.answer)
@@ -259,7 +252,7 @@ class BodyReader:
             name, payload = "", self._unwrap_bedrock(payload)
         failed = (
             ("error" in payload and is_error(payload["error"]))
-            or (name and _names_error(name))
+            or (name and names_error(name))
             or payload.get("type") == "error"
             or payload.get("object") == "error"
         )
@@ -288,7 +281,7 @@ class BodyReader:
         return payload
 
     def _read_plain(self, name: str, data: bytes) -> None:
-        if _names_error(name):
+        if names_error(name):
             self.answer.fail(data.decode(errors="replace") or name)
         elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
@@ -296,39 +289,17 @@ class BodyReader:
             self.dialect.terminal_marker
             and self._recognised
             and self.dialect.generates
-            and _says_failure(data)
+            and says_failure(data)
         ):
             self.answer.fail(data.decode(errors="replace"))
         elif self.knows_dialect or not data or name == "ping":
             self.answer.keep_alives += 1
 
-    def _read_stray(self, stray: bytes) -> None:
-        if stray.startswith(b"error:"):
-            self.answer.fail(_described(stray.removeprefix(b"error:")))
-        else:
-            with suppress(ValueError):
-                self.answer.fail_on(parse_json(stray).get("error"))
-
     def error_text(self) -> str | None:
         """What an error response says, whatever its format."""
         if self.answer.error or not self.opening.strip():
             return self.answer.error
-        return _described(self.opening)
-
-
-def _described(error: bytes) -> str:
-    try:
-        return describe_error(parse_json(error))
-    except ValueError:
-        return describe_error(error.decode(errors="replace"))
-
-
-def _says_failure(data: bytes) -> bool:
-    return has_failure_word(data[:_PLAIN_ERROR_BYTES].decode(errors="replace"))
-
-
-def _names_error(event_name: str) -> bool:
-    return event_name == "error" or event_name.endswith("Exception")
+        return describe_error_bytes(self.opening)
 
 
 def _is_whole(tail: Event) -> bool:

@@ -21,11 +21,11 @@ from wiretape.streams.framings.base import Event, Opaque
 from wiretape.streams.guard.errors import error_frames, needs_a_cut
 from wiretape.streams.guard.holdback import CompressedHoldback, Holdback, HoldBudget
 from wiretape.streams.guard.plan import GuardPlan, changes_state, is_worth_retrying
-from wiretape.streams.headers import header
+from wiretape.streams.headers import header, is_stream_type
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.notices import could_be_notice
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.reader import BodyReader, is_stream_type
+from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import Reading
 from wiretape.streams.recording import End, Ending, GuardAction, Recording, Request, Response
 from wiretape.streams.verdict import judge, judge_finished
