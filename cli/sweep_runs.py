@@ -12,7 +12,8 @@ from typing import IO
 
 from wiretape._config.settings import Configuration
 from wiretape._replaying.handoff import handing_off
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape.cli.child import start_command
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Run, Seen, Trial, TrialResult, digest_output, judge_trial, plan_trials

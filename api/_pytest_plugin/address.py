@@ -16,7 +16,8 @@ import pytest
 
 from wiretape._config.environment import PROVIDERS, Variables, placeholder_keys, users_base
 from wiretape._config.settings import load_configuration
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape.net.listening import listen
 from wiretape.streams.errors import Option, WiretapeError
 

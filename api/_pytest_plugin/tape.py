@@ -12,7 +12,8 @@ from wiretape._config.settings import load_configuration
 from wiretape._pytest_plugin.address import SharedAddress
 from wiretape._pytest_plugin.finding import fail
 from wiretape._replaying.handoff import inherited_handoff
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.public import Replayer, replaying
 from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.server import Report

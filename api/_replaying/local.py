@@ -1,24 +1,22 @@
 """A replay in this process, on a thread of its own. Any number can run at once."""
 
-import math
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from wiretape._config import environment
 from wiretape._config.environment import Endpoint
-from wiretape._config.settings import Configuration, default_database
-from wiretape._handles.base import PathLike
+from wiretape._config.settings import Configuration
 from wiretape._replaying.misses import MissRecording
+from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
 from wiretape.capture.choice import CallChoice
 from wiretape.net.addresses import parse_server
-from wiretape.net.authority import check_roots, client_context, server_context, trust_bundle
+from wiretape.net.authority import client_context, server_context, trust_bundle
 from wiretape.net.listening import LoopThread, listen, own_url
 from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
@@ -28,66 +26,12 @@ from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Library
 from wiretape.replay.matching.misses import Miss
-from wiretape.replay.matching.modes import Match
 from wiretape.replay.player import Faults, Play, Player
 from wiretape.replay.server import MissRecorder, ReplayServer, Report
-from wiretape.streams.errors import Option, OptionError, Spelling, WiretapeError, as_argument
+from wiretape.streams.errors import Option, OptionError, WiretapeError
 from wiretape.streams.units import plural
 
-MIN_SPEED = 0.001
 _MAX_REPORTED = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReplayOptions:
-    sources: tuple[PathLike, ...] = ()
-    database: Path = field(default_factory=default_database)
-    call: str | None = None
-    speed: float = 1
-    #: None leaves it to the settings.
-    match: Match | None = None
-    #: Give a request that matches nothing the next recording of its route.
-    or_next: bool = False
-    fail_on_drift: bool = False
-    ignore: tuple[str, ...] = ()
-    strict: bool = False
-    faults: tuple[str, ...] = ()
-    fault_attempts: int = 1
-    fault_call: str | None = None
-    guard: str | None = None
-    guard_attempts: int | None = None
-    record_missing: bool = False
-    #: Serve nothing, and replace the tape with what is recorded.
-    rewrite: bool = False
-    upstream: str | None = None
-    upstream_ca: str | None = None
-    proxy: bool = True
-    allow_hosts: tuple[str, ...] = ()
-    #: Let all but LLM calls through, to any host.
-    passes_other_traffic: bool = False
-    host: str = "127.0.0.1"
-    port: int = 0
-    #: How messages name an option.
-    spell: Spelling = as_argument
-
-    def check(self) -> None:
-        if not (self.speed == 0 or MIN_SPEED <= self.speed < math.inf):
-            raise OptionError(
-                Option("speed"), f" takes 0, which never waits, or a number from {MIN_SPEED} up"
-            )
-        if self.fault_attempts < 1:
-            raise OptionError(Option("fault_attempts"), " takes a number from 1 up")
-        if self.record_missing and self.call is not None:
-            why = (
-                " answers every request, so ",
-                Option("record_missing", True),
-                " would have nothing to record",
-            )
-            raise OptionError(Option("call"), *why)
-        if self.fault_call is not None and not self.faults:
-            raise OptionError(Option("fault_call"), " needs a ", Option("fault"))
-        if self.upstream_ca:
-            check_roots(Path(self.upstream_ca))
 
 
 class LocalReplay:

@@ -10,7 +10,8 @@ from wiretape._config.environment import Endpoint
 from wiretape._config.settings import default_database, load_configuration
 from wiretape._handles.base import Handle, PathLike, as_tuple
 from wiretape._handles.call import Call, describe_call
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape.replay.matching.drift import Drift, drift_report
 from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.replay.player import Play

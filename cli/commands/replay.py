@@ -9,7 +9,8 @@ import click
 from rich.text import Text
 
 from wiretape._replaying.handoff import handing_off
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape.cli.flags import as_flag
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (

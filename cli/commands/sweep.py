@@ -13,7 +13,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from wiretape._replaying.local import ReplayOptions
+from wiretape._replaying.options import ReplayOptions
 from wiretape.cli.child import check_command
 from wiretape.cli.flags import as_flag
 from wiretape.cli.options import (

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from wiretape._config.settings import Configuration, Settings
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape._replaying.local import LocalReplay, ReplayOptions
+from wiretape._replaying.local import LocalReplay
+from wiretape._replaying.options import ReplayOptions
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.demo.history import DEMO_RULES
 from wiretape.cli.demo.scenes import NOTICE_SCENE, PATH, SCENES, SECOND_ATTEMPT, STALL_SECONDS, Scene
