@@ -8,7 +8,7 @@ from msgspec import Struct
 from wiretape.streams.answer import Choice, label
 from wiretape.streams.conversations.news import latest_message, searchable_text
 from wiretape.streams.conversations.parts import Exchange
-from wiretape.streams.conversations.reading import read_prompt, read_reply
+from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.headers import header
 from wiretape.streams.jsontext import storable
 from wiretape.streams.outcomes import CallWarning, Outcome
@@ -79,7 +79,7 @@ class Analysis(Struct, frozen=True, kw_only=True):
 def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None = None) -> Analysis:
     """Text, usage, timings and verdict. The same recording and rules always give the same result."""
     reading = read_recording(recording, pause)
-    exchange = Exchange(read_prompt(reading.body.request_fields), read_reply(reading.body.answer))
+    exchange = read_exchange(reading.body)
     return analyze_reading(reading, exchange, rules)
 
 

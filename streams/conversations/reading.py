@@ -8,8 +8,7 @@ from wiretape.streams.conversations.messages import MessageReader
 from wiretape.streams.conversations.parts import Exchange, Part, PartKind, Prompt, Reply, Role
 from wiretape.streams.dialects.base import Payload
 from wiretape.streams.jsontext import storable
-from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Recording
+from wiretape.streams.reader import BodyReader
 
 _INSTRUCTION_KEYS = (
     "system",
@@ -38,9 +37,7 @@ _TOOL_KEYS = ("tools", "functions")
 _WRAPPER_KEYS = ("request", "generateContentRequest", "response", "thread")
 
 
-def read_exchange(recording: Recording) -> Exchange:
-    """Whoever has a `BodyReader` already gives its `request_fields` and `answer` to the two below."""
-    body = read_recording(recording).body
+def read_exchange(body: BodyReader) -> Exchange:
     return Exchange(read_prompt(body.request_fields), read_reply(body.answer))
 
 

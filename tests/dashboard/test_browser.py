@@ -13,7 +13,6 @@ from tests.support import chat, corpus
 from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
 from wiretape.streams.conversations.news import last_answer
-from wiretape.streams.conversations.reading import read_exchange
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
 FLAGS = [
@@ -265,7 +264,7 @@ def test_a_refresh_keeps_the_range_and_the_focus_and_says_when_it_fails(context,
 @pytest.mark.skipif(not corpus.CASES, reason="the corpus is absent")
 def test_the_longest_real_conversations_fit_a_phone(page, url, recordings):
     def history(recording):
-        return last_answer(read_exchange(recording).prompt.parts).start
+        return last_answer(chat.exchange_of(recording).prompt.parts).start
 
     calls = sorted((case.recording for case in corpus.CASES.values()), key=history)
     page.set_viewport_size({"width": 360, "height": 700})

@@ -11,7 +11,6 @@ from tests.support.pages import text_of
 from wiretape.dashboard.timeline import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
-from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.recording import Chunk, Ending, NoteKind, SocketNote
 
 
@@ -243,7 +242,7 @@ def test_every_part_of_a_real_call_is_on_its_page(database, visit):
     for call_id, recording in zip(chat.store(database, *recordings), recordings, strict=True):
         html = visit(f"calls/{call_id}").html
         said = text_of(html.partition('id="conversation"')[2].partition("</section>")[0])
-        for part in read_exchange(recording).parts:
+        for part in chat.exchange_of(recording).parts:
             assert " ".join(part.text[:20].split()) in said, recording.uid
             assert (part.name or "") in said, recording.uid
     told = visit("sessions?session=test").text

@@ -13,7 +13,6 @@ from wiretape.replay.converting import as_document
 from wiretape.replay.matching.positions import call_step
 from wiretape.streams.analysis import analyze
 from wiretape.streams.conversations.parts import PartKind
-from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.recording import Request
 from wiretape.streams.rules import Rules
 
@@ -37,7 +36,7 @@ def test_a_converted_stream_says_the_same(name):
 
 
 def calls_in(recording):
-    parts = read_exchange(recording).reply.parts
+    parts = chat.exchange_of(recording).reply.parts
     return [(part.call_id, call_step(part)) for part in parts if part.kind is PartKind.TOOL_CALL]
 
 

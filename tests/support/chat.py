@@ -9,6 +9,8 @@ from pathlib import Path
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.store import add_call
 from wiretape.streams.analysis import analyze
+from wiretape.streams.conversations.reading import read_exchange
+from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response
 from wiretape.streams.rules import Rules
 
@@ -106,3 +108,7 @@ def store(path, *recordings, rules=None):
         path.write_bytes(empty_database())
     with open_database(path, create=True) as connection, transaction(connection):
         return [add_call(connection, each, analyze(each, rules or Rules())) for each in recordings]
+
+
+def exchange_of(recording):
+    return read_exchange(read_recording(recording).body)

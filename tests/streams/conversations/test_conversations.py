@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support import chat, corpus, dialects
 from wiretape.streams.conversations.asking import question, split_turn
 from wiretape.streams.conversations.parts import PartKind
-from wiretape.streams.conversations.reading import read_exchange, read_prompt
+from wiretape.streams.conversations.reading import read_prompt
 
 PNG = "iVBORw0KGgo="
 ARGUMENTS = {"city": "Oslo"}
@@ -199,7 +199,7 @@ def test_every_choice_and_refusal_of_an_answer_is_read():
         chat.delta(1, refusal="not."),
         chat.delta(tool_calls=[CHAT_CALL]),
     ]
-    reply = read_exchange(chat.recording(chunks)).reply
+    reply = chat.exchange_of(chat.recording(chunks)).reply
     assert reply.response_id == "chatcmpl-1"
     assert [[(part.kind, part.text, part.call_id) for part in choice] for choice in reply.choices] == [
         [("tool_call", '{"city":"Oslo"}', "c1")],
@@ -213,7 +213,7 @@ def test_a_built_in_tool_in_an_answer_is_read_once():
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": {"id": "resp_1", "output": [item]}},
     )
-    reply = read_exchange(chat.recording(events, url=dialects.HOST + "/v1/responses")).reply
+    reply = chat.exchange_of(chat.recording(events, url=dialects.HOST + "/v1/responses")).reply
     assert [(part.name, part.call_id) for part in reply.parts] == [("shell", "b")]
     assert reply.response_id == "resp_1"
 
@@ -221,7 +221,7 @@ def test_a_built_in_tool_in_an_answer_is_read_once():
 @pytest.mark.parametrize("name", corpus.CASES)
 def test_real_calls_hold_nothing_of_unknown_shape(name):
     case = corpus.CASES[name]
-    exchange = read_exchange(case.recording)
+    exchange = chat.exchange_of(case.recording)
     assert [part for part in exchange.parts if part.kind is PartKind.OTHER] == []
     texts = [part.text for part in exchange.reply.parts if part.kind is PartKind.ASSISTANT_TEXT]
     assert "".join(texts) == (case.expect.get("text") or "")
