@@ -79,9 +79,8 @@ class Ledger:
             # A backup can hold calls that were open when it was made. They are left to be found as orphans.
             connection.execute("UPDATE _leases SET recorder = '-' WHERE recorder = ?", [self._setup.recorder])
             for recording in carried:
-                for row in connection.execute(
-                    "SELECT id FROM calls WHERE uid = ?", [recording.uid]
-                ).fetchall():
+                copies = connection.execute("SELECT id FROM calls WHERE uid = ?", [recording.uid]).fetchall()
+                for row in copies:
                     store.delete_call(connection, row["id"])
                 self._add(recording, self._first_analysis(recording))
 

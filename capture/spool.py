@@ -100,7 +100,8 @@ class Spool:
             return None
         if size and health.queued_bytes + size > self.max_queue_bytes:
             request = replace(recording.request, body=b"")
-            recording, size = replace(recording, request=request, marks=frozenset([Mark.REQUEST_DROPPED])), 0
+            recording = replace(recording, request=request, marks=frozenset([Mark.REQUEST_DROPPED]))
+            size = 0
         health.open_calls += 1
         self._put(call, recording, size + CALL_OVERHEAD_BYTES)
         return call
@@ -157,10 +158,10 @@ class Spool:
         """Each text at most once in WARNING_INTERVAL_SECONDS."""
         now = time.monotonic()
         if now - self._warned_at.get(text, -WARNING_INTERVAL_SECONDS) >= WARNING_INTERVAL_SECONDS:
-            recent = list(self._warned_at.items())
-            self._warned_at = {old: at for old, at in recent if now - at < WARNING_INTERVAL_SECONDS} | {
-                text: now
-            }
+            # Several threads warn, so the table is copied and replaced, never changed in place.
+            earlier = list(self._warned_at.items())
+            recent = {old: at for old, at in earlier if now - at < WARNING_INTERVAL_SECONDS}
+            self._warned_at = recent | {text: now}
             self._on_warning(text)
 
     def _put(self, call: OpenCall, observation: Observation, size: int) -> None:

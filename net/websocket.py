@@ -55,6 +55,7 @@ class FrameReader:
         for frame in self._protocol.events_received():
             assert isinstance(frame, Frame)
             size = len(frame.data)
+            # An unmasked frame's head is 2, 4 or 10 bytes, by the length that it states (RFC 6455, 5.2).
             self._framed += size + 2 + 2 * (size > 125) + 6 * (size > 65_535)
             if frame.fin and (frame.opcode is Opcode.CONT or not self._fragments):
                 self.consumed = self._framed

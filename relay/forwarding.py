@@ -70,9 +70,8 @@ class Relay:
         await exchange.run(pieces, self.idle_seconds)
         if exchange.switched:
             upstream, response = exchange.switched
-            await tunnel(
-                client, upstream, self.idle_seconds, self._socket_tap(client, response, capture, tap)
-            )
+            socket_tap = self._socket_tap(client, response, capture, tap)
+            await tunnel(client, upstream, self.idle_seconds, socket_tap)
         return outlet.reusable
 
     def _socket_tap(

@@ -57,9 +57,7 @@ class RequestCopy:
     async def keeping(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         kept: bytearray | None = bytearray()
         async for piece in pieces:
-            if kept is not None and len(piece) <= min(
-                self._budget.call_bytes - len(kept), self._budget.free_bytes
-            ):
+            if kept is not None and len(piece) <= self._room_after(kept):
                 kept += piece
                 self._charged += len(piece)
                 self._budget.free_bytes -= len(piece)
@@ -73,6 +71,9 @@ class RequestCopy:
     def let_go(self) -> None:
         self._budget.free_bytes += self._charged
         self._charged = 0
+
+    def _room_after(self, kept: bytearray) -> int:
+        return min(self._budget.call_bytes - len(kept), self._budget.free_bytes)
 
 
 class GuardedOutlet(Outlet):

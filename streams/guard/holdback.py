@@ -100,7 +100,8 @@ class CompressedHoldback(Holdback):
         self._boundaries &= {self.received}
         if not ready:
             return []
-        count, self.released = ready[-1][0], ready[-1][1] or 0
+        count, end = ready[-1]
+        self.released = end or 0
         pieces = [self._held.popleft() for _ in range(count)]
         for _ in pieces:
             self._ends.popleft()

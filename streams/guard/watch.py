@@ -41,6 +41,9 @@ class Decision(Enum):
     RETRYING = auto()
 
 
+_ACTIONS = {Decision.RAISED: GuardAction.RAISED, Decision.RETRYING: GuardAction.RETRIED}
+
+
 class Guard:
     def __init__(
         self,
@@ -84,9 +87,7 @@ class Guard:
 
     @property
     def action(self) -> GuardAction | None:
-        return {Decision.RAISED: GuardAction.RAISED, Decision.RETRYING: GuardAction.RETRIED}.get(
-            self.decision
-        )
+        return _ACTIONS.get(self.decision)
 
     def feed(self, data: bytes) -> list[bytes]:
         """Returns what the app is to get now."""
