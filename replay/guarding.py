@@ -35,16 +35,6 @@ def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | 
     return replace(recording, end=End(Ending.UPSTREAM_CUT if guard.cuts else Ending.CLEAN, end.at_us))
 
 
-def delayed(recording: Recording, by_us: int) -> Recording:
-    response, end = recording.response, recording.end
-    return replace(
-        recording,
-        response=response and replace(response, at_us=(response.at_us or 0) + by_us),
-        chunks=tuple(Chunk((chunk.at_us or 0) + by_us, chunk.data) for chunk in recording.chunks),
-        end=end and replace(end, at_us=(end.at_us or 0) + by_us),
-    )
-
-
 def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
     """The socket goes on after the error as it did, unless the error is a close."""
     within = (NoteKind.BEFORE, NoteKind.SENT, NoteKind.FRAMES)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from wiretape.replay.converting import as_document
 from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault
 from wiretape.replay.faults.specs import Fault
-from wiretape.replay.guarding import delayed, guarded
+from wiretape.replay.guarding import guarded
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
@@ -19,7 +19,7 @@ from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.matcher import Matcher
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
-from wiretape.replay.reshaping import at_speed
+from wiretape.replay.reshaping import at_speed, delayed
 from wiretape.replay.script import unfaithful
 from wiretape.replay.sockets.connections import RecordedSockets
 from wiretape.streams.errors import Spelling, WiretapeError, worded

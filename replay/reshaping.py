@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
 from wiretape.streams.headers import CHUNKED, is_chunked, without_headers
-from wiretape.streams.recording import Chunk, NoteKind, Recording, SocketNote
+from wiretape.streams.recording import Chunk, End, NoteKind, Recording, Response, SocketNote
 
 
 def at_speed(recording: Recording, speed: float) -> Recording:
@@ -29,6 +29,20 @@ def at_speed(recording: Recording, speed: float) -> Recording:
         notes=tuple(notes),
         end=end and replace(end, at_us=scaled(end.at_us)),
     )
+
+
+def delayed(recording: Recording, by_us: int) -> Recording:
+    response, end = recording.response, recording.end
+    return replace(
+        recording,
+        response=response and later(response, by_us),
+        chunks=tuple([later(chunk, by_us) for chunk in recording.chunks]),
+        end=end and later(end, by_us),
+    )
+
+
+def later[T: (Response, Chunk, End)](observed: T, by_us: int) -> T:
+    return replace(observed, at_us=(observed.at_us or 0) + by_us)
 
 
 def decoded(recording: Recording) -> Recording:

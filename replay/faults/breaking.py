@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wiretape.net.websocket import NORMAL_CLOSURE, error_closure
 from wiretape.replay.faults.outline import Outline, outline
 from wiretape.replay.faults.specs import Fault
-from wiretape.replay.reshaping import decoded, with_chunks, with_close
+from wiretape.replay.reshaping import decoded, later, with_chunks, with_close
 from wiretape.streams.answer import Answer
 from wiretape.streams.dialects.bedrock import Bedrock
 from wiretape.streams.errors import WiretapeError
@@ -46,8 +46,8 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
     at_us = (after[0].at_us if after else end.at_us) or 0
     if fault.kind == "stall":
         delay = round(fault.amount * 1e6)
-        late = [Chunk((chunk.at_us or 0) + delay, chunk.data) for chunk in after]
-        return replace(with_chunks(plain, before + late), end=replace(end, at_us=(end.at_us or 0) + delay))
+        late = [later(chunk, delay) for chunk in after]
+        return replace(with_chunks(plain, before + late), end=later(end, delay))
     injected = [Chunk(at_us, data) for data in _closing_bytes(plain, shape, fault.kind, boundary)]
     ending = Ending.UPSTREAM_CUT if fault.kind == "cut" else Ending.CLEAN
     broken = _ended(with_chunks(plain, before + injected), End(ending, at_us), len(before))
