@@ -105,16 +105,18 @@ class Player:
         played, plan = self._play_once(request), self._guard
         if played is None or plan is None:
             return played
+        play, recording = played
         earlier: list[Play] = []
         spent_us = 0
-        while (answer := guarded(played[1], plan, len(earlier) + 1)) is None:
+        while (answer := guarded(recording, plan, len(earlier) + 1)) is None:
             if following := self._play_once(request):
-                earlier.append(played[0])
-                spent_us += (played[1].end and played[1].end.at_us) or 0
-                played = following
+                earlier.append(play)
+                spent_us += (recording.end and recording.end.at_us) or 0
+                play, recording = following
             else:
+                # No recording is left for another attempt, so this one is the last.
                 plan = replace(plan, attempts=1)
-        return dataclasses.replace(played[0], earlier=tuple(earlier)), delayed(answer, spent_us)
+        return dataclasses.replace(play, earlier=tuple(earlier)), delayed(answer, spent_us)
 
     def _play_once(self, request: Request) -> tuple[Play, Recording] | None:
         if (selection := self._matcher.select(request)) is None:

@@ -117,11 +117,8 @@ class ReplayServer:
                 return await self._open_tunnel(visit, parse_server(f"https://{head.target}"))
             return await self._answer(self._place(visit, head))
         except WiretapeError as error:
-            miss = self._player.miss_for(error)
-            self._report(miss)
-            return await self._send(
-                client, miss_script(miss, Request(head.method, head.target, head.headers))
-            )
+            request = Request(head.method, head.target, head.headers)
+            return await self._send_miss(client, self._player.miss_for(error), request)
 
     async def _open_tunnel(self, visit: _Visit, server: Server) -> bool:
         client, access = visit.client, self._access
@@ -170,33 +167,34 @@ class ReplayServer:
         request = replace(request, body=await client.body())
         if is_websocket(request.headers):
             return await self._answer_handshake(asked)
-        if not (passes and not is_llm_call(request)):
-            if played := self._player.play(request):
-                self._report(played[0])
-                script = write_script(played[1], request, self._rules, http_10=asked.head.http_10)
-                return await self._send(client, script)
-            if not (self._recorder or (server and access and access.is_allowed(server))):
-                miss = self._player.explain_miss(request)
-                self._report(miss)
-                return await self._send(client, miss_script(miss, request))
-        return await self._pass_on(asked, request.body)
+        if passes and not is_llm_call(request):
+            return await self._pass_on(asked, request.body)
+        if played := self._player.play(request):
+            play, recording = played
+            self._report(play)
+            script = write_script(recording, request, self._rules, http_10=asked.head.http_10)
+            return await self._send(client, script)
+        if self._forwards_misses(server):
+            return await self._pass_on(asked, request.body)
+        return await self._send_miss(client, self._player.explain_miss(request), request)
+
+    def _forwards_misses(self, server: Server | None) -> bool:
+        return bool(self._recorder or (server and self._access and self._access.is_allowed(server)))
 
     async def _answer_handshake(self, asked: _Incoming) -> bool:
         client, request, player = asked.client, asked.request, self._player
         first = player.sockets.unplayed(request)
-        allowed = asked.route.server and self._access and self._access.is_allowed(asked.route.server)
-        if first is None and (self._recorder or allowed):
+        if first is None and self._forwards_misses(asked.route.server):
             return await self._pass_on(asked, b"")
         if (first := first or player.sockets.any_of(request)) is None:
             return _refuse(client, _NO_WEBSOCKETS)
         recording, whole = first.load(), None
         if not protocol_of_turn(recording.request):
             if (played := player.play(request)) is None:
-                miss = player.explain_miss(request)
-                self._report(miss)
-                return await self._send(client, miss_script(miss, request))
-            self._report(played[0])
-            first, recording, whole = played[0].entry, played[1], played[1]
+                return await self._send_miss(client, player.explain_miss(request), request)
+            play, recording = played
+            self._report(play)
+            first, whole = play.entry, recording
         if not (recording.connection and recording.response):
             return await self._send(client, write_script(recording, request, self._rules))
         client.write(response_head(recording.response, acceptance(request.headers, recording.response)))
@@ -216,6 +214,10 @@ class ReplayServer:
         message = f"a request to {request.host} was refused: {allowing} would let it through"
         self._report(message)
         return _refuse(client, own_error(403, "wiretape_offline", message))
+
+    async def _send_miss(self, client: Client, miss: Miss, request: Request) -> bool:
+        self._report(miss)
+        return await self._send(client, miss_script(miss, request))
 
     async def _send(self, client: Client, script: Script) -> bool:
         client.answered = True
