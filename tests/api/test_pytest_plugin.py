@@ -197,3 +197,15 @@ def test_a_call_that_could_not_connect_is_not_saved(monkeypatch):
     code = "@pytest.mark.wiretape\ndef test_answer(): ask('A')"
     assert "could not connect" in run_tests(code, "--wiretape-mode=once", expect="1 passed")
     assert not TAPE.exists()
+
+
+def test_the_marker_puts_the_guard_in_front_of_a_tape():
+    save_tape(
+        [chat.recording(chat.NOTICE), chat.recording(started_us=chat.STARTED_US + 10**6)], Path("t.jsonl")
+    )
+    code = """
+@pytest.mark.wiretape("t.jsonl", guard="retry")
+def test_answer():
+    assert "blue" in ask("Why?")
+"""
+    run_tests(code, expect="1 passed")
