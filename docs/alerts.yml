@@ -14,6 +14,10 @@ groups:
         expr: sum by (instance, outcome) (increase(wiretape_calls_total{outcome=~"notice|incomplete|defective"}[10m])) >= 3
         annotations:
           summary: "Answers on {{ $labels.instance }} are ending as {{ $labels.outcome }}"
+      - alert: LlmAnswersDegrading
+        expr: increase(wiretape_warnings_total{warning=~"repetition|garbled_text|leaked_markup|missing_tool_call|hidden_token_limit"}[10m]) >= 3
+        annotations:
+          summary: "Answers on {{ $labels.instance }} have the warning {{ $labels.warning }}"
       - alert: LlmFirstTokenSlow
         expr: histogram_quantile(0.95, sum by (le, model) (rate(wiretape_first_token_seconds_bucket[10m]))) > 10
         for: 10m

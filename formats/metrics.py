@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from wiretape.capture.health import Health
 from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
-from wiretape.streams.outcomes import Outcome
+from wiretape.streams.outcomes import CallWarning, Outcome
 
 #: Clients choose models and hosts. Later pairs than these count under "other".
 MAX_MODEL_HOST_PAIRS = 100
@@ -39,6 +39,9 @@ class Metrics:
         self._tokens = counter("wiretape_tokens", "Tokens that providers reported.", ("kind", *_BY))
         self._cost = counter("wiretape_cost_usd", "Cost of calls, in US dollars.", _BY)
         self._uncosted = counter("wiretape_calls_without_cost", "Calls with no usage or no price.", _BY)
+        self._warnings = counter("wiretape_warnings", "Calls that ended with a warning.", ("warning",))
+        for warning in CallWarning:
+            self._warnings.labels(warning.value)
         self._timings = {
             field: Histogram(f"wiretape_{name}_seconds", about, _BY, buckets=_SECONDS, registry=registry)
             for field, name, about in (
@@ -55,6 +58,8 @@ class Metrics:
         outcome, failed = _verdict(Outcome(call["outcome"]))
         # A side call stays out of the failure rate here too.
         self._calls.labels(outcome, "neither" if call["side_call"] else failed, *pair).inc(exemplar=exemplar)
+        for warning in call["warnings"]:
+            self._warnings.labels(warning).inc(exemplar=exemplar)
         for kind in _TOKEN_KINDS:
             if (count := call[f"{kind}_tokens"]) is not None:
                 self._tokens.labels(kind, *pair).inc(count)

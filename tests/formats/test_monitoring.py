@@ -87,6 +87,18 @@ def test_three_recorders_count_the_same_merged_in_prometheus_and_in_clickhouse(s
     assert {row["outcome"]: row["n"] for row in json.loads(counted.bytes())["data"]} == expected
 
 
+def rising(metric, alert, summary, **labels):
+    """A case for promtool, in which a counter's rise fires an alert."""
+    labels["instance"] = "i"
+    selector = ",".join(f'{name}="{value}"' for name, value in labels.items())
+    alerts = [{"exp_labels": labels, "exp_annotations": {"summary": summary}}]
+    return {
+        "interval": "1m",
+        "input_series": [{"series": f"{metric}{{{selector}}}", "values": "0+1x20"}],
+        "alert_rule_test": [{"eval_time": "20m", "alertname": alert, "exp_alerts": alerts}],
+    }
+
+
 def test_the_example_alerts_fire_on_failures_and_not_without_them():
     def case(step, alerts):
         series = 'wiretape_calls_total{{outcome="{}",failed="{}",model="m",host="h",instance="i"}}'
@@ -103,17 +115,32 @@ def test_the_example_alerts_fire_on_failures_and_not_without_them():
         "exp_labels": {"model": "m", "host": "h"},
         "exp_annotations": {"summary": "10% of calls to m are failing"},
     }
-    told = {"summary": "The guard on i is letting responses pass without a verdict"}
-    alerts = [{"exp_labels": {"instance": "i"}, "exp_annotations": told}]
-    unguarded = {
-        "interval": "1m",
-        "input_series": [{"series": 'wiretape_unguarded_calls_total{instance="i"}', "values": "0+1x20"}],
-        "alert_rule_test": [{"eval_time": "20m", "alertname": "WiretapeNotGuarding", "exp_alerts": alerts}],
-    }
-    Path("cases.yml").write_text(
-        json.dumps({"rule_files": [str(ALERTS)], "tests": [case(1, [firing]), case(0, []), unguarded]})
-    )
+    cases = [
+        case(1, [firing]),
+        case(0, []),
+        rising(
+            "wiretape_unguarded_calls_total",
+            "WiretapeNotGuarding",
+            "The guard on i is letting responses pass without a verdict",
+        ),
+        rising(
+            "wiretape_warnings_total",
+            "LlmAnswersDegrading",
+            "Answers on i have the warning repetition",
+            warning="repetition",
+        ),
+    ]
+    Path("cases.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
     subprocess.run(["promtool", "test", "rules", "cases.yml"], check=True)
+
+
+def test_each_warning_is_counted_from_zero(database):
+    chat.store(database, chat.recording([*chat.WORDS, chat.finish(), chat.DONE]))
+    metrics = Metrics(Health())
+    metrics.observe(*calls())
+    page = generate_latest(metrics.registry).decode()
+    assert 'wiretape_warnings_total{warning="missing_usage"} 1.0' in page
+    assert 'wiretape_warnings_total{warning="repetition"} 0.0' in page
 
 
 def test_clients_cannot_make_labels_without_bound(database):
