@@ -27,13 +27,16 @@ class GuardTotals:
         return bool(self.raised or self.retried)
 
     def __str__(self) -> str:
-        text = f"raised {plural(self.raised, 'error')}"
+        errors = f"raised {plural(self.raised, 'error')}"
         if not self.retried:
-            return text
-        text += f", and healed {plural(self.healed, 'request')} with {self.retried:,} sent again"
-        if self.retry_cost_usd is None:
-            return f"{text} at an unknown cost"
-        return f"{text} for {'at least ' * bool(self.retries_without_cost)}{format_cost(self.retry_cost_usd)}"
+            return errors
+        cost = "at an unknown cost"
+        if self.retry_cost_usd is not None:
+            cost = f"for {'at least ' * bool(self.retries_without_cost)}{format_cost(self.retry_cost_usd)}"
+        retries = (
+            f"retried {plural(self.retried, 'time')} {cost}, which healed {plural(self.healed, 'request')}"
+        )
+        return f"{errors} and {retries}" if self.raised else retries
 
 
 def guard_totals(connection: Connection, filters: Filters) -> GuardTotals:

@@ -1,6 +1,7 @@
 """The guard, as real clients meet it."""
 
 import json
+import re
 import subprocess
 import threading
 import urllib.request
@@ -138,7 +139,7 @@ def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engin
     invoke("export", "--db", rig.database, rig.session, "-o", "run.jsonl")
     invoke("import", "run.jsonl")
     assert [call["guard"] for call in calls()] == ["retried", "retried", None]
-    assert "raised 0 errors, and healed 1 request with 2 sent again" in invoke("stats").stdout
+    assert re.search("Guard +retried 2 times .*, which healed 1 request", invoke("stats").stdout)
 
 
 def test_after_the_last_attempt_the_app_gets_an_error_that_it_does_not_retry(guard_rigs, engine):
@@ -263,7 +264,7 @@ def test_the_careless_example_gets_the_whole_answer_and_the_user_is_told(provide
     app = [warm_python(*clients.OPENAI_MODULES), EXAMPLES / "careless.py"]
     ran = run("record", "--guard", "retry", "--", *app)
     assert ran.stdout == "The sky is blue.\n"
-    assert "healed 1 request with 2 sent again for at least $0.012" in " ".join(ran.stderr.split())
+    assert "retried 2 times for at least $0.0120, which healed 1 request" in " ".join(ran.stderr.split())
     totals = {"raised": 0, "retried": 2, "healed": 1, "retry_cost_usd": 0.012, "retries_without_cost": 1}
     assert json.loads(invoke("stats", "--json").stdout)["guard"] == totals
 
