@@ -1,6 +1,5 @@
 """Turns a finished stream into the one JSON document that its provider would have sent instead."""
 
-import base64
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from wiretape.streams.headers import without_headers
 from wiretape.streams.jsontext import parse_json
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Chunk, End, Ending, Recording
+from wiretape.streams.spelling import unwrapped_from_bedrock
 
 _BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 # The strings that Anthropic and Bedrock send in pieces. Any other replaces the one before it.
@@ -48,9 +48,8 @@ def _payloads(events: list[Event]) -> list[Payload]:
     for event in events:
         with suppress(ValueError):
             payload = parse_json(event.data)
-            # Bedrock's InvokeModel wraps a model's own events.
             if event.name == "chunk" and "bytes" in payload:
-                payload = parse_json(base64.b64decode(payload["bytes"]))
+                payload = unwrapped_from_bedrock(payload)
             if type(payload) is dict:
                 payloads.append(payload)
     return payloads
@@ -140,28 +139,31 @@ def _anthropic(payloads: list[Payload], _: Answer) -> Payload:
     return {**message, "content": [*(message.get("content") or ()), *blocks.values()]}
 
 
-def _gemini(payloads: list[Payload], _: Answer) -> Payload:
+def _gemini(payloads: list[Payload], answer: Answer) -> Payload:
     if "response" in payloads[0]:
-        return {**_latest(payloads), "response": _gemini([each["response"] for each in payloads], _)}
+        return {**_latest(payloads), "response": _gemini([each["response"] for each in payloads], answer)}
     pieces: dict[int, list[Payload]] = {}
     for payload in payloads:
         for candidate in payload.get("candidates") or ():
             pieces.setdefault(candidate.get("index") or 0, []).append(candidate)
     candidates = []
     for candidate in pieces.values():
-        parts: list[Payload] = []
-        for part in (part for each in candidate for part in (each.get("content") or {}).get("parts") or ()):
-            if (
-                parts
-                and "text" in part
-                and "text" in parts[-1]
-                and part.get("thought") == parts[-1].get("thought")
-            ):
-                _extend(parts[-1], part)
+        content = {"role": "model", "parts": _gemini_parts(candidate)}
+        candidates.append({**_latest(candidate), "content": content})
+    return {**_latest(payloads), "candidates": candidates}
+
+
+def _gemini_parts(pieces: list[Payload]) -> list[Payload]:
+    """One candidate's parts, with each run of text, or of thought, joined."""
+    parts: list[Payload] = []
+    for piece in pieces:
+        for part in (piece.get("content") or {}).get("parts") or ():
+            last = parts[-1] if parts else {}
+            if "text" in part and "text" in last and part.get("thought") == last.get("thought"):
+                _extend(last, part)
             else:
                 parts.append(part)
-        candidates.append({**_latest(candidate), "content": {"role": "model", "parts": parts}})
-    return {**_latest(payloads), "candidates": candidates}
+    return parts
 
 
 def _ollama(payloads: list[Payload], answer: Answer) -> Payload:

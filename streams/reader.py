@@ -6,7 +6,6 @@
 - No body makes it raise: what it cannot read sets `problem`.
 """
 
-import base64
 from collections.abc import Callable
 
 from wiretape.streams.answer import Answer, Choice, OverLimitError, is_error
@@ -27,6 +26,7 @@ from wiretape.streams.jsontext import JsonLimitError, count_brackets, parse_json
 from wiretape.streams.progress import Pace, Progress
 from wiretape.streams.recording import Request, Response
 from wiretape.streams.requests import request_fields, requested_model
+from wiretape.streams.spelling import unwrapped_from_bedrock
 
 MAX_EVENTS = 1_000_000
 _SLICE_BYTES = 16 * 1024
@@ -271,7 +271,7 @@ class BodyReader:
 
     def _unwrap_bedrock(self, wrapper: Payload) -> Payload:
         """InvokeModel wraps a model's own events, drops any [DONE], and adds metrics to the last one."""
-        payload: Payload = parse_json(base64.b64decode(wrapper["bytes"]))
+        payload = unwrapped_from_bedrock(wrapper)
         if metrics := payload.get(_BEDROCK_METRICS):
             self._metrics_came = True
             if self.answer.usage.input_tokens is None:

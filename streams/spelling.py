@@ -2,10 +2,10 @@
 
 import base64
 
-from wiretape.streams.dialects.base import Spelled
+from wiretape.streams.dialects.base import Payload, Spelled
 from wiretape.streams.framings.base import Framer
 from wiretape.streams.framings.json_array import JsonArray
-from wiretape.streams.jsontext import compact_json
+from wiretape.streams.jsontext import compact_json, parse_json
 
 
 def event_data(payload: object) -> bytes:
@@ -22,3 +22,8 @@ def closing_frames(framer: Framer, events: list[Spelled], *, is_first: bool) -> 
 def wrapped_for_bedrock(events: list[Spelled]) -> list[Spelled]:
     """InvokeModel carries a model's own events inside its own."""
     return [("chunk", {"bytes": base64.b64encode(event_data(payload)).decode()}) for _, payload in events]
+
+
+def unwrapped_from_bedrock(wrapper: Payload) -> Payload:
+    payload: Payload = parse_json(base64.b64decode(wrapper["bytes"]))
+    return payload
