@@ -82,9 +82,8 @@ class SharedAddress:
 
     def _update(self) -> None:
         # A tape with a port of its own takes no part.
-        due = next(
-            (each.replay for each in reversed(self._layers) if not each.replay.options.port), self._idle
-        )
+        sharing = [layer.replay for layer in self._layers if not layer.replay.options.port]
+        due = sharing[-1] if sharing else self._idle
         if due is not self._serving:
             self._serving.pause()
             due.resume()

@@ -89,12 +89,8 @@ class TestTape(Replayer):
             if self._replay.player.library.entries and not (self._served or self._replay.miss_recording):
                 self._tell(f"nothing was served from {self._tape}: did a client reach the real API instead?")
         if self.drift:
-            self._tell(
-                shorten(
-                    f"{self._tape} was served with drift in: {', '.join(each.place for each in self.drift)}",
-                    500,
-                )
-            )
+            places = ", ".join(each.place for each in self.drift)
+            self._tell(shorten(f"{self._tape} was served with drift in: {places}", 500))
         self._save(passed)
 
     def _save(self, passed: bool) -> None:

@@ -83,10 +83,10 @@ class Matcher:
             return misses.used_up(safe, candidates, spell)
         if self._match == "conversation":
             parts = self._library.comparison.parts(safe)
-            if is_conversation(parts) and (
-                miss := partings.parting(safe, parts, self._index, self.played, spell)
-            ):
-                return miss
+            if is_conversation(parts):
+                parting = partings.parting(safe, parts, self._index, self.played, spell)
+                if parting:
+                    return parting
         miss = misses.no_match(safe, self._library, self.played, spell)
         if self._match == "exact":
             return partings.with_advice(miss, safe, self._library, self.played, self._rules, spell)

@@ -23,6 +23,8 @@ from wiretape.streams.sockets.lead import MAX_LEAD_BYTES, Lead
 from wiretape.streams.sockets.protocols import SocketRole, TurnState, payload_of, protocol_of_path
 
 MAX_OPEN_TURNS = 256
+#: The memory that a held message takes beside its bytes.
+_HELD_OVERHEAD_BYTES = 200
 # A normal closure, "going away", and no code at all.
 _ORDERLY_CODES = (b"\x03\xe8", b"\x03\xe9", b"")
 
@@ -142,9 +144,9 @@ class TurnSplitter:
 
     def _hold(self, message: SocketMessage) -> None:
         self._between.append((message, len(self._lead), max(message.unix_us - self._latest_us, 0)))
-        self._between_bytes += len(message.data) + 200
+        self._between_bytes += len(message.data) + _HELD_OVERHEAD_BYTES
         while self._between_bytes > MAX_LEAD_BYTES:
-            self._between_bytes -= len(self._between.popleft()[0].data) + 200
+            self._between_bytes -= len(self._between.popleft()[0].data) + _HELD_OVERHEAD_BYTES
 
     def _begin_turn(self, unix_us: int, state: TurnState) -> _SocketCall:
         for turn in [each for each in self.open if each.refused]:
