@@ -17,7 +17,7 @@ from wiretape.db.runs import load_run
 from wiretape.streams.analysis import ANALYZER_VERSION, analyze
 from wiretape.streams.conversations.news import last_answer
 from wiretape.streams.conversations.parts import Exchange, Part
-from wiretape.streams.conversations.reading import read_prompt, read_reply
+from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.decoding import codings
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Mark, NoteKind, Recording, SocketNote, to_unix_us
@@ -45,7 +45,7 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
     shown = range(first, min(first + CHUNKS_A_PAGE, len(recording.chunks)))
     timeline = trace(recording, shown)
     body = timeline.reading.body
-    said = _conversation(Exchange(read_prompt(body.request_fields), read_reply(body.answer)), pair[:1])
+    said = _conversation(read_exchange(body), pair[:1])
     is_pruned = Mark.PRUNED in recording.marks
     return {
         "call": call,

@@ -114,6 +114,8 @@ def _content(part: Part) -> str:
 
 
 def _place(part: Part) -> str:
+    if part.place == "instructions":
+        return "the instructions"
     if part.kind is PartKind.INSTRUCTIONS:
         return f"the instructions ({part.place})"
     return part.place
