@@ -23,6 +23,13 @@ def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | 
     chunks += [Chunk(end.at_us, data) for data in guard.end(end.ending)]
     if guard.decision is Decision.RETRYING:
         return None
+    answer = _as_decided(recording, response, end, guard, chunks)
+    return replace(answer, end=replace(answer.end or end, guard=guard.action))
+
+
+def _as_decided(
+    recording: Recording, response: Response, end: End, guard: Guard, chunks: list[Chunk]
+) -> Recording:
     if guard.refusal:
         return _refused(recording, guard, end)
     if chunks and not guard.is_live:

@@ -24,7 +24,7 @@ from wiretape.replay.script import unfaithful
 from wiretape.replay.sockets.connections import RecordedSockets
 from wiretape.streams.errors import Spelling, WiretapeError, worded
 from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.recording import Mark, Recording, Request
+from wiretape.streams.recording import GuardAction, Mark, Recording, Request
 from wiretape.streams.rules import Rules
 
 _MAX_CHECKED_RECORDINGS = 200
@@ -50,6 +50,7 @@ class Play:
     faults: tuple[Fault, ...]
     #: The attempts before it, which the guard kept from the app.
     earlier: "tuple[Play, ...]" = ()
+    guard: GuardAction | None = None
 
     def as_asked(self) -> Recording:
         """What the client got, at the recorded pace, with the body that it really sent."""
@@ -110,13 +111,14 @@ class Player:
         spent_us = 0
         while (answer := guarded(recording, plan, len(earlier) + 1)) is None:
             if following := self._play_once(request):
-                earlier.append(play)
+                earlier.append(dataclasses.replace(play, guard=GuardAction.RETRIED))
                 spent_us += (recording.end and recording.end.at_us) or 0
                 play, recording = following
             else:
                 # No recording is left for another attempt, so this one is the last.
                 plan = replace(plan, attempts=1)
-        return dataclasses.replace(play, earlier=tuple(earlier)), delayed(answer, spent_us)
+        action = answer.end.guard if answer.end else None
+        return dataclasses.replace(play, earlier=tuple(earlier), guard=action), delayed(answer, spent_us)
 
     def _play_once(self, request: Request) -> tuple[Play, Recording] | None:
         if (selection := self._matcher.select(request)) is None:

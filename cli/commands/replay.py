@@ -29,6 +29,7 @@ from wiretape.cli.options import (
     upstream_ca_option,
 )
 from wiretape.cli.output import beside_or_below, labelled, message_width, outcome_label, printable, say, warn
+from wiretape.cli.wording import GUARD_ACTIONS
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
@@ -155,10 +156,10 @@ class _Journal:
         route = shorten(f"{play.request.method} {play.request.path}", 100)
         line = Text.assemble(("▶ ", "green"), printable(f"{route}: {play.entry.label}{faults}"))
         # A server may be under load, where judging each call again would disturb the pace of the others.
-        if self._wrapped:
-            verdict = outcome_label(analyze(play.as_asked(), self._rules).outcome)
-            return beside_or_below(line, verdict, message_width())
-        return line
+        told = [outcome_label(analyze(play.as_asked(), self._rules).outcome)] if self._wrapped else []
+        if play.guard:
+            told.append(Text(f"The guard {GUARD_ACTIONS[play.guard]}."))
+        return beside_or_below(line, Text("  ").join(told), message_width())
 
 
 def _announce(replay: LocalReplay) -> None:

@@ -1,4 +1,4 @@
-"""What a terminal of 80 columns shows."""
+"""The lines that record and replay print for each call, and how they fit a terminal."""
 
 import os
 import pty
@@ -8,7 +8,8 @@ import termios
 from contextlib import suppress
 
 from tests.cli.test_wrapping import curl
-from tests.support.command import command_line
+from tests.support import chat
+from tests.support.command import command_line, run
 
 WIDTH = 80
 
@@ -38,3 +39,10 @@ def test_verdicts_fit_and_only_commands_are_left_unwrapped(provider):
     told = " ".join(" ".join(lines).split())
     assert "without [DONE]. The guard gave the app an error." in told
     assert "The guard raised 1 error." in told
+
+
+def test_a_replay_says_what_the_guard_did(database):
+    chat.store(database, chat.recording(chat.NOTICE))
+    app = curl(chat.recording(chat.NOTICE).request.url)
+    told = run("replay", "--speed", 0, "--guard", "retry", "--guard-attempts", 2, "--", *app).stderr
+    assert re.findall("✗ notice  The guard (.*)", told) == ["sent it again.", "gave the app an error."]
