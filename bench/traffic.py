@@ -95,23 +95,21 @@ class Bench:
         rounds = []
         async with self.through(relay, scheme) as running:
             for _ in range(1 if relay is relays.litellm else ROUNDS):
-                before = running.cpu_seconds()
-                heard = await asyncio.wait_for(streams(running.port, count, CHUNKS), PATIENCE_SECONDS)
-                # Judging is part of the cost.
-                await (_settled(running) if relay.__name__.startswith("wiretape") else asyncio.sleep(0.2))
-                cpu_us = (running.cpu_seconds() - before) / (count * CHUNKS) * 1e6
-                rounds.append((cpu_us, *_delays(heard), running.memory_mb()))
+                rounds.append(await _round(running, count, judges=relay.__name__.startswith("wiretape")))
             if relay is relays.wiretape:
                 whole = (
                     f"SELECT count(*) FROM calls WHERE outcome = 'complete' AND event_count = {CHUNKS + 3}"
                 )
                 self.target(f"calls lost of {count} at once", ROUNDS * count - _ask(running, whole), 0)
-        return [median(column) for column in zip(*rounds, strict=True)]
+        return _medians(rounds)
 
     async def guard(self):
-        plain, guarding = [
-            await self._relay(each, "http", 100) for each in (relays.wiretape, relays.wiretape_guarding)
-        ]
+        """The two take turns, so that both meet the same noise."""
+        async with self.through(relays.wiretape) as off, self.through(relays.wiretape_guarding) as on:
+            rounds = [
+                [await _round(each, 100, judges=True) for each in (off, on)] for _ in range(NOISY_ROUNDS)
+            ]
+        plain, guarding = map(_medians, zip(*rounds, strict=True))
         print(_row("http", 100, "wiretape", plain), _row("http", 100, "--guard error", guarding), sep="\n")
         self.target("delay that the guard adds at p99", guarding[2] - plain[2], 1, " ms")
         self.target("CPU a chunk with the guard, against without", guarding[0] / plain[0], 2, "x")
@@ -225,6 +223,19 @@ def _ask(running, sql):
 
 def _size(running):
     return _ask(running, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+
+
+async def _round(running, count, *, judges):
+    before = running.cpu_seconds()
+    heard = await asyncio.wait_for(streams(running.port, count, CHUNKS), PATIENCE_SECONDS)
+    # Judging is part of the cost.
+    await (_settled(running) if judges else asyncio.sleep(0.2))
+    cpu_us = (running.cpu_seconds() - before) / (count * CHUNKS) * 1e6
+    return cpu_us, *_delays(heard), running.memory_mb()
+
+
+def _medians(rounds):
+    return [median(column) for column in zip(*rounds, strict=True)]
 
 
 async def _settled(running):

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from wiretape.streams.guard.plan import GuardPlan
 from wiretape.streams.recording import GuardAction, Mark, Recording, Request
 from wiretape.streams.rules import Rules
 
+_KEPT_RECORDINGS = 4
 _MAX_CHECKED_RECORDINGS = 200
 
 
@@ -85,6 +87,8 @@ class Player:
         self.spell = spell
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
+        # Under load many streams play the same few recordings, and loading is most of what a request costs.
+        self._load: Callable[[Entry], Recording] = lru_cache(_KEPT_RECORDINGS)(lambda entry: entry.load())
         self._check_faults()
 
     @property
@@ -125,7 +129,7 @@ class Player:
             return None
         entry = selection.entry
         faults = self._faults_for(entry)
-        original = entry.load()
+        original = self._load(entry)
         if Mark.PRUNED in original.marks:
             raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
         original = with_ids_of(request, original)
