@@ -7,17 +7,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wiretape.replay.reshaping import with_document
 from wiretape.streams.answer import Answer, Choice
 from wiretape.streams.dialects.base import Payload
 from wiretape.streams.errors import WiretapeError
 from wiretape.streams.framings.base import Event
-from wiretape.streams.headers import without_headers
 from wiretape.streams.jsontext import parse_json
 from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import Chunk, End, Ending, Recording
+from wiretape.streams.recording import Recording
 from wiretape.streams.spelling import unwrapped_from_bedrock
 
-_BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 # The strings that Anthropic and Bedrock send in pieces. Any other replaces the one before it.
 _JOINED = ("text", "thinking", "signature", "partial_json", "input", "content")
 
@@ -32,15 +31,8 @@ def as_document(recording: Recording) -> Recording:
         document = _ASSEMBLERS[reader.dialect.name](_payloads(events), reader.answer)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise WiretapeError("the recording is a stream that cannot be converted to one document") from None
-    body = json.dumps(document).encode()
-    headers = (
-        *without_headers(recording.response.headers, *_BODY_HEADERS),
-        ("Content-Type", "application/json"),
-        ("Content-Length", str(len(body))),
-    )
-    at_us = recording.chunks[-1].at_us
-    response = replace(recording.response, headers=headers, at_us=at_us)
-    return replace(recording, response=response, chunks=(Chunk(at_us, body),), end=End(Ending.CLEAN, at_us))
+    response = replace(recording.response, at_us=recording.chunks[-1].at_us)
+    return with_document(recording, response, json.dumps(document).encode())
 
 
 def _payloads(events: list[Event]) -> list[Payload]:

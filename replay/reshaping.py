@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from wiretape.streams.decoding import Decoder, UndecodableError, codings
 from wiretape.streams.headers import CHUNKED, is_chunked, without_headers
-from wiretape.streams.recording import Chunk, End, NoteKind, Recording, Response, SocketNote
+from wiretape.streams.recording import Chunk, End, Ending, NoteKind, Recording, Response, SocketNote
+
+_BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 
 
 def at_speed(recording: Recording, speed: float) -> Recording:
@@ -69,6 +71,15 @@ def with_chunks(recording: Recording, chunks: list[Chunk]) -> Recording:
         headers = (*without_headers(response.headers, "content-length", "transfer-encoding"), CHUNKED)
         response = replace(response, headers=headers, http_version="HTTP/1.1")
     return replace(recording, response=response, chunks=tuple([chunk for chunk in chunks if chunk.data]))
+
+
+def with_document(recording: Recording, response: Response, body: bytes) -> Recording:
+    """Answered whole by this JSON, at the response's time."""
+    others = without_headers(response.headers, *_BODY_HEADERS)
+    headers = (*others, ("Content-Type", "application/json"), ("Content-Length", str(len(body))))
+    at_us = response.at_us
+    whole = replace(response, headers=headers)
+    return replace(recording, response=whole, chunks=(Chunk(at_us, body),), end=End(Ending.CLEAN, at_us))
 
 
 def with_close(recording: Recording, payload: bytes) -> Recording:

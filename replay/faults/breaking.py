@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from wiretape.net.websocket import NORMAL_CLOSURE, error_closure
 from wiretape.replay.faults.outline import Outline, outline
 from wiretape.replay.faults.specs import Fault
-from wiretape.replay.reshaping import decoded, later, with_chunks, with_close
+from wiretape.replay.reshaping import decoded, later, with_chunks, with_close, with_document
 from wiretape.streams.answer import Answer
 from wiretape.streams.dialects.bedrock import Bedrock
 from wiretape.streams.errors import WiretapeError
@@ -58,9 +58,9 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
 
 def _as_reported(failed: Recording) -> Recording:
     protocol = protocol_of_turn(failed.request)
-    return (
-        with_close(failed, error_closure(ERROR_MESSAGE)) if protocol and protocol.closes_on_error else failed
-    )
+    if protocol and protocol.closes_on_error:
+        return with_close(failed, error_closure(ERROR_MESSAGE))
+    return failed
 
 
 def last_boundary(plain: Recording, shape: Outline, kind: str) -> int:
@@ -107,11 +107,11 @@ def _closing_bytes(plain: Recording, shape: Outline, kind: str, boundary: int) -
     framer = shape.reader.framer
     if spelled is None or framer is None:
         raise UnfitFaultError(f"{dialect.name} has no way to say that")
-    if shape.events and shape.events[0].name == "chunk":
-        # InvokeModel reports errors itself.
-        spelled = (
-            wrapped_for_bedrock(spelled) if kind == "notice" else Bedrock(Answer()).spell_error(ERROR_MESSAGE)
-        )
+    is_invoke_model = bool(shape.events) and shape.events[0].name == "chunk"
+    if is_invoke_model and kind == "notice":
+        spelled = wrapped_for_bedrock(spelled)
+    elif is_invoke_model:
+        spelled = Bedrock(Answer()).spell_error(ERROR_MESSAGE)  # it reports errors itself
     return closing_frames(framer, spelled, is_first=not boundary)
 
 
@@ -132,22 +132,17 @@ def _refused_turn(recording: Recording, fault: Fault) -> Recording:
         raise UnfitFaultError("it is on a WebSocket")
     status, asked = int(fault.amount), request_fields(recording.request)
     error = protocol.error(status, f"{responses.get(status, 'Error')} (injected by wiretape).", asked)
-    return _as_reported(
-        _ended(replace(recording, chunks=(Chunk(0, event_data(error)),)), End(Ending.CLEAN, 0), 0)
-    )
+    refused = replace(recording, chunks=(Chunk(0, event_data(error)),))
+    return _as_reported(_ended(refused, End(Ending.CLEAN, 0), 0))
 
 
 def _http_error(recording: Recording, status: int) -> Recording:
     reason = responses.get(status, "Error")
     dialect = read_recording(recording).body.dialect
     body = event_data(dialect.spell_http_error(status, f"{reason} (injected by wiretape)."))
-    headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
-    if status in _RETRY_AFTER_STATUSES:
-        headers.append(("Retry-After", "1"))
+    headers = (("Retry-After", "1"),) if status in _RETRY_AFTER_STATUSES else ()
     at_us = recording.response.at_us if recording.response else 0
-    answered = replace(
-        recording, response=Response(status, reason, tuple(headers), at_us), chunks=(Chunk(at_us, body),)
-    )
+    answered = with_document(recording, Response(status, reason, headers, at_us), body)
     return _ended(answered, End(Ending.CLEAN, at_us), 0)
 
 
