@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 
 import certifi
@@ -19,7 +18,6 @@ from wiretape.capture.messages import CaptureSettings, Judged
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
 from wiretape.net.addresses import ProxyChain
-from wiretape.net.authority import client_context
 from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
 from wiretape.streams.errors import WiretapeError
@@ -71,7 +69,7 @@ def _relay_like_mitmdump() -> Relay | None:
     if any(getattr(options, name, None) for name in own_ways) or "upstream:" in "".join(options.mode):
         return None
     roots = Path(options.ssl_verify_upstream_trusted_ca or certifi.where()).expanduser()
-    return Relay(Pool(ProxyChain(), cache(lambda: client_context(roots))), options.tcp_timeout)
+    return Relay(Pool(ProxyChain(), lambda: roots), options.tcp_timeout)
 
 
 def _log_call(judged: Judged) -> None:

@@ -133,15 +133,6 @@ def _kept(home: Path, name: str, content: bytes, mode: int) -> Path:
     return path
 
 
-def client_context(roots: Path) -> ssl.SSLContext:
-    """What it takes to check a real server."""
-    context = ssl.create_default_context(cafile=roots)
-    # As in mitmproxy, curl and Python before 3.13. Many a company's own root fails the strict checks.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.set_alpn_protocols(["http/1.1"])
-    return context
-
-
 @functools.lru_cache(maxsize=256)
 def server_context(home: Path, host: str) -> ssl.SSLContext:
     """What a TLS server needs to stand in for `host`."""

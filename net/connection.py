@@ -56,7 +56,9 @@ class Connection(asyncio.Protocol):
         while not (self._waiting or self.ended.is_set()):
             self._readable.clear()
             await self._readable.wait()
-        return self._take_waiting()
+        data = self._take_waiting()
+        self._set_reading(True)
+        return data
 
     def unread(self, data: bytes) -> None:
         if data:
@@ -69,8 +71,7 @@ class Connection(asyncio.Protocol):
             into._source = self if sink else None
         self._set_reading(not (sink and into and into.is_full))
         if sink and self._waiting:
-            data, self._waiting, self._waiting_bytes = b"".join(self._waiting), [], 0
-            sink(data)
+            sink(self._take_waiting())
 
     def write(self, data: bytes) -> None:
         if not self.transport.is_closing():
@@ -136,7 +137,6 @@ class Connection(asyncio.Protocol):
 
     def _take_waiting(self) -> bytes:
         data, self._waiting, self._waiting_bytes = b"".join(self._waiting), [], 0
-        self._set_reading(True)
         return data
 
     def _set_reading(self, wanted: bool) -> None:

@@ -14,6 +14,8 @@ import sys
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from wiretape.net.addresses import ProxyChain, Server
@@ -65,9 +67,10 @@ class Upstream(Connection):
 
 
 class Pool:
-    def __init__(self, chain: ProxyChain, trust: Callable[[], ssl.SSLContext]) -> None:
+    def __init__(self, chain: ProxyChain, roots: Callable[[], Path]) -> None:
+        """`roots` gives the file of certificates to trust. Being slow, it waits for the first use of TLS."""
         self._chain = chain
-        self._trust = trust
+        self.trust = cache(lambda: _client_context(roots()))
         self._kept: dict[str, dict[Upstream, None]] = {}
         self._in_use: WeakValueDictionary[tuple[object, object], Upstream] = WeakValueDictionary()
 
@@ -129,7 +132,7 @@ class Pool:
         upstream.transport.close()
 
     async def _open(self, server: Server) -> Upstream:
-        context = self._trust() if server.scheme == "https" else None
+        context = self.trust() if server.scheme == "https" else None
         loop = asyncio.get_running_loop()
         _, upstream = await loop.create_connection(Upstream, server.host, server.port, ssl=context)
         self._in_use[upstream.ends] = upstream
@@ -146,7 +149,7 @@ class Pool:
                 said = f"HTTP {answer.status}" if answer else "no answer"
                 raise BadResponseError(f"the proxy {proxy.address} refused to connect ({said})")
             if secure:
-                await upstream.start_tls(self._trust(), server.host)
+                await upstream.start_tls(self.trust(), server.host)
         except BaseException:
             upstream.transport.abort()
             raise
@@ -155,3 +158,11 @@ class Pool:
 
 def _login(proxy: Server) -> Headers:
     return (("Proxy-Authorization", proxy.authorization),) if proxy.authorization else ()
+
+
+def _client_context(roots: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=roots)
+    # As in mitmproxy, curl and Python before 3.13. Many a company's own root fails the strict checks.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.set_alpn_protocols(["http/1.1"])
+    return context

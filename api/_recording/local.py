@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -24,7 +23,7 @@ from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
 from wiretape.net.addresses import Server, is_own_address, parse_server
-from wiretape.net.authority import check_roots, client_context, load_authority, trust_bundle
+from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
 from wiretape.relay.engine import RelayEngine
@@ -167,11 +166,10 @@ class LocalRecorder:
 
     async def _make_engine(self) -> Engine:
         options = self._options
-        trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
-        relay = Relay(Pool(self._chain, trust), self._settings.idle_seconds, self._guard)
+        relay = Relay(Pool(self._chain, self._upstream_roots), self._settings.idle_seconds, self._guard)
         if self._upstream and self._relays:
             if self._upstream.scheme == "https":
-                trust()  # now, and not while a call waits
+                relay.pool.trust()  # now, and not while a call waits
             capture = Capture(self.spool, options.session, EVERYTHING, options.tags)
             return RelayEngine(bind(options.host, options.port), self._upstream, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
@@ -179,6 +177,9 @@ class LocalRecorder:
 
         capture = Capture(self.spool, options.session, CallChoice(options.store_hosts), options.tags)
         return Proxy(self._proxy_options(), capture, relay)
+
+    def _upstream_roots(self) -> Path:
+        return trust_bundle(self._home, self._environ, self._extra_roots)
 
     def _proxy_options(self) -> "ProxyOptions":
         from wiretape.addon.proxy import ProxyOptions
@@ -196,7 +197,7 @@ class LocalRecorder:
             password=self._password,
             idle_seconds=self._settings.idle_seconds,
             home=home,
-            upstream_roots=trust_bundle(home, self._environ, self._extra_roots),
+            upstream_roots=self._upstream_roots(),
         )
 
     def _entrance(self, url: str) -> Endpoint:

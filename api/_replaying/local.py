@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,7 @@ from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
 from wiretape.capture.choice import CallChoice
 from wiretape.net.addresses import parse_server
-from wiretape.net.authority import client_context, server_context, trust_bundle
+from wiretape.net.authority import server_context, trust_bundle
 from wiretape.net.listening import LoopThread, listen, own_url
 from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
@@ -200,8 +200,8 @@ class LocalReplay:
             # Offline tests must run even behind a proxy that wiretape cannot use.
             with suppress(WiretapeError):
                 chain = environment.proxy_chain(self._environ, self._listening)
-        trust = cache(lambda: client_context(trust_bundle(self._home, self._environ, self._extra_roots)))
-        return Relay(Pool(chain, trust), self._configuration.settings.idle_seconds, self._guard)
+        roots = partial(trust_bundle, self._home, self._environ, self._extra_roots)
+        return Relay(Pool(chain, roots), self._configuration.settings.idle_seconds, self._guard)
 
     def _entrance(self, url: str, password: str | None) -> Endpoint:
         options, home = self.options, self._home
