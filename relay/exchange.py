@@ -12,7 +12,6 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from time import monotonic
 from typing import NamedTuple
 
 from wiretape.capture.tap import Tap
@@ -21,7 +20,7 @@ from wiretape.net.http1 import in_chunk, last_chunk, stays_open
 from wiretape.net.pool import Pool, Upstream
 from wiretape.net.responses import BadResponseError, ResponseBody, body_of, read_head
 from wiretape.relay.outlet import Outlet
-from wiretape.relay.tunnel import first_to_end
+from wiretape.relay.waiting import first_to_end, silence
 from wiretape.streams.headers import Headers, is_chunked
 from wiretape.streams.recording import MB, End, Ending, Response
 
@@ -108,10 +107,7 @@ class RoundTrip:
             await self._upstream.drain()
 
     async def _idle(self, seconds: float) -> End:
-        active = monotonic()
-        while (left := active + seconds - monotonic()) > 0:
-            await asyncio.sleep(left)
-            active = max(active, self._client.arrived, (self._upstream or self._client).arrived)
+        await silence(seconds, lambda: max(self._client.arrived, (self._upstream or self._client).arrived))
         return End(Ending.TIMED_OUT)
 
     async def _download(self) -> End:

@@ -1,7 +1,6 @@
 """The one way that a request is passed on: for `--upstream`, and for what a replay does not answer."""
 
 from collections.abc import AsyncIterator
-from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -16,13 +15,12 @@ from wiretape.net.responses import BadResponseError
 from wiretape.net.routing import onward_headers
 from wiretape.relay.exchange import Onward, RoundTrip
 from wiretape.relay.guarded_socket import GuardedSocket
-from wiretape.relay.guarding import GuardedOutlet, GuardPost, RequestCopy, back_off, note_unguarded
+from wiretape.relay.guarding import Attempt, GuardedOutlet, GuardPost, RequestCopy, back_off
 from wiretape.relay.outlet import Outlet
 from wiretape.relay.tunnel import tunnel
 from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.guard.watch import Guard
 from wiretape.streams.headers import Headers, header, is_websocket, without_headers
-from wiretape.streams.recording import Ending, Request, Response
+from wiretape.streams.recording import Ending, GuardAction, Request, Response
 from wiretape.streams.sockets.protocols import protocol_of_path
 
 
@@ -91,21 +89,14 @@ class Relay:
     async def _forward_guarded(self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardPost) -> bool:
         """Each attempt is a call of its own."""
         copy = RequestCopy(call.asked, post.budget)
-
-        def guard_for(tap: Tap | None, attempt: int, response: Response) -> Guard | None:
-            if tap and copy.whole:
-                return post.guard(call.capture, copy.whole, response, tap.uid, attempt)
-            if tap and tap.expected and response.status < 300:
-                note_unguarded(call.capture, "its request could not be held")
-            return None
-
         try:
             pieces = copy.keeping(pieces)
-            for attempt in count(1):
+            for number in count(1):
                 tap = call.capture.begin(call.asked, call.choice)
-                outlet = GuardedOutlet(call.client, call.head, call.capture, partial(guard_for, tap, attempt))
+                outlet = GuardedOutlet(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
                 await RoundTrip(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
-                if not (outlet.wants_retry and copy.whole and await back_off(call.client, attempt)):
+                wants_retry = outlet.action is GuardAction.RETRIED
+                if not (wants_retry and copy.whole and await back_off(call.client, number)):
                     break
                 pieces = _whole(copy.whole.body)
         finally:

@@ -2,16 +2,17 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wiretape.capture.tap import Capture
+from wiretape.capture.tap import Capture, Tap
 from wiretape.net.client import Client, RequestHead
 from wiretape.net.http1 import own_response
 from wiretape.net.responses import ResponseBody
 from wiretape.relay.outlet import Outlet
-from wiretape.relay.tunnel import first_to_end
+from wiretape.relay.waiting import first_to_end
 from wiretape.streams.guard.holdback import HoldBudget
 from wiretape.streams.guard.plan import GuardPlan
 from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
@@ -27,13 +28,13 @@ class GuardPost:
 
     def __init__(self, plan: GuardPlan) -> None:
         self.budget = HoldBudget()
-        self._plan = plan
+        self.plan = plan
 
     def guard(
         self, capture: Capture, request: Request, response: Response, uid: str, attempt: int
     ) -> Guard | None:
         try:
-            return Guard(request, response, self._plan, uid, attempt, self.budget)
+            return Guard(request, response, self.plan, uid, attempt, self.budget)
         except Exception as error:
             note_unguarded(capture, f"the guard could not read it ({type(error).__name__})")
             return None
@@ -76,27 +77,35 @@ class RequestCopy:
         return min(self._budget.call_bytes - len(kept), self._budget.free_bytes)
 
 
+class Attempt(NamedTuple):
+    #: From 1.
+    number: int
+    request: RequestCopy
+    capture: Capture
+    #: None for a call that is not looked at, and so is not guarded.
+    tap: Tap | None
+
+
 class GuardedOutlet(Outlet):
-    def __init__(
-        self,
-        client: Client,
-        asked: RequestHead,
-        capture: Capture,
-        guard_for: Callable[[Response], Guard | None],
-    ) -> None:
+    """The client's end of one attempt."""
+
+    def __init__(self, client: Client, asked: RequestHead, post: GuardPost, attempt: Attempt) -> None:
         super().__init__(client, asked)
         self.dismissed: asyncio.Event = asyncio.Event()
-        self._capture = capture
-        self._guard_for = guard_for
+        #: What was done in place of passing the response on. It is known once the attempt is over.
+        self.action: GuardAction | None = None
+        self._post = post
+        self._attempt = attempt
         self._guard: Guard | None = None
+        #: Until it is written.
         self._head: tuple[Response, ResponseBody] | None = None
 
-    @property
-    def wants_retry(self) -> bool:
-        return self._guard is not None and self._guard.decision is Decision.RETRYING
-
     def begin(self, response: Response, body: ResponseBody) -> None:
-        self._guard = self._guard_for(response)
+        number, request, capture, tap = self._attempt
+        if tap and request.whole:
+            self._guard = self._post.guard(capture, request.whole, response, tap.uid, number)
+        elif tap and tap.expected and response.status < 300:
+            note_unguarded(capture, "its request could not be held")
         self._head = response, body
         self._carry_out([])
 
@@ -110,13 +119,15 @@ class GuardedOutlet(Outlet):
             super().finish(trailers)
 
     def conclude(self, ending: Ending) -> GuardAction | None:
-        if (guard := self._guard) is None:
-            return None
-        self._carry_out(guard.end(ending))
-        if guard.unguarded:
-            note_unguarded(self._capture, guard.unguarded)
-            guard.unguarded = None
-        return guard.action
+        if guard := self._guard:
+            self._carry_out(guard.end(ending))
+            if guard.unguarded:
+                note_unguarded(self._attempt.capture, guard.unguarded)
+                guard.unguarded = None
+            self.action = guard.action
+        elif self._post.plan.waits_for_the_server(self._attempt.number, ending):
+            self.action = GuardAction.RETRIED
+        return self.action
 
     def _carry_out(self, pieces: list[bytes]) -> None:
         guard = self._guard

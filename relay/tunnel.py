@@ -1,13 +1,10 @@
 """Copies bytes both ways between two connections."""
 
-import asyncio
-from collections.abc import Coroutine
 from functools import partial
-from time import monotonic
-from typing import Any
 
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.net.connection import Connection
+from wiretape.relay.waiting import first_to_end, silence
 from wiretape.streams.recording import Ending
 
 
@@ -35,8 +32,7 @@ async def tunnel(
         return Ending.UPSTREAM_CUT
 
     async def idle() -> Ending:
-        while (left := max(client.arrived, upstream.arrived) + idle_seconds - monotonic()) > 0:
-            await asyncio.sleep(left)
+        await silence(idle_seconds, lambda: max(client.arrived, upstream.arrived))
         return Ending.TIMED_OUT
 
     ending = Ending.RECORDER_STOPPED
@@ -48,15 +44,3 @@ async def tunnel(
         upstream.transport.close()
         if tap:
             tap.end(ending)
-
-
-async def first_to_end[T](*jobs: Coroutine[Any, Any, T]) -> T:
-    """The result of the first job to end, or of the last listed if several do at once."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in reversed(tasks) if task.done()).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

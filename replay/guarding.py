@@ -5,7 +5,7 @@ from http.client import responses
 from msgspec.structs import replace
 
 from wiretape.net.websocket import error_closure
-from wiretape.replay.reshaping import with_close
+from wiretape.replay.reshaping import with_close, with_document
 from wiretape.streams.guard.holdback import HoldBudget
 from wiretape.streams.guard.plan import GuardPlan
 from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
@@ -16,6 +16,8 @@ from wiretape.streams.spelling import event_data
 def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:
     """None if the request is to be sent again. Its times must all be known, as `at_speed` leaves them."""
     response, end = recording.response, recording.end
+    if end and plan.waits_for_the_server(attempt, end.ending):
+        return None
     if not (response and end and recording.request.body):
         return recording
     guard = Guard(recording.request, response, plan, recording.uid, attempt, HoldBudget())
@@ -53,13 +55,6 @@ def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
 
 
 def _refused(recording: Recording, guard: Guard, end: End) -> Recording:
-    body = event_data(guard.refusal)
-    headers = (
-        ("Content-Type", "application/json"),
-        ("Content-Length", str(len(body))),
-        ("x-should-retry", str(guard.invites_retry).lower()),
-    )
+    headers = (("x-should-retry", str(guard.invites_retry).lower()),)
     response = Response(REFUSAL_STATUS, responses[REFUSAL_STATUS], headers, end.at_us)
-    return replace(
-        recording, response=response, chunks=(Chunk(end.at_us, body),), end=End(Ending.CLEAN, end.at_us)
-    )
+    return with_document(recording, response, event_data(guard.refusal))

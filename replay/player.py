@@ -55,10 +55,10 @@ class Play:
     guard: GuardAction | None = None
 
     def as_asked(self) -> Recording:
-        """What the client got, at the recorded pace, with the body that it really sent."""
-        recorded = self.recording.request
-        request = replace(recorded, headers=self.request.headers, body=self.request.body)
-        return replace(_broken(self.entry, self.recording, self.faults, 1), request=request)
+        """What was played, at the recorded pace, with the body really sent and this guard's action."""
+        played = _broken(self.entry, self.recording, self.faults, 1)
+        request = replace(played.request, headers=self.request.headers, body=self.request.body)
+        return replace(played, request=request, end=played.end and replace(played.end, guard=self.guard))
 
 
 class Player:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from wiretape.streams.dialects.base import Payload
 from wiretape.streams.errors import Option, OptionError
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Request
+from wiretape.streams.recording import Ending, Request
 from wiretape.streams.rules import Rules
 
 type GuardMode = Literal["error", "retry"]
@@ -36,6 +36,10 @@ class GuardPlan(Struct, frozen=True):
     attempts: int
     outcomes: tuple[Outcome, ...]
     rules: Rules
+
+    def waits_for_the_server(self, attempt: int, ending: Ending) -> bool:
+        """Whether an attempt that got no response is repeated. The one before it may have met a crash."""
+        return ending is Ending.CONNECT_FAILED and 1 < attempt < self.attempts
 
 
 def guard_plan(

@@ -136,10 +136,31 @@ def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engin
     assert len({(each.body, str(each.headers)) for each in rig.provider.requests}) == 1
     assert rig.replayed().body == b"".join(chat.NOTICE)
     assert rig.replayed(guard="retry").body == b"".join(chat.HEALTHY)
+    for mode, actions in {None: [None], "error": ["raised"], "retry": ["retried", "retried", None]}.items():
+        with wiretape.replaying(rig.session, db=rig.database, speed=0, guard=mode) as replay:
+            fetch(replay.url)
+        assert [call.guard for call in replay.calls] == actions
     invoke("export", "--db", rig.database, rig.session, "-o", "run.jsonl")
     invoke("import", "run.jsonl")
     assert [call["guard"] for call in calls()] == ["retried", "retried", None]
     assert re.search("Guard +retried 2 times .*, which healed 1 request", invoke("stats").stdout)
+
+
+def test_the_attempts_go_on_while_a_server_that_crashed_does_not_answer(guard_rigs, engine):
+    rig = guard_rigs(engine, "retry")
+    rig.expect(stream(chat.WORDS, CLOSE), [CLOSE], stream(chat.HEALTHY))
+    assert rig.fetch().body == b"".join(chat.HEALTHY)
+    assert rig.actions(3) == [("incomplete", "retried"), ("unreachable", "retried"), ("complete", None)]
+    assert rig.replayed(guard="retry").body == b"".join(chat.HEALTHY)
+
+
+@pytest.mark.parametrize("broken", [[], [stream(chat.WORDS, CLOSE), [CLOSE]]])
+def test_a_first_or_last_attempt_without_a_response_reaches_the_app_as_that(guard_rigs, broken):
+    rig = guard_rigs("relay", "retry")
+    rig.expect(*broken, [CLOSE])
+    assert rig.fetch().head == b""
+    assert rig.actions(len(broken) + 1)[-1] == ("unreachable", None)
+    assert len(rig.provider.requests) == len(broken) + 1
 
 
 def test_after_the_last_attempt_the_app_gets_an_error_that_it_does_not_retry(guard_rigs, engine):
