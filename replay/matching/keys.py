@@ -12,8 +12,8 @@ from wiretape.replay.matching.json_paths import parse_path, without
 from wiretape.replay.matching.jsonrpc import without_ids
 from wiretape.streams.decoding import UndecodableError, decode_body
 from wiretape.streams.headers import header, multipart_boundary
+from wiretape.streams.privacy.echoes import MIN_SECRET_BYTES
 from wiretape.streams.privacy.names import is_secret_name
-from wiretape.streams.privacy.redaction import MIN_SECRET_BYTES
 from wiretape.streams.recording import Request
 
 type Route = tuple[str, str]

@@ -39,7 +39,7 @@ def url_secrets(text: str) -> Iterator[str]:
         if text.startswith("@", stop):
             user, _, password = secret.partition(":")
             secret = password or user
-        yield from (secret, unquote(secret).strip())
+        yield from (secret, unquote(secret, "latin-1"))
 
 
 def url_credentials(text: str) -> Iterator[Span]:

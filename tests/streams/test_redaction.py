@@ -1,5 +1,6 @@
 import base64
 import gzip
+import hashlib
 from urllib.parse import quote
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from tests.streams.judging import cut_at
 from tests.support.chat import HEALTHY, SSE, URL, question, recording
 from wiretape.streams.analysis import analyze
+from wiretape.streams.privacy.echoes import MAX_PIECE_BYTES, MAX_SEARCHES
 from wiretape.streams.privacy.redaction import Redactor, redact
 from wiretape.streams.privacy.urls import redact_url
 from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Request, SocketNote
@@ -71,10 +73,37 @@ def test_a_url_keeps_all_but_its_credentials():
     )
 
 
-def test_a_credential_field_in_the_request_is_gone_however_many_there_are():
-    servers = [{"authorization_token": f"canary-{number}-{'x' * 30}"} for number in range(100)]
-    assert b"canary" not in everything_stored(
-        echoing(KEY, request_headers=BEARER, body=question(servers=servers))
+@pytest.mark.parametrize("count", [100, 20 * MAX_SEARCHES])
+def test_every_credential_field_is_gone_with_its_echoes_however_many_there_are(count):
+    keys = [f"canary/{number}-{'x' * (number % 9)}" for number in range(count)]
+    servers = [{"authorization_token": key} for key in keys]
+    call = echoing(" ".join(keys), request_headers=BEARER, body=question(keys[-1], servers=servers))
+    call = replace(call, chunks=recording(cut_at(call.body, range(0, len(call.body), 37))).chunks)
+    assert b"canary" not in everything_stored(call)
+    assert " ".join("*" * len(key) for key in keys).encode() in redact(call).body
+
+
+@pytest.mark.parametrize("size", [MAX_PIECE_BYTES + 1, 9000, 2 * MAX_SEARCHES * MAX_PIECE_BYTES])
+def test_an_echo_is_masked_however_long_the_credential_is(size):
+    key = hashlib.shake_128().hexdigest(size)[:size]
+    chunks = cut_at(f"Bad key {key}.".encode(), range(0, size, 100))
+    assert redact(recording(chunks, body=question(api_key=key))).body == b"Bad key " + b"*" * size + b"."
+
+
+def test_a_credential_of_several_lines_is_masked_in_chunks_that_end_with_them():
+    lines = [b"canary-line-1\n", b"canary-line-2\n"]
+    call = recording(lines, body=b"private_key=" + quote(b"".join(lines)).encode())
+    assert redact(call).body == b"*************\n" * 2
+
+
+@pytest.mark.parametrize("where", [{"url": f"{URL}?key=canary-%C3%A9"}, {"body": b"key=canary-%C3%A9"}])
+def test_a_percent_encoded_credential_is_masked_as_the_bytes_that_it_stands_for(where):
+    assert redact(recording(["canary-é".encode()], **where)).body == b"*" * 9
+
+
+def test_text_around_an_echo_keeps_its_characters():
+    assert redact(recording(request_headers=BEARER, tags=(("user", f"雪é{KEY}?"),))).tags == (
+        ("user", f"雪é{'*' * len(KEY)}?"),
     )
 
 
@@ -109,10 +138,12 @@ def test_a_value_that_is_no_secret_masks_no_text(header):
 @given(
     st.lists(st.sampled_from([KEY, KEY[:5], KEY[:12], "s", "\n", " x"]), max_size=8),
     st.lists(st.integers(0, 100), max_size=40),
+    st.sampled_from([0, MAX_SEARCHES]),
 )
-def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts):
+def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts, other_keys):
     body = "".join([*pieces, "."]).encode()
-    call = recording(cut_at(body, cuts), request_headers=BEARER)
+    others = [("X-Key", f"sk-other-{number}") for number in range(other_keys)]
+    call = recording(cut_at(body, cuts), request_headers=[*others, *BEARER])
     safe = redact(call)
     assert safe.body == body.replace(KEY.encode(), b"*" * len(KEY))
     assert [(each.at_us, len(each.data)) for each in safe.chunks] == [
