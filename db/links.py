@@ -125,8 +125,11 @@ def _link(connection: Connection, place: _CallPlace, keys: LinkKeys) -> int | No
     values = place._asdict() | {"request": keys.request, "instructions": keys.instructions}
     previous, awaits = _find_previous(connection, keys, values)
     retry_of, continued = connection.execute(_RETRIED, values).fetchone() or (None, None)
-    if retry_of and (continued or not awaits):
-        # On a socket or in a thread, the latest turn is the very one that failed.
+    if keys.in_thread and retry_of != previous:
+        # The thread has moved on since that failure, so the same words are a new question.
+        retry_of = None
+    if retry_of and (continued or keys.in_thread or not awaits):
+        # A retry goes on from where the failed call did.
         previous = continued
     connection.execute(
         "UPDATE calls SET previous = :previous, retry_of = :retry_of"
@@ -146,9 +149,11 @@ def _find_previous(
         return row[0] if row else None
 
     if keys.refers:
-        if found := first(_BY_NAME, refers=keys.refers):
+        found = first(_BY_NAME, refers=keys.refers)
+        # In a thread, a turn between the two may yet be stored.
+        if found and not keys.in_thread:
             return found, None
-        return None, keys.refers
+        return found, keys.refers
     if keys.seeks is None:
         return None, None
     joint = msgspec.structs.asdict(keys.seeks)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from wiretape.streams.answer import label
-from wiretape.streams.conversations.news import last_answer
+from wiretape.streams.conversations.news import last_answer, latest_message
 from wiretape.streams.conversations.parts import Exchange, Part, PartKind, Prompt, Role
 from wiretape.streams.jsontext import sorted_json
 from wiretape.streams.reader import BodyReader
@@ -20,7 +20,8 @@ from wiretape.streams.recording import Recording
 
 #: A shorter answer, such as "Yes.", is given in many conversations.
 MIN_TELLING_CHARACTERS = 40
-_THREAD_IN_PATH = re.compile(r"/(?:conversations|threads)/(?!runs$)([^/]+)")
+# A run at /threads/runs and Mistral's restart each begin a new thread, which the answer names.
+_THREAD_IN_PATH = re.compile(r"/(?:conversations|threads)/(?!runs$|[^/]+/restart$)([^/]+)")
 _CHAINED_DIALECTS = ("openai-responses", "gemini-interactions")
 _SOCKET_DIALECTS = ("openai-realtime", "gemini-live")
 _ANSWER_KINDS = (PartKind.ASSISTANT_TEXT, PartKind.REFUSAL)
@@ -49,6 +50,11 @@ class LinkKeys(Struct, frozen=True, array_like=True):
     name: int | None = None
     refers: int | None = None
 
+    @property
+    def in_thread(self) -> bool:
+        """Whether it goes on from whichever turn came last under one id."""
+        return self.refers is not None and self.refers == self.name
+
 
 def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, side_call: bool) -> LinkKeys:
     request, prompt = recording.request, exchange.prompt
@@ -67,6 +73,9 @@ def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, sid
     offers = _joint([*said[begun:], *exchange.reply.parts], said[:begun], _number(history))
     history.update(_spelled(said[begun:]))
     history.update(ascii([request.host, body.request_model, refers, instructions]).encode())
+    if thread and not latest_message(said):
+        # What was asked is speech, or was added to the thread apart. Nothing shows that it is asked again.
+        history.update(recording.uid.encode())
     name = thread or body.answer.thread_id
     if body.dialect.name in _CHAINED_DIALECTS:
         name = name or exchange.reply.response_id
@@ -83,7 +92,8 @@ def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, sid
 def _thread(recording: Recording, body: BodyReader, prompt: Prompt) -> str | None:
     """What holds the history, if the provider keeps it under one id for all turns."""
     if body.dialect.name in _SOCKET_DIALECTS:
-        return recording.connection
+        is_out_of_band = prompt.settings.get("conversation") == "none"
+        return None if is_out_of_band else recording.connection
     if in_path := _THREAD_IN_PATH.search(recording.request.path):
         return in_path[1]
     named = prompt.settings.get("conversation") or prompt.settings.get("conversation_id")
