@@ -20,7 +20,7 @@ from wiretape.net.descriptors import raise_file_limit
 from wiretape.streams.units import plural
 
 #: Lines wait here while the terminal is slow or a command has it. Past this, the oldest are dropped.
-MAX_WAITING_LINES = 1000
+_MAX_WAITING_LINES = 1000
 PASTE_HINT = "Use that base URL, or paste these into your app's shell:"
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ONLY_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -33,7 +33,7 @@ class Foreground:
         self._child: subprocess.Popen[bytes] | None = None
         # A SimpleQueue, because a signal handler may use it.
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._lines: deque[Text | Callable[[], Text]] = deque(maxlen=MAX_WAITING_LINES)
+        self._lines: deque[Text | Callable[[], Text]] = deque(maxlen=_MAX_WAITING_LINES)
         self._dropped = 0
         self._wake = threading.Event()
         self._closed = False
@@ -61,7 +61,7 @@ class Foreground:
 
     def post(self, line: Text | Callable[[], Text]) -> None:
         """Any thread may call this, and it never waits. A line that takes work to make can be a function."""
-        self._dropped += len(self._lines) == MAX_WAITING_LINES
+        self._dropped += len(self._lines) == _MAX_WAITING_LINES
         self._lines.append(line)
         self._wake.set()
 

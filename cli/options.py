@@ -36,7 +36,7 @@ database_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 sessions_option = click.option(
-    "--session", "sessions", multiple=True, metavar="NAME", help="A session, in place of an argument."
+    "--session", "sessions", multiple=True, metavar="NAME", help="The same as naming it as an argument."
 )
 host_option = click.option(
     "--host", default="127.0.0.1", metavar="ADDRESS", help="Listen on this address. Default: 127.0.0.1."
@@ -52,12 +52,14 @@ def port_option(default: str) -> Callable[[Command], Command]:
     )
 
 
-SERVER_PORT = 8080
-server_port_option = port_option(f"{SERVER_PORT}, or a free one with a command")
+_SERVER_PORT = 8080
+server_port_option = port_option(f"{_SERVER_PORT}, or a free one with a command")
 
 
 def server_port(chosen: int | None, wrapped: tuple[str, ...]) -> int:
-    return (0 if wrapped else SERVER_PORT) if chosen is None else chosen
+    if chosen is not None:
+        return chosen
+    return 0 if wrapped else _SERVER_PORT
 
 
 upstream_ca_option = click.option(
@@ -79,7 +81,7 @@ guard_attempts_option = click.option(
     "--guard-attempts",
     type=int,
     metavar="N",
-    help=f"How often retry asks, in all. Default: {DEFAULT_ATTEMPTS}.",
+    help=f"How many attempts --guard retry makes, in all. Default: {DEFAULT_ATTEMPTS}.",
 )
 ignore_option = click.option(
     "--ignore",
@@ -146,6 +148,7 @@ since_filter = click.option(
     "--since", type=MOMENT, help="Only since an age (30m, 7d) or a UTC time (2026-01-31T14:00)."
 )
 _FILTERS = (
+    click.option("--until", type=MOMENT, help="Only before an age or a UTC time."),
     click.option("--failed", is_flag=True, help="Only calls that failed."),
     click.option(
         "--outcome",
@@ -164,7 +167,6 @@ _FILTERS = (
     click.option(
         "--model", metavar="NAME", help="Only calls that asked for this model, or that it answered."
     ),
-    click.option("--until", type=MOMENT, help="Only before an age or a UTC time."),
     click.option(
         "--grep",
         metavar="WORDS",

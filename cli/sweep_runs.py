@@ -19,7 +19,7 @@ from wiretape.replay.server import Report
 from wiretape.replay.sweep import Run, Seen, Trial, TrialResult, digest_output, judge_trial, plan_trials
 from wiretape.streams.errors import WiretapeError
 
-INTACT_TIMEOUT_SECONDS = 600
+_INTACT_TIMEOUT_SECONDS = 600
 _MIN_TIMEOUT_SECONDS = 10
 _TIMEOUT_FACTOR = 5
 _SHOWN_OUTPUT_BYTES = 2000
@@ -55,7 +55,7 @@ class Sweep:
         #: What could not be tried, and why.
         self.skipped: list[str] = []
         started = time.monotonic()
-        intact = self._run(options, timeout or INTACT_TIMEOUT_SECONDS)
+        intact = self._run(options, timeout or _INTACT_TIMEOUT_SECONDS)
         crowding = max(jobs / (os.cpu_count() or 1), 1)
         usual = time.monotonic() - started
         self.timeout = timeout or max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * usual * crowding)

@@ -35,7 +35,7 @@ def _parse_alias(text: str) -> tuple[str, str]:
     "aliases",
     multiple=True,
     type=Parsed("NAME=MODEL", _parse_alias),
-    help="The gateway is meant to use this model for this name. Can be repeated.",
+    help="Expect the gateway to use MODEL when the app asks for NAME. Can be repeated.",
 )
 @json_option
 @database_option

@@ -35,7 +35,7 @@ from wiretape.streams.errors import WiretapeError
 from wiretape.streams.outcomes import Outcome
 from wiretape.streams.units import format_count, format_ms
 
-DEFAULT_LIMIT = 50
+_DEFAULT_LIMIT = 50
 _POLL_SECONDS = 0.25
 
 
@@ -46,9 +46,9 @@ _POLL_SECONDS = 0.25
 @click.option(
     "--limit",
     type=click.IntRange(0, 10**12),
-    default=DEFAULT_LIMIT,
+    default=_DEFAULT_LIMIT,
     metavar="N",
-    help=f"Only the latest N; 0 means all. Default: {DEFAULT_LIMIT}.",
+    help=f"Only the latest N; 0 means all. Default: {_DEFAULT_LIMIT}.",
 )
 @click.option(
     "--follow", is_flag=True, help="Go on listing calls as they end. With --json, one object a line."

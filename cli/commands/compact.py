@@ -17,7 +17,7 @@ from wiretape.streams.units import format_size, plural
 
 @click.command("compact")
 @click.option("--older-than", metavar="AGE", help="Only calls older than this, such as 12h or 30d.")
-@click.option("--undo", is_flag=True, help="Make rows of packed chunks again, for plain SQL to read.")
+@click.option("--undo", is_flag=True, help="Unpack them, so that plain SQL can read them again.")
 @database_option
 def command(older_than: str | None, undo: bool, database: Path) -> None:
     """Compress stored chunks in place, and give the space back.

@@ -8,13 +8,13 @@ from wiretape.cli.options import configuration, database_option, host_option, po
 from wiretape.cli.output import say, say_command
 from wiretape.cli.wording import command_line
 
-DEFAULT_PORT = 8001
+_DEFAULT_PORT = 8001
 
 
 @click.command("dashboard")
 @database_option
 @host_option
-@port_option(str(DEFAULT_PORT))
+@port_option(str(_DEFAULT_PORT))
 def command(database: Path, host: str, port: int | None) -> None:
     """Open the usage and failure dashboards.
 
@@ -41,4 +41,4 @@ def command(database: Path, host: str, port: int | None) -> None:
         say(f"{ready} Ctrl-C stops it.")
         click.echo(url)
 
-    serve(database, rules, host, DEFAULT_PORT if port is None else port, announce)
+    serve(database, rules, host, _DEFAULT_PORT if port is None else port, announce)

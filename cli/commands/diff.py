@@ -46,7 +46,7 @@ def command(
 ) -> None:
     """Say where two runs part, and what else differs.
 
-    Each run is a session, a tape, a database or a call's ID. Ids, timings and chunking are no difference.
+    Each run is a session, a tape, a database or a call's ID. Ids, timings and chunking are ignored.
     Exits with 0 if the runs are alike, and with 1 if not.
 
     \b

@@ -65,8 +65,8 @@ def command(
 ) -> None:
     """Write calls to a tape, a HAR file, a Parquet file or a web page.
 
-    Takes the sessions and calls that are named, or else all, and of those what the filters leave.
-    Well-known key shapes are masked.
+    Name sessions or calls, or nothing to export them all. Filters narrow the choice. Text that looks like a
+    well-known kind of key is masked.
 
     \b
     Example:

@@ -41,7 +41,7 @@ def command(
     """Delete old calls, or only their bytes, and give the space back.
 
     Without options, apply the [retention] section of wiretape.toml. It is safe while recording.
-    Filters narrow a limit to some calls or, without one, prune all of those.
+    With --older-than or --max-size, filters say which calls may go. Without, every call that they match goes.
 
     \b
     Example:

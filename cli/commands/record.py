@@ -72,7 +72,7 @@ _NO_CALLS = {
 @click.option(
     "--engine",
     type=click.Choice(["relay", "mitmproxy"], case_sensitive=False),
-    help="What carries the traffic. Default: the relay, which costs far less, if there is an --upstream.",
+    help="What forwards the traffic. Default: with --upstream the relay, which costs far less.",
 )
 @guard_option
 @guard_attempts_option

@@ -35,8 +35,8 @@ _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replay
 
 @click.command("show")
 @click.argument("reference", metavar="[ID]", required=False)
-@click.option("--session", metavar="NAME", help="Tell this session turn by turn.")
-@click.option("--full", is_flag=True, help="With --session, abridge nothing.")
+@click.option("--session", metavar="NAME", help="Show this session turn by turn.")
+@click.option("--full", is_flag=True, help="Show long texts whole.")
 @json_option
 @click.option("--raw", is_flag=True, help="Write the response's body as it was received.")
 @database_option
@@ -55,17 +55,17 @@ def command(
     """
     if as_json and raw:
         raise WiretapeError("choose one of --json and --raw")
-    if reference is not None and session is None:
-        _show_call(reference, as_json, raw, database)
-    elif session is None or reference is not None:
+    if (reference is None) == (session is None):
         raise click.UsageError("Give a call's ID, or --session NAME.")
+    if reference is not None:
+        _show_call(reference, database, as_json=as_json, raw=raw, full=full)
     elif raw:
         raise click.UsageError("--raw is for one call.")
-    else:
-        _show_session(session, as_json, full, database)
+    elif session is not None:
+        _show_session(session, database, as_json=as_json, full=full)
 
 
-def _show_session(session: str, as_json: bool, full: bool, database: Path) -> None:
+def _show_session(session: str, database: Path, *, as_json: bool, full: bool) -> None:
     with recorded_calls(database) as connection:
         transcript = load_transcript(connection, session, configuration().settings.rules)
     if as_json:
@@ -78,7 +78,7 @@ def _show_session(session: str, as_json: bool, full: bool, database: Path) -> No
         say("\nLong texts are abridged: --full shows them whole.", "dim")
 
 
-def _show_call(reference: str, as_json: bool, raw: bool, database: Path) -> None:
+def _show_call(reference: str, database: Path, *, as_json: bool, raw: bool, full: bool) -> None:
     with recorded_calls(database) as connection, snapshot(connection):
         if holds_session(connection, reference) and not reference.isdecimal():
             raise WiretapeError(
@@ -95,7 +95,7 @@ def _show_call(reference: str, as_json: bool, raw: bool, database: Path) -> None
     elif as_json:
         print_json(shown)
     else:
-        _print_call(console(), shown | context, database)
+        _print_call(console(), shown | context, database, full=full)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             renew = command_line(database, "reanalyze")
             say_command("Older rules gave this verdict. To apply today's:", renew, "yellow")
@@ -116,7 +116,7 @@ def _write_raw(body: bytes) -> None:
         sys.stdout.buffer.write(body)
 
 
-def _print_call(screen: Console, call: CallRow, database: Path) -> None:
+def _print_call(screen: Console, call: CallRow, database: Path, *, full: bool) -> None:
     screen.print(Text.assemble((f"Call {call['id']}  ", "bold"), outcome_label(call["outcome"])))
     screen.print(printable(call["reason"]), end="\n\n")
     facts = Table.grid(padding=(0, 2))
@@ -136,7 +136,7 @@ def _print_call(screen: Console, call: CallRow, database: Path) -> None:
         ("Error", call["error"]),
     ):
         if text:
-            body = Text(printable(_abridged(text), lines=True))
+            body = Text(printable(text if full else _abridged(text), lines=True))
             if title == "Answer" and call["notice"]:
                 body.highlight_words([printable(call["notice"], lines=True)], "bold red")
             screen.print(Text(f"\n{title}", "bold"))
@@ -222,4 +222,4 @@ def _abridged(text: str) -> str:
     if len(text) <= _SHOWN_CHARACTERS:
         return text
     half = _SHOWN_CHARACTERS // 2
-    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters, which --json has …\n{text[-half:]}"
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters, which --full shows …\n{text[-half:]}"

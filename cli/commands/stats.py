@@ -51,7 +51,6 @@ def _parse_grouping(text: str) -> str | TagKey:
 
 
 @click.command("stats")
-@database_option
 @session_filter
 @since_filter
 @filter_options
@@ -67,6 +66,7 @@ def _parse_grouping(text: str) -> str | TagKey:
     help="Exit with status 1 if the failure rate of all the calls is above this: 0.05 or 5%.",
 )
 @json_option
+@database_option
 def command(
     database: Path, filters: Filters, by: Key | TagKey | None, fail_above: float | None, as_json: bool
 ) -> None:

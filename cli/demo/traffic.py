@@ -18,7 +18,7 @@ from wiretape.cli.output import warn
 from wiretape.db.reports.listing import CallRow
 from wiretape.formats.tape.writing import save_tape
 
-SESSION = "made-up-demo"
+_SESSION = "made-up-demo"
 _SETTINGS = Settings(prices=DEMO_RULES.prices, stall_seconds=STALL_SECONDS)
 
 
@@ -51,14 +51,14 @@ def fetch(url: str, scene: Scene) -> Received:
 
 
 def record_scenes(database: Path) -> list[tuple[Scene, Received, CallRow]]:
-    received, calls = _record(database, SCENES, SCENES, session=SESSION)
+    received, calls = _record(database, SCENES, SCENES, session=_SESSION)
     return list(zip(SCENES, received, calls, strict=True))
 
 
 def record_with_the_guard(database: Path) -> list[CallRow]:
     """One request, which the provider answers with the notice and then properly."""
     attempts = (NOTICE_SCENE, SECOND_ATTEMPT)
-    return _record(database, attempts[:1], attempts, session=f"{SESSION}-guarded", guard="retry")[1]
+    return _record(database, attempts[:1], attempts, session=f"{_SESSION}-guarded", guard="retry")[1]
 
 
 def _record(

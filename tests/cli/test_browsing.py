@@ -150,3 +150,9 @@ def test_reanalyze_applies_new_settings_and_says_what_changed(database):
 )
 def test_an_unknown_name_is_one_clear_line(stored, command, cause):
     assert cause in refusal(*command.split(), *["--port", 0] * command.startswith("replay"))
+
+
+def test_the_middle_of_a_long_answer_is_shown_only_in_full(database):
+    chat.store(database, chat.recording([chat.content(f"{'a' * 4000} the middle {'z' * 4000}")]))
+    assert "the middle" not in invoke("show", 1).stdout
+    assert "the middle" in invoke("show", 1, "--full").stdout
