@@ -74,13 +74,12 @@ class Writer:
         self._verdicts: dict[int, Analysis] = {}
         #: Of the calls among those that are this recorder's, and are reported to it.
         self._traceparents: dict[int, str | None] = {}
-        self._next_chores = self._next_prune = self._next_checkpoint = self._next_pause = (
-            self._last_commit
-        ) = 0.0
+        self._last_commit = 0.0
+        self._next_chores = self._next_prune = self._next_checkpoint = self._next_pause = 0.0
 
     def run(self) -> None:
         # A batch that the last writer died beside goes first, so that it is not blamed for the next death.
-        self._serve(wait=_CHORES_EVERY_SECONDS * bool(self._unjudged))
+        self._serve(wait=_CHORES_EVERY_SECONDS if self._unjudged else 0)
         while not self._link.closed:
             self._serve(wait=0 if self._unjudged else _WATCH_SECONDS)
             try:

@@ -4,7 +4,6 @@ Recorded text is untrusted, so it passes through `printable`, and Rich never rea
 """
 
 import json
-import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,9 +15,8 @@ from rich.console import Console
 from rich.text import Text
 
 from wiretape.streams.outcomes import Outcome
+from wiretape.streams.showing import escaped
 
-# Control characters, those that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A pipe has no width to fit, and a program that reads it wants whole lines.
 _PIPE_WIDTH = 10_000
 _HANGING_INDENT = 6
@@ -38,8 +36,8 @@ def message_width() -> int:
 def printable(text: str, *, lines: bool = False) -> str:
     """The text with whatever could steer a terminal spelled out. Line breaks stay only if `lines`."""
     if lines:
-        return "\n".join(printable(line) for line in text.replace("\r\n", "\n").split("\n"))
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+        return escaped(text.replace("\r\n", "\n"), keep="\t\n")
+    return escaped(text, keep="\t")
 
 
 def say(message: str | Text = "", style: str = "") -> None:

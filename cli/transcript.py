@@ -14,13 +14,13 @@ from wiretape.streams.recording import Mark, to_timestamp
 from wiretape.streams.runs.calls import RunCall
 from wiretape.streams.runs.transcript import ToolRun, Transcript, Turn
 from wiretape.streams.runs.wording import (
-    abridged,
     call_figures,
     conversation_title,
     part_text,
     run_figures,
     speaker,
 )
+from wiretape.streams.showing import abridged
 from wiretape.streams.tags import format_tags
 from wiretape.streams.units import plural
 

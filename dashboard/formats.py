@@ -1,10 +1,10 @@
 """Values as the pages spell them."""
 
-import re
 from datetime import datetime
 from typing import NamedTuple
 
 from wiretape.streams.recording import Ending
+from wiretape.streams.showing import escaped
 from wiretape.streams.units import UNKNOWN, format_size
 
 ENDINGS = {
@@ -15,7 +15,6 @@ ENDINGS = {
     Ending.CONNECT_FAILED: "could not connect",
     Ending.RECORDER_STOPPED: "recorder stopped",
 }
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SPAN_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -60,11 +59,4 @@ def spell_bytes(data: bytes, limit: int) -> str:
     text = data[:limit].decode(errors="backslashreplace")
     if len(data) > limit:
         text += f" … and {format_size(len(data) - limit)} more"
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def abridge(text: str, limit: int) -> str:
-    """Drops the middle, because the end of an answer is where it broke."""
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}\n\n… {len(text) - limit:,} characters left out …\n\n{text[-(limit // 2) :]}"
+    return escaped(text)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from wiretape.dashboard.formats import Top, abridge, spell_bytes
+from wiretape.dashboard.formats import Top, spell_bytes
 from wiretape.streams.conversations.parts import Part, PartKind
 from wiretape.streams.recording import MB, Request
 from wiretape.streams.requests import request_json
+from wiretape.streams.showing import abridged
 from wiretape.streams.units import format_size
 
 MAX_PARTS = 200
@@ -56,7 +57,7 @@ class Display:
         return Top([self.show(part) for part in parts[-MAX_PARTS:]], len(parts))
 
     def text(self, text: str) -> str:
-        return abridge(without_base64(text), self._limit)
+        return abridged(without_base64(text), self._limit)
 
     def show(self, part: Part, limit: int | None = None) -> Shown:
         label = _LABELS.get(part.kind, part.role.value)
@@ -69,7 +70,7 @@ class Display:
             )
         if part.kind in (PartKind.TOOL_RESULT, PartKind.OTHER):
             return Shown(part, label, self.text(part.text))
-        return Shown(part, label, abridge(part.text, limit or self._limit))
+        return Shown(part, label, abridged(part.text, limit or self._limit))
 
     def _image(self, part: Part) -> str | None:
         kind = next((kind for start, kind in _IMAGE_TYPES.items() if part.data.startswith(start)), None)
@@ -93,4 +94,4 @@ def without_base64(text: str) -> str:
 def request_text(request: Request) -> str:
     if (value := request_json(request)) is None:
         return spell_bytes(request.body, MAX_TEXT_CHARACTERS)
-    return abridge(without_base64(json.dumps(value, indent=2, ensure_ascii=False)), MAX_TEXT_CHARACTERS)
+    return abridged(without_base64(json.dumps(value, indent=2, ensure_ascii=False)), MAX_TEXT_CHARACTERS)

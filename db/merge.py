@@ -61,12 +61,6 @@ def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Impo
     return missing
 
 
-def merge(
-    target: Connection, source: Path, call_ids: Iterable[int], result: Imported, admit: Admit, pause: Pause
-) -> None:
-    add_calls(target, _read(source, call_ids, result, admit), result, pause, [])
-
-
 def add_calls(
     target: Connection, calls: Iterable[JudgedCall], result: Imported, pause: Pause, ids: list[int]
 ) -> None:
@@ -93,7 +87,7 @@ def take_back(target: Connection, ids: list[int], pause: Pause) -> None:
         pause()
 
 
-def _read(path: Path, call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
+def source_calls(path: Path, call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
     with open_database(path, read_only=True) as source:
         for call_id in call_ids:
             try:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import Headers, can_have_body, declared_length, header, is_websocket
+from wiretape.streams.headers import Headers, can_have_body, declared_length, header, is_websocket, unfold
 from wiretape.streams.jsontext import shorten
 from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
 from wiretape.streams.tags import checked_tags
@@ -25,7 +25,6 @@ MAX_STARTED_US = 221_845_392_000 * 10**6
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FIELD_TEXT = re.compile("[\x01-\x09\x0b\x0c\x0e-\xff]*")
 _NOT_FIELD_TEXT = "a line break, a NUL or a character outside Latin-1"
-_FOLD = re.compile(r"\r?\n[ \t]+")
 _URL = re.compile("(?i:https?)://[\x21-\x7e\x80-\xff]+")
 _UID = re.compile(r"[0-9A-Za-z_.:-]{1,128}")
 _VERSION = re.compile(r"HTTP/[0-9](\.[0-9])?")
@@ -54,7 +53,7 @@ def check_recording(recording: Recording) -> None:
 
 
 def unfolded(recording: Recording) -> Recording:
-    """A server may fold a header over lines. With a space, it means the same (RFC 9112, 5.2) and passes."""
+    """With each header on one line, so that it passes the checks."""
     request, response = recording.request, recording.response
     return replace(
         recording,
@@ -64,7 +63,7 @@ def unfolded(recording: Recording) -> Recording:
 
 
 def _unfold(headers: Headers) -> Headers:
-    return tuple((name, _FOLD.sub(" ", value)) for name, value in headers)
+    return tuple((name, unfold(value)) for name, value in headers)
 
 
 def _check_name(name: str, what: str) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from wiretape.db.connection import in_current_format, open_database
 from wiretape.db.leases import give_way
-from wiretape.db.merge import Imported, add_calls, list_source, merge, missing_calls, take_back
+from wiretape.db.merge import Imported, add_calls, list_source, missing_calls, source_calls, take_back
 from wiretape.db.space import Pause
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
@@ -52,7 +52,8 @@ def import_files(
             calls, result.still_open = listings[result.path]
             missing = missing_calls(target, calls, result)
             with progress(missing, "Merging", len(missing)) as tracked:
-                merge(target, sources[result.path], tracked, result, partial(_vet, session=session), pause)
+                vetted = source_calls(sources[result.path], tracked, result, partial(_vet, session=session))
+                add_calls(target, vetted, result, pause, [])
     return results
 
 

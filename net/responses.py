@@ -11,12 +11,11 @@ import httptools
 
 from wiretape.net.connection import Connection
 from wiretape.net.http1 import MAX_HEAD_BYTES
-from wiretape.streams.headers import Headers, can_have_body, declared_length, decode_headers, header
+from wiretape.streams.headers import Headers, can_have_body, declared_length, decode_headers, header, unfold
 from wiretape.streams.recording import Response
 
 _HEAD_END = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(r"(HTTP/1\.[01]) +([1-9][0-9][0-9])(?: (.*))?")
-_FOLD = re.compile(r"\r?\n[ \t]+")
 # llhttp cannot be told of a HEAD request, and refuses heads that clients accept, so it gets only the body.
 _CHUNKED_HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -44,7 +43,7 @@ async def read_head(connection: Connection) -> Response | None:
 
 
 def _parse_head(text: str) -> Response:
-    first, *lines = _FOLD.sub(" ", text.strip("\r\n")).split("\n")
+    first, *lines = unfold(text.strip("\r\n")).split("\n")
     status = _STATUS_LINE.fullmatch(first.rstrip("\r"))
     fields = [line.partition(":") for line in lines]
     if not (status and all(name and colon for name, colon, _ in fields)):

@@ -8,6 +8,7 @@ type Headers = tuple[tuple[str, str], ...]
 
 CHUNKED = ("Transfer-Encoding", "chunked")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
+_FOLD = re.compile(r"\r?\n[ \t]+")
 _LENGTH = re.compile("[0-9]{1,18}")
 _BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
 
@@ -28,6 +29,11 @@ def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 def encode_headers(headers: Headers) -> tuple[tuple[bytes, bytes], ...]:
     return tuple((name.encode("latin-1"), value.encode("latin-1")) for name, value in headers)
+
+
+def unfold(text: str) -> str:
+    """A server may fold a header over lines. With a space, it means the same (RFC 9112, 5.2)."""
+    return _FOLD.sub(" ", text)
 
 
 def is_chunked(headers: Headers) -> bool:

@@ -76,8 +76,7 @@ class BodyReader:
         self.expectation = expectation_of(
             request, self.request_fields, self.request_model, status, self._content_type
         )
-        self._expected, self._trusts_path = self.expectation.dialect, self.expectation.trusted
-        self.dialect = (self._expected or Dialect)(self.answer)
+        self.dialect = (self.expectation.dialect or Dialect)(self.answer)
         self._metrics_came = False
         self._recognised = self.expectation.certain
         self._brackets = 0
@@ -169,7 +168,7 @@ class BodyReader:
 
     @property
     def knows_dialect(self) -> bool:
-        return self._recognised or self._trusts_path
+        return self._recognised or self.expectation.trusted
 
     @property
     def is_empty(self) -> bool:
@@ -201,7 +200,7 @@ class BodyReader:
         if framer is None:
             piece = self.opening + piece
             self.opening = piece[:_OPENING_BYTES]
-            arrays_stream = self._expected is Gemini
+            arrays_stream = self.expectation.dialect is Gemini
             framer = self.framer = choose_framer(
                 piece, self._content_type, arrays_stream=arrays_stream, ended=ended
             )
@@ -259,12 +258,12 @@ class BodyReader:
         if failed:
             self.answer.fail(payload)
         if not self._recognised:
-            if found := dialect_of_payload(name, payload, self._expected):
+            if found := dialect_of_payload(name, payload, self.expectation.dialect):
                 self._recognised = True
                 self.dialect = found(self.answer)
             elif failed:
                 return
-            elif not self._trusts_path:
+            elif not self.expectation.trusted:
                 Dialect.read(self.dialect, name, payload)
                 return
         self.dialect.read(name, payload)

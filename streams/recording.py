@@ -88,6 +88,10 @@ class NoteKind(StrEnum):
     #: The server's side ended without one.
     CUT = "cut"
 
+    @property
+    def is_close(self) -> bool:
+        return self in (NoteKind.SERVER_CLOSE, NoteKind.CLIENT_CLOSE)
+
 
 class SocketNote(Struct, frozen=True, gc=False, array_like=True):
     """What passed on a WebSocket beside a call's request and chunks.

@@ -16,7 +16,8 @@ from wiretape.streams.recording import Request
 from wiretape.streams.sockets.protocols import protocol_of_turn
 from wiretape.streams.usage import first_count
 
-_HISTORY_KEYS = ("messages", "input", "contents")
+#: The arrays that an agent resends, longer each time.
+RESENT_KEYS = ("messages", "input", "contents")
 _SAMPLING_KEYS = (
     "generationConfig",
     "generation_config",
@@ -125,7 +126,7 @@ def split_request(body: bytes) -> list[bytes]:
         check_size(body)
         for key, value in msgspec.json.decode(body, type=dict[str, msgspec.Raw]).items():
             pieces = [value]
-            if key in _HISTORY_KEYS and memoryview(value)[0] == ord("["):
+            if key in RESENT_KEYS and memoryview(value)[0] == ord("["):
                 pieces = msgspec.json.decode(value, type=list[msgspec.Raw])
             elif len(value) < _MIN_SHARED_BYTES:
                 continue

@@ -74,7 +74,7 @@ def command(
         )
     elif 2 * sum((call.added_ms or 0) < -1 for call in result.calls) > len(result.calls):
         warn(f"most calls took longer in {back.name}: name the app's side first")
-    sys.exit(any(finding.is_serious for call in result.calls for finding in call.findings))
+    sys.exit(any(map(_is_serious, result.calls)))
 
 
 def _print_audit(screen: Console, result: Audit) -> None:

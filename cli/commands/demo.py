@@ -79,7 +79,10 @@ def _suggest(database: Path, call_id: int, *, kept: bool, served: bool) -> None:
     screen = console()
     if kept or served:
         screen.print("Look around with:", style="bold")
-        for words in (["show", str(call_id)], ["stats", "--by", "model"], *[["dashboard"]] * (not served)):
+        commands = [["show", str(call_id)], ["stats", "--by", "model"]]
+        if not served:
+            commands.append(["dashboard"])
+        for words in commands:
             screen.print(f"  {command_line(database, *words)}", soft_wrap=True)
     else:
         screen.print("To keep these calls and look around, name a file:", style="bold")

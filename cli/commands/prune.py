@@ -72,9 +72,9 @@ def command(
             dry_run=dry_run,
             pause=partial(give_way, database),
         )
-    what = (
-        f"{'the bytes of ' * retention.bodies_only}{plural(result.calls, 'call')} ({result.failed:,} failed)"
-    )
+    what = f"{plural(result.calls, 'call')} ({result.failed:,} failed)"
+    if retention.bodies_only:
+        what = f"the bytes of {what}"
     before, after = format_size(result.bytes_before), format_size(result.bytes_after)
     if dry_run:
         print(f"Would delete {what}. The database would go from {before} to about {after}.")

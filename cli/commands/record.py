@@ -185,4 +185,5 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
         )
         setting = settings_line([*configuration().settings.hosts_without_done, *hosts])
         say(Text(f"  {printable(setting)}"))
-    say_command("Replay it all:", command_line(database, "replay", options.session) + " -- COMMAND" * wrapped)
+    replay = command_line(database, "replay", options.session)
+    say_command("Replay it all:", f"{replay} -- COMMAND" if wrapped else replay)

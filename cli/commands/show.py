@@ -25,10 +25,10 @@ from wiretape.streams.outcomes import Outcome
 from wiretape.streams.recording import Ending, Mark
 from wiretape.streams.runs.caching import CacheMiss, cache_miss
 from wiretape.streams.runs.describing import describe_transcript
+from wiretape.streams.showing import abridged
 from wiretape.streams.tags import format_tags
 from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
 
-#: Of a longer text the start and the end are shown, since the end is where a stream breaks.
 _SHOWN_CHARACTERS = 6000
 _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replayed."
 
@@ -136,11 +136,13 @@ def _print_call(screen: Console, call: CallRow, database: Path, *, full: bool) -
         ("Error", call["error"]),
     ):
         if text:
-            body = Text(printable(text if full else _abridged(text), lines=True))
+            body = Text(printable(text if full else abridged(text, _SHOWN_CHARACTERS), lines=True))
             if title == "Answer" and call["notice"]:
                 body.highlight_words([printable(call["notice"], lines=True)], "bold red")
             screen.print(Text(f"\n{title}", "bold"))
             screen.print(Padding(body, (0, 0, 0, 2), expand=False))
+            if len(text) > _SHOWN_CHARACTERS and not full:
+                screen.print(Text("  --full shows it whole.", "dim"))
     if Mark.PRUNED in call["marks"]:
         screen.print(f"\n{_PRUNED}")
     else:
@@ -216,10 +218,3 @@ def _tokens(call: CallRow) -> str:
     details = {name: call[f"{name}_tokens"] for name in ("cached", "reasoning")}
     among = "".join(f", {count:,} {name}" for name, count in details.items() if count)
     return f"{format_count(call['input_tokens'])} in, {format_count(call['output_tokens'])} out{among}"
-
-
-def _abridged(text: str) -> str:
-    if len(text) <= _SHOWN_CHARACTERS:
-        return text
-    half = _SHOWN_CHARACTERS // 2
-    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters, which --full shows …\n{text[-half:]}"

@@ -20,7 +20,7 @@ from wiretape.streams.conversations.parts import Exchange, Part
 from wiretape.streams.conversations.reading import read_exchange
 from wiretape.streams.decoding import codings
 from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Mark, NoteKind, Recording, SocketNote, to_unix_us
+from wiretape.streams.recording import Mark, Recording, SocketNote, to_unix_us
 from wiretape.streams.runs.caching import cache_miss
 from wiretape.streams.runs.calls import RunCall
 
@@ -112,6 +112,6 @@ def _notes(recording: Recording) -> dict[str, Any]:
 
 
 def _note_text(note: SocketNote) -> str:
-    if note.kind in (NoteKind.SERVER_CLOSE, NoteKind.CLIENT_CLOSE) and note.data:
+    if note.kind.is_close and note.data:
         return f"code {int.from_bytes(note.data[:2])} {spell_bytes(note.data[2:], MAX_BYTES_SHOWN)}"
     return spell_bytes(note.data, MAX_BYTES_SHOWN)

@@ -32,7 +32,8 @@ class GuardTotals:
             return errors
         cost = "at an unknown cost"
         if self.retry_cost_usd is not None:
-            cost = f"for {'at least ' * bool(self.retries_without_cost)}{format_cost(self.retry_cost_usd)}"
+            known = format_cost(self.retry_cost_usd)
+            cost = f"for at least {known}" if self.retries_without_cost else f"for {known}"
         retries = (
             f"retried {plural(self.retried, 'time')} {cost}, which healed {plural(self.healed, 'request')}"
         )

@@ -15,7 +15,6 @@ from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
 
 _TEXT, _BINARY, _CLOSE = 1, 2, 8
 _FROM_THE_CLIENT = (NoteKind.SENT, NoteKind.SENT_AFTER, NoteKind.CLIENT_CLOSE)
-_CLOSES = (NoteKind.CLIENT_CLOSE, NoteKind.SERVER_CLOSE)
 
 
 class HarMessage(Struct):
@@ -34,9 +33,9 @@ def har_messages(turns: list[Recording]) -> list[HarMessage]:
         timed += [(turn.started_us, note) for note in _lead(turn, is_first=number == 0)]
         timed += [(turn.started_us + (note.at_us or 0), note) for note in in_order(turn)]
     timed.sort(key=lambda each: each[0])
-    passed = [each for each in timed if each[1].kind not in (*_CLOSES, NoteKind.CUT)]
+    passed = [(at, note) for at, note in timed if not (note.kind.is_close or note.kind is NoteKind.CUT)]
     # Each turn that was open has a copy of the close.
-    closes = [each for each in timed if each[1].kind in _CLOSES]
+    closes = [(at, note) for at, note in timed if note.kind.is_close]
     return [_har_message(unix_us, note) for unix_us, note in passed + closes[-1:]]
 
 
@@ -51,7 +50,7 @@ def _lead(turn: Recording, *, is_first: bool) -> Iterator[SocketNote]:
 
 def _har_message(unix_us: int, note: SocketNote) -> HarMessage:
     direction = "send" if note.kind in _FROM_THE_CLIENT else "receive"
-    if note.kind in _CLOSES or note.binary:
+    if note.kind.is_close or note.binary:
         opcode = _BINARY if note.binary else _CLOSE
         return HarMessage(direction, unix_us / 1e6, opcode, base64.b64encode(note.data).decode())
     return HarMessage(direction, unix_us / 1e6, _TEXT, note.data.decode(errors="replace"))

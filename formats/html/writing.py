@@ -1,6 +1,5 @@
 """Writes a run as one page, which loads nothing and runs nothing. The template escapes every value."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
@@ -13,6 +12,7 @@ from wiretape.streams.rules import Rules
 from wiretape.streams.runs import wording
 from wiretape.streams.runs.calls import RunCall, sum_up
 from wiretape.streams.runs.transcript import tell
+from wiretape.streams.showing import abridged, escaped
 from wiretape.streams.tags import format_tags
 from wiretape.streams.units import format_ms, format_size, plural
 
@@ -20,8 +20,6 @@ from wiretape.streams.units import format_ms, format_size, plural
 MAX_CALLS = 2000
 #: Characters of each question or answer, and of anything else, such as a tool's result.
 SAID_CHARACTERS, ASIDE_CHARACTERS = 6000, 1200
-# Control characters, those that reorder text, and lone surrogates.
-_UNSHOWN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
@@ -44,8 +42,8 @@ def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
         failures=[call for call in calls if call.analysis.failed],
         scrubbed=any(Mark.SCRUBBED in call.recording.marks for call in calls),
         words=wording,
-        said=lambda text: wording.abridged(text, SAID_CHARACTERS),
-        aside=lambda text: wording.abridged(text, ASIDE_CHARACTERS),
+        said=lambda text: abridged(text, SAID_CHARACTERS),
+        aside=lambda text: abridged(text, ASIDE_CHARACTERS),
         when=lambda call: f"{to_timestamp(call.started_us)[:23].replace('T', ' ')} UTC",
         draw=draw,
         format_ms=format_ms,
@@ -53,5 +51,5 @@ def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
         format_tags=format_tags,
         plural=plural,
     )
-    shown = _UNSHOWN.sub(lambda found: ascii(found[0])[1:-1], "".join(page))
+    shown = escaped("".join(page), keep="\t\r\n")
     file.write(mask_text(shown.encode()))

@@ -151,7 +151,8 @@ class _TapeReader:
             self.body.append(shelved := self._shelve(part))
             pieces.append(piece := shelved())
             size += len(piece)
-            self._expanded_bytes += len(piece) * isinstance(part, str)
+            if isinstance(part, str):
+                self._expanded_bytes += len(piece)
             if size > MAX_REQUEST_BYTES:
                 raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
         if self._expanded_bytes > records.expansion_allowed(self._characters):

@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from wiretape.streams.framings.base import Span
 from wiretape.streams.headers import multipart_boundary
-from wiretape.streams.privacy.fields import Field, Kind, Span, walk_json
+from wiretape.streams.privacy.fields import Field, Kind, walk_json
 from wiretape.streams.privacy.filler import parsed
 from wiretape.streams.privacy.names import MAX_NAME_CHARACTERS, Secrecy, secrecy
 from wiretape.streams.privacy.urls import url_credentials

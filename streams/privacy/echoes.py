@@ -10,8 +10,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
+from wiretape.streams.framings.base import Span
 from wiretape.streams.privacy.bodies import starred
-from wiretape.streams.privacy.fields import Span
 from wiretape.streams.privacy.urls import REDACTED
 
 #: Shorter values, such as "test" or "ollama", would also mask ordinary words, unless they mix in digits.

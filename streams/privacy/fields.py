@@ -10,9 +10,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from wiretape.streams.framings.base import Span
 from wiretape.streams.jsontext import MAX_DEPTH
-
-type Span = tuple[int, int]
 
 _STRING = rb'(?:[^"\\]++|\\.)*+'
 _TOKEN = re.compile(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from wiretape.streams.privacy.fields import Span
+from wiretape.streams.framings.base import Span
 
 _URL_SAFE = "[A-Za-z0-9_-]"
 _ALPHANUMERIC = "[A-Za-z0-9]"

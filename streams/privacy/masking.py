@@ -12,9 +12,10 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from wiretape.streams.framings.base import Span
 from wiretape.streams.privacy.bodies import STARS, starred
 from wiretape.streams.privacy.compressed import edit_request, edit_response
-from wiretape.streams.privacy.fields import Field, Kind, Span
+from wiretape.streams.privacy.fields import Field, Kind
 from wiretape.streams.privacy.key_shapes import find_keys
 from wiretape.streams.privacy.layout import Layout
 from wiretape.streams.recording import Mark, Recording, Request

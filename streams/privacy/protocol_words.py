@@ -5,6 +5,7 @@ Whatever is not listed here counts as text, so a field that a provider adds late
 
 import re
 
+from wiretape.streams.error_events import names_error
 from wiretape.streams.privacy.fields import Field, Kind
 from wiretape.streams.privacy.layout import EventFields
 
@@ -83,7 +84,7 @@ def is_error_message(field: Field, *, in_error: bool) -> bool:
 
 
 def is_error_event(event: EventFields, data: bytes) -> bool:
-    return (event.name == "error" or event.name.endswith("Exception")) or any(
+    return names_error(event.name) or any(
         field.path in ((b"type",), (b"object",)) and data[slice(*field.span)] == b"error"
         for field in event.fields
     )

@@ -14,11 +14,11 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from wiretape.streams.decoding import codings
+from wiretape.streams.framings.base import Span
 from wiretape.streams.headers import Headers, header
 from wiretape.streams.privacy.bodies import body_credentials, json_credentials, starred
 from wiretape.streams.privacy.compressed import edit_body, edit_request, recut
 from wiretape.streams.privacy.echoes import MIN_SECRET_BYTES, Echoes
-from wiretape.streams.privacy.fields import Span
 from wiretape.streams.privacy.header_values import header_secrets, redact_header
 from wiretape.streams.privacy.urls import redact_url, url_secrets
 from wiretape.streams.recording import MB, Chunk, End, Ending, Mark, Recording, Request, Response, SocketNote

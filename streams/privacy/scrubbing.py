@@ -13,16 +13,17 @@ from itertools import islice
 from msgspec.structs import replace
 
 from wiretape.streams.answer import describe_error
+from wiretape.streams.framings.base import Span
 from wiretape.streams.privacy import protocol_words
 from wiretape.streams.privacy.compressed import edit_request, edit_response
-from wiretape.streams.privacy.fields import Field, Kind, Span
+from wiretape.streams.privacy.fields import Field, Kind
 from wiretape.streams.privacy.filler import FILL, KEEP, fill, json_plan, parsed, path_plan
 from wiretape.streams.privacy.header_values import harmless_headers
 from wiretape.streams.privacy.layout import Layout
 from wiretape.streams.privacy.urls import REDACTED
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Mark, NoteKind, Recording, SocketNote
+from wiretape.streams.recording import Mark, Recording, SocketNote
 from wiretape.streams.rules import Rules
 from wiretape.streams.sockets.protocols import payload_of
 from wiretape.streams.verdict import notice_of
@@ -141,7 +142,7 @@ class _Scrubber:
 
     def note(self, note: SocketNote) -> SocketNote:
         """The reason in a close frame stays, as an error's message does."""
-        if note.kind in (NoteKind.SERVER_CLOSE, NoteKind.CLIENT_CLOSE):
+        if note.kind.is_close:
             return note
         return replace(note, data=self.message(note.data))
 

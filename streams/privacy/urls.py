@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote, unquote_plus
 
-from wiretape.streams.privacy.fields import Span
+from wiretape.streams.framings.base import Span
 from wiretape.streams.privacy.names import is_secret_name
 
 REDACTED = "REDACTED"

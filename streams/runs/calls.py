@@ -16,9 +16,9 @@ from wiretape.streams.dialects.base import Payload
 from wiretape.streams.jsontext import check_size, parse_json
 from wiretape.streams.reading import read_recording
 from wiretape.streams.recording import Recording
+from wiretape.streams.requests import RESENT_KEYS
 from wiretape.streams.rules import Rules
 
-_HISTORY_KEYS = ("messages", "input", "contents")
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -124,7 +124,7 @@ class RunReader:
         try:
             check_size(recording.request.body)
             for key, raw in _split_object(recording.request.body).items():
-                if key in _HISTORY_KEYS and memoryview(raw)[0] == ord("["):
+                if key in RESENT_KEYS and memoryview(raw)[0] == ord("["):
                     fields[key] = [self._value(message) for message in _split_array(raw)]
                 else:
                     fields[key] = self._value(raw)

@@ -16,7 +16,7 @@ def around_first_difference(before: str, after: str) -> tuple[str, str]:
     at = shared_length(before, after)
     line_start = before.rfind("\n", 0, at) + 1
     start = max(line_start, at - _AROUND_CHARACTERS)
-    opening = "…" * (start > line_start)
+    opening = "…" if start > line_start else ""
 
     def excerpt(text: str) -> str:
         rest = text[at : at + _LINE_CHARACTERS]

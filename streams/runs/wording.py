@@ -35,19 +35,6 @@ def part_text(part: Part) -> str:
     return part.text
 
 
-def abridged(text: str, characters: int, lines: int | None = None) -> str:
-    """The start and the end, which is where a stream breaks and where a command says why it failed."""
-    head, tail = text[: characters // 2], text[-characters // 2 :]
-    if len(text) <= characters:
-        head = tail = text
-        if lines is None or text.count("\n") < lines:
-            return text
-    if lines is not None:
-        head = "\n".join(head.split("\n")[: lines // 2])
-        tail = "\n".join(tail.split("\n")[-(lines // 2) :])
-    return f"{head}\n… {plural(len(text) - len(head) - len(tail), 'character')} left out …\n{tail}"
-
-
 def call_figures(call: RunCall) -> str:
     """Its model, time, tokens and cost, as far as they are known, and what the guard did."""
     analysis, end = call.analysis, call.recording.end
@@ -70,10 +57,10 @@ def run_figures(totals: RunTotals) -> str:
         _tokens(totals.input_tokens, totals.cached_tokens, totals.output_tokens),
     ]
     if totals.cost_usd is not None:
-        left_out = totals.calls_without_cost
-        figures.append(
-            format_cost(totals.cost_usd) + f" without {plural(left_out, 'unpriced call')}" * bool(left_out)
-        )
+        cost = format_cost(totals.cost_usd)
+        if totals.calls_without_cost:
+            cost += f" without {plural(totals.calls_without_cost, 'unpriced call')}"
+        figures.append(cost)
     elif totals.calls_without_usage and totals.input_tokens is not None:
         figures.append(f"{plural(totals.calls_without_usage, 'call')} without usage")
     return " · ".join(str(figure) for figure in figures if figure)

@@ -177,10 +177,8 @@ class LiveSocket(SocketProtocol):
             return SocketRole.SETS_UP
         if "toolResponse" in sent:
             return SocketRole.CONTINUES
-        if _camel_case(_object(sent, "clientContent")).get("turnComplete") or streamed.keys() & {
-            "text",
-            "activityEnd",
-        }:
+        is_complete = _camel_case(_object(sent, "clientContent")).get("turnComplete")
+        if is_complete or "text" in streamed or "activityEnd" in streamed:
             return SocketRole.ASKS
         return SocketRole.LEADS
 
