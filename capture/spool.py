@@ -201,10 +201,13 @@ class Spool:
         self.warn(self.health.problem)
 
     def _send_batches(self) -> None:
-        size, next_ping = 0, 0.0
+        size, next_ping, begun = 0, 0.0, time.monotonic()
         while not self._abandoned.is_set():
             pause = BUSY_BATCH_SECONDS if self.health.open_calls > BUSY_CALLS else BATCH_SECONDS
+            # The last commit's own time counts, or a slow one would widen what a kill can lose.
+            pause -= time.monotonic() - begun
             closing = self._closing.wait(0 if size >= MAX_BATCH_BYTES else pause)
+            begun = time.monotonic()
             if closing and not self._queue and self._writer.alive:
                 return
             # An empty batch finds a writer that has died or hung while nothing was queued.
