@@ -11,6 +11,7 @@ MAX_DEPTH = 200
 MAX_NODES = 1_000_000
 #: Numbers take less, and a batch of embeddings holds millions.
 MAX_VALUES = 4_000_000
+_SLICE_CHARACTERS = 65_536
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -88,6 +89,12 @@ def storable(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def without_spaces(text: str) -> str:
+    # In slices, since a list of all its words takes ten times a text's memory.
+    slices = (text[start : start + _SLICE_CHARACTERS] for start in range(0, len(text), _SLICE_CHARACTERS))
+    return "".join(["".join(each.split()) for each in slices])
 
 
 def shorten(text: str, limit: int) -> str:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from wiretape.streams.answer import label
 from wiretape.streams.conversations.news import last_answer, latest_message
 from wiretape.streams.conversations.parts import Exchange, Part, PartKind, Prompt, Role
-from wiretape.streams.jsontext import sorted_json
+from wiretape.streams.jsontext import sorted_json, without_spaces
 from wiretape.streams.reader import BodyReader
 from wiretape.streams.recording import Recording
 
@@ -120,7 +120,7 @@ def _gist(answer: Iterable[Part]) -> tuple[str, list[str]]:
             calls.append(f"{part.name} {sorted_json(part.text)}")
     # Some servers put the reasoning in the text, and clients cut it out.
     spoken = "".join(texts).rpartition("</think>")[2]
-    return "".join(spoken.split()), calls
+    return without_spaces(spoken), calls
 
 
 def _spelled(parts: Iterable[Part]) -> bytes:

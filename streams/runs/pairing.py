@@ -13,6 +13,7 @@ from statistics import median_low
 
 from wiretape.streams.conversations.parts import PartKind, Role
 from wiretape.streams.headers import header
+from wiretape.streams.jsontext import without_spaces
 from wiretape.streams.runs.calls import RunCall
 
 #: Without ids, two recorders' clocks may differ by this much.
@@ -126,7 +127,7 @@ class _Content:
         pieces = []
         for text in texts:
             if text not in self._squeezed:
-                self._squeezed[text] = "".join(text.split())
+                self._squeezed[text] = without_spaces(text)
             pieces.append(self._squeezed[text])
         return hash("".join(pieces))
 
