@@ -204,6 +204,8 @@ def _print_reproductions(
             words += ["--match", options.match]
         if options.guard:
             words += ["--guard", options.guard]
+        if options.guard_attempts:
+            words += ["--guard-attempts", options.guard_attempts]
         words += [word for path in options.ignore for word in ("--ignore", path)]
         words += [word for host in options.allow_hosts for word in ("--allow-host", host)]
         print(f"\n{kind} was {result} in {plural(len(group), 'run')}. To see one:")

@@ -139,3 +139,10 @@ def test_an_offline_app_gets_a_key_for_the_recorded_api(database, monkeypatch, w
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     run(*words, "test", "--", *shell("""echo "$OPENAI_API_KEY|$ANTHROPIC_API_KEY" > keys; ask 'Why?'"""))
     assert Path("keys").read_text().strip() == expected
+
+
+def test_the_command_that_shows_a_finding_has_the_sweeps_guard(database):
+    chat.store(database, chat.recording(SHORT))
+    guard = "--guard retry --guard-attempts 1"
+    swept = run("sweep", "test", "--fault", "end", *guard.split(), "--", *shell("ask 'Why?'; true"), status=1)
+    assert guard in swept.stdout
