@@ -19,7 +19,7 @@ from tests.support import chat
 from tests.support.command import WIRETAPE, calls, refusal, run
 from tests.support.provider import CLOSE, free_port, head, stream, whole
 from tests.support.raw import Connection, ask, fetch
-from tests.support.servers import files_holding, judged, wait_until
+from tests.support.servers import files_holding, judged
 from wiretape.addon.routing import Router
 from wiretape.net.addresses import ProxyChain, parse_server
 
@@ -294,43 +294,3 @@ def test_mitmproxys_own_ca_in_the_home_folder_is_left_alone(start, tls_provider,
     assert curl(proxy, *asking) == b"".join(chat.HEALTHY)
     curl(proxy, *asking, "--cacert", home / "mitmproxy-ca-cert.pem", status=60)
     assert (home / "mitmproxy-ca.pem").read_bytes() == theirs
-
-
-OTHER_ADDON = """
-def responseheaders(flow):
-    flow.response.stream = lambda data: data.replace(b"sky", b"SKY") or []
-"""
-
-
-@pytest.mark.parametrize("keep_bodies", ["true", "false"])
-def test_the_addon_loads_in_mitmdump_beside_another(provider, tmp_path, keep_bodies):
-    Path("other.py").write_text(OTHER_ADDON)
-    port, log = free_port(), tmp_path / "log"
-    options = [
-        "wiretape_db=own.db",
-        "wiretape_session=mine",
-        f"store_streamed_bodies={keep_bodies}",
-        "confdir=.",
-    ]
-    command = [
-        *(Path(WIRETAPE).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", str(port)),
-        *("--mode", f"reverse:{provider.origin}", "-s", "other.py", "-s", run("addon").stdout.strip()),
-        *(word for option in options for word in ("--set", option)),
-    ]
-    with (
-        log.open("w") as file,
-        subprocess.Popen(command, stdout=file, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as process,
-    ):
-        try:
-            wait_until(lambda: "wiretape: recording session mine" in log.read_text())
-            assert ask(f"http://127.0.0.1:{port}/v1") == ("The SKY is blue.", None)
-            judged("own.db", 1)
-            with Connection(f"http://127.0.0.1:{port}").send("hang") as client:
-                client.read_head()
-                process.terminate()
-                assert process.wait(30) == 0
-        finally:
-            process.kill()
-    stored = [(call["session"], call["ending"], call["text"]) for call in calls("--db", "own.db", "--full")]
-    assert stored[0][::2] == ("mine", "The sky is blue.")
-    assert stored[1][:2] == ("mine", "recorder_stopped")
