@@ -296,7 +296,8 @@ class BodyReader:
 
     def error_text(self) -> str | None:
         """What an error response says, whatever its format."""
-        if self.answer.error or not self.opening.strip():
+        # Past a framing that broke, how much of the opening was read depends on the chunks.
+        if self.answer.error or not self.opening.strip() or (self.framer and self.framer.problem):
             return self.answer.error
         return describe_error_bytes(self.opening)
 

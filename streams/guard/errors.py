@@ -38,6 +38,9 @@ def needs_a_cut(request: Request, body: BodyReader) -> bool:
     """Whether the error has to be followed by a broken connection, or a close frame, to be raised at all."""
     if protocol := protocol_of_turn(request):
         return protocol.closes_on_error
+    # Bedrock's error is known only by a name, which it carries in its own framing.
+    if body.dialect.name.startswith("bedrock") and not body.is_empty:
+        return not isinstance(body.framer, AwsEventStream)
     return not (body.streamed or body.is_empty) or not _RAISING_DIALECTS.match(body.dialect.name)
 
 

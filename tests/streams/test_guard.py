@@ -251,3 +251,12 @@ def test_a_fault_in_the_guard_passes_everything(monkeypatch):
     guard = guard_of(chat.recording())
     assert passed_on(guard, chat.NOTICE) == b"".join(chat.NOTICE)
     assert "ZeroDivisionError" in guard.unguarded
+
+
+def test_bedrocks_events_in_another_framing_are_cut_since_its_error_cannot_be_told_there():
+    call = like(
+        "bedrock", [chat.sse({"contentBlockIndex": 0, "delta": {"text": "The"}}, "contentBlockDelta")]
+    )
+    guard = guard_of(call)
+    passed_on(guard, pieces_of(call))
+    assert (guard.decision, guard.cuts) == (Decision.RAISED, True)

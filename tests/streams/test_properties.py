@@ -143,3 +143,10 @@ def test_no_request_of_the_wrong_shape_raises():
     for body in [*WRONG_VALUES, *mutations(fields)]:
         request = replace(call.request, body=json.dumps(body).encode())
         assert read(call, [call.body], request=request)["outcome"] == "complete"
+
+
+def test_an_http_error_in_damaged_frames_reads_the_same_for_any_chunking():
+    call = STREAMS["bedrock"]
+    call = replace(call, response=replace(call.response, status=500))
+    body = call.body.replace(b"assistant", b"ASSISTANT")
+    assert read(call, cut_at(body, range(0, len(body), 7))) == read(call, [body])
