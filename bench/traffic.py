@@ -57,7 +57,8 @@ class Bench:
             f"{'ok    ' if value <= limit else 'MISSED'} {what}: {value:.3g}{unit} (limit {limit}{unit})",
             flush=True,
         )
-        self.missed += [what] * (value > limit)
+        if value > limit:
+            self.missed.append(what)
 
     async def relays(self):
         print("| upstream | streams | relay | CPU a chunk | delay p50 | delay p99 | first token | memory |")
@@ -75,7 +76,8 @@ class Bench:
                     print(_row(scheme, count, relay.__name__, figures[relay]), flush=True)
                 except (TimeoutError, ConnectionError):
                     print(f"| {scheme} | {count} | {relay.__name__} | did not keep up | | | | |", flush=True)
-                    self.missed += [f"{count} streams"] * (relay is relays.wiretape)
+                    if relay is relays.wiretape:
+                        self.missed.append(f"{count} streams")
             self._compare(figures, count)
 
     def _compare(self, figures, count):
@@ -199,19 +201,29 @@ class Bench:
             )
 
     async def replay(self):
-        def replay(folder, port, upstream, root):
-            times = [100_000 + number * 1_000_000 // CHUNKS_A_SECOND for number in range(CHUNKS)]
-            chunks = [Chunk(at_us, chat.content(f"T{at_us * 1000:018d};")) for at_us in times]
-            chat.store(folder / "wiretape.db", chat.recording([*chunks, Chunk(times[-1], chat.DONE)]))
-            return [relays.wiretape(folder, port, upstream, root)[0], "replay", "--call", 1, "--port", port]
+        limits = {100: 3, 500: 5}
+        for what, relay in (
+            ("one recording", _replaying(1, "--call", 1)),
+            ("as many recordings", _replaying(NOISY_ROUNDS * sum(limits), "--match", "order")),
+        ):
+            async with relays.running(relay, "", self.root) as running:
+                for count, limit in limits.items():
+                    rounds = [await streams(running.port, count, CHUNKS) for _ in range(NOISY_ROUNDS)]
+                    error = median(percentile(heard.waits, 99) for heard in rounds)
+                    self.target(
+                        f"replay's timing error p99 at {count} streams of {what}", error, limit, " ms"
+                    )
 
-        async with relays.running(replay, "", self.root) as running:
-            for count, limit in ((100, 3), (500, 5)):
-                errors = [
-                    percentile((await streams(running.port, count, CHUNKS)).waits, 99)
-                    for _ in range(NOISY_ROUNDS)
-                ]
-                self.target(f"replay's timing error p99 at {count} streams", median(errors), limit, " ms")
+
+def _replaying(recordings, *options):
+    def replay(folder, port, upstream, root):
+        times = [100_000 + number * 1_000_000 // CHUNKS_A_SECOND for number in range(CHUNKS)]
+        chunks = [Chunk(at_us, chat.content(f"T{at_us * 1000:018d};")) for at_us in times]
+        chunks.append(Chunk(times[-1], chat.DONE))
+        chat.store(folder / "wiretape.db", *(chat.recording(chunks) for _ in range(recordings)))
+        return [relays.wiretape(folder, port, upstream, root)[0], "replay", *options, "--port", port]
+
+    return replay
 
 
 _OPEN = "SELECT count(*) FROM calls WHERE outcome = 'in_progress'"

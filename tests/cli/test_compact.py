@@ -1,4 +1,3 @@
-import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -30,26 +29,13 @@ def with_rows(database):
     return sorted({row[0] for row in rows(database)})
 
 
-def realistic(seed):
-    """300 words of English at an uneven pace, each with the random padding that OpenAI adds."""
-    chance = random.Random(seed)
-    words = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text().split()
-    chunks, at_us = [], 0
-    for word in chance.choices(words, k=300):
-        choices = [{"index": 0, "delta": {"content": f" {word}"}, "logprobs": None, "finish_reason": None}]
-        padding = chance.randbytes(chance.randrange(6)).hex()
-        at_us += chance.randrange(40_000)
-        chunks.append(Chunk(at_us, chat.event(choices, id=f"chatcmpl-{seed:029}", obfuscation=padding)))
-    return chat.recording([*chunks, Chunk(at_us, chat.finish() + chat.DONE)])
-
-
 @given(st.lists(st.builds(Chunk, st.none() | st.integers(0, 2**62), st.binary())))
 def test_any_chunks_come_back_as_they_were(chunks):
     assert unpack(pack(chunks)) == chunks
 
 
 def test_the_whole_file_shrinks_to_under_a_fifth_of_the_wire_bytes(database):
-    recordings = [realistic(seed) for seed in range(100)]
+    recordings = [chat.realistic(seed) for seed in range(100)]
     chat.store(database, *recordings)
     assert "Packed 100 calls." in invoke("compact").stdout
     assert database.stat().st_size < sum(len(each.body) for each in recordings) / 5

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import tempfile
 import uuid
 from pathlib import Path
@@ -89,6 +90,19 @@ def recording(
         chunks=tuple(timed),
         end=ending and End(ending, None if last_us is None else last_us + silence_us),
     )
+
+
+def realistic(seed):
+    """300 words of English at an uneven pace, each with the random padding that OpenAI adds."""
+    chance = random.Random(seed)
+    words = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text().split()
+    chunks, at_us = [], 0
+    for word in chance.choices(words, k=300):
+        choices = [{"index": 0, "delta": {"content": f" {word}"}, "logprobs": None, "finish_reason": None}]
+        padding = chance.randbytes(chance.randrange(6)).hex()
+        at_us += chance.randrange(40_000)
+        chunks.append(Chunk(at_us, event(choices, id=f"chatcmpl-{seed:029}", obfuscation=padding)))
+    return recording([*chunks, Chunk(at_us, finish() + DONE)])
 
 
 @functools.cache
