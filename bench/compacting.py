@@ -1,4 +1,4 @@
-"""The room that streams take before and after `wiretape compact`. Run it with `python -m bench.compacting`."""
+"""The room that streams take, before and after compacting. Run it with `python -m bench.compacting`."""
 
 import subprocess
 import tempfile
