@@ -83,10 +83,7 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
         return "the model", earlier.model or "", call.model or ""
     if not (old.parts and new.parts):
         return None
-    keys = call.analysis.link_keys
-    # The provider then holds the history, and whatever else the request leaves out.
-    is_chained = keys is not None and keys.refers is not None
-    lists_tools = not is_chained or (old.tools and new.tools)
+    lists_tools = not call.is_chained or (old.tools and new.tools)
     if lists_tools and list(old.tools) != list(new.tools):
         place = "the order of the tools" if old.tools.keys() == new.tools.keys() else "the list of tools"
         return place, ", ".join(old.tools), ", ".join(new.tools)
@@ -94,7 +91,7 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
         now = new.tools.get(name, tool)
         if tool is not now and _definition(tool) != _definition(now):
             return f"the definition of {name}", _definition(tool), _definition(now)
-    resent = (earlier.opening, call.opening) if is_chained else (old.parts, new.parts)
+    resent = (earlier.opening, call.opening) if call.is_chained else (old.parts, new.parts)
     for before, after in zip(*resent, strict=False):
         if before is not after and (before.kind, _content(before)) != (after.kind, _content(after)):
             return _place(after), _content(before), _content(after)

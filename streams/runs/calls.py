@@ -48,6 +48,12 @@ class RunCall:
         return self.started_us + round((self.analysis.duration_ms or 0) * 1000)
 
     @property
+    def is_chained(self) -> bool:
+        """Whether the provider holds the history, and whatever else the request leaves out."""
+        keys = self.analysis.link_keys
+        return keys is not None and keys.refers is not None
+
+    @property
     def opening(self) -> list[Part]:
         """The instructions that come before the first message."""
         return list(takewhile(lambda part: part.role is Role.SYSTEM, self.prompt.parts))

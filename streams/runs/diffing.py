@@ -154,6 +154,8 @@ class _Comparer:
 
     def _history(self, ours: RunCall, theirs: RunCall) -> list[str]:
         """The first place where one client has shortened or rewritten what it resends."""
+        if ours.is_chained != theirs.is_chained:
+            return []  # only one of them resends it at all
         for our_part, their_part in zip_longest(_resent(ours), _resent(theirs)):
             if our_part and their_part and our_part.text == their_part.text:
                 continue

@@ -1,12 +1,14 @@
 import json
 import uuid
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from tests.support import chat
 from tests.support.command import invoke, refusal
 from tests.support.runs import Agent, said
+from wiretape.cli.demo.history_agent import agent_run
 
 RULES = "\n".join(f"Rule {number}: be kind." for number in range(50))
 
@@ -103,3 +105,11 @@ def test_runs_that_cannot_be_compared_say_why(database):
     assert "bad.jsonl, line 2" in refusal("diff", "a", "bad.jsonl")
     assert "gone.jsonl" in refusal("diff", "gone.jsonl", "a")
     assert "Name two runs" in invoke("diff", "a", status=2).stderr
+
+
+def test_a_history_that_the_provider_keeps_is_no_difference_from_one_that_is_resent(database):
+    for session, on_socket in (("resent", False), ("kept", True)):
+        chat.store(
+            database, *agent_run(Random(1), session, chat.STARTED_US, on_socket=on_socket, breaks=False)
+        )
+    assert diff("resent", "kept", status=0)["shared_turns"] == 5
