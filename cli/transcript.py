@@ -44,12 +44,12 @@ class TranscriptPrinter:
         firsts = [turn.attempts[0] for turn in transcript.turns] + transcript.side_calls
         started = local_time(to_timestamp(min(call.started_us for call in firsts)))
         self._line((f"Session {session}", "bold"), (f"  {started}", "dim"))
-        self._line((run_figures(transcript.totals), ""))
+        self._figures(run_figures(transcript.totals), 0, "")
         for conversation in transcript.conversations:
             if len(transcript.conversations) > 1:
                 self._line()
                 self._line((f"━━ {conversation_title(conversation)}", "bold"))
-                self._line((f"   {run_figures(conversation.totals)}", "dim"))
+                self._figures(run_figures(conversation.totals), 3)
             for turn in conversation.turns:
                 self._turn(turn)
         if transcript.side_calls:
@@ -95,13 +95,24 @@ class TranscriptPrinter:
             self._line(*head, (f"  {figures}", "dim"))
         else:
             self._line(*head)
-            self._entry("", figures, "dim")
+            self._figures(figures)
+
+    def _figures(self, figures: str, indent: int = _INDENT, style: str = "dim") -> None:
+        """A line breaks only between two figures."""
+        lines: list[str] = []
+        for figure in filter(None, figures.split(" · ")):
+            if lines and indent + len(f"{lines[-1]} · {figure}") <= self._screen.width:
+                lines[-1] += f" · {figure}"
+            else:
+                lines.append(figure)
+        for line in lines:
+            self._line((" " * indent + line, style))
 
     def _failure(self, call: RunCall) -> None:
         analysis = call.analysis
         said = f"call {call.id}, {analysis.outcome}, and sent again: {analysis.reason}"
         self._entry("✗ failed", said, "red")
-        self._entry("", call_figures(call), "dim")
+        self._figures(call_figures(call))
 
     def _verdict(self, call: RunCall) -> None:
         analysis = call.analysis

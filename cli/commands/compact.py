@@ -38,7 +38,7 @@ def command(older_than: str | None, undo: bool, database: Path) -> None:
     with recorded_calls(database) as connection, console(stderr=True).status(f"{verb}ing"):
         result = compact(connection, before, partial(give_way, database), undo=undo)
     sizes = f"from {format_size(result.bytes_before)} to {format_size(result.bytes_after)}"
-    print(f"{verb}ed {plural(result.calls, 'call')}. The database went {sizes}.")
+    console().print(f"{verb}ed {plural(result.calls, 'call')}. The database went {sizes}.")
     if result.damaged:
         first, count = result.damaged[0], plural(len(result.damaged), "damaged call")
         raise WiretapeError(f"left {count} untouched: `wiretape show {first}` says what is wrong")

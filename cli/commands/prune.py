@@ -77,8 +77,8 @@ def command(
         what = f"the bytes of {what}"
     before, after = format_size(result.bytes_before), format_size(result.bytes_after)
     if dry_run:
-        print(f"Would delete {what}. The database would go from {before} to about {after}.")
+        console().print(f"Would delete {what}. The database would go from {before} to about {after}.")
     else:
-        print(f"Deleted {what}. The database went from {before} to {after}.")
+        console().print(f"Deleted {what}. The database went from {before} to {after}.")
     if not result.wiped:
         warn("a reader is holding the WAL, so pruned text may still be in it: run this again later")

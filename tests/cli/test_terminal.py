@@ -6,10 +6,12 @@ import re
 import subprocess
 import termios
 from contextlib import suppress
+from random import Random
 
 from tests.cli.test_wrapping import curl
 from tests.support import chat
 from tests.support.command import command_line, run
+from wiretape.cli.demo.history_agent import agent_run
 
 WIDTH = 80
 
@@ -46,3 +48,10 @@ def test_a_replay_says_what_the_guard_did(database):
     app = curl(chat.recording(chat.NOTICE).request.url)
     told = run("replay", "--speed", 0, "--guard", "retry", "--guard-attempts", 2, "--", *app).stderr
     assert re.findall("✗ notice  The guard (.*)", told) == ["sent it again.", "gave the app an error."]
+
+
+def test_a_transcript_fits_and_breaks_no_figure(database):
+    chat.store(database, *agent_run(Random(1), "fix", chat.STARTED_US, on_socket=False, breaks=True))
+    lines = on_a_terminal("show", "--session", "fix")
+    assert max(map(len, lines)) <= WIDTH
+    assert any("10,600 tokens in (10,200 cached), 40 out" in line for line in lines)
