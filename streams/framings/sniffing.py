@@ -13,11 +13,13 @@ _LOOK_AHEAD_BYTES = 4096
 def choose_framer(opening: bytes, content_type: str, *, arrays_stream: bool, ended: bool) -> Framer | None:
     """None means that more bytes are needed."""
     text = opening[:_LOOK_AHEAD_BYTES].removeprefix(BOM).lstrip()
-    if has_prelude(opening):
+    # A frame opens with its length, whose first byte is small unless the frame is over the limit.
+    may_be_frames = opening[:1] < b"\3" or "eventstream" in content_type
+    if may_be_frames and has_prelude(opening):
         return AwsEventStream()
     undecided = (
         BOM.startswith(opening)
-        or (len(opening) < PRELUDE_BYTES and opening[0] < 3)
+        or (may_be_frames and len(opening) < PRELUDE_BYTES)
         or any(sse.startswith(text) and sse != text for sse in _SSE_OPENINGS)
     )
     if undecided and not ended and len(opening) < _LOOK_AHEAD_BYTES:

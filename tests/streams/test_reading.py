@@ -106,6 +106,17 @@ def test_a_body_that_cannot_be_decoded_is_unknown(coding, reason):
     assert (result.outcome, result.reason) == ("unknown", reason)
 
 
+@pytest.mark.parametrize(
+    ("content_type", "outcome"),
+    [("application/json", "incomplete"), ("application/vnd.amazon.eventstream", "unknown")],
+)
+def test_the_start_of_an_outsized_binary_frame_is_read_alike_in_any_chunks(content_type, outcome):
+    sizes = (700_000_000).to_bytes(4) + bytes(4)
+    prelude = sizes + zlib.crc32(sizes).to_bytes(4)
+    for chunks in ([prelude], bytewise(prelude)):
+        assert judge(chunks, headers=[("Content-Type", content_type)]).outcome == outcome
+
+
 def test_damage_keeps_the_chunks_before_it():
     result = judge([*compress_pieces(HEALTHY, "gzip")[:3], b"\xff" * 20], headers=coded("gzip"))
     assert (result.outcome, result.text) == ("unknown", "The sky is")
