@@ -18,6 +18,8 @@ from wiretape.streams.recording import Ending, Response
 
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
 _LOOK_SECONDS = 0.1
+# mitmproxy counts silence from when it reads a chunk, which on a busy machine is well before we see it.
+_IDLE_SLACK_SECONDS = 0.25
 
 type _Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
@@ -129,5 +131,5 @@ def _observing(observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Str
 
 def _end_without_client(tap: Tap) -> None:
     # mitmproxy reports its idle limit as the client leaving, so only the silence tells them apart.
-    timed_out = tap.silent_seconds >= ctx.options.tcp_timeout - 0.01
+    timed_out = tap.silent_seconds >= ctx.options.tcp_timeout - _IDLE_SLACK_SECONDS
     tap.end(Ending.TIMED_OUT if timed_out else Ending.CLIENT_CLOSED)

@@ -10,25 +10,32 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
-from tests.support import sockets
+from tests.support import chat, sockets
 from tests.support.command import WIRETAPE, calls, invoke
-from tests.support.provider import free_port
-from tests.support.raw import Connection, ask
+from tests.support.provider import free_port, stream
+from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import judged, wait_until
 
 OTHER_ADDON = """
 def responseheaders(flow):
     flow.response.stream = lambda data: data.replace(b"sky", b"SKY") or []
 """
+SLOW_ADDON = """
+import time
+
+def responseheaders(flow):
+    onward = flow.response.stream
+    flow.response.stream = lambda data: time.sleep(0.05) or onward(data)
+"""
 
 
 @contextmanager
-def mitmdump(upstream, *options):
+def mitmdump(upstream, *options, later_options=()):
     port, log = free_port(), Path("log")
     command = [
         *(Path(WIRETAPE).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", str(port), *options),
         *("--mode", f"reverse:{upstream}", "-s", invoke("addon").stdout.strip(), "--set", "confdir=."),
-        *("--set", "wiretape_db=own.db", "--set", "wiretape_session=mine"),
+        *("--set", "wiretape_db=own.db", "--set", "wiretape_session=mine", *later_options),
     ]
     with (
         log.open("w") as file,
@@ -55,6 +62,15 @@ def test_the_addon_loads_beside_another(provider, keep_bodies):
     stored = [(call["session"], call["ending"], call["text"]) for call in calls("--db", "own.db", "--full")]
     assert stored[0][::2] == ("mine", "The sky is blue.")
     assert stored[1][:2] == ("mine", "recorder_stopped")
+
+
+def test_the_idle_limit_is_not_taken_for_the_client_leaving_when_mitmproxy_is_busy(provider):
+    Path("slow.py").write_text(SLOW_ADDON)
+    provider.script = stream(chat.WORDS[:1], lambda connection: connection.recv(1))
+    with mitmdump(provider.origin, "--set", "tcp_timeout=1", later_options=("-s", "slow.py")) as (url, _):
+        assert fetch(url).ending == "closed"
+        (call,) = judged("own.db", 1)
+    assert (call["ending"], call["outcome"]) == ("timed_out", "stalled")
 
 
 def test_a_sockets_turn_is_recorded_and_its_cut_stays_a_cut():

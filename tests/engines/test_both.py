@@ -113,7 +113,7 @@ def test_an_idle_stream_is_a_stall_under_either(start, provider, database, engin
     assert fetch(recorder.url).ending == "closed"
     (call,) = judged(database, 1)
     assert (call["ending"], call["outcome"]) == ("timed_out", "stalled")
-    assert call["max_gap_ms"] >= 990
+    assert call["max_gap_ms"] >= 750
 
 
 def test_a_refused_connection_is_unreachable_and_keeps_its_request(start, database, engine):
