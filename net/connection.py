@@ -84,8 +84,11 @@ class Connection(asyncio.Protocol):
         """TLS cannot close one direction alone."""
         if self.transport.is_closing() or not self.transport.can_write_eof():
             self.transport.close()
-        else:
+            return
+        try:
             self.transport.write_eof()
+        except OSError:  # the peer has sent a reset, which the loop has not seen
+            self.transport.abort()
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Without a name to check, this is the server's end."""
