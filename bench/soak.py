@@ -31,12 +31,13 @@ from tests.support.provider import Provider, stream
 from tests.support.servers import Running, files_holding, wait_until
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.load import load_recording
+from wiretape.streams.privacy.echoes import MIN_SECRET_BYTES
 from wiretape.streams.recording import Ending, Mark
 
 ENGINES = ("relay", "mitmproxy")
 VICTIMS = ("recorder", "writer", "both")
 CLIENTS = 4
-HEADER_KEY, BODY_KEY = "sk-canary-in-a-header", "canary-in-a-body"
+HEADER_KEY, BODY_KEY = "sk-canary-in-a-header", "my-canary-in-a-body"
 SETTINGS = '[retention]\ncompact_after = "0.3s"\nolder_than = "2s"\nevery = "0.2s"\n'
 
 
@@ -63,6 +64,12 @@ def masked(data):
     for key in (HEADER_KEY, BODY_KEY):
         data = data.replace(key.encode(), b"*" * len(key))
     return data
+
+
+def starts_of(sent, length):
+    """What may be stored of so many bytes. A key's first few, at the very end, could be any text."""
+    hidden = masked(sent)[:length]
+    return [hidden[:cut] + sent[cut:length] for cut in range(length, -1, -1)[:MIN_SECRET_BYTES]]
 
 
 def script(request):
@@ -157,10 +164,10 @@ class Soak:
             return
         prompt = prompt_of(call.request.body)
         assert call.request.body == masked(question(prompt)), call
-        sent = masked(b"".join(answer(prompt)))
-        assert sent.startswith(call.body), call
+        sent = b"".join(answer(prompt))
+        assert call.body in starts_of(sent, len(call.body)), call
         if call.end and call.end.ending is Ending.CLEAN and Mark.LOST not in call.marks:
-            assert call.body == sent, call
+            assert call.body == masked(sent), call
         facts = {
             "stored": True,
             "cut short": call.end and call.end.ending is Ending.RECORDER_STOPPED,

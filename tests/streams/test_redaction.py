@@ -163,8 +163,10 @@ def test_only_a_chunk_that_ends_in_the_start_of_a_secret_waits():
     ]
 
 
-def test_a_body_that_breaks_off_inside_a_secret_is_masked_so_far():
-    assert redact(recording([b"key ", KEY[:-1].encode()], request_headers=BEARER)).body == b"key " + b"*" * 19
+@pytest.mark.parametrize(("length", "stored"), [(19, "*" * 19), (8, "*" * 8), (7, KEY[:7])])
+def test_a_body_that_breaks_off_well_inside_a_secret_is_masked_so_far(length, stored):
+    call = recording([b"key ", KEY[:length].encode()], request_headers=BEARER)
+    assert redact(call).body == f"key {stored}".encode()
 
 
 @pytest.mark.parametrize("sized", [True, False])
