@@ -12,16 +12,15 @@ from functools import partial
 from mitmproxy import http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
-from wiretape.capture.choice import EVERYTHING, CallChoice
+from wiretape.capture.record_filter import EVERYTHING, RecordFilter
 from wiretape.capture.tap import Capture
+from wiretape.core.headers import decode_headers, header, is_stream_type, is_websocket, without_headers
+from wiretape.core.recording import Request
 from wiretape.net.addresses import Server, ascii_target
-from wiretape.net.client import BadRequestError, Client, RequestHead
 from wiretape.net.listening import listen
-from wiretape.net.serving import HttpServer
+from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
+from wiretape.providers.requests import has_llm_path
 from wiretape.relay.forwarding import Relay
-from wiretape.streams.headers import decode_headers, header, is_stream_type, is_websocket, without_headers
-from wiretape.streams.recording import Request
-from wiretape.streams.requests import has_llm_path
 
 HANDED_OVER = "wiretape"
 _TOKEN_HEADER = "x-wiretape-handover"
@@ -34,7 +33,7 @@ class Handover:
         self._listener = listen("127.0.0.1", 0)
         self._address = self._listener.getsockname()
         self._server = HttpServer(lambda client: partial(self._answer, client), relay.idle_seconds)
-        self._destinations: dict[str, tuple[Server, CallChoice | None]] = {}
+        self._destinations: dict[str, tuple[Server, RecordFilter | None]] = {}
 
     @property
     def busy(self) -> bool:
@@ -82,7 +81,7 @@ class Handover:
         return await self._relay.forward(client, head, server, self._capture, choice=choice)
 
 
-def choice_for(flow: http.HTTPFlow) -> CallChoice | None:
+def choice_for(flow: http.HTTPFlow) -> RecordFilter | None:
     """A reverse proxy stores every call."""
     return EVERYTHING if isinstance(flow.client_conn.proxy_mode, ReverseMode) else None
 

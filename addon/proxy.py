@@ -21,16 +21,15 @@ from mitmproxy.master import Master
 from msgspec import Struct
 
 from wiretape.addon.handover import Handover
-from wiretape.addon.http2 import Http2Tunnels
-from wiretape.addon.routing import Router
+from wiretape.addon.routing import Http2Tunnels, Router
 from wiretape.addon.tee import Tee
 from wiretape.capture.tap import Capture
-from wiretape.net.access import is_password
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MAX_REQUEST_BYTES
 from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
 from wiretape.net.authority import ca_folder
+from wiretape.net.routing import is_password
 from wiretape.relay.forwarding import Relay
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MAX_REQUEST_BYTES
 
 #: With HTTP/2 a cut can reach the client as a clean end. Connecting eagerly hides a refused connection.
 FAITHFUL_OPTIONS = {"http2": False, "connection_strategy": "lazy"}

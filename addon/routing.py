@@ -1,17 +1,18 @@
-"""The mitmproxy addon that decides where each request goes."""
+"""The mitmproxy addons that decide where each request goes, and that tunnel HTTP/2-only clients."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from mitmproxy import http
+from mitmproxy import http, tls
 from mitmproxy.net.http.validate import validate_headers
+from mitmproxy.proxy import context, layer, layers
 from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
+from wiretape.core.headers import decode_headers, encode_headers
 from wiretape.net.addresses import ProxyChain, Server, is_loopback
 from wiretape.net.routing import onward_headers, route
-from wiretape.streams.headers import decode_headers, encode_headers
 
 _NOT_A_BASE_URL = (
     "this is wiretape's forward proxy: set HTTPS_PROXY to its address, "
@@ -99,3 +100,30 @@ def _refuse(flow: http.HTTPFlow, status: int, message: str) -> None:
 
 def _socket_pair(source: Any, destination: Any) -> tuple[Any, ...]:
     return (*source[:2], *destination[:2]) if source and destination else ()
+
+
+_PREFACE = b"PRI * HTTP/2"
+
+
+class Http2Tunnels:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._said = False
+
+    def tls_clienthello(self, data: tls.ClientHelloData) -> None:
+        offered = data.client_hello.alpn_protocols
+        if b"h2" in offered and not any(name.startswith(b"http/1") for name in offered):
+            data.ignore_connection = self._tunnel(data.context)
+
+    def next_layer(self, upcoming: layer.NextLayer) -> None:
+        if upcoming.data_client().startswith(_PREFACE) and self._tunnel(upcoming.context):
+            upcoming.layer = layers.TCPLayer(upcoming.context, ignore=True)
+
+    def _tunnel(self, connection: context.Context) -> bool:
+        address = connection.server.address
+        if address and not self._said:
+            self._said = True
+            self._warn(
+                f"a client of {address[0]} speaks only HTTP/2, so it passes through, and is not recorded"
+            )
+        return address is not None

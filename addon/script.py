@@ -13,15 +13,15 @@ from mitmproxy.addonmanager import Loader
 from wiretape.addon.handover import Handover
 from wiretape.addon.proxy import FAITHFUL_OPTIONS
 from wiretape.addon.tee import Tee
-from wiretape.capture.choice import CallChoice
 from wiretape.capture.messages import CaptureSettings, Judged
+from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
+from wiretape.core.errors import WiretapeError
+from wiretape.core.sessions import checked_session, default_session
 from wiretape.net.addresses import ProxyChain
 from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.sessions import checked_session, default_session
 
 log = logging.getLogger("wiretape")
 
@@ -48,7 +48,7 @@ class Wiretape:
             log.error("wiretape: %s", error)
             return
         ctx.options.update(**FAITHFUL_OPTIONS)
-        self._capture = Capture(self._spool, session, CallChoice([]))
+        self._capture = Capture(self._spool, session, RecordFilter([]))
         self.addons.append(Tee(self._capture))
         if relay := _relay_like_mitmdump():
             self.addons.insert(0, handover := Handover(relay, self._capture))

@@ -7,21 +7,22 @@ A call ends in `response` or in `error`, never on an empty chunk.
 import asyncio
 import re
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from mitmproxy import ctx, http
 from mitmproxy.connection import Client
 
 from wiretape.addon.handover import HANDED_OVER, choice_for, request_head
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
-from wiretape.streams.headers import decode_headers, is_websocket
-from wiretape.streams.recording import Ending, Response
+from wiretape.core.headers import decode_headers, is_websocket
+from wiretape.core.recording import Ending, Response
 
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
 _LOOK_SECONDS = 0.1
 # mitmproxy counts silence from when it reads a chunk, which on a busy machine is well before we see it.
 _IDLE_SLACK_SECONDS = 0.25
 
-type _Stream = Callable[[bytes], bytes | Iterable[bytes]]
+_Stream: TypeAlias = Callable[[bytes], bytes | Iterable[bytes]]
 
 
 class Tee:

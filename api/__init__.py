@@ -6,10 +6,10 @@ The names here are the public API. Every other module in the package may change 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wiretape.streams.errors import WiretapeError
+from wiretape.core.errors import WiretapeError
 
 if TYPE_CHECKING:
-    from wiretape._handles.call import Call
+    from wiretape._handles import Call
     from wiretape._recording.public import Recorder, recording
     from wiretape._replaying.public import Replayer, ReplayError, replaying
     from wiretape.replay.matching.drift import Drift

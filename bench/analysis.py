@@ -14,9 +14,9 @@ from functools import partial
 from statistics import median
 
 from tests.support import chat, dialects
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import MB, Recording
-from wiretape.streams.rules import Rules
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import MB, Recording
+from wiretape.core.rules import Rules
 
 ROUNDS = 7
 MAX_TIMES_JSON = 3

@@ -12,10 +12,10 @@ import time
 
 from bench.load import percentile
 from tests.support import chat
+from wiretape.core.rules import Rules
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.matcher import Matcher
-from wiretape.streams.rules import Rules
 
 RECORDINGS = 1000
 REQUESTS = 200

@@ -1,4 +1,4 @@
-"""Precision and recall of the notice rule on the model-labelled sets in tests/streams/labelled.
+"""Precision and recall of the notice rule on the model-labelled sets in tests/analysis/labelled.
 
 python -m bench.notices [--mistakes]
 
@@ -14,11 +14,11 @@ from itertools import batched
 from pathlib import Path
 
 from tests.support import chat, dialects
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import Recording
-from wiretape.streams.rules import Rules
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
 
-FOLDER = Path(__file__).parents[1] / "tests" / "streams" / "labelled"
+FOLDER = Path(__file__).parents[1] / "tests" / "analysis" / "labelled"
 BATCHES = ("first", "second")
 
 # As tokenizers cut: a short word with its leading space, two ideographs, or a run of punctuation.

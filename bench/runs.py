@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from tests.support import chat
 from tests.support.command import WIRETAPE
 from tests.support.runs import Agent
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.links import link_call
 from wiretape.db.store import add_call
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import Recording
-from wiretape.streams.rules import Rules
 
 TURNS = 200
 SESSION_CALLS = 10_000

@@ -29,10 +29,10 @@ from tests.support.command import python_with_wiretape
 from tests.support.forking import forked_pid
 from tests.support.provider import Provider, stream
 from tests.support.servers import Running, files_holding, wait_until
+from wiretape.core.recording import Ending, Mark
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.load import load_recording
-from wiretape.streams.privacy.echoes import MIN_SECRET_BYTES
-from wiretape.streams.recording import Ending, Mark
+from wiretape.privacy.known_secrets import MIN_SECRET_BYTES
 
 ENGINES = ("relay", "mitmproxy")
 VICTIMS = ("recorder", "writer", "both")

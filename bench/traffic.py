@@ -26,7 +26,7 @@ from bench import relays
 from bench.load import CHUNKS_A_SECOND, Heard, converse, percentile, request, serve_upstream, streams
 from tests.support import chat
 from tests.support.servers import query
-from wiretape.streams.recording import Chunk
+from wiretape.core.recording import Chunk
 
 CHUNKS = 250
 ROUNDS = 3

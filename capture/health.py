@@ -1,6 +1,9 @@
-"""What a recorder knows of its own state, for its health check and its metrics."""
+"""What a recorder knows of its own state, and whether its loop is too late to time chunks well."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 
 @dataclass(slots=True)
@@ -26,3 +29,32 @@ class Health:
     @property
     def queued_bytes(self) -> int:
         return self.bytes_in - self.bytes_out
+
+
+MAX_LAG_SECONDS = 0.05
+_TICK_SECONDS = 0.02
+
+
+class LagWatch:
+    def __init__(self, is_needed: Callable[[], bool]) -> None:
+        self._is_needed = is_needed
+        self._due: float | None = None
+        self._last_late = 0.0
+
+    def start(self) -> None:
+        """It stops by itself, so that an idle recorder does not wake."""
+        if self._due is None:
+            self._due = monotonic() + _TICK_SECONDS
+            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+
+    def was_late_since(self, moment: float) -> bool:
+        now = monotonic()
+        if self._due is not None and now - self._due > MAX_LAG_SECONDS:
+            self._last_late = now
+        return self._last_late > moment
+
+    def _tick(self) -> None:
+        self.was_late_since(0)
+        self._due = None
+        if self._is_needed():
+            self.start()

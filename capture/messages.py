@@ -1,13 +1,13 @@
 """What a recorder and its writer process say to each other."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from wiretape.db.replacement import Displacement
+from wiretape.core.recording import Chunk, End, Mark, Recording, Response, SocketNote
+from wiretape.core.rules import Rules
+from wiretape.db.replacement import FileChange
 from wiretape.db.retention import Retention
-from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote
-from wiretape.streams.rules import Rules
 
 
 class CaptureSettings(Struct, frozen=True):
@@ -69,12 +69,12 @@ class Lost(Struct, tag=True):
 
 
 class Replaced(Struct, tag=True):
-    change: Displacement
+    change: FileChange
 
 
 class Alive(Struct, tag=True):
     pass
 
 
-type News = Judged | WriterWarning | Lost | Replaced
-type FromWriter = Stored | Alive | News
+News: TypeAlias = Judged | WriterWarning | Lost | Replaced
+FromWriter: TypeAlias = Stored | Alive | News

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wiretape.capture.choice import CallChoice
+from wiretape.analysis.analyze import Analysis
 from wiretape.capture.messages import CaptureSettings
+from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import LAST_CALLS_SECONDS, Spool
 from wiretape.capture.tap import Capture
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Outcome
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.load import find_call, load_calls
 from wiretape.db.retention import Retention
 from wiretape.db.store import delete_call
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Recording
 
 
 class MissCapture:
@@ -26,7 +26,7 @@ class MissCapture:
         database: Path,
         session: str,
         settings: CaptureSettings,
-        choice: CallChoice,
+        choice: RecordFilter,
         warn: Callable[[str], None],
     ) -> None:
         self._database = database.absolute()

@@ -8,10 +8,10 @@ from time import monotonic
 from msgspec.structs import replace
 from websockets.frames import Opcode
 
+from wiretape.analysis.turns import Observed, SocketMessage, TurnSplitter
 from wiretape.capture.tap import Capture
+from wiretape.core.recording import End, Ending, Mark, Recording
 from wiretape.net.websocket import UNREADABLE, FrameReader
-from wiretape.streams.recording import End, Ending, Mark, Recording
-from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
 
 
 class SocketTap:

@@ -1,5 +1,7 @@
 """The queue between live traffic and the database.
 
+Neither needs a lock: each field has one writer, and a list can be appended to while its start is deleted.
+
 The engine's thread only appends to it, and never waits. A second thread redacts what is queued and hands it
 to the writer process in batches. A batch is kept until it is committed, so a locked database, a full disk
 or a killed writer loses nothing for as long as the queue has room. After that, calls are marked `lost`.
@@ -9,7 +11,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -25,19 +29,92 @@ from wiretape.capture.messages import (
     Update,
     WriterWarning,
 )
-from wiretape.capture.open_call import (
-    CALL_OVERHEAD_BYTES,
-    CHUNK_OVERHEAD_BYTES,
-    Observation,
-    OpenCall,
-    as_lost,
-)
-from wiretape.capture.writer_process import WriterDiedError, WriterProcess
+from wiretape.capture.pipe import WriterDiedError, WriterProcess
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB, Chunk, End, Mark, Recording, Response, SocketNote
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease
 from wiretape.db.space import wal_bytes
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Chunk, End, Mark, Recording, Response, SocketNote
+from wiretape.privacy.redaction import Redactor
+
+#: The memory that a queued chunk or call takes beside its bytes.
+CHUNK_OVERHEAD_BYTES = 200
+CALL_OVERHEAD_BYTES = 4000
+_MAX_TAKEN = 64
+
+Observation: TypeAlias = Recording | Response | Chunk | SocketNote | Mark | End
+
+
+@dataclass(slots=True)
+class OpenCall:
+    uid: str
+    queue: list[Observation] = field(default_factory=list)
+    #: Whether the spool knows that the queue holds something.
+    announced: bool = False
+    # The engine's thread alone uses these,
+    bytes_seen: int = 0
+    chunks_seen: int = 0
+    given_up: Mark | None = None
+    # and the spool's these.
+    redactor: Redactor | None = None
+    is_socket: bool = False
+    chunks_sent: int = 0
+    notes_sent: int = 0
+    marks_sent: set[Mark] = field(default_factory=set)
+
+    def take(self) -> tuple[Update, int]:
+        """The start of the queue, not yet redacted, and the room that it took."""
+        taken = self.queue[:_MAX_TAKEN]
+        del self.queue[: len(taken)]
+        update, size = Update(self.uid, first_seq=self.chunks_sent, first_note_seq=self.notes_sent), 0
+        for observation in taken:
+            if isinstance(observation, Chunk):
+                update.chunks.append(observation)
+                size += len(observation.data) + CHUNK_OVERHEAD_BYTES
+            elif isinstance(observation, SocketNote):
+                update.notes.append(observation)
+                size += len(observation.data) + CHUNK_OVERHEAD_BYTES
+            elif isinstance(observation, Recording):
+                update.opened = observation
+                size += len(observation.request.body) + CALL_OVERHEAD_BYTES
+            elif isinstance(observation, Response):
+                update.response = observation
+            elif isinstance(observation, Mark):
+                update.marks.append(observation)
+            else:
+                update.end = observation
+        return update, size
+
+    def redact(self, update: Update) -> None:
+        if opened := update.opened:
+            self.redactor, self.is_socket = Redactor(opened.request), opened.connection is not None
+            response = opened.response and self.redactor.response(opened.response)
+            update.opened = replace(
+                opened, request=self.redactor.request, response=response, tags=self.redactor.tags(opened.tags)
+            )
+        redactor = self.redactor
+        assert redactor
+        if update.response:
+            update.response = redactor.response(update.response)
+        if self.is_socket:
+            update.notes, update.chunks = redactor.messages(update.notes), redactor.messages(update.chunks)
+        else:
+            update.chunks = redactor.chunks(update.chunks)
+        if end := update.end:
+            update.chunks += redactor.flush(end)
+            update.response = redactor.amended or update.response
+            update.end = replace(end, detail=end.detail and redactor.text(end.detail))
+        self.chunks_sent += len(update.chunks)
+        self.notes_sent += len(update.notes)
+        if redactor.masked and Mark.REDACTED not in self.marks_sent:
+            self.marks_sent.add(Mark.REDACTED)
+            update.marks.append(Mark.REDACTED)
+
+
+def as_lost(update: Update) -> Update:
+    """Nothing but that the call has lost something, and that it has ended if it has."""
+    return Update(update.uid, marks=[Mark.LOST], end=update.end and replace(update.end, detail=None))
+
 
 BATCH_SECONDS = 0.05
 #: A commit writes a page for each call in it, so with many calls open they are made less often.

@@ -15,14 +15,12 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from wiretape.capture.choice import CallChoice
-from wiretape.capture.lag import MAX_LAG_SECONDS, LagWatch
-from wiretape.capture.open_call import OpenCall
-from wiretape.capture.spool import Spool
-from wiretape.net.descriptors import own_shortage
-from wiretape.streams.headers import header, is_websocket, without_headers
-from wiretape.streams.jsontext import shorten, storable
-from wiretape.streams.recording import (
+from wiretape.capture.health import MAX_LAG_SECONDS, LagWatch
+from wiretape.capture.record_filter import RecordFilter
+from wiretape.capture.spool import OpenCall, Spool
+from wiretape.core.headers import header, is_websocket, without_headers
+from wiretape.core.jsontext import shorten, storable
+from wiretape.core.recording import (
     HELD_BACK,
     MAX_REQUEST_BYTES,
     MB,
@@ -35,8 +33,9 @@ from wiretape.streams.recording import (
     Request,
     Response,
 )
-from wiretape.streams.sessions import SESSION_HEADER, session_from_header
-from wiretape.streams.tags import TAGS_HEADER, Tags, with_header_tags
+from wiretape.core.sessions import SESSION_HEADER, session_from_header
+from wiretape.core.tags import TAGS_HEADER, Tags, with_header_tags
+from wiretape.net.listening import own_shortage
 
 #: These are addressed to wiretape, so an engine does not pass them on.
 OWN_HEADERS = (SESSION_HEADER, TAGS_HEADER)
@@ -51,7 +50,7 @@ _LAGGING = (
 
 
 class Capture:
-    def __init__(self, spool: Spool, session: str, choice: CallChoice, tags: Tags = ()) -> None:
+    def __init__(self, spool: Spool, session: str, choice: RecordFilter, tags: Tags = ()) -> None:
         self.spool = spool
         self.taps: set[Tap] = set()
         self._blank = Recording(
@@ -66,7 +65,7 @@ class Capture:
     def busy(self) -> bool:
         return bool(self.taps or self.spool.health.open_calls)
 
-    def begin(self, head: Request, choice: CallChoice | None = None) -> "Tap | None":
+    def begin(self, head: Request, choice: RecordFilter | None = None) -> "Tap | None":
         """`head` is a request without its body. None means that the call is not to be looked at."""
         choice = choice or self._choice
         if self._stopped or choice.excludes(head):
@@ -103,7 +102,7 @@ def _own_header(head: Request, name: str) -> str:
 
 
 class Tap:
-    def __init__(self, capture: Capture, draft: Recording, choice: CallChoice) -> None:
+    def __init__(self, capture: Capture, draft: Recording, choice: RecordFilter) -> None:
         #: Whether the request is likely to be stored, so that all of its body is worth holding.
         self.expected = choice.expects(draft.request)
         self.uid = uuid.uuid4().hex

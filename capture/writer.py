@@ -17,24 +17,24 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
-from wiretape.capture.ledger import Ledger, unjudged_recordings
+from wiretape.analysis.analyze import Analysis
+from wiretape.analysis.pricing import price_version
+from wiretape.capture.batch_writer import BatchWriter, unjudged_recordings
 from wiretape.capture.messages import Judged, Replaced, Stored, WriterWarning
-from wiretape.capture.recorder_link import RecorderLink
+from wiretape.capture.pipe import RecorderLink
+from wiretape.core.errors import WiretapeError
+from wiretape.core.headers import header
+from wiretape.core.recording import Recording
+from wiretape.core.units import parse_duration
 from wiretape.db.compacting import compact
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, snapshot
 from wiretape.db.judging import analyze_left_over, analyze_or_give_up, store_verdicts
 from wiretape.db.leases import dead_recorders, stop_calls
 from wiretape.db.load import load_recording
-from wiretape.db.replacement import Displacement, FileWatch
+from wiretape.db.replacement import FileChange, FileWatch
 from wiretape.db.reports.listing import get_call
 from wiretape.db.retention import cutoff, prune
 from wiretape.db.space import empty_wal, wal_bytes, wal_is_overgrown
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import header
-from wiretape.streams.pricing import price_version
-from wiretape.streams.recording import Recording
-from wiretape.streams.units import parse_duration
 
 _LOCK_WAIT_MS = 2000
 #: Less than another command takes to start, so that none meets a new file beside the old one's WAL.
@@ -54,13 +54,13 @@ _CACHE_KB = 16 * 1024
 class _FileChanged(BaseException):
     """No Exception, because it has to pass through the analysis in whose pause it is raised."""
 
-    def __init__(self, change: Displacement) -> None:
+    def __init__(self, change: FileChange) -> None:
         self.change = change
 
 
 class Writer:
     def __init__(
-        self, connection: sqlite3.Connection, ledger: Ledger, watch: FileWatch, link: RecorderLink
+        self, connection: sqlite3.Connection, ledger: BatchWriter, watch: FileWatch, link: RecorderLink
     ) -> None:
         self._connection = connection
         self._ledger = ledger
@@ -154,8 +154,8 @@ class Writer:
         elif nested:
             analysis = analyze_or_give_up(recording, rules, self._pause)
         else:
-            give_way = partial(self._let_others_go_first, monotonic() + _LONG_ANALYSIS_SECONDS)
-            analysis = analyze_or_give_up(recording, rules, give_way)
+            yield_to_recorders = partial(self._let_others_go_first, monotonic() + _LONG_ANALYSIS_SECONDS)
+            analysis = analyze_or_give_up(recording, rules, yield_to_recorders)
         self._verdicts[call_id] = analysis
         if report:
             self._traceparents[call_id] = header(recording.request.headers, "traceparent")
@@ -214,14 +214,14 @@ def _write_to_one_file(link: RecorderLink, carried: list[Recording]) -> None:
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         connection.set_progress_handler(link.show_life, _STEPS_BETWEEN_SIGNS_OF_LIFE)
         watch.start(connection)
-        ledger = Ledger(connection, link.setup, carried)
+        ledger = BatchWriter(connection, link.setup, carried)
         carried.clear()
         try:
             Writer(connection, ledger, watch, link).run()
         except _FileChanged as changed:
             link.say(Replaced(changed.change))
             watch.let_go(connection, changed.change)
-            if changed.change is Displacement.GONE:
+            if changed.change is FileChange.GONE:
                 carried += unjudged_recordings(connection, recorder)
 
 

@@ -1,23 +1,75 @@
-"""The main thread's part while a server runs: signals, the wrapped command, and lines for the terminal."""
+"""The main thread's part while a server runs: signals, the wrapped command and the printing."""
 
+import os
 import queue
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import FrameType
-from typing import Self
+from typing import Any, Self
 
 from rich.text import Text
 
 from wiretape._config.environment import PASSWORD_VARIABLE
-from wiretape.cli.child import check_command, forward_signal, shell_status, start_command
 from wiretape.cli.output import say, warning_line
-from wiretape.net.descriptors import raise_file_limit
-from wiretape.streams.units import plural
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import plural
+from wiretape.net.listening import raise_file_limit, restore_file_limit
+
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+class CommandError(WiretapeError):
+    """The command cannot be started."""
+
+    exit_status = 127
+
+
+def check_command(command: Sequence[str]) -> None:
+    if command and not shutil.which(command[0]):
+        why = "it is not an executable file" if os.path.exists(command[0]) else "there is no such command"
+        hint = " (leave out the quotes around it)" if " " in command[0] else ""
+        raise CommandError(f"cannot run {command[0]}: {why}{hint}")
+
+
+def start_command(
+    command: Sequence[str], variables: Mapping[str, str], **options: Any
+) -> subprocess.Popen[bytes]:
+    try:
+        # Inherited descriptors stay open, as a shell's `<(…)` needs. wiretape's own are never passed on.
+        return subprocess.Popen(
+            command,
+            env={**os.environ, **variables},
+            close_fds=False,
+            preexec_fn=restore_file_limit,
+            **options,
+        )
+    except OSError as error:
+        raise CommandError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def forward_signal(child: subprocess.Popen[bytes], number: int) -> None:
+    """A terminal sends Ctrl-C to the child itself, and a second one would cut its clean-up short."""
+    if not (number in _FROM_THE_KEYBOARD and _in_the_foreground()):
+        child.send_signal(number)
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def _in_the_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
+
 
 #: Lines wait here while the terminal is slow or a command has it. Past this, the oldest are dropped.
 _MAX_WAITING_LINES = 1000

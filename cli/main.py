@@ -1,15 +1,56 @@
 """The `wiretape` command. It imports only the subcommand that is run, so that it starts quickly."""
 
+import os
+import shlex
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
 
-from wiretape.cli.flags import as_flag
-from wiretape.cli.surroundings import unwinding_on_signals, use_utf_8
-from wiretape.streams.errors import WiretapeError, worded
+from wiretape.core.errors import Option, WiretapeError, format_error
+
+
+def use_utf_8() -> None:
+    """Under an ASCII locale, starts this process again in Python's UTF-8 mode."""
+    if sys.getfilesystemencoding() == "ascii":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # A terminal with some other encoding gets "?" for what it cannot show.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+            stream.reconfigure(errors="replace")
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP end the block as Ctrl-C does, so that it can clean up after itself."""
+
+    def leave(number: int, _: Any) -> None:
+        sys.exit(128 + number)
+
+    fatal = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def as_flag(option: Option) -> str:
+    flag = "--" + option.name.replace("_hosts", "_host").replace("_", "-")
+    if isinstance(option.value, list):
+        return " ".join(f"{flag} {shlex.quote(value)}" for value in option.value)
+    if isinstance(option.value, str):
+        return f"{flag} {option.value}"
+    return flag
+
 
 COMMANDS = {
     "Record and replay": {
@@ -73,7 +114,7 @@ class _RootGroup(click.Group):
         except WiretapeError as error:
             from wiretape.cli.output import printable
 
-            click.echo(f"Error: {printable(worded(error, as_flag))}", err=True)
+            click.echo(f"Error: {printable(format_error(error, as_flag))}", err=True)
             sys.exit(error.exit_status)
         except click.UsageError as error:
             if hint := _hint(error, ctx.invoked_subcommand):

@@ -8,23 +8,23 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
 from wiretape._config.settings import Configuration, default_database, load_configuration
+from wiretape.analysis.guard.plan import DEFAULT_ATTEMPTS, GUARD_MODES
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import CallWarning, Outcome
+from wiretape.core.tags import parse_tag
+from wiretape.core.units import parse_moment
 from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
 from wiretape.replay.matching.modes import MATCHES
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.guard.plan import DEFAULT_ATTEMPTS, GUARD_MODES
-from wiretape.streams.outcomes import CallWarning, Outcome
-from wiretape.streams.tags import parse_tag
-from wiretape.streams.units import parse_moment
 
-type Command = Callable[..., Any]
+Command: TypeAlias = Callable[..., Any]
 
 database_option = click.option(
     "--db",

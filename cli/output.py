@@ -9,13 +9,15 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.showing import escaped
+from wiretape.core.escaping import escaped
+from wiretape.core.rules import Outcome
+
+T = TypeVar("T")
 
 # A pipe has no width to fit, and a program that reads it wants whole lines.
 _PIPE_WIDTH = 10_000
@@ -147,7 +149,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 @contextmanager
-def progress[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[Iterator[T]]:
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[Iterator[T]]:
     """Gives the items under a progress bar, which shows only on a terminal."""
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -9,15 +9,15 @@ from sqlite3 import Connection
 import click
 
 from wiretape.cli.options import configuration, recorded_calls
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Recording
 from wiretape.db.connection import snapshot
 from wiretape.db.load import UnknownCallError, find_call, holds_session
 from wiretape.db.runs import load_run, read_run, session_call_ids
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import is_database
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.redaction import redact
-from wiretape.streams.recording import Recording
-from wiretape.streams.runs.calls import RunCall
+from wiretape.privacy.redaction import redact
+from wiretape.runs.calls import RunCall
 
 _TAPE_SUFFIXES = (".tape", ".jsonl", ".ndjson")
 _FILE_SUFFIXES = (*_TAPE_SUFFIXES, ".json", ".har", ".yaml", ".yml", ".db", ".sqlite")

@@ -14,10 +14,10 @@ from wiretape._config.settings import Configuration
 from wiretape._replaying.handoff import handing_off
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
-from wiretape.cli.child import start_command
+from wiretape.cli.foreground import start_command
+from wiretape.core.errors import WiretapeError
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Run, Seen, Trial, TrialResult, digest_output, judge_trial, plan_trials
-from wiretape.streams.errors import WiretapeError
 
 _INTACT_TIMEOUT_SECONDS = 600
 _MIN_TIMEOUT_SECONDS = 10

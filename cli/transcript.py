@@ -7,22 +7,22 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from wiretape.cli.output import console, local_time, outcome_label, printable
-from wiretape.streams.conversations.parts import Part, PartKind
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Mark, to_timestamp
-from wiretape.streams.runs.calls import RunCall
-from wiretape.streams.runs.transcript import ToolRun, Transcript, Turn
-from wiretape.streams.runs.wording import (
+from wiretape.core.escaping import abridged
+from wiretape.core.jsontext import shorten
+from wiretape.core.parts import Part, PartKind
+from wiretape.core.recording import Mark, to_timestamp
+from wiretape.core.rules import Outcome
+from wiretape.core.tags import format_tags
+from wiretape.core.units import plural
+from wiretape.runs.calls import RunCall
+from wiretape.runs.transcript import ToolRun, Transcript, Turn
+from wiretape.runs.wording import (
     call_figures,
     conversation_title,
     part_text,
     run_figures,
     speaker,
 )
-from wiretape.streams.showing import abridged
-from wiretape.streams.tags import format_tags
-from wiretape.streams.units import plural
 
 _INDENT = 13
 _GLIMPSE_CHARACTERS = 100

@@ -10,12 +10,12 @@ from rich.text import Text
 
 from wiretape._config.settings import default_database
 from wiretape.cli.output import beside_or_below, outcome_label, printable, say_command
+from wiretape.core.jsontext import shorten
+from wiretape.core.rules import EXPLAINED_WARNINGS, Outcome
+from wiretape.core.units import format_ms, plural
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
 from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.outcomes import EXPLAINED_WARNINGS, Outcome
-from wiretape.streams.units import format_ms, plural
 
 _OUTCOME_WIDTH = 2 + max(map(len, Outcome))
 GUARD_ACTIONS = {"raised": "gave the app an error", "retried": "sent it again"}

@@ -1,14 +1,14 @@
 """Which of a Datasette's databases are wiretape's, and who may see them."""
 
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from wiretape.db.connection import is_wiretape
 from wiretape.db.migrations import SCHEMA_VERSION
 
 # Datasette loads its plugins before it has defined its own class, so they cannot import that.
-type Datasette = Any
+Datasette: TypeAlias = Any
 
 # The pages mix all of these, so they are for someone who may see every one.
 _TABLES_SHOWN = (

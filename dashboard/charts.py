@@ -8,12 +8,12 @@ from functools import cached_property
 from sqlite3 import Connection
 from typing import Any, Literal
 
+from wiretape.core.rules import Outcome
+from wiretape.core.units import format_cost, format_count, format_ms
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import DAY, HOUR, MAX_CALLS_READ, Group, Key, counts_by, totals
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.units import format_cost, format_count, format_ms
 
 MAX_PERIODS = 60
 MAX_SERIES = 7

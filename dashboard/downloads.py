@@ -1,4 +1,4 @@
-"""CSV downloads that are whole, or else refused.
+"""CSV downloads that are whole or else refused, and in which no recorded text runs as a formula.
 
 None keeps a read open while the client takes its time: tables and lists of calls are read a page at a time,
 and a query is run to its end, within Datasette's time limit, before anything is sent.
@@ -6,8 +6,9 @@ and a query is run to its end, within Datasette's time limit, before anything is
 
 import csv
 import io
+import re
 import sqlite3
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -15,13 +16,50 @@ from urllib.parse import parse_qsl, quote, urlencode
 from datasette.utils import InvalidSql, sqlite_timelimit, validate_sql_select
 from datasette.utils.asgi import AsgiStream, Request, Response
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB
 from wiretape.dashboard.access import Datasette, wiretape_databases
 from wiretape.dashboard.formats import spell_bytes
 from wiretape.dashboard.gate import App, Message, Send
 from wiretape.db.reports.browsing import page_of_calls
 from wiretape.db.reports.filters import Filters
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB
+
+# Datasette sends each row as a message of its own, so no field is ever split between two.
+_FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|[^,\r\n]+')
+_FORMULA = re.compile(rb'\A("?)(?=[\t\r]|\s*[-+=@])(?!-[\d.]+(?:e[-+]\d+)?\Z)')
+
+
+def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
+    async def wrapped(scope: Message, receive: Any, send: Send) -> None:
+        is_csv = False
+
+        async def send_defused(message: Message) -> None:
+            nonlocal is_csv
+            if message["type"] == "http.response.start":
+                is_csv = is_wanted() and _is_csv(scope, message)
+            elif is_csv and message.get("body"):
+                message = {**message, "body": _FIELD.sub(_defuse, message["body"])}
+            await send(message)
+
+        await app(scope, receive, send_defused)
+
+    return wrapped
+
+
+def _is_csv(scope: Message, head: Message) -> bool:
+    headers = {name.lower(): value for name, value in head.get("headers", ())}
+    # A body of stated length is some other plugin's, and must not grow.
+    if b"content-length" in headers:
+        return False
+    kind = headers.get(b"content-type", b"")
+    # Unless it is a download, Datasette calls its CSV plain text.
+    asked = scope["path"].endswith(".csv") or b"csv" in scope["query_string"]
+    return bool(kind.startswith(b"text/csv") or (asked and kind.startswith(b"text/plain")))
+
+
+def _defuse(field: re.Match[bytes]) -> bytes:
+    return _FORMULA.sub(rb"\1'", field[0])
+
 
 ROWS_A_READ = 1000
 MAX_QUERY_BYTES = 100 * MB

@@ -1,11 +1,13 @@
 """Values as the pages spell them."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from wiretape.streams.recording import Ending
-from wiretape.streams.showing import escaped
-from wiretape.streams.units import UNKNOWN, format_size
+from wiretape.core.escaping import escaped
+from wiretape.core.recording import Ending
+from wiretape.core.units import UNKNOWN, format_size
+
+T = TypeVar("T")
 
 ENDINGS = {
     Ending.CLEAN: "ended cleanly",
@@ -18,14 +20,14 @@ ENDINGS = {
 _SPAN_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
-class Top[T](NamedTuple):
+class Top(NamedTuple, Generic[T]):
     """The first rows of a table, and how many it would have in all."""
 
     rows: list[T]
     total: int
 
 
-def top[T](rows: list[T], limit: int) -> Top[T]:
+def top(rows: list[T], limit: int) -> Top[T]:
     return Top(rows[:limit], len(rows))
 
 

@@ -8,14 +8,14 @@ import hashlib
 import hmac
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, quote, urlencode
 
 from datasette.utils.asgi import Request, Response
 
-type Message = dict[str, Any]
-type Send = Callable[[Message], Awaitable[None]]
-type App = Callable[[Message, Any, Send], Awaitable[None]]
+Message: TypeAlias = dict[str, Any]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+App: TypeAlias = Callable[[Message, Any, Send], Awaitable[None]]
 
 OVERVIEW_PATH = "/-/wiretape/"
 _LOOPBACK_HOST = re.compile(r"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)

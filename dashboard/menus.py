@@ -3,11 +3,10 @@
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from wiretape.core.rules import Outcome
 from wiretape.db.reports.browsing import recent_session_names
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.tags import known_tags
-from wiretape.db.reports.totals import counts_by
-from wiretape.streams.outcomes import Outcome
+from wiretape.db.reports.totals import counts_by, known_tags
 
 MAX_ENTRIES = 200
 MAX_TAG_KEYS, MAX_TAG_VALUES = 20, 50

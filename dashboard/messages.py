@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from wiretape.core.escaping import abridged
+from wiretape.core.parts import Part, PartKind
+from wiretape.core.recording import MB, Request
+from wiretape.core.units import format_size
 from wiretape.dashboard.formats import Top, spell_bytes
-from wiretape.streams.conversations.parts import Part, PartKind
-from wiretape.streams.recording import MB, Request
-from wiretape.streams.requests import request_json
-from wiretape.streams.showing import abridged
-from wiretape.streams.units import format_size
+from wiretape.providers.requests import request_json
 
 MAX_PARTS = 200
 MAX_PART_CHARACTERS = 20_000

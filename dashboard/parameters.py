@@ -1,12 +1,12 @@
-"""The filters that a URL can hold: how each is read, worded, and combined with another of its name."""
+"""The filters that a URL can hold: how each is read, format_error, and combined with another of its name."""
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.outcomes import CallWarning, Outcome
-from wiretape.streams.tags import checked_key, parse_tag
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import CallWarning, Outcome
+from wiretape.core.tags import checked_key, parse_tag
 
 
 def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:

@@ -8,10 +8,9 @@ from datasette import hookimpl
 
 from wiretape.dashboard import routes, tables
 from wiretape.dashboard.access import Datasette, find_databases, may_view, wiretape_databases
-from wiretape.dashboard.assets import asset_url
-from wiretape.dashboard.downloads import with_whole_csv
+from wiretape.dashboard.downloads import with_whole_csv, without_formulas
 from wiretape.dashboard.gate import App
-from wiretape.dashboard.spreadsheets import without_formulas
+from wiretape.dashboard.rendering import asset_url
 from wiretape.db.reports.causes import add_functions
 
 

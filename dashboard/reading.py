@@ -17,12 +17,12 @@ from typing import Any
 from datasette.app import Datasette
 from datasette.database import Database
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import Rules
 from wiretape.dashboard.access import is_readable
 from wiretape.db.connection import open_database
 from wiretape.db.migrations import migrate
 from wiretape.db.space import wal_is_overgrown
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.rules import Rules
 
 _POLL_SECONDS = 0.02
 _WAIT_SECONDS = 1.5

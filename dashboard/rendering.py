@@ -1,22 +1,42 @@
-"""Turns what a page has found into HTML. Everything is escaped, and no template says otherwise."""
+"""Renders a page as HTML with everything escaped, and serves the files that it loads."""
 
+import hashlib
 import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from wiretape.core import units
+from wiretape.core.rules import Outcome, Rules
 from wiretape.dashboard import formats
-from wiretape.dashboard.assets import asset_url
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.statistics import format_rate
-from wiretape.streams import units
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.rules import Rules
+
+_TYPES = {".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml"}
+_PLOTLY = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+
+#: Each file's path and media type, by name.
+ASSETS = {
+    path.name: (path, _TYPES[path.suffix])
+    for path in [*sorted(Path(__file__).with_name("static").iterdir()), _PLOTLY]
+    if path.suffix in _TYPES
+}
+
+
+def asset_url(base_path: str, name: str) -> str:
+    return f"{base_path}static/{asset_version()}/{name}"
+
+
+@cache
+def asset_version() -> str:
+    """Part of each file's URL, so that a browser can keep them until any of them changes."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path, _ in ASSETS.values())).hexdigest()[:12]
 
 
 @dataclass(frozen=True)

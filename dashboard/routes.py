@@ -7,25 +7,24 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 
 from datasette.utils import sqlite_timelimit
 from datasette.utils.asgi import Forbidden, NotFound, Request, Response
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Mark
+from wiretape.core.rules import Rules
 from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
-from wiretape.dashboard.assets import ASSETS, asset_version
 from wiretape.dashboard.downloads import calls_csv, query_csv
 from wiretape.dashboard.menus import menus
 from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, sessions, usage
-from wiretape.dashboard.rendering import Site, render, render_problem
+from wiretape.dashboard.rendering import ASSETS, Site, asset_version, render, render_problem
 from wiretape.dashboard.scope import FilterError, Scope, read_scope, unread_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
 from wiretape.db.reports.browsing import extent
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Mark
-from wiretape.streams.rules import Rules
 
 #: While a page reads, a recorder cannot empty its WAL.
 MAX_READ_SECONDS = 15
@@ -46,7 +45,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-type View = Callable[[Connection, Site, Request], Response]
+View: TypeAlias = Callable[[Connection, Site, Request], Response]
 
 
 def base_path(datasette: Datasette) -> str:

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, urlencode
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import Rules
+from wiretape.core.units import parse_duration, parse_moment
 from wiretape.dashboard.parameters import PARAMETERS, Parameter, whole_number
 from wiretape.db.load import check_session
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.searching import with_open_calls
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.rules import Rules
-from wiretape.streams.units import parse_duration, parse_moment
 
 ALL_TIME = "all"
 _DEFAULT_RANGES = ("1h", "24h", "7d")
@@ -27,7 +27,7 @@ _BOUND = Parameter(str, both=lambda old, new: new)
 _KNOWN = {"since": _BOUND, "until": _BOUND, **PARAMETERS}
 
 #: Each is a text or, if the filter repeats, a tuple of them.
-type Arguments = dict[str, Any]
+Arguments: TypeAlias = dict[str, Any]
 
 
 class FilterError(WiretapeError):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import uvicorn
 from datasette.app import Datasette
 
+from wiretape.core.rules import Rules
 from wiretape.dashboard.gate import OVERVIEW_PATH, App, Gate, Message, Send
 from wiretape.dashboard.reading import ReadOnlyFile
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
-from wiretape.streams.rules import Rules
 
 SHUTDOWN_SECONDS = 2
 _SETTINGS = {

@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 from typing import Any, NamedTuple
 
+from wiretape.analysis.analyze import Analysis
+from wiretape.analysis.parsed import Gap, Reading
+from wiretape.analysis.reader import BodyReader, Progress
+from wiretape.core.framing.base import Event
+from wiretape.core.recording import Mark, Recording
+from wiretape.core.rules import CallWarning, Outcome
 from wiretape.dashboard.formats import ENDINGS
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.framings.base import Event
-from wiretape.streams.outcomes import CallWarning, Outcome
-from wiretape.streams.progress import Progress
-from wiretape.streams.reader import BodyReader
-from wiretape.streams.reading import Gap, Reading
-from wiretape.streams.recording import Mark, Recording
 
 MAX_POINTS = 2000
 MAX_EVENTS_SHOWN = 1000

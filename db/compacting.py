@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from sqlite3 import Connection, Row
 
+from wiretape.core.recording import MB, Chunk
+from wiretape.db.bodies import MAX_PACKED_BYTES, pack
 from wiretape.db.connection import transaction
 from wiretape.db.load import load_chunks
-from wiretape.db.packing import MAX_PACKED_BYTES, pack
 from wiretape.db.space import Pause, file_bytes, shrink
 from wiretape.db.store import add_chunks
-from wiretape.streams.recording import MB, Chunk
 
 _BYTES_PER_TURN = 2 * MB
 _BYTES_PER_ROW = 100

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.recording import MB
 from wiretape.db.migrations import APPLICATION_ID, SCHEMA_VERSION, migrate
-from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.recording import MB
 
 BUSY_TIMEOUT_SECONDS = 30
 WAL_LIMIT_BYTES = 16 * MB
@@ -71,7 +71,7 @@ def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def impatient(connection: sqlite3.Connection, milliseconds: int) -> Iterator[None]:
+def busy_timeout(connection: sqlite3.Connection, milliseconds: int) -> Iterator[None]:
     """Wait only this long for a lock, for work that can as well be done later."""
     usual = connection.execute("PRAGMA busy_timeout").fetchone()[0]
     connection.execute(f"PRAGMA busy_timeout = {milliseconds}")
@@ -161,6 +161,6 @@ def _stated_version(connection: sqlite3.Connection) -> int:
 
 def _is_being_recorded_into(path: Path) -> bool:
     # Imported here because filelock is slow to load, and most commands have nothing to upgrade.
-    from wiretape.db.lock_files import has_live_recorder
+    from wiretape.db.leases import has_live_recorder
 
     return has_live_recorder(path)

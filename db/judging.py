@@ -1,20 +1,23 @@
-"""Gives calls that have ended their verdicts."""
+"""Gives calls that have ended their verdicts, and recomputes those of stored calls."""
 
 import hashlib
 import sqlite3
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from sqlite3 import Connection
 
 from msgspec.structs import replace
 
-from wiretape.db.connection import impatient, transaction
+from wiretape.analysis.analyze import Analysis, analyze
+from wiretape.core.recording import Mark, Recording
+from wiretape.core.rules import Rules
+from wiretape.db.connection import busy_timeout, transaction
 from wiretape.db.leases import attempt, dead_recorders, stop_calls
-from wiretape.db.load import UnknownCallError, load_recording
-from wiretape.db.store import drop_bodies, set_answer, set_figures
-from wiretape.streams.analysis import Analysis, analyze
-from wiretape.streams.recording import Mark, Recording
-from wiretape.streams.rules import Rules
+from wiretape.db.load import UnknownCallError, load_analysis, load_recording
+from wiretape.db.store import ANSWER_COLUMNS, drop_bodies, set_answer, set_figures
 
 
 def analyze_or_give_up(
@@ -62,7 +65,7 @@ def judge_call(connection: sqlite3.Connection, call_id: int, rules: Rules) -> No
 
 def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:
     """Judge the calls of recorders that died. If the database is busy or read-only, they wait."""
-    with suppress(sqlite3.OperationalError), impatient(connection, 500):
+    with suppress(sqlite3.OperationalError), busy_timeout(connection, 500):
         for recorder in dead_recorders(connection, database):
             for call_id in stop_calls(connection, recorder):
                 # Another process may have judged and pruned it meanwhile.
@@ -79,3 +82,47 @@ def _given_up(recording: Recording, rules: Rules, why: str) -> Analysis:
         chunk_count=len(recording.chunks),
         byte_count=len(recording.body),
     )
+
+
+_UNREPORTED = {"analyzer_version", "price_version", "link_keys", "searchable"}
+
+
+@dataclass
+class Reanalysis:
+    calls: int = 0
+    changed: int = 0
+    #: Calls without their bytes, which keep the figures that they had.
+    pruned: int = 0
+    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    fields: Counter[str] = field(default_factory=Counter)
+
+
+def reanalyze(connection: Connection, call_ids: Iterable[int], rules: Rules) -> Reanalysis:
+    result = Reanalysis()
+    for call_id in call_ids:
+        try:
+            recording, old = load_recording(connection, call_id), load_analysis(connection, call_id)
+        except UnknownCallError:
+            continue  # pruned meanwhile
+        if Mark.PRUNED in recording.marks:
+            result.pruned += 1
+            continue
+        new = analyze(recording, rules)
+        changed = {name for name in Analysis.__struct_fields__ if getattr(old, name) != getattr(new, name)}
+        if changed:
+            _replace(connection, call_id, new, text_changed=not changed.isdisjoint(ANSWER_COLUMNS))
+        result.calls += 1
+        result.changed += bool(changed - _UNREPORTED)
+        result.fields.update(changed - _UNREPORTED)
+        if old.outcome is not new.outcome:
+            result.outcomes[old.outcome, new.outcome] += 1
+    return result
+
+
+def _replace(connection: Connection, call_id: int, analysis: Analysis, *, text_changed: bool) -> None:
+    with transaction(connection):
+        # A prune may have run since the call was read, and its text must not come back.
+        if connection.execute("SELECT 1 FROM answers WHERE call_id = ?", [call_id]).fetchone():
+            set_figures(connection, call_id, analysis)
+            if text_changed:
+                set_answer(connection, call_id, analysis)

@@ -1,4 +1,4 @@
-"""Tells a live recorder's open calls from those of one that died.
+"""Tells a live recorder's open calls from those of one that died, by the lock file that each holds.
 
 A recorder holds a lock on a small file beside the database. The system releases it the moment the process
 dies, so there is no heartbeat to miss while the database is locked, and no process id to confuse between
@@ -7,6 +7,7 @@ containers. A missing file proves nothing at once: a live recorder makes it agai
 
 import errno
 import fcntl
+import glob
 import os
 import threading
 import time
@@ -16,13 +17,40 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection, Row
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import End, Ending
 from wiretape.db.connection import transaction
-from wiretape.db.lock_files import is_alive, lock_file, lock_files
 from wiretape.db.store import set_end
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import End, Ending
+
+
+def has_live_recorder(database: Path) -> bool:
+    return any(is_alive(database, path.name.rpartition("-")[2]) for path in lock_files(database))
+
+
+def is_alive(database: Path, recorder: str) -> bool:
+    # The name comes from the database, which may be a stranger's.
+    if not recorder.isalnum():
+        return False
+    path = lock_file(database, recorder)
+    try:
+        if path.exists():
+            with FileLock(path).acquire(blocking=False):
+                path.unlink(missing_ok=True)
+    except (Timeout, OSError):
+        return True
+    return False
+
+
+def lock_file(database: Path, name: str) -> Path:
+    return Path(f"{database.resolve()}-recorder-{name}")
+
+
+def lock_files(database: Path) -> Iterator[Path]:
+    real = database.resolve()
+    return real.parent.glob(f"{glob.escape(real.name)}-recorder-*")
+
 
 _STALE_SECONDS = 60
 _RENEW_SECONDS = 0.1
@@ -94,7 +122,7 @@ def dead_recorders(connection: Connection, database: Path, *, besides: str = "")
     return [recorder for recorder in recorders if not is_alive(database, recorder)]
 
 
-def give_way(database: Path) -> None:
+def yield_to_recorders(database: Path) -> None:
     """Call it between the transactions of a long job. It waits only if a recorder may be running."""
     if any(lock_files(database)):
         time.sleep(_TURN_SECONDS)

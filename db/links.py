@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from wiretape.analysis.analyze import Analysis
+from wiretape.analysis.link_keys import LinkKeys
+from wiretape.core.recording import Recording, to_unix_us
+from wiretape.core.rules import Outcome
 from wiretape.db.migrations import migration_scripts
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Recording, to_unix_us
-from wiretape.streams.runs.link_keys import LinkKeys
 
 MAX_CANDIDATES = 64
 RETRY_WITHIN_US = 600_000_000
@@ -74,7 +74,7 @@ def stored_keys(connection: Connection, call_id: int) -> LinkKeys | None:
     return _decode_keys(row[0]) if row else None
 
 
-def link_apart(calls: Iterable[tuple[int, Recording, Analysis]]) -> dict[int, Links]:
+def link_in_memory(calls: Iterable[tuple[int, Recording, Analysis]]) -> dict[int, Links]:
     """The links that these calls would get in a database of their own, under these ids."""
     sessions: dict[str, int] = {}
     with closing(sqlite3.connect(":memory:")) as connection:

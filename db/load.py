@@ -10,15 +10,10 @@ from typing import Any
 
 import msgspec
 
-from wiretape.db.connection import open_database, snapshot
-from wiretape.db.links import stored_keys
-from wiretape.db.packing import unpack
-from wiretape.db.request_parts import load_body
-from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.headers import Headers
-from wiretape.streams.recording import (
+from wiretape.analysis.analyze import Analysis
+from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.headers import Headers
+from wiretape.core.recording import (
     Chunk,
     End,
     Ending,
@@ -30,6 +25,10 @@ from wiretape.streams.recording import (
     SocketNote,
     to_unix_us,
 )
+from wiretape.db.bodies import load_body, unpack
+from wiretape.db.connection import open_database, snapshot
+from wiretape.db.links import stored_keys
+from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
 
 _EXCHANGE = "SELECT * FROM calls JOIN _exchanges ON call_id = id"
 _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"

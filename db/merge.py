@@ -10,22 +10,23 @@ from dataclasses import dataclass, field
 from itertools import batched
 from pathlib import Path
 from sqlite3 import Connection
+from typing import TypeAlias
 
+from wiretape.analysis.analyze import Analysis
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB, Recording
 from wiretape.db.connection import open_database, snapshot, transaction
 from wiretape.db.load import UnknownCallError, holds_uid, load_analysis, load_recording
 from wiretape.db.space import Pause
 from wiretape.db.store import add_call, delete_call
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Recording
 
 BATCH_CALLS = 100
 BATCH_CHUNKS = 10_000
 BATCH_BYTES = 4 * MB
 
-type JudgedCall = tuple[Recording, Analysis]
+JudgedCall: TypeAlias = tuple[Recording, Analysis]
 #: May change a call, or refuse it with a ValueError.
-type Admit = Callable[[Recording], Recording]
+Admit: TypeAlias = Callable[[Recording], Recording]
 
 
 @dataclass

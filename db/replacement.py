@@ -24,7 +24,7 @@ _CHECKPOINT_ATTEMPTS = 20
 _STILL_SECONDS = 0.3
 
 
-class Displacement(StrEnum):
+class FileChange(StrEnum):
     """Each completes "The database …"."""
 
     GONE = "was deleted, moved or replaced"
@@ -60,21 +60,21 @@ class FileWatch:
         while self._files:
             os.close(self._files.popitem()[1])
 
-    def change(self) -> Displacement | None:
+    def change(self) -> FileChange | None:
         if not self._is_in_place(""):
-            return Displacement.GONE
+            return FileChange.GONE
         if self._was_overwritten():
-            return Displacement.OVERWRITTEN
+            return FileChange.OVERWRITTEN
         if not (self._is_in_place(_WAL) and self._is_in_place(_INDEX)):
-            return Displacement.WAL_GONE
+            return FileChange.WAL_GONE
         return None
 
-    def let_go(self, connection: Connection, change: Displacement) -> None:
+    def let_go(self, connection: Connection, change: FileChange) -> None:
         """Afterwards the connection can be closed, and the name opened again."""
         connection.setconfig(sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, True)
-        if change is Displacement.GONE:
+        if change is FileChange.GONE:
             self._remove_side_files()
-        if change is not Displacement.OVERWRITTEN:
+        if change is not FileChange.OVERWRITTEN:
             # A file that was moved away, or is still here, gets the calls that were only in its WAL.
             with suppress(sqlite3.Error):
                 any(empty_wal(connection) for _ in range(_CHECKPOINT_ATTEMPTS))

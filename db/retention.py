@@ -12,13 +12,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import to_timestamp, to_unix_us
+from wiretape.core.units import parse_duration, parse_size
 from wiretape.db.connection import transaction
 from wiretape.db.reports.filters import ALL_CALLS, Filters
 from wiretape.db.space import PAGES_PER_STEP, Pause, file_bytes, shrink, used_bytes
 from wiretape.db.store import delete_call, drop_bodies
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import to_timestamp, to_unix_us
-from wiretape.streams.units import parse_duration, parse_size
 
 # Each transaction stays short, so that a recorder can write in between.
 _WEIGHT_PER_TRANSACTION = 2_000_000

@@ -5,19 +5,18 @@ from sqlite3 import Connection
 
 from msgspec.structs import replace
 
+from wiretape.core.recording import Mark, Recording
+from wiretape.core.rules import Outcome, Rules
 from wiretape.db.connection import snapshot
-from wiretape.db.links import link_apart
+from wiretape.db.links import link_in_memory
 from wiretape.db.load import check_session, load_analysis, load_recording
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Mark, Recording
-from wiretape.streams.rules import Rules
-from wiretape.streams.runs.calls import RunCall, RunReader
-from wiretape.streams.runs.transcript import Transcript, tell
+from wiretape.runs.calls import RunCall, RunReader
+from wiretape.runs.transcript import Transcript, build_transcript
 
 
 def load_transcript(connection: Connection, session: str, rules: Rules) -> Transcript:
     with snapshot(connection):
-        return tell(load_run(connection, session_call_ids(connection, session), rules), rules)
+        return build_transcript(load_run(connection, session_call_ids(connection, session), rules), rules)
 
 
 def session_call_ids(connection: Connection, session: str) -> list[int]:
@@ -62,6 +61,6 @@ def read_run(recordings: Iterable[tuple[int, Recording]], rules: Rules) -> list[
 
 
 def _link(calls: list[RunCall]) -> None:
-    links = link_apart((call.id, call.recording, call.analysis) for call in calls)
+    links = link_in_memory((call.id, call.recording, call.analysis) for call in calls)
     for call in calls:
         call.previous, call.retry_of = links[call.id]

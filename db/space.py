@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from sqlite3 import Connection
+from typing import TypeAlias
 
-from wiretape.db.connection import WAL_LIMIT_BYTES, impatient
+from wiretape.db.connection import WAL_LIMIT_BYTES, busy_timeout
 
 #: Called between the short transactions of a long job, so that a recorder can write.
-type Pause = Callable[[], None]
+Pause: TypeAlias = Callable[[], None]
 
 PAGES_PER_STEP = 500
 _WAL_ATTEMPTS = 20
@@ -48,7 +49,7 @@ def shrink(connection: Connection, pause: Pause) -> bool:
 
 def empty_wal(connection: Connection) -> bool:
     """Writers wait while this waits for readers, so it gives up quickly."""
-    with impatient(connection, 100):
+    with busy_timeout(connection, 100):
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 

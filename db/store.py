@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
+from wiretape.analysis.analyze import Analysis
+from wiretape.core.recording import Chunk, End, Mark, Recording, Response, SocketNote, to_timestamp
+from wiretape.core.rules import Outcome
+from wiretape.db.bodies import release_body, store_body
 from wiretape.db.links import link_call
-from wiretape.db.request_parts import release_body, store_body
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Chunk, End, Mark, Recording, Response, SocketNote, to_timestamp
 
 ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls", "searchable")
 DERIVED_COLUMNS = tuple(

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import Headers, can_have_body, declared_length, header, is_websocket, unfold
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
-from wiretape.streams.tags import checked_tags
+from wiretape.core.errors import WiretapeError
+from wiretape.core.headers import Headers, can_have_body, declared_length, header, is_websocket, unfold
+from wiretape.core.jsontext import shorten
+from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, Recording, Response
+from wiretape.core.tags import checked_tags
 
 MAX_RESPONSE_BYTES = 1024 * MB
 MAX_HEAD_BYTES = MB

@@ -8,14 +8,14 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB, Recording
+from wiretape.core.sessions import session_from_header
 from wiretape.formats.files import reading
 from wiretape.formats.har.reading import har_calls
 from wiretape.formats.inert_yaml import load_yaml
 from wiretape.formats.tape.reading import NOT_UTF_8, damage_in, parse_tape
 from wiretape.formats.vcr import cassette_calls
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Recording
-from wiretape.streams.sessions import session_from_header
 
 #: A HAR file or a cassette is one document, which has to be in memory whole.
 MAX_DOCUMENT_BYTES = 512 * MB
@@ -73,7 +73,8 @@ def _text(file: BufferedReader) -> str:
 
 def _parse(text: str) -> Any:
     if conflict := _CONFLICT.search(text):
-        raise ValueError(f"line {text.count('\n', 0, conflict.start()) + 1}: {damage_in(conflict[0])}")
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise ValueError(f"line {line}: {damage_in(conflict[0])}")
     if not text or text.isspace():
         raise ValueError("the file is empty")
     if damage := damage_in(text[:100]):

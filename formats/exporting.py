@@ -7,19 +7,19 @@ from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import IO
 
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
 from wiretape.db.load import load_recording
 from wiretape.db.runs import read_run
 from wiretape.formats.har.writing import write_har
 from wiretape.formats.html.writing import write_html
 from wiretape.formats.parquet import write_parquet
 from wiretape.formats.tape.writing import write_tape
-from wiretape.streams.analysis import analyze
-from wiretape.streams.privacy.masking import mask_keys
-from wiretape.streams.privacy.redaction import redact
-from wiretape.streams.privacy.scrubbing import scrub
-from wiretape.streams.recording import Recording
-from wiretape.streams.rules import Rules
-from wiretape.streams.runs.calls import RunCall
+from wiretape.privacy.masking import mask_keys
+from wiretape.privacy.redaction import redact
+from wiretape.privacy.scrubbing import scrub
+from wiretape.runs.calls import RunCall
 
 
 class Format(StrEnum):

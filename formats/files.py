@@ -1,14 +1,19 @@
-"""Opens files with errors that name them, and writes one so that it is either all there or as it was."""
+"""Opens files with errors that name them, writes them atomically, and spills bytes to a temporary one."""
 
 import os
-from collections.abc import Iterator
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
+from wiretape.core.compression import zstd
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB
 from wiretape.db.connection import SQLITE_HEADER
-from wiretape.streams.errors import WiretapeError
 
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -68,3 +73,42 @@ def _set_mode(path: Path, mode: int) -> None:
     # Some file systems have no modes.
     with suppress(PermissionError):
         path.chmod(mode)
+
+
+MAX_HELD_BYTES = 32 * MB
+
+#: Gives the bytes back, on any thread.
+Spilled: TypeAlias = Callable[[], bytes]
+
+
+class SpillFile:
+    """The file has no name, so nobody else can read or change it. It goes with the last `Spilled`."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+        self._file_bytes = 0
+
+    def put(self, data: bytes) -> Spilled:
+        if self._held_bytes + len(data) <= MAX_HELD_BYTES:
+            self._held_bytes += len(data)
+            return partial(bytes, data)
+        # The temporary folder may well be in memory.
+        packed, offset = zstd.compress(data, 1), self._file_bytes
+        try:
+            with open(self._descriptor, "wb", closefd=False) as file:
+                file.write(packed)
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            raise WiretapeError(f"cannot use a temporary file in {folder}: {error.strerror}") from error
+        self._file_bytes += len(packed)
+        return partial(self._read, offset, len(packed))
+
+    @cached_property
+    def _descriptor(self) -> int:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return zstd.decompress(os.pread(self._descriptor, size, offset))

@@ -10,9 +10,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from wiretape.formats.checks import check_recording, unfolded
-from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.headers import (
+from wiretape.core.compression import Decoder, UndecodableError, codings
+from wiretape.core.headers import (
     Headers,
     can_have_body,
     declared_length,
@@ -20,10 +19,11 @@ from wiretape.streams.headers import (
     with_length,
     without_headers,
 )
-from wiretape.streams.jsontext import storable
-from wiretape.streams.privacy.urls import redact_url
-from wiretape.streams.recording import Chunk, Ending, Recording, Request
-from wiretape.streams.requests import is_llm_call
+from wiretape.core.jsontext import storable
+from wiretape.core.recording import Chunk, Ending, Recording, Request
+from wiretape.formats.checks import check_recording, unfolded
+from wiretape.privacy.names import redact_url
+from wiretape.providers.requests import is_llm_call
 
 _URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))
 

@@ -6,26 +6,25 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
+from wiretape.core.sessions import checked_session
 from wiretape.db.connection import in_current_format, open_database
-from wiretape.db.leases import give_way
+from wiretape.db.leases import yield_to_recorders
 from wiretape.db.merge import Imported, add_calls, list_source, missing_calls, source_calls, take_back
 from wiretape.db.space import Pause
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
-from wiretape.formats.files import is_database
-from wiretape.formats.shelf import Shelf, Shelved
-from wiretape.streams.analysis import analyze
-from wiretape.streams.privacy.redaction import redact
-from wiretape.streams.recording import Recording
-from wiretape.streams.rules import Rules
-from wiretape.streams.sessions import checked_session
+from wiretape.formats.files import Spilled, SpillFile, is_database
+from wiretape.privacy.redaction import redact
 
 #: Gives the items back, given a description and how many there are, if that is known.
-type Progress = Callable[[Iterable[Any], str, int | None], AbstractContextManager[Iterable[Any]]]
+Progress: TypeAlias = Callable[[Iterable[Any], str, int | None], AbstractContextManager[Iterable[Any]]]
 
 
 def import_files(
@@ -39,14 +38,14 @@ def import_files(
         sources = {path: stack.enter_context(in_current_format(path)) for path in paths if is_database(path)}
         listings = {path: list_source(source) for path, source in sources.items()}
         # Reading and judging come first, so that a fault in any file is found before anything is written.
-        shelf = Shelf()
+        shelf = SpillFile()
         staged = [
             (result, _stage(result, session, rules, progress, shelf))
             for result in results
             if result.path not in sources
         ]
         target = stack.enter_context(open_database(database, create=True))
-        pause = partial(give_way, database)
+        pause = partial(yield_to_recorders, database)
         _add_staged(target, staged, pause)
         for result in [result for result in results if result.path in sources]:
             calls, result.still_open = listings[result.path]
@@ -58,14 +57,14 @@ def import_files(
 
 
 def _stage(
-    result: Imported, session: str | None, rules: Rules, progress: Progress, shelf: Shelf
-) -> list[Shelved]:
+    result: Imported, session: str | None, rules: Rules, progress: Progress, shelf: SpillFile
+) -> list[Spilled]:
     with progress(_wanted_calls(result), "Reading", None) as recordings:
         calls = (_admit(recording, session) for recording in recordings)
         return [shelf.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
 
 
-def _add_staged(target: Connection, staged: list[tuple[Imported, list[Shelved]]], pause: Pause) -> None:
+def _add_staged(target: Connection, staged: list[tuple[Imported, list[Spilled]]], pause: Pause) -> None:
     """One transaction would keep a recorder out for too long, so a failure deletes what was committed."""
     added: list[int] = []
     try:

@@ -4,8 +4,8 @@ from typing import Any
 
 import yaml
 
-from wiretape.streams.jsontext import MAX_DEPTH
-from wiretape.streams.recording import MB
+from wiretape.core.jsontext import MAX_DEPTH
+from wiretape.core.recording import MB
 
 MAX_ALIAS_EXPANSION = 10
 

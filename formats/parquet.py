@@ -7,9 +7,9 @@ from itertools import batched
 from sqlite3 import Row
 from typing import IO, Any
 
+from wiretape.core.errors import WiretapeError
 from wiretape.db.schema import ColumnDescription, public_tables
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.masking import mask_text
+from wiretape.privacy.masking import mask_text
 
 ROWS_PER_GROUP = 10_000
 

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from wiretape.core.headers import Headers, header
+from wiretape.core.recording import End, Ending, Recording, Response, to_unix_us
 from wiretape.formats import foreign
 from wiretape.formats.checks import describe_invalid
-from wiretape.streams.headers import Headers, header
-from wiretape.streams.recording import End, Ending, Recording, Response, to_unix_us
 
 
 class _VcrMessage(Struct, kw_only=True):

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.urls import redact_url
+from wiretape.core.errors import WiretapeError
+from wiretape.privacy.names import redact_url
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]+(%\w+)?")

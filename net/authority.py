@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 import certifi
 
-from wiretape.streams.errors import WiretapeError
+from wiretape.core.errors import WiretapeError
 
 if TYPE_CHECKING:
     from mitmproxy.certs import CertStore

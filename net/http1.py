@@ -4,8 +4,8 @@ import json
 import re
 from http.client import responses
 
-from wiretape.streams.headers import Headers, header
-from wiretape.streams.recording import Response
+from wiretape.core.headers import Headers, header
+from wiretape.core.recording import Response
 
 MAX_HEAD_BYTES = 128 * 1024
 _LINE_BREAKS = re.compile("[\r\n\0]+")

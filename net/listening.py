@@ -1,17 +1,21 @@
-"""What running any of wiretape's servers takes: a port, and an event loop on a thread of its own."""
+"""What running a server takes: a port, an event loop on a thread, and enough file descriptors."""
 
 import asyncio
 import errno
 import os
+import resource
 import socket
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import uvloop
 
+from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.net.addresses import Server
-from wiretape.streams.errors import Option, OptionError, WiretapeError
+
+T = TypeVar("T")
 
 
 def bind(host: str, port: int, option: str = "port") -> socket.socket:
@@ -52,7 +56,7 @@ class LoopThread:
         self._thread = threading.Thread(target=self._loop.run_forever, name="wiretape", daemon=True)
         self._thread.start()
 
-    def run[T](self, job: Coroutine[Any, Any, T]) -> T:
+    def run(self, job: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(job, self._loop).result()
 
     def close(self) -> None:
@@ -69,3 +73,39 @@ async def _cancel_other_tasks() -> None:
         await asyncio.wait(others, timeout=2)
     # Transports finish closing on the loop's next turn.
     await asyncio.sleep(0)
+
+
+_AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)
+# macOS refuses more than the second, although it calls its hard limit infinite.
+_WANTED = (1_048_576, 10_240)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+def raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _WANTED:
+        if hard != resource.RLIM_INFINITY:
+            wanted = min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def restore_file_limit() -> None:
+    """For the user's own command, which may count on the limit that it was given."""
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, _AT_START)
+
+
+def own_shortage(failure: str | None) -> str | None:
+    """What this process had run out of, if that is why a connection could not be made."""
+    for cause in map(os.strerror, _SHORTAGES):
+        if cause in (failure or ""):
+            return cause
+    # A resolver that cannot open a file says only that it does not know the name.
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return error.strerror if error.errno in _SHORTAGES else None
+    return None

@@ -18,11 +18,11 @@ from functools import cache
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from wiretape.core.headers import Headers, header
 from wiretape.net.addresses import ProxyChain, Server
 from wiretape.net.connection import Connection
 from wiretape.net.http1 import request_head
 from wiretape.net.responses import BadResponseError, read_head
-from wiretape.streams.headers import Headers, header
 
 KEEP_SECONDS = 30
 MAX_KEPT = 256

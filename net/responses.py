@@ -9,10 +9,10 @@ import re
 
 import httptools
 
+from wiretape.core.headers import Headers, can_have_body, declared_length, decode_headers, header, unfold
+from wiretape.core.recording import Response
 from wiretape.net.connection import Connection
 from wiretape.net.http1 import MAX_HEAD_BYTES
-from wiretape.streams.headers import Headers, can_have_body, declared_length, decode_headers, header, unfold
-from wiretape.streams.recording import Response
 
 _HEAD_END = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(r"(HTTP/1\.[01]) +([1-9][0-9][0-9])(?: (.*))?")

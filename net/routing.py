@@ -1,10 +1,13 @@
-"""Where a request goes, and with which headers. Every engine, and replay, decides by these functions."""
+"""Where a request goes, with which headers, and who may use the forward proxy."""
 
+import base64
+import hmac
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
+from wiretape.core.headers import Headers, header, without_headers
 from wiretape.net.addresses import Server, is_own_address, split_alias
-from wiretape.streams.headers import Headers, header, without_headers
 
 _ABSOLUTE_TARGET = re.compile(r"(https?://[^/?]*)/?(.*)", re.IGNORECASE)
 
@@ -48,3 +51,16 @@ def onward_headers(headers: Headers, server: Server | None) -> Headers:
     if server.authorization and header(headers, "authorization") is None:
         return (*headers, ("Authorization", server.authorization))
     return headers
+
+
+def is_password(given: bytes, password: str) -> bool:
+    return hmac.compare_digest(given, password.encode())
+
+
+def admits(headers: Headers, password: str | None) -> bool:
+    if password is None:
+        return True
+    scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")
+    with suppress(ValueError):
+        return scheme.lower() == "basic" and is_password(base64.b64decode(token).partition(b":")[2], password)
+    return False

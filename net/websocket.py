@@ -8,9 +8,9 @@ from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side, State
 from websockets.utils import accept_key
 
-from wiretape.streams.framings.base import MAX_EVENT_BYTES
-from wiretape.streams.headers import Headers, header, without_headers
-from wiretape.streams.recording import MB, Response
+from wiretape.core.framing.base import MAX_EVENT_BYTES
+from wiretape.core.headers import Headers, header, without_headers
+from wiretape.core.recording import MB, Response
 
 MAX_MESSAGE_BYTES = MAX_EVENT_BYTES
 UNREADABLE = f"a WebSocket message was over {MAX_MESSAGE_BYTES // MB} MB, or malformed"

@@ -15,14 +15,55 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from wiretape.capture.tap import Tap
+from wiretape.core.headers import Headers, is_chunked, without_headers
+from wiretape.core.recording import MB, End, Ending, GuardAction, Response
 from wiretape.net.addresses import Server
-from wiretape.net.http1 import in_chunk, last_chunk, stays_open
+from wiretape.net.http1 import in_chunk, last_chunk, response_head, stays_open
 from wiretape.net.pool import Pool, Upstream
 from wiretape.net.responses import BadResponseError, ResponseBody, body_of, read_head
-from wiretape.relay.outlet import Outlet
-from wiretape.relay.waiting import first_to_end, silence
-from wiretape.streams.headers import Headers, is_chunked
-from wiretape.streams.recording import MB, End, Ending, Response
+from wiretape.net.server import Client, RequestHead
+from wiretape.relay.tunnel import first_to_end, silence
+
+
+class ClientWriter:
+    """A response that is never finished reaches the client as a cut."""
+
+    def __init__(self, client: Client, asked: RequestHead) -> None:
+        self.client = client
+        #: Whether the response has ended, and the connection can take another request.
+        self.reusable = False
+        #: If it has one, this is set once nothing more of the response is wanted.
+        self.dismissed: asyncio.Event | None = None
+        self._asked = asked
+        self._chunked = False
+        self._stays_open = False
+
+    def conclude(self, ending: Ending) -> GuardAction | None:
+        """The exchange is over, however it ended."""
+        return None
+
+    def interim(self, response: Response) -> None:
+        if not self._asked.http_10:
+            self.client.write(response_head(response, response.headers))
+
+    def begin(self, response: Response, body: ResponseBody) -> None:
+        headers, old_client = response.headers, self._asked.http_10
+        if body.chunked and old_client:
+            headers = without_headers(headers, "transfer-encoding")
+        self._chunked = body.chunked and not old_client
+        delimited = not (old_client or body.ends_with_connection)
+        self._stays_open = delimited and stays_open(self._asked.headers, response)
+        self.client.answered = True
+        self.client.write(response_head(response, headers))
+
+    def send(self, pieces: list[bytes]) -> None:
+        self.client.write(b"".join(map(in_chunk, pieces) if self._chunked else pieces))
+
+    def finish(self, trailers: Headers) -> None:
+        if self._chunked:
+            self.client.write(last_chunk(trailers))
+        self.reusable = self._stays_open and self.client.sent_at is not None
+
 
 #: So much of a request is held: while its connection is made, and in case that turns out to be stale.
 _MAX_HELD_BYTES = MB
@@ -34,7 +75,7 @@ class _StaleError(OSError):
     pass
 
 
-class Onward(NamedTuple):
+class UpstreamRequest(NamedTuple):
     """A request as its server is to get it."""
 
     server: Server
@@ -44,7 +85,7 @@ class Onward(NamedTuple):
 
 
 class RoundTrip:
-    def __init__(self, pool: Pool, onward: Onward, outlet: Outlet, tap: Tap | None) -> None:
+    def __init__(self, pool: Pool, onward: UpstreamRequest, outlet: ClientWriter, tap: Tap | None) -> None:
         #: The connection, if the server has switched it to another protocol, and the head that said so.
         self.switched: tuple[Upstream, Response] | None = None
         self._pool = pool

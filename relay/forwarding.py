@@ -1,27 +1,28 @@
 """The one way that a request is passed on: for `--upstream`, and for what a replay does not answer."""
 
+import socket
 from collections.abc import AsyncIterator
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from wiretape.capture.choice import CallChoice
+from wiretape.analysis.guard.plan import GuardPlan
+from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
+from wiretape.core.headers import Headers, header, is_websocket, without_headers
+from wiretape.core.recording import Ending, GuardAction, Request, Response
 from wiretape.net.addresses import Server
-from wiretape.net.client import Client, RequestHead
 from wiretape.net.http1 import own_error
 from wiretape.net.pool import Pool
 from wiretape.net.responses import BadResponseError
-from wiretape.net.routing import onward_headers
-from wiretape.relay.exchange import Onward, RoundTrip
+from wiretape.net.routing import onward_headers, split_target
+from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
+from wiretape.providers.sockets import protocol_of_path
+from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
 from wiretape.relay.guarded_socket import GuardedSocket
-from wiretape.relay.guarding import Attempt, GuardedOutlet, GuardPost, RequestCopy, back_off
-from wiretape.relay.outlet import Outlet
+from wiretape.relay.guarding import Attempt, GuardedWriter, GuardFactory, RequestCopy, back_off
 from wiretape.relay.tunnel import tunnel
-from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.headers import Headers, header, is_websocket, without_headers
-from wiretape.streams.recording import Ending, GuardAction, Request, Response
-from wiretape.streams.sockets.protocols import protocol_of_path
 
 
 class _Forwarded(NamedTuple):
@@ -29,16 +30,16 @@ class _Forwarded(NamedTuple):
     head: RequestHead
     #: As it is recorded, and as it is sent.
     asked: Request
-    onward: Onward
+    onward: UpstreamRequest
     capture: Capture
-    choice: CallChoice | None
+    choice: RecordFilter | None
 
 
 class Relay:
     def __init__(self, pool: Pool, idle_seconds: float, guard: GuardPlan | None = None) -> None:
         self.pool = pool
         self.idle_seconds = idle_seconds
-        self.guards = guard and GuardPost(guard)
+        self.guards = guard and GuardFactory(guard)
 
     async def forward(
         self,
@@ -47,7 +48,7 @@ class Relay:
         server: Server,
         capture: Capture | None,
         body: bytes | None = None,
-        choice: CallChoice | None = None,
+        choice: RecordFilter | None = None,
     ) -> bool:
         """`body` is given if it has been read already. Returns whether the connection can be used again."""
         if self.pool.connects(*reversed(client.ends)):
@@ -57,13 +58,13 @@ class Relay:
         if self.guards and capture and protocol_of_path(head.target.partition("?")[0]):
             headers = without_headers(headers, "sec-websocket-extensions")
         asked = Request(head.method, server.origin + head.target, headers)
-        onward = Onward(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
+        onward = UpstreamRequest(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
         pieces = client.body_pieces() if body is None else _whole(body)
         if capture and self.guards and head.method == "POST":
             call = _Forwarded(client, head, asked, onward, capture, choice)
             return await self._forward_guarded(call, pieces, self.guards)
         tap = capture.begin(asked, choice) if capture else None
-        outlet = Outlet(client, head)
+        outlet = ClientWriter(client, head)
         exchange = RoundTrip(self.pool, onward, outlet, tap)
         await exchange.run(pieces, self.idle_seconds)
         if exchange.switched:
@@ -86,14 +87,16 @@ class Relay:
             return GuardedSocket(capture, handshake, self.guards, client)
         return SocketTap(capture, handshake)
 
-    async def _forward_guarded(self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardPost) -> bool:
+    async def _forward_guarded(
+        self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardFactory
+    ) -> bool:
         """Each attempt is a call of its own."""
         copy = RequestCopy(call.asked, post.budget)
         try:
             pieces = copy.keeping(pieces)
             for number in count(1):
                 tap = call.capture.begin(call.asked, call.choice)
-                outlet = GuardedOutlet(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
+                outlet = GuardedWriter(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
                 await RoundTrip(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
                 wants_retry = outlet.action is GuardAction.RETRIED
                 if not (wants_retry and copy.whole and await back_off(call.client, number)):
@@ -124,3 +127,36 @@ def _for_the_server(headers: Headers, server: Server) -> Headers:
 async def _whole(body: bytes) -> AsyncIterator[bytes]:
     if body:
         yield body
+
+
+class RelayEngine:
+    """Create and use it on one event loop."""
+
+    def __init__(self, listener: socket.socket, upstream: Server, relay: Relay, capture: Capture) -> None:
+        self._listener = listener
+        self._upstream = upstream
+        self._relay = relay
+        self._capture = capture
+        self._server = HttpServer(lambda client: partial(self._answer, client), relay.idle_seconds)
+
+    @property
+    def busy(self) -> bool:
+        return self._server.busy
+
+    async def start(self) -> int:
+        port: int = self._listener.getsockname()[1]
+        await self._server.start(self._listener)
+        return port
+
+    async def stop_listening(self) -> None:
+        await self._server.stop_listening()
+
+    async def stop(self) -> None:
+        await self._server.stop()
+        self._relay.pool.close()
+
+    async def _answer(self, client: Client, head: RequestHead) -> bool:
+        if head.method == "CONNECT":
+            raise BadRequestError(400, "this is a reverse proxy: use its address as the base URL")
+        _, target = split_target(head.target)
+        return await self._relay.forward(client, head._replace(target=target), self._upstream, self._capture)

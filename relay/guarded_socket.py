@@ -9,18 +9,18 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from websockets.frames import Opcode
 
+from wiretape.analysis.guard.decision import Guard
+from wiretape.analysis.turns import Observed, SocketMessage
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Capture
-from wiretape.net.client import Client
+from wiretape.core.recording import Chunk, End, Recording
+from wiretape.net.server import Client
 from wiretape.net.websocket import error_closure, server_frame
-from wiretape.relay.guarding import GuardPost, note_unguarded
-from wiretape.streams.guard.watch import Guard
-from wiretape.streams.recording import Chunk, End, Recording
-from wiretape.streams.sockets.turns import Observed, SocketMessage
+from wiretape.relay.guarding import GuardFactory, note_unguarded
 
 
 class GuardedSocket(SocketTap):
-    def __init__(self, capture: Capture, handshake: Recording, post: GuardPost, client: Client) -> None:
+    def __init__(self, capture: Capture, handshake: Recording, post: GuardFactory, client: Client) -> None:
         self._post = post
         self._client = client
         #: What has come from the server and is not yet a whole message, and how much came before it.

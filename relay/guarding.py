@@ -7,23 +7,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from wiretape.analysis.guard.decision import REFUSAL_STATUS, Decision, Guard
+from wiretape.analysis.guard.holdback import HoldBudget
+from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.capture.tap import Capture, Tap
-from wiretape.net.client import Client, RequestHead
+from wiretape.core.headers import Headers
+from wiretape.core.recording import Ending, GuardAction, Request, Response
 from wiretape.net.http1 import own_response
 from wiretape.net.responses import ResponseBody
-from wiretape.relay.outlet import Outlet
-from wiretape.relay.waiting import first_to_end
-from wiretape.streams.guard.holdback import HoldBudget
-from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
-from wiretape.streams.headers import Headers
-from wiretape.streams.recording import Ending, GuardAction, Request, Response
+from wiretape.net.server import Client, RequestHead
+from wiretape.relay.exchange import ClientWriter
+from wiretape.relay.tunnel import first_to_end
 
 FIRST_PAUSE_SECONDS = 0.25
 MAX_PAUSE_SECONDS = 4
 
 
-class GuardPost:
+class GuardFactory:
     """What all of a relay's guards share."""
 
     def __init__(self, plan: GuardPlan) -> None:
@@ -86,10 +86,10 @@ class Attempt(NamedTuple):
     tap: Tap | None
 
 
-class GuardedOutlet(Outlet):
+class GuardedWriter(ClientWriter):
     """The client's end of one attempt."""
 
-    def __init__(self, client: Client, asked: RequestHead, post: GuardPost, attempt: Attempt) -> None:
+    def __init__(self, client: Client, asked: RequestHead, post: GuardFactory, attempt: Attempt) -> None:
         super().__init__(client, asked)
         self.dismissed: asyncio.Event = asyncio.Event()
         #: What was done in place of passing the response on. It is known once the attempt is over.

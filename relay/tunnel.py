@@ -1,11 +1,37 @@
-"""Copies bytes both ways between two connections."""
+"""Copies bytes both ways between two connections, until one ends or both are silent for too long."""
 
+import asyncio
+from collections.abc import Callable, Coroutine
 from functools import partial
+from time import monotonic
+from typing import Any, TypeVar
 
 from wiretape.capture.socket_tap import SocketTap
+from wiretape.core.recording import Ending
 from wiretape.net.connection import Connection
-from wiretape.relay.waiting import first_to_end, silence
-from wiretape.streams.recording import Ending
+
+T = TypeVar("T")
+
+
+async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
+    """The result of the first job to end, or of the last listed if several do at once."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in reversed(tasks) if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+            # Or asyncio would log an error that nobody has asked for.
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
+async def silence(seconds: float, last_heard: Callable[[], float]) -> None:
+    """Returns once nothing has been heard for this long. `last_heard` gives a time of the monotonic clock."""
+    left = seconds
+    while left > 0:
+        await asyncio.sleep(left)
+        left = last_heard() + seconds - monotonic()
 
 
 async def tunnel(

@@ -4,9 +4,9 @@ import ssl
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import host_matches
 from wiretape.net.addresses import Server, is_this_machine, parse_server
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.rules import host_matches
 
 
 class Access:

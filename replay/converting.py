@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.errors import WiretapeError
+from wiretape.core.framing.base import Event
+from wiretape.core.jsontext import parse_json
+from wiretape.core.recording import Recording
+from wiretape.providers.answer import Answer, Choice
+from wiretape.providers.base import Payload
+from wiretape.providers.writing import unwrapped_from_bedrock
 from wiretape.replay.reshaping import with_document
-from wiretape.streams.answer import Answer, Choice
-from wiretape.streams.dialects.base import Payload
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.framings.base import Event
-from wiretape.streams.jsontext import parse_json
-from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import Recording
-from wiretape.streams.spelling import unwrapped_from_bedrock
 
 # The strings that Anthropic and Bedrock send in pieces. Any other replaces the one before it.
 _JOINED = ("text", "thinking", "signature", "partial_json", "input", "content")

@@ -4,13 +4,13 @@ from http.client import responses
 
 from msgspec.structs import replace
 
+from wiretape.analysis.guard.decision import REFUSAL_STATUS, Decision, Guard
+from wiretape.analysis.guard.holdback import HoldBudget
+from wiretape.analysis.guard.plan import GuardPlan
+from wiretape.core.recording import Chunk, End, Ending, NoteKind, Recording, Response
 from wiretape.net.websocket import error_closure
+from wiretape.providers.writing import event_data
 from wiretape.replay.reshaping import with_close, with_document
-from wiretape.streams.guard.holdback import HoldBudget
-from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.guard.watch import REFUSAL_STATUS, Decision, Guard
-from wiretape.streams.recording import Chunk, End, Ending, NoteKind, Recording, Response
-from wiretape.streams.spelling import event_data
 
 
 def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:

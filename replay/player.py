@@ -9,9 +9,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from wiretape.analysis.guard.plan import GuardPlan
+from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
+from wiretape.core.recording import GuardAction, Mark, Recording, Request
+from wiretape.core.rules import Rules
 from wiretape.replay.converting import as_document
-from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault
-from wiretape.replay.faults.specs import Fault
+from wiretape.replay.fault_specs import Fault
+from wiretape.replay.faults import UnfitFaultError, apply_fault
 from wiretape.replay.guarding import guarded
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
@@ -22,11 +26,7 @@ from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.reshaping import at_speed, delayed
 from wiretape.replay.script import unfaithful
-from wiretape.replay.sockets.connections import RecordedSockets
-from wiretape.streams.errors import Spelling, WiretapeError, worded
-from wiretape.streams.guard.plan import GuardPlan
-from wiretape.streams.recording import GuardAction, Mark, Recording, Request
-from wiretape.streams.rules import Rules
+from wiretape.replay.socket_script import RecordedSockets
 
 _KEPT_RECORDINGS = 4
 _MAX_CHECKED_RECORDINGS = 200
@@ -73,7 +73,7 @@ class Player:
         speed: float,
         faults: Faults,
         guard: GuardPlan | None,
-        spell: Spelling,
+        spell: OptionFormatter,
         warn: Callable[[str], None],
     ) -> None:
         self.library = library
@@ -154,7 +154,7 @@ class Player:
         return dataclasses.replace(self._matcher.explain_miss(request, self.spell), status=self._miss_status)
 
     def miss_for(self, error: WiretapeError) -> Miss:
-        return Miss(worded(error, self.spell), status=self._miss_status)
+        return Miss(format_error(error, self.spell), status=self._miss_status)
 
     def _faults_for(self, entry: Entry) -> tuple[Fault, ...]:
         plan = self.faults

@@ -3,20 +3,20 @@
 import re
 from typing import Any
 
+from wiretape.core.headers import header
+from wiretape.core.recording import Request
 from wiretape.net.http1 import own_response
+from wiretape.providers.anthropic import Anthropic
+from wiretape.providers.base import Dialect
+from wiretape.providers.bedrock import Bedrock
+from wiretape.providers.cohere import Cohere
+from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.ollama import Ollama
+from wiretape.providers.registry import dialect_of_path
+from wiretape.providers.requests import request_fields
 from wiretape.replay.matching.jsonrpc import is_jsonrpc
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.script import Afterwards, Script
-from wiretape.streams.dialects.anthropic import Anthropic
-from wiretape.streams.dialects.base import Dialect
-from wiretape.streams.dialects.bedrock import Bedrock
-from wiretape.streams.dialects.cohere import Cohere
-from wiretape.streams.dialects.gemini import Gemini
-from wiretape.streams.dialects.ollama import Ollama
-from wiretape.streams.dialects.registry import dialect_of_path
-from wiretape.streams.headers import header
-from wiretape.streams.recording import Request
-from wiretape.streams.requests import request_fields
 
 # The routes beside each provider's main one, which its SDK calls too.
 _OTHER_ROUTES = {
@@ -33,7 +33,7 @@ _JSONRPC_SERVER_ERROR = -32000
 def miss_script(miss: Miss, request: Request) -> Script:
     dialect = _dialect(request)
     message = f"wiretape: {miss.message}"
-    body: dict[str, Any] = dialect.spell_http_error(miss.status, message)
+    body: dict[str, Any] = dialect.error_body(miss.status, message)
     if is_jsonrpc(call := request_fields(request)):
         body = {
             "jsonrpc": "2.0",

@@ -1,12 +1,15 @@
 """Changes to a recording's pace, coding and HTTP framing, which keep its headers true to its body."""
 
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wiretape.streams.decoding import Decoder, UndecodableError, codings
-from wiretape.streams.headers import CHUNKED, is_chunked, without_headers
-from wiretape.streams.recording import Chunk, End, Ending, NoteKind, Recording, Response, SocketNote
+from wiretape.core.compression import Decoder, UndecodableError, codings
+from wiretape.core.headers import CHUNKED, is_chunked, without_headers
+from wiretape.core.recording import Chunk, End, Ending, NoteKind, Recording, Response, SocketNote
+
+T = TypeVar("T", Response, Chunk, End)
 
 _BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 
@@ -43,7 +46,7 @@ def delayed(recording: Recording, by_us: int) -> Recording:
     )
 
 
-def later[T: (Response, Chunk, End)](observed: T, by_us: int) -> T:
+def later(observed: T, by_us: int) -> T:
     return replace(observed, at_us=(observed.at_us or 0) + by_us)
 
 

@@ -9,37 +9,34 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from wiretape.capture.tap import Capture
-from wiretape.net.access import admits
+from wiretape.core.errors import Option, WiretapeError
+from wiretape.core.headers import is_websocket
+from wiretape.core.recording import Request
+from wiretape.core.rules import Rules
 from wiretape.net.addresses import (
     Server,
     is_own_address,
     parse_server,
     refused_ca_warning,
 )
-from wiretape.net.client import Client, RequestHead
 from wiretape.net.http1 import own_error, response_head
-from wiretape.net.routing import Route, route, split_target
-from wiretape.net.serving import HttpServer
+from wiretape.net.routing import Route, admits, route, split_target
+from wiretape.net.server import Client, HttpServer, RequestHead
 from wiretape.net.websocket import acceptance
+from wiretape.providers.requests import has_llm_path, is_llm_call
+from wiretape.providers.sockets import protocol_of_turn
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
-from wiretape.replay.pacer import Pacer
 from wiretape.replay.player import Play, Player
 from wiretape.replay.refusals import miss_script
-from wiretape.replay.script import Afterwards, Script, write_script
-from wiretape.replay.sockets.session import SocketSession
-from wiretape.streams.errors import Option, WiretapeError
-from wiretape.streams.headers import is_websocket
-from wiretape.streams.recording import Request
-from wiretape.streams.requests import has_llm_path, is_llm_call
-from wiretape.streams.rules import Rules
-from wiretape.streams.sockets.protocols import protocol_of_turn
+from wiretape.replay.script import Afterwards, Pacer, Script, write_script
+from wiretape.replay.socket_session import SocketSession
 
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
@@ -53,7 +50,7 @@ _NO_PASSWORD = own_error(
 _NO_WEBSOCKETS = own_error(426, "websocket", "no WebSocket was recorded on this path: use HTTP")
 
 #: A string is a warning.
-type Report = Play | Miss | str
+Report: TypeAlias = Play | Miss | str
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,24 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from wiretape.replay.faults.breaking import UnfitFaultError, apply_fault, last_boundary
-from wiretape.replay.faults.outline import outline
-from wiretape.replay.faults.specs import parse_fault
+from wiretape.analysis.user_text import without_volatile
+from wiretape.core.recording import Recording
+from wiretape.replay.fault_specs import parse_fault
+from wiretape.replay.faults import UnfitFaultError, apply_fault, last_boundary, outline
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.reshaping import at_speed, decoded
-from wiretape.streams.conversations.asking import without_volatile
-from wiretape.streams.recording import Recording
 
 #: A stream with more boundaries than this is sampled.
 MAX_BOUNDARIES = 16
 
 _DURATION = re.compile(r"\d[\d.,]{0,20} ?(?:ms|s|sec|seconds)\b|(?<=_ms\": )\d+|(?<=_ms\":)\d+")
 
-type Result = Literal["noticed", "accepted", "hung"]
+Result: TypeAlias = Literal["noticed", "accepted", "hung"]
 
 
 @dataclass(frozen=True)

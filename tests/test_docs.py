@@ -14,10 +14,10 @@ from tests.support import chat
 from tests.support.references import DOCS, current_pages
 from tests.support.servers import query
 from wiretape.capture.health import Health
+from wiretape.capture.metrics import Metrics
+from wiretape.capture.spans import ATTRIBUTES
 from wiretape.cli.main import COMMANDS, main
 from wiretape.db.schema import public_tables
-from wiretape.formats.metrics import Metrics
-from wiretape.formats.otlp import ATTRIBUTES
 
 README = DOCS.parent / "README.md"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from wiretape.core.errors import WiretapeError
 from wiretape.net.addresses import (
     ProxyChain,
     Server,
@@ -17,9 +18,8 @@ from wiretape.net.addresses import (
     split_alias,
 )
 from wiretape.net.authority import CA_VARIABLES, ca_certificate, trust_bundle, wget_settings
-from wiretape.streams.errors import WiretapeError
 
-type Variables = dict[str, str]
+Variables: TypeAlias = dict[str, str]
 
 PASSWORD_VARIABLE = "WIRETAPE_PROXY_PASSWORD"
 _NODE_PRELOAD = Path(__file__).with_name("_node_proxy.cjs")

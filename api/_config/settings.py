@@ -11,15 +11,14 @@ import msgspec
 from msgspec import Meta, Struct
 from platformdirs import user_data_path
 
+from wiretape.analysis.guard.plan import GUARDED_OUTCOMES, GuardedOutcome, GuardPlan, guard_plan
 from wiretape.capture.messages import CaptureSettings
+from wiretape.core.errors import WiretapeError
+from wiretape.core.jsontext import storable
+from wiretape.core.recording import MB
+from wiretape.core.rules import CallWarning, Price, Rules, Seconds
 from wiretape.db.retention import Retention
 from wiretape.replay.matching.modes import MATCHES, Match
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.guard.plan import GUARDED_OUTCOMES, GuardedOutcome, GuardPlan, guard_plan
-from wiretape.streams.jsontext import storable
-from wiretape.streams.outcomes import CallWarning
-from wiretape.streams.recording import MB
-from wiretape.streams.rules import Price, Rules, Seconds
 
 SETTINGS_FILE = "wiretape.toml"
 MAX_SETTINGS_BYTES = MB

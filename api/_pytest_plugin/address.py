@@ -18,8 +18,8 @@ from wiretape._config.environment import PROVIDERS, Variables, placeholder_keys,
 from wiretape._config.settings import load_configuration
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
+from wiretape.core.errors import Option, WiretapeError
 from wiretape.net.listening import listen
-from wiretape.streams.errors import Option, WiretapeError
 
 
 class Layer(NamedTuple):

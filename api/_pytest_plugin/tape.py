@@ -15,12 +15,12 @@ from wiretape._replaying.handoff import inherited_handoff
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.public import Replayer, replaying
+from wiretape.core.errors import Option, WiretapeError, as_argument, format_error
+from wiretape.core.jsontext import shorten
+from wiretape.core.units import plural
 from wiretape.formats.tape.reading import read_tape
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Seen
-from wiretape.streams.errors import Option, WiretapeError, as_argument, worded
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.units import plural
 
 # The command line decides whether a test may record, and a test never reads the database.
 _MARKER_OPTIONS = inspect.signature(replaying).parameters.keys() - {"sources", "db", "record_missing"}
@@ -50,7 +50,7 @@ class TestTape(Replayer):
             options = replace(replaying(tape, **{"speed": 0, **chosen})._options, spell=_as_in_pytest)
             super().__init__(self._for_mode(options, mode))
         except WiretapeError as error:
-            fail(worded(error, _as_in_pytest))
+            fail(format_error(error, _as_in_pytest))
 
     def take_over(self) -> None:
         self._address.bring_up(self._layer)
@@ -68,7 +68,7 @@ class TestTape(Replayer):
         try:
             self._layer = self._address.open(self._start_at)
         except WiretapeError as error:
-            fail(worded(error, _as_in_pytest))
+            fail(format_error(error, _as_in_pytest))
         return self._replay.entrance
 
     def _start_at(self, listener: socket.socket) -> LocalReplay:

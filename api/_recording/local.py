@@ -18,18 +18,17 @@ from wiretape._config import environment
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration
 from wiretape._recording.monitoring import Monitoring
-from wiretape.capture.choice import EVERYTHING, CallChoice
 from wiretape.capture.messages import Judged
+from wiretape.capture.record_filter import EVERYTHING, RecordFilter
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
+from wiretape.core.errors import Option, OptionError
+from wiretape.core.tags import Tags
 from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
-from wiretape.relay.engine import RelayEngine
-from wiretape.relay.forwarding import Relay
-from wiretape.streams.errors import Option, OptionError
-from wiretape.streams.tags import Tags
+from wiretape.relay.forwarding import Relay, RelayEngine
 
 if TYPE_CHECKING:
     from wiretape.addon.proxy import ProxyOptions
@@ -175,7 +174,7 @@ class LocalRecorder:
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
 
-        capture = Capture(self.spool, options.session, CallChoice(options.store_hosts), options.tags)
+        capture = Capture(self.spool, options.session, RecordFilter(options.store_hosts), options.tags)
         return Proxy(self._proxy_options(), capture, relay)
 
     def _upstream_roots(self) -> Path:

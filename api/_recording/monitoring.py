@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
+from wiretape.core.errors import Option, OptionError
 from wiretape.net.listening import listen, own_url
-from wiretape.streams.errors import Option, OptionError
 
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -31,7 +31,7 @@ class Monitoring:
 
     def start(self, spool: Spool) -> None:
         if self._listener:
-            from wiretape.formats.metrics import Metrics, MetricsServer
+            from wiretape.capture.metrics import Metrics, MetricsServer
 
             metrics = Metrics(spool.health)
             self._stack.callback(MetricsServer(self._listener, metrics).close)
@@ -39,7 +39,7 @@ class Monitoring:
         if _wants_spans():
             # The variables may be meant for the app alone, so a missing extra does not stop the recorder.
             try:
-                from wiretape.formats.otlp import SpanExporter
+                from wiretape.capture.spans import SpanExporter
             except ImportError:
                 spool.warn("OTEL_* is set, but exporting spans needs an extra: pip install 'wiretape[otel]'")
                 return

@@ -11,14 +11,14 @@ from msgspec import Struct
 
 from wiretape._config.environment import Endpoint
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape.capture.child_process import Channel, start_module
+from wiretape.analysis.analyze import Analysis
 from wiretape.capture.messages import Judged
+from wiretape.capture.pipe import Channel, start_module
 from wiretape.capture.spool import LAST_CALLS_SECONDS
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Recording
 from wiretape.db.load import load_calls
-from wiretape.net.descriptors import raise_file_limit
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import Recording
+from wiretape.net.listening import raise_file_limit
 
 log = logging.getLogger("wiretape")
 

@@ -8,13 +8,12 @@ from typing import Any
 
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration, default_database, load_configuration
-from wiretape._handles.base import Handle, PathLike, as_tuple
-from wiretape._handles.call import Call, describe_call
+from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_call
 from wiretape._recording.local import RecorderOptions
 from wiretape._recording.process import RecorderProcess
-from wiretape.streams.guard.plan import GuardMode
-from wiretape.streams.sessions import checked_session, default_session
-from wiretape.streams.tags import checked_tags
+from wiretape.analysis.guard.plan import GuardMode
+from wiretape.core.sessions import checked_session, default_session
+from wiretape.core.tags import checked_tags
 
 
 class Recorder(Handle):

@@ -14,22 +14,22 @@ from wiretape._replaying.misses import MissRecording
 from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
-from wiretape.capture.choice import CallChoice
+from wiretape.capture.record_filter import RecordFilter
+from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.units import plural
 from wiretape.net.addresses import parse_server
 from wiretape.net.authority import server_context, trust_bundle
 from wiretape.net.listening import LoopThread, listen, own_url
 from wiretape.net.pool import Pool
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
-from wiretape.replay.faults.specs import parse_fault
+from wiretape.replay.fault_specs import parse_fault
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Library
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Faults, Play, Player
 from wiretape.replay.server import MissRecorder, ReplayServer, Report
-from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.units import plural
 
 _MAX_REPORTED = 10
 
@@ -177,7 +177,7 @@ class LocalReplay:
         options = self.options
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         destination = next(iter(sources.sources), None)
-        choice = CallChoice({server.authority for server in servers})
+        choice = RecordFilter({server.authority for server in servers})
         capture = self._configuration.settings.capture
         return MissRecording(destination, options.database, capture, choice, self._report)
 

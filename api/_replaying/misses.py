@@ -8,14 +8,14 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from wiretape.capture.choice import CallChoice
+from wiretape.analysis.analyze import Analysis
 from wiretape.capture.messages import CaptureSettings
 from wiretape.capture.misses import MissCapture
+from wiretape.capture.record_filter import RecordFilter
+from wiretape.core.recording import Recording
+from wiretape.core.sessions import checked_session, default_session
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
-from wiretape.streams.analysis import Analysis
-from wiretape.streams.recording import Recording
-from wiretape.streams.sessions import checked_session, default_session
 
 
 class MissRecording:
@@ -24,7 +24,7 @@ class MissRecording:
         destination: Path | str | None,
         database: Path,
         settings: CaptureSettings,
-        choice: CallChoice,
+        choice: RecordFilter,
         warn: Callable[[str], None],
     ) -> None:
         """`destination` is a tape, a session, or None for a new session."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wiretape._config.settings import default_database
-from wiretape._handles.base import PathLike
+from wiretape._handles import PathLike
+from wiretape.core.errors import Option, OptionError, OptionFormatter, as_argument
 from wiretape.net.authority import check_roots
 from wiretape.replay.matching.modes import Match
-from wiretape.streams.errors import Option, OptionError, Spelling, as_argument
 
 MIN_SPEED = 0.001
 
@@ -43,7 +43,7 @@ class ReplayOptions:
     host: str = "127.0.0.1"
     port: int = 0
     #: How messages name an option.
-    spell: Spelling = as_argument
+    spell: OptionFormatter = as_argument
 
     def check(self) -> None:
         if not (self.speed == 0 or MIN_SPEED <= self.speed < math.inf):

@@ -8,18 +8,17 @@ from pathlib import Path
 
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import default_database, load_configuration
-from wiretape._handles.base import Handle, PathLike, as_tuple
-from wiretape._handles.call import Call, describe_call
+from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_call
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
+from wiretape.analysis.analyze import analyze
+from wiretape.analysis.guard.plan import GuardMode
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Recording
 from wiretape.replay.matching.drift import Drift, drift_report
 from wiretape.replay.matching.modes import MATCHES, Match
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
-from wiretape.streams.analysis import analyze
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.guard.plan import GuardMode
-from wiretape.streams.recording import Recording
 
 log = logging.getLogger("wiretape")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from wiretape._config.environment import ANTHROPIC, OPENAI, PROVIDERS, Provider, bases_at, users_base
+from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.headers import header
+from wiretape.core.recording import Request
 from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.replay.matching.keys import route_of
 from wiretape.replay.matching.library import Library
-from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.headers import header
-from wiretape.streams.recording import Request
 
 
 class RealApis:

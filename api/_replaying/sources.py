@@ -7,8 +7,13 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from sqlite3 import Connection
+from typing import TypeAlias
 
-from wiretape._handles.base import PathLike
+from wiretape._handles import PathLike
+from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.recording import Mark, Request
+from wiretape.core.rules import Rules
+from wiretape.core.units import plural
 from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import (
@@ -20,18 +25,14 @@ from wiretape.db.load import (
     load_requests,
 )
 from wiretape.formats.files import is_database
-from wiretape.formats.tape.reading import ShelvedCall, shelve_tape
+from wiretape.formats.tape.reading import SpilledCall, spill_tape
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.streams.errors import Option, OptionError, WiretapeError
-from wiretape.streams.recording import Mark, Request
-from wiretape.streams.rules import Rules
-from wiretape.streams.units import plural
 
 _TAPE_SUFFIXES = (".tape", ".jsonl", ".ndjson", ".json")
 
-type Source = Path | str
-type _Found = Iterator[tuple[Entry, Request]]
+Source: TypeAlias = Path | str
+_Found: TypeAlias = Iterator[tuple[Entry, Request]]
 
 
 class Sources:
@@ -44,7 +45,7 @@ class Sources:
         self.database = database
         self._rules = rules
         self._stack = stack
-        self._tapes: dict[Path, list[tuple[Entry, ShelvedCall]]] = {}
+        self._tapes: dict[Path, list[tuple[Entry, SpilledCall]]] = {}
         self.sources = list(dict.fromkeys(map(self._classify, names)))
 
     @cached_property
@@ -120,12 +121,12 @@ class Sources:
             raise WiretapeError(f"there is no session {session!r}: to run it as a command, put -- before it")
         return judged_call_ids(self._connection, session)
 
-    def _tape(self, path: Path) -> list[tuple[Entry, ShelvedCall]]:
+    def _tape(self, path: Path) -> list[tuple[Entry, SpilledCall]]:
         if path not in self._tapes:
             place = f" of {path}" if len(self.sources) > 1 else ""
             self._tapes[path] = [
                 (Entry(number, f"call {number}{place}", call.recording, call.request), call)
-                for number, call in enumerate(shelve_tape(path), 1)
+                for number, call in enumerate(spill_tape(path), 1)
             ]
         return self._tapes[path]
 

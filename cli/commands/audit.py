@@ -12,10 +12,10 @@ from rich.text import Text
 from wiretape.cli.options import Parsed, database_option, json_option, sessions_option
 from wiretape.cli.output import beside_or_below, console, print_json_array, printable, say, warn
 from wiretape.cli.run_sources import two_runs
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.runs.auditing import Audit, AuditedCall, AuditFinding, audit
-from wiretape.streams.runs.describing import describe_audited
-from wiretape.streams.units import format_ms, plural
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import format_ms, plural
+from wiretape.runs.auditing import Audit, AuditedCall, AuditFinding, audit
+from wiretape.runs.describing import describe_audited
 
 _SHOWN_CALLS = 50
 

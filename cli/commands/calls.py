@@ -27,13 +27,13 @@ from wiretape.cli.output import (
     to_json,
 )
 from wiretape.cli.wording import call_line, explanation, mention_outdated_verdicts, model_of
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import Outcome
+from wiretape.core.units import format_count, format_ms
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
 from wiretape.db.reports.searching import with_open_calls
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.units import format_count, format_ms
 
 _DEFAULT_LIMIT = 50
 _POLL_SECONDS = 0.25

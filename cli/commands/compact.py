@@ -8,11 +8,11 @@ import click
 
 from wiretape.cli.options import database_option, recorded_calls
 from wiretape.cli.output import console
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import format_size, plural
 from wiretape.db.compacting import compact
-from wiretape.db.leases import give_way
+from wiretape.db.leases import yield_to_recorders
 from wiretape.db.retention import cutoff
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import format_size, plural
 
 
 @click.command("compact")
@@ -36,7 +36,7 @@ def command(older_than: str | None, undo: bool, database: Path) -> None:
         raise WiretapeError(f"--older-than: {error}") from None
     verb = "Unpack" if undo else "Pack"
     with recorded_calls(database) as connection, console(stderr=True).status(f"{verb}ing"):
-        result = compact(connection, before, partial(give_way, database), undo=undo)
+        result = compact(connection, before, partial(yield_to_recorders, database), undo=undo)
     sizes = f"from {format_size(result.bytes_before)} to {format_size(result.bytes_after)}"
     console().print(f"{verb}ed {plural(result.calls, 'call')}. The database went {sizes}.")
     if result.damaged:

@@ -11,16 +11,23 @@ import click
 from rich.text import Text
 
 from wiretape.cli.demo.history import DEMO_RULES, add_history
-from wiretape.cli.demo.scenes import NOTICE_SCENE, Scene
-from wiretape.cli.demo.traffic import Received, fetch, record_scenes, record_with_the_guard, serving
+from wiretape.cli.demo.scenes import (
+    NOTICE_SCENE,
+    Received,
+    Scene,
+    fetch,
+    record_scenes,
+    record_with_the_guard,
+    serving,
+)
 from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
 from wiretape.cli.wording import call_line, command_line, explanation, model_of
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import plural
 from wiretape.db.connection import open_database
 from wiretape.db.reports.listing import CallRow
 from wiretape.net.listening import bind
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import plural
 
 _HOST = "127.0.0.1"
 

@@ -12,11 +12,11 @@ from rich.text import Text
 from wiretape.cli.options import configuration, database_option, json_option, sessions_option
 from wiretape.cli.output import console, print_json, print_table, printable, say, warn
 from wiretape.cli.run_sources import NamedRun, two_runs
-from wiretape.streams.runs.calls import RunTotals
-from wiretape.streams.runs.describing import describe_diff
-from wiretape.streams.runs.diffing import Change, RunDiff, Subject, diff_runs
-from wiretape.streams.runs.transcript import tell
-from wiretape.streams.units import format_cost, format_count, format_ms, plural
+from wiretape.core.units import format_cost, format_count, format_ms, plural
+from wiretape.runs.calls import RunTotals
+from wiretape.runs.describing import describe_diff
+from wiretape.runs.diffing import Change, RunDiff, Subject, diff_runs
+from wiretape.runs.transcript import build_transcript
 
 _SHOWN_CHANGES = 30
 _SHOWN_LINES = 12
@@ -56,7 +56,7 @@ def command(
     """
     ours, theirs = two_runs(names, sessions, database)
     rules = configuration().settings.rules
-    told = tell(ours.calls, rules), tell(theirs.calls, rules)
+    told = build_transcript(ours.calls, rules), build_transcript(theirs.calls, rules)
     diff = diff_runs(*told, single_calls=ours.is_one_call and theirs.is_one_call)
     unrelated = not diff.conversations and any(each.conversations for each in told)
     if as_json:

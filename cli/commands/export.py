@@ -19,14 +19,14 @@ from wiretape.cli.options import (
     sessions_option,
 )
 from wiretape.cli.output import progress, say, warn
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import plural
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.export_query import ExportCounts, ExportQuery
 from wiretape.db.reports.filters import Filters
 from wiretape.formats.exporting import Exporter, Format
 from wiretape.formats.files import is_database, replacing
 from wiretape.formats.html.writing import MAX_CALLS
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import plural
 
 _STDOUT = "-"
 _EXPORT_SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".tape", ".har", ".parquet")

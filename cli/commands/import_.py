@@ -6,10 +6,10 @@ import click
 
 from wiretape.cli.options import configuration, database_option
 from wiretape.cli.output import progress, say
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import plural
 from wiretape.db.merge import Imported
 from wiretape.formats.importing import import_files
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import plural
 
 
 @click.command("import")

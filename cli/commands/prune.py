@@ -9,12 +9,12 @@ import click
 
 from wiretape.cli.options import configuration, database_option, filter_options, recorded_calls, since_filter
 from wiretape.cli.output import console, warn
-from wiretape.db.leases import give_way
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import format_size, plural
+from wiretape.db.leases import yield_to_recorders
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import ALL_CALLS, Filters
 from wiretape.db.retention import Retention, prune
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import format_size, plural
 
 
 @click.command("prune")
@@ -70,7 +70,7 @@ def command(
             sessions=sessions,
             filters=filters,
             dry_run=dry_run,
-            pause=partial(give_way, database),
+            pause=partial(yield_to_recorders, database),
         )
     what = f"{plural(result.calls, 'call')} ({result.failed:,} failed)"
     if retention.bodies_only:

@@ -6,9 +6,9 @@ import click
 
 from wiretape.cli.options import configuration, database_option, recorded_calls
 from wiretape.cli.output import progress
+from wiretape.core.units import plural
+from wiretape.db.judging import reanalyze
 from wiretape.db.load import judged_call_ids
-from wiretape.db.reanalysis import reanalyze
-from wiretape.streams.units import plural
 
 
 @click.command("reanalyze")

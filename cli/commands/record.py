@@ -27,10 +27,10 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import message_width, printable, say, say_command, warn
 from wiretape.cli.wording import Tally, call_line, command_line
+from wiretape.core.errors import WiretapeError
+from wiretape.core.units import plural
 from wiretape.db.reports.advice import settings_line
 from wiretape.net.addresses import parse_server
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.units import plural
 
 _NO_CALLS = {
     True: "the command made no calls through wiretape. It has to take its base URL from OPENAI_BASE_URL,"

@@ -11,8 +11,9 @@ from rich.text import Text
 from wiretape._replaying.handoff import handing_off
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
-from wiretape.cli.flags import as_flag
+from wiretape.analysis.analyze import analyze
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
+from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
     Wrapping,
     allow_host_option,
@@ -30,14 +31,13 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import beside_or_below, labelled, message_width, outcome_label, printable, say, warn
 from wiretape.cli.wording import GUARD_ACTIONS
+from wiretape.core.errors import WiretapeError
+from wiretape.core.jsontext import shorten
+from wiretape.core.units import plural
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
-from wiretape.streams.analysis import analyze
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.units import plural
 
 _MAX_REMEMBERED_WARNINGS = 1000
 

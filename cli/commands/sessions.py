@@ -7,8 +7,8 @@ from rich.text import Text
 
 from wiretape.cli.options import database_option, json_option, recorded_calls
 from wiretape.cli.output import local_time, print_json_array, print_table, printable, say
+from wiretape.core.units import format_cost, format_count, plural
 from wiretape.db.reports.listing import list_sessions
-from wiretape.streams.units import format_cost, format_count, plural
 
 
 @click.command("sessions")

@@ -10,24 +10,24 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from wiretape.analysis.analyze import ANALYZER_VERSION
+from wiretape.analysis.user_text import question
 from wiretape.cli.options import configuration, database_option, json_option, recorded_calls
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say, say_command
 from wiretape.cli.transcript import TranscriptPrinter
 from wiretape.cli.wording import GUARD_ACTIONS, command_line
+from wiretape.core.errors import WiretapeError
+from wiretape.core.escaping import abridged
+from wiretape.core.recording import Ending, Mark
+from wiretape.core.rules import Outcome
+from wiretape.core.tags import format_tags
+from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, holds_session, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call
 from wiretape.db.runs import load_run, load_transcript
-from wiretape.streams.analysis import ANALYZER_VERSION
-from wiretape.streams.conversations.asking import question
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Ending, Mark
-from wiretape.streams.runs.caching import CacheMiss, cache_miss
-from wiretape.streams.runs.describing import describe_transcript
-from wiretape.streams.showing import abridged
-from wiretape.streams.tags import format_tags
-from wiretape.streams.units import format_cost, format_count, format_ms, format_size, plural
+from wiretape.runs.caching import CacheMiss, cache_miss
+from wiretape.runs.describing import describe_transcript
 
 _SHOWN_CHARACTERS = 6000
 _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replayed."

@@ -18,15 +18,15 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
 from wiretape.cli.wording import mention_outdated_verdicts
+from wiretape.core.errors import WiretapeError
+from wiretape.core.tags import checked_key
+from wiretape.core.units import UNKNOWN, format_cost, format_count, format_ms, plural
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import GuardTotals
 from wiretape.db.reports.searching import with_open_calls
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
 from wiretape.db.reports.totals import Key, TagKey
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.tags import checked_key
-from wiretape.streams.units import UNKNOWN, format_cost, format_count, format_ms, plural
 
 
 def _parse_rate(text: str) -> float:

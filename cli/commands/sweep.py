@@ -14,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from wiretape._replaying.options import ReplayOptions
-from wiretape.cli.child import check_command
-from wiretape.cli.flags import as_flag
+from wiretape.cli.foreground import check_command
+from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
     Wrapping,
     allow_host_option,
@@ -31,10 +31,10 @@ from wiretape.cli.options import (
 from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
 from wiretape.cli.sweep_runs import IntactRunError, Sweep
 from wiretape.cli.wording import command_line
-from wiretape.replay.faults.specs import BREAKING_KINDS
+from wiretape.core.units import plural
+from wiretape.replay.fault_specs import BREAKING_KINDS
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.sweep import Trial, TrialResult
-from wiretape.streams.units import plural
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
 _HARMLESS_SIGN = ("a", "yellow")

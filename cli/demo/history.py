@@ -16,12 +16,10 @@ from sqlite3 import Connection
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from wiretape.analysis.analyze import analyze
 from wiretape.cli.demo.history_agent import agent_run
 from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, ScriptedReply, Topic, Wire
-from wiretape.db.connection import transaction
-from wiretape.db.store import add_call
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import (
+from wiretape.core.recording import (
     Chunk,
     End,
     Ending,
@@ -31,7 +29,9 @@ from wiretape.streams.recording import (
     Response,
     to_unix_us,
 )
-from wiretape.streams.rules import Price, Rules
+from wiretape.core.rules import Price, Rules
+from wiretape.db.connection import transaction
+from wiretape.db.store import add_call
 
 DEMO_RULES = Rules(
     prices={

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
-from wiretape.streams.framings.sse import ServerSentEvents
-from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response
+from wiretape.core.framing.sse import ServerSentEvents
+from wiretape.core.recording import Chunk, End, Ending, Recording, Request, Response
 
 _SECOND = 1_000_000
 _MODEL = "tai-4.1"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
-from wiretape.streams.framings.sse import ServerSentEvents
+from wiretape.core.framing.sse import ServerSentEvents
 
 #: The fates in which a stream closes normally, and OpenAI's and Ollama's word for each.
 _FINISH_REASONS = {

@@ -12,8 +12,7 @@ from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import guard_totals
-from wiretape.db.reports.tags import totals_by_tag
-from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by
+from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by, totals_by_tag
 
 ROWS = 25
 #: These are read one by one, so beyond this many the page looks at the latest, and says so.

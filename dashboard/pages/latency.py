@@ -6,7 +6,7 @@ from typing import Any
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
-from wiretape.db.reports.timings import Survey, sample_timings
+from wiretape.db.reports.statistics import Survey, sample_timings
 
 ROWS = 50
 SAMPLE_SIZE = 20_000

@@ -4,15 +4,15 @@ from dataclasses import replace
 from sqlite3 import Connection
 from typing import Any
 
+from wiretape.core.rules import Outcome
 from wiretape.dashboard.charts import Periods
 from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import guard_totals
-from wiretape.db.reports.timings import sample_timings
+from wiretape.db.reports.statistics import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
-from wiretape.streams.outcomes import Outcome
 
 ROWS = 8
 # Enough for a median.

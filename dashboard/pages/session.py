@@ -14,7 +14,7 @@ from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.listing import count_calls
 from wiretape.db.reports.totals import totals
 from wiretape.db.runs import load_run
-from wiretape.streams.runs.transcript import Conversation, tell
+from wiretape.runs.transcript import Conversation, build_transcript
 
 CALLS = 100
 #: Of each part of the transcript. A call's own page shows more.
@@ -94,7 +94,9 @@ def _mark_hidden(connection: Connection, scope: Scope, bars: list[Bar]) -> None:
 
 def _conversations(connection: Connection, scope: Scope, shown: set[int]) -> list[Conversation]:
     """Only the turns of the calls shown. Their neighbours say what is new, and bring tools' results."""
-    transcript = tell(load_run(connection, with_linked_calls(connection, shown), scope.rules), scope.rules)
+    transcript = build_transcript(
+        load_run(connection, with_linked_calls(connection, shown), scope.rules), scope.rules
+    )
     conversations = []
     for conversation in transcript.conversations:
         if turns := [turn for turn in conversation.turns if any(call.id in shown for call in turn.attempts)]:

@@ -5,20 +5,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, timedelta
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeAlias
 
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.reports.tags import totals_by_tag
-from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by
+from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by, totals_by_tag
 
 ROWS = 20
 DAYS = 31
 MAX_PRICES_SUGGESTED = 3
 
 #: A table row: its name, the filters that lead to its calls, and their totals.
-type Row = tuple[str | None, dict[str, Any], Totals]
+Row: TypeAlias = tuple[str | None, dict[str, Any], Totals]
 
 
 def build(connection: Connection, scope: Scope) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from sqlite3 import Connection, Row
 from typing import Any
 
+from wiretape.analysis.analyze import ANALYZER_VERSION
+from wiretape.core.recording import Ending
+from wiretape.core.rules import Outcome
 from wiretape.db.reports.filters import Filters
-from wiretape.streams.analysis import ANALYZER_VERSION
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Ending
 
 #: One such stream may simply have broken.
 MIN_STREAMS_WITHOUT_DONE = 2

@@ -7,9 +7,9 @@ from datetime import datetime
 from sqlite3 import Connection, Row
 from typing import Any
 
+from wiretape.core.recording import to_timestamp, to_unix_us
 from wiretape.db.load import check_session, find_call
 from wiretape.db.reports.filters import Filters
-from wiretape.streams.recording import to_timestamp, to_unix_us
 
 _OPEN = "id IN (SELECT call_id FROM _leases)"
 _NAMED = """(session IN (SELECT value FROM json_each(:sessions))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+from wiretape.core.recording import to_timestamp, to_unix_us
+from wiretape.core.rules import CallWarning, Outcome
+from wiretape.core.tags import Tags, checked_key
 from wiretape.db.reports.causes import WORDING
-from wiretape.streams.outcomes import CallWarning, Outcome
-from wiretape.streams.recording import to_timestamp, to_unix_us
-from wiretape.streams.tags import Tags, checked_key
 
 #: The model that a call counts under: the one asked for or, if none was, the one that answered. An HTTP
 #: error has no answering model, so the other order would put all of those under a name of their own.

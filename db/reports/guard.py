@@ -4,10 +4,10 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from sqlite3 import Connection
 
+from wiretape.core.recording import GuardAction
+from wiretape.core.units import format_cost, plural
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow
-from wiretape.streams.recording import GuardAction
-from wiretape.streams.units import format_cost, plural
 
 _MAX_AWAITED_RETRIES = 10_000
 

@@ -3,22 +3,21 @@
 import json
 from collections.abc import Iterator
 from sqlite3 import Connection, Row
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
+from wiretape.analysis.analyze import analyze
+from wiretape.core.jsontext import storable
+from wiretape.core.recording import Request
+from wiretape.core.rules import Outcome, Rules
 from wiretape.db.connection import snapshot
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.reports.filters import Filters
-from wiretape.streams.analysis import analyze
-from wiretape.streams.jsontext import storable
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import Request
-from wiretape.streams.requests import request_json
-from wiretape.streams.rules import Rules
+from wiretape.providers.requests import request_json
 
 #: A row of `calls`, with JSON columns parsed and flags as booleans.
-type CallRow = dict[str, Any]
+CallRow: TypeAlias = dict[str, Any]
 
 
 def list_calls(connection: Connection, filters: Filters, limit: int = 0) -> Iterator[CallRow]:

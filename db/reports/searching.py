@@ -3,11 +3,11 @@
 from dataclasses import replace
 from sqlite3 import Connection
 
+from wiretape.analysis.analyze import analyze
+from wiretape.core.rules import Rules
 from wiretape.db.connection import snapshot
 from wiretape.db.load import load_recording
 from wiretape.db.reports.filters import Filters
-from wiretape.streams.analysis import analyze
-from wiretape.streams.rules import Rules
 
 #: Each has to be read from its first byte, so only the latest are.
 MAX_OPEN_CALLS = 200

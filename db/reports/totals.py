@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import inf
 from sqlite3 import Connection
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
+from wiretape.core.recording import to_timestamp, to_unix_us
+from wiretape.core.tags import checked_key
 from wiretape.db.reports.filters import MODEL, SILENT, Filters, tag_sql
-from wiretape.streams.recording import to_timestamp, to_unix_us
-from wiretape.streams.tags import checked_key
 
 HOUR, DAY = 3600, 86_400
 MAX_CALLS_READ = 20_000
 _MICROSECONDS = 1_000_000
 
 #: "tag" groups by KEY=VALUE, so that a call counts once for each of its tags.
-type Key = Literal["model", "response_model", "host", "session", "outcome", "day", "tag"]
+Key: TypeAlias = Literal["model", "response_model", "host", "session", "outcome", "day", "tag"]
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class TagKey:
 
 
 #: An integer groups by periods of that many seconds, each known by the Unix time of its start.
-type Grouping = Key | TagKey | int
+Grouping: TypeAlias = Key | TagKey | int
 #: A value for each grouping.
-type Group = tuple[Any, ...]
+Group: TypeAlias = tuple[Any, ...]
 
 _AMOUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _AMOUNT_SUMS = ", ".join(f"sum({name}) FILTER (WHERE known_{name})" for name in _AMOUNTS)
@@ -245,3 +245,32 @@ def _pieces(start: float, stop: float, spans: list[int]) -> Iterator[tuple[int |
 def _between(column: str, start: float, stop: float, literal: Callable[[int], str]) -> str:
     bounds = [(sign, unix_us) for sign, unix_us in ((">=", start), ("<", stop)) if abs(unix_us) != inf]
     return "".join(f" AND {column} {sign} {literal(int(unix_us))}" for sign, unix_us in bounds)
+
+
+_BETWEEN = """SELECT DISTINCT session FROM _rollups
+    WHERE per_session = 2 AND span = 86400 AND session > ? AND session < ? ORDER BY session LIMIT ?"""
+
+
+def known_tags(connection: Connection, keys: int, values: int) -> tuple[list[str], bool]:
+    """KEY=VALUE for the first few values of the first few keys, and whether those are all."""
+    tags: list[str] = []
+    are_all, passed = True, ""
+    for _ in range(keys):
+        if not (first := connection.execute(_BETWEEN, [passed, "~", 1]).fetchone()):
+            return tags, are_all
+        key = first[0].partition("=")[0]
+        # ">" follows "=", and no key holds either.
+        passed = f"{key}>"
+        found = [row[0] for row in connection.execute(_BETWEEN, [f"{key}=", passed, values + 1])]
+        tags += found[:values]
+        are_all &= len(found) <= values
+    return tags, False
+
+
+def totals_by_tag(connection: Connection, filters: Filters) -> dict[str, Totals] | None:
+    """By KEY=VALUE, so a call counts once for each of its tags. None if too many would have to be read."""
+    if not known_tags(connection, 1, 1)[0]:
+        return {}
+    if not is_quick(connection, filters, "tag"):
+        return None
+    return {tag: sums for (tag,), sums in totals_by(connection, filters, "tag").items()}

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wiretape.streams.jsontext import storable
-from wiretape.streams.recording import Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
-from wiretape.streams.sockets.lead import messages_in
-from wiretape.streams.sockets.protocols import SocketRole, payload_of, protocol_of_turn
-from wiretape.streams.sockets.timeline import in_order
-from wiretape.streams.sockets.turns import Observed, SocketMessage, TurnSplitter
+from wiretape.analysis.turns import Observed, SocketMessage, TurnSplitter, in_order, messages_in
+from wiretape.core.jsontext import storable
+from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
+from wiretape.providers.sockets import SocketRole, payload_of, protocol_of_turn
 
 _TEXT, _BINARY, _CLOSE = 1, 2, 8
 _FROM_THE_CLIENT = (NoteKind.SENT, NoteKind.SENT_AFTER, NoteKind.CLIENT_CLOSE)

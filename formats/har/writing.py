@@ -5,20 +5,18 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.metadata import version
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec.structs import replace
 
-from wiretape.formats.har.reading import WiretapeFields
-from wiretape.formats.har.sockets import har_messages
-from wiretape.streams.analysis import analyze
-from wiretape.streams.decoding import UndecodableError, decode_body
-from wiretape.streams.framings.sse import ServerSentEvents
-from wiretape.streams.headers import Headers, header
-from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import (
+from wiretape.analysis.analyze import analyze
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.compression import UndecodableError, decode_body
+from wiretape.core.framing.sse import ServerSentEvents
+from wiretape.core.headers import Headers, header
+from wiretape.core.recording import (
     End,
     Ending,
     GuardAction,
@@ -28,9 +26,11 @@ from wiretape.streams.recording import (
     Response,
     to_timestamp,
 )
-from wiretape.streams.rules import Rules
+from wiretape.core.rules import Rules
+from wiretape.formats.har.reading import WiretapeFields
+from wiretape.formats.har.sockets import har_messages
 
-type Json = dict[str, Any]
+Json: TypeAlias = dict[str, Any]
 
 _NO_RESPONSE = Response(0, http_version="")
 

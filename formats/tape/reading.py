@@ -12,14 +12,9 @@ from typing import BinaryIO, TextIO
 import msgspec
 from msgspec.structs import replace
 
-from wiretape.formats.checks import check_recording, describe_invalid
-from wiretape.formats.files import reading
-from wiretape.formats.shelf import Shelf, Shelved
-from wiretape.formats.tape import records
-from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import (
+from wiretape.core.errors import WiretapeError
+from wiretape.core.jsontext import shorten
+from wiretape.core.recording import (
     MAX_REQUEST_BYTES,
     MB,
     Chunk,
@@ -29,6 +24,10 @@ from wiretape.streams.recording import (
     Response,
     SocketNote,
 )
+from wiretape.formats.checks import check_recording, describe_invalid
+from wiretape.formats.files import Spilled, SpillFile, reading
+from wiretape.formats.tape import records
+from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 
 NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
 _HEADER = f'{{"type":"wiretape","version":{records.HTTP_VERSION}}}'
@@ -43,10 +42,10 @@ def read_tape(path: Path) -> Iterator[Recording]:
         yield from parse_tape(file, path)
 
 
-class ShelvedCall:
+class SpilledCall:
     """A tape's call, whose bodies are read when they are wanted."""
 
-    def __init__(self, recording: Recording, body: list[Shelved], shelf: Shelf) -> None:
+    def __init__(self, recording: Recording, body: list[Spilled], shelf: SpillFile) -> None:
         self.uid, self.marks = recording.uid, recording.marks
         head = replace(recording.request, body=b"")
         self._body = body
@@ -61,11 +60,11 @@ class ShelvedCall:
         return replace(msgspec.msgpack.decode(self._rest(), type=Recording), request=self.request())
 
 
-def shelve_tape(path: Path) -> list[ShelvedCall]:
+def spill_tape(path: Path) -> list[SpilledCall]:
     """The file is read once and checked whole, so it may be a pipe, or be replaced afterwards."""
     reader = _TapeReader()
     with reading(path) as file:
-        return [ShelvedCall(each, reader.body, reader.shelf) for each in _read(reader, file, path)]
+        return [SpilledCall(each, reader.body, reader.shelf) for each in _read(reader, file, path)]
 
 
 def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
@@ -88,10 +87,10 @@ class _TapeReader:
         self.line_number = 0
         self._characters = 0
         self._expanded_bytes = 0
-        self.shelf = Shelf()
+        self.shelf = SpillFile()
         #: The parts of the latest call's request.
-        self.body: list[Shelved] = []
-        self._parts: dict[str, Shelved] = {}
+        self.body: list[Spilled] = []
+        self._parts: dict[str, Spilled] = {}
         self._started = False
 
     def recordings(self, file: TextIO) -> Iterator[Recording]:
@@ -160,7 +159,7 @@ class _TapeReader:
             raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
         return b"".join(pieces)
 
-    def _shelve(self, part: BodyPart | str) -> Shelved:
+    def _shelve(self, part: BodyPart | str) -> Spilled:
         if isinstance(part, BodyPart):
             shelved = self.shelf.put(_content(part))
             if part.id is not None:

@@ -1,9 +1,11 @@
 """The lines of a tape, as docs/tapes.md describes them. Unknown keys are ignored."""
 
+from typing import TypeAlias
+
 from msgspec import Struct
 
-from wiretape.streams.headers import Headers
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, GuardAction, Mark, NoteKind
+from wiretape.core.headers import Headers
+from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, GuardAction, Mark, NoteKind
 
 VERSION = 2
 #: A tape with no WebSocket call is written as this, so that every release reads it.
@@ -76,7 +78,7 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
     more: bool = False
 
 
-type Record = HeaderRecord | CallRecord | ChunkRecord | NoteRecord | EndRecord
+Record: TypeAlias = HeaderRecord | CallRecord | ChunkRecord | NoteRecord | EndRecord
 
 
 def expansion_allowed(tape_characters: int) -> int:

@@ -9,14 +9,14 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Recording
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.files import replacing
 from wiretape.formats.tape import records
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.privacy.masking import mask_keys
-from wiretape.streams.recording import Recording
-from wiretape.streams.requests import split_request
+from wiretape.privacy.masking import mask_keys
+from wiretape.providers.requests import split_request
 
 _ID_BYTES = 8
 #: A shorter part takes no more room than its id would.

@@ -12,8 +12,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
+from wiretape.analysis.analyze import analyze
+from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.user_text import without_volatile
+from wiretape.core.parts import PartKind, Reply
+from wiretape.core.rules import Rules
+from wiretape.providers.prompts import read_reply
 from wiretape.replay.matching.drift import Difference, compare, drift_size
 from wiretape.replay.matching.keys import Compared, Comparison
 from wiretape.replay.matching.library import Entry
@@ -27,17 +33,13 @@ from wiretape.replay.matching.positions import (
     continued,
     is_conversation,
 )
-from wiretape.streams.analysis import analyze
-from wiretape.streams.conversations.asking import without_volatile
-from wiretape.streams.conversations.parts import PartKind, Reply
-from wiretape.streams.conversations.reading import read_reply
-from wiretape.streams.reading import read_recording
-from wiretape.streams.rules import Rules
+
+T = TypeVar("T")
 
 _MIN_QUOTED_CHARACTERS = 16
 _COUNTING_PATHS = ("count_tokens", "countTokens", "input_tokens")
 
-type _Place = tuple[tuple[Step, ...], tuple[Step, ...]]
+_Place: TypeAlias = tuple[tuple[Step, ...], tuple[Step, ...]]
 
 
 @dataclass(eq=False)
@@ -181,7 +183,7 @@ def _loosened(step: Step) -> Step:
 
 
 def _sharing(position: Position, shared: dict[Any, Any]) -> Position:
-    def share[T](values: tuple[T, ...]) -> tuple[T, ...]:
+    def share(values: tuple[T, ...]) -> tuple[T, ...]:
         return tuple([shared.setdefault(value, value) for value in values])
 
     return position._replace(

@@ -6,14 +6,14 @@ from functools import cache
 from itertools import filterfalse, islice, zip_longest
 from typing import NamedTuple
 
+from wiretape.core.jsontext import shorten
+from wiretape.core.recording import Request
+from wiretape.core.units import plural
+from wiretape.privacy.masking import mask_text
+from wiretape.privacy.redaction import Redactor
 from wiretape.replay.matching.keys import even_masks, has_mask
 from wiretape.replay.matching.misses import shared_start
 from wiretape.replay.matching.positions import ASKED, Position
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.privacy.masking import mask_text
-from wiretape.streams.privacy.redaction import Redactor
-from wiretape.streams.recording import Request
-from wiretape.streams.units import plural
 
 MAX_PLACES = 200
 MAX_LINES = 20

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wiretape.core.jsontext import parse_json
+from wiretape.core.recording import Chunk, Recording, Request
+from wiretape.providers.requests import request_json
 from wiretape.replay.reshaping import decoded
-from wiretape.streams.jsontext import parse_json
-from wiretape.streams.recording import Chunk, Recording, Request
-from wiretape.streams.requests import request_json
 
 
 def is_jsonrpc(value: Any) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from wiretape.core.recording import Recording, Request
+from wiretape.privacy.redaction import Redactor
 from wiretape.replay.matching.keys import Comparison, Route, route_of
-from wiretape.streams.privacy.redaction import Redactor
-from wiretape.streams.recording import Recording, Request
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,6 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from wiretape.core.errors import OptionFormatter
+from wiretape.core.recording import Request
+from wiretape.core.rules import Rules
+from wiretape.privacy.masking import mask_request
+from wiretape.privacy.redaction import Redactor
 from wiretape.replay.matching import misses, partings
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
 from wiretape.replay.matching.drift import DriftLog, compare
@@ -12,11 +17,6 @@ from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.matching.positions import Position, is_conversation
-from wiretape.streams.errors import Spelling
-from wiretape.streams.privacy.masking import mask_request
-from wiretape.streams.privacy.redaction import Redactor
-from wiretape.streams.recording import Request
-from wiretape.streams.rules import Rules
 
 
 class Selection(NamedTuple):
@@ -77,7 +77,7 @@ class Matcher:
         """A broken attempt does not use a recording up: the same request gets it again."""
         self._awaiting_retry.setdefault(selection.key, []).append(selection.entry)
 
-    def explain_miss(self, request: Request, spell: Spelling) -> Miss:
+    def explain_miss(self, request: Request, spell: OptionFormatter) -> Miss:
         *_, safe = _as_stored(request)
         if candidates := self._fit(request).candidates:
             return misses.used_up(safe, candidates, spell)

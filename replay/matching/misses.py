@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeAlias
 
-from wiretape.replay.matching.json_paths import MISSING, differences
-from wiretape.replay.matching.keys import Compared, Route
+from wiretape.core.errors import Option, OptionFormatter, WiretapeError
+from wiretape.core.jsontext import shorten
+from wiretape.core.recording import MB, Mark, Request
+from wiretape.core.units import plural
+from wiretape.providers.requests import has_llm_path
+from wiretape.replay.matching.keys import MISSING, Compared, Route, differences
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.streams.errors import Option, Spelling, WiretapeError
-from wiretape.streams.jsontext import shorten
-from wiretape.streams.recording import MB, Mark, Request
-from wiretape.streams.requests import has_llm_path
-from wiretape.streams.units import plural
 
 # The search for the nearest recording stops at either limit, since other streams wait while it runs.
 MAX_CANDIDATES = 500
@@ -30,7 +29,7 @@ _PROMPT_PATH = re.compile(
 _BY_ORDER = Option("match", "order")
 RECORD_MISSING = Option("record_missing", True)
 
-type _Difference = tuple[str, Any, Any]
+_Difference: TypeAlias = tuple[str, Any, Any]
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Miss:
         return "\n  ".join([self.message, *self.values])
 
 
-def used_up(request: Request, candidates: list[Entry], spell: Spelling) -> Miss:
+def used_up(request: Request, candidates: list[Entry], spell: OptionFormatter) -> Miss:
     return Miss(
         f"{name_of(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
         f" {candidates[-1].label}, had been played."
@@ -53,7 +52,7 @@ def used_up(request: Request, candidates: list[Entry], spell: Spelling) -> Miss:
     )
 
 
-def no_match(request: Request, library: Library, played: set[Entry], spell: Spelling) -> Miss:
+def no_match(request: Request, library: Library, played: set[Entry], spell: OptionFormatter) -> Miss:
     """`request` must have been redacted."""
     opening = f"No recording matches {name_of(request)}."
     sent = library.comparison.parts(request)
@@ -77,7 +76,7 @@ def name_of(request: Request) -> str:
     return shorten(f"{request.method} {request.path}", 200)
 
 
-def _other_routes(route: Route, library: Library, spell: Spelling) -> str:
+def _other_routes(route: Route, library: Library, spell: OptionFormatter) -> str:
     if not library.by_route:
         return f"Nothing has been recorded: {spell(RECORD_MISSING)} would record it."
     names = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
@@ -135,7 +134,7 @@ def shared_start(old: Any, new: Any) -> int:
     return bisect_left(range(len(new)), True, key=lambda index: not old.startswith(new[: index + 1]))
 
 
-def _remedy(paths: list[str], spell: Spelling) -> str:
+def _remedy(paths: list[str], spell: OptionFormatter) -> str:
     others = f"{spell(_BY_ORDER)}, or add the call with {spell(RECORD_MISSING)}"
     if len(paths) > _SHOWN_DIFFERENCES:
         paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))

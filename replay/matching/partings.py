@@ -3,9 +3,11 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+from wiretape.core.errors import Option, OptionFormatter
+from wiretape.core.recording import Mark, Request
+from wiretape.core.rules import Rules
 from wiretape.replay.matching.conversations import ConversationIndex, RecordedTurn, best_fits
-from wiretape.replay.matching.json_paths import MISSING
-from wiretape.replay.matching.keys import Compared
+from wiretape.replay.matching.keys import MISSING, Compared
 from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.misses import (
     RECORD_MISSING,
@@ -16,16 +18,13 @@ from wiretape.replay.matching.misses import (
     shared_start,
 )
 from wiretape.replay.matching.positions import ASKED, Position, Step, is_conversation
-from wiretape.streams.errors import Option, Spelling
-from wiretape.streams.recording import Mark, Request
-from wiretape.streams.rules import Rules
 
 _COMPARED_CHARACTERS = 50_000
 _NOTHING = ("", MISSING)
 
 
 def parting(
-    request: Request, parts: Compared, index: ConversationIndex, played: set[Entry], spell: Spelling
+    request: Request, parts: Compared, index: ConversationIndex, played: set[Entry], spell: OptionFormatter
 ) -> Miss | None:
     """`request` must have been redacted. None if the reason has nothing to do with conversations."""
     sent = index.position_of(parts)
@@ -58,7 +57,7 @@ def parting(
 
 
 def with_advice(
-    miss: Miss, request: Request, library: Library, played: set[Entry], rules: Rules, spell: Spelling
+    miss: Miss, request: Request, library: Library, played: set[Entry], rules: Rules, spell: OptionFormatter
 ) -> Miss:
     """A miss of exact matching, which first says so if matching by conversation would have served it."""
     parts = library.comparison.parts(request)

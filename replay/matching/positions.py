@@ -4,24 +4,24 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from wiretape.analysis.user_text import UserTurn, split_turn
+from wiretape.core.jsontext import sorted_json
+from wiretape.core.parts import Part, PartKind, Prompt, Reply, Role
+from wiretape.providers.base import Payload
+from wiretape.providers.prompts import read_prompt
+from wiretape.providers.sockets import protocol_of_path
 from wiretape.replay.matching.keys import Compared, even_masks
-from wiretape.streams.conversations.asking import UserTurn, split_turn
-from wiretape.streams.conversations.parts import Part, PartKind, Prompt, Reply, Role
-from wiretape.streams.conversations.reading import read_prompt
-from wiretape.streams.conversations.settings import spelled, spelled_settings, spelled_tool
-from wiretape.streams.dialects.base import Payload
-from wiretape.streams.jsontext import sorted_json
-from wiretape.streams.sockets.protocols import protocol_of_path
+from wiretape.runs.changes import settings_as_text, spelled, tool_as_text
 
 #: What a step is, in the words of a miss.
 ASKED, ANSWERED = "what the user asked", "an earlier answer"
 
 #: What it is, and its text.
-type Step = tuple[str, str]
+Step: TypeAlias = tuple[str, str]
 #: Its name in the drift report, the number of steps before it, and which call it is the result of.
-type Slot = tuple[str, int, int]
+Slot: TypeAlias = tuple[str, int, int]
 
 _PROMPT_PATH = re.compile(r"/(responses(/compact|/input_tokens)?|completions|api/generate|v1/chat)$")
 _STREAM_PATH = re.compile(r"(?<=:)stream(?=GenerateContent$)|(-with-response)?-stream$")
@@ -192,9 +192,9 @@ def _add_answer(
 
 
 def _settings(prompt: Prompt) -> dict[Slot, str]:
-    details = {(name, 0, 0): value for name, value in spelled_settings(prompt).items()}
+    details = {(name, 0, 0): value for name, value in settings_as_text(prompt).items()}
     return details | {
-        (f"definition of {name}", 0, 0): spelled_tool(tool) for name, tool in prompt.tools.items()
+        (f"definition of {name}", 0, 0): tool_as_text(tool) for name, tool in prompt.tools.items()
     }
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from wiretape import WiretapeError
 from wiretape._config.environment import base_url_variables, bases_at, direct_variables, proxy_chain
+from wiretape.core.sessions import default_session
 from wiretape.net.addresses import parse_server
-from wiretape.streams.sessions import default_session
 
 
 @pytest.mark.parametrize(

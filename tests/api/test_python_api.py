@@ -143,7 +143,7 @@ def test_importing_the_package_and_its_plugin_loads_nothing_else():
         "wiretape",
         "wiretape._pytest_plugin",
         "wiretape._pytest_plugin.finding",
-        "wiretape.streams",
-        "wiretape.streams.errors",
+        "wiretape.core",
+        "wiretape.core.errors",
     ]
     assert all(getattr(wiretape, name).__doc__ for name in wiretape.__all__)

@@ -11,9 +11,9 @@ from wiretape._config.settings import (
     home_folder,
     load_settings,
 )
+from wiretape.core.errors import WiretapeError
+from wiretape.core.rules import Price, Rules
 from wiretape.db.retention import Retention
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.rules import Price, Rules
 
 PAGE = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
 SAMPLE = """\

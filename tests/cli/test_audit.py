@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import chat, dialects
 from tests.support.command import invoke, refusal
-from wiretape.streams.recording import Chunk, Ending
+from wiretape.core.recording import Chunk, Ending
 
 ENDING = [chat.finish(), chat.usage(), chat.DONE]
 

@@ -9,7 +9,7 @@ from tests.support import chat
 from tests.support.command import WIRETAPE, calls, invoke, refusal
 from tests.support.raw import Connection, fetch
 from wiretape.cli.output import say, warn
-from wiretape.streams.recording import to_unix_us
+from wiretape.core.recording import to_unix_us
 
 PUBLIC_FIELDS = """id uid session started_at method url host status request_id dialect streamed request_model
 response_model ending outcome failed reason warnings notice finish_reason input_tokens output_tokens

@@ -12,11 +12,11 @@ from tests.support import chat, dialects
 from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
 from tests.support.servers import files_holding, judged, query, wait_until
+from wiretape.core.recording import Chunk, Ending, to_unix_us
 from wiretape.db import compacting
+from wiretape.db.bodies import pack, unpack
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease, lease_call
-from wiretape.db.packing import pack, unpack
-from wiretape.streams.recording import Chunk, Ending, to_unix_us
 
 ROWS = "SELECT call_id, seq, at_us, data FROM chunks ORDER BY 1, 2"
 

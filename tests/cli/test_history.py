@@ -1,10 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
 from wiretape.cli.demo.history import DEMO_RULES, add_history
+from wiretape.core.rules import Outcome
 from wiretape.db.connection import open_database
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import counts_by, totals
-from wiretape.streams.outcomes import Outcome
 
 
 def test_the_made_up_week_is_labelled_and_shows_every_kind_of_failure(database):

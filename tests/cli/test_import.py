@@ -73,7 +73,7 @@ def test_an_import_that_is_interrupted_while_writing_imports_nothing(database, f
 
 def test_a_long_import_lets_a_recorder_write_in_between(database, monkeypatch):
     save_tape([recording() for _ in range(2 * merge.BATCH_CALLS + 1)], Path("long.jsonl"))
-    monkeypatch.setattr(importing, "give_way", lambda _: store(database, recording(session="live")))
+    monkeypatch.setattr(importing, "yield_to_recorders", lambda _: store(database, recording(session="live")))
     invoke("import", "long.jsonl")
     places = [place for place, (session,) in enumerate(rows(database, "session")) if session == "live"]
     assert places == [100, 201, 203]

@@ -9,9 +9,9 @@ from tests.support import chat
 from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
 from tests.support.servers import files_holding, judged, query
+from wiretape.core.recording import to_unix_us
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease, lease_call
-from wiretape.streams.recording import to_unix_us
 
 
 def call(days_ago, word="plain", ending=chat.HEALTHY[-3:], **options):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, run
-from wiretape.cli.surroundings import unwinding_on_signals
+from wiretape.cli.main import unwinding_on_signals
 from wiretape.formats.files import replacing
 
 ASCII = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

@@ -11,7 +11,7 @@ from tests.support.command import command_line, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.forking import warm_python
 from tests.support.servers import wait_until
-from wiretape.replay.faults.outline import outline
+from wiretape.replay.faults import outline
 from wiretape.replay.sweep import MAX_BOUNDARIES, sample
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import calls, invoke
-from wiretape.streams.tags import MAX_TAGS, with_header_tags
+from wiretape.core.tags import MAX_TAGS, with_header_tags
 
 
 @pytest.fixture

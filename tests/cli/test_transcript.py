@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests.support import chat, dialects
 from tests.support.command import calls, invoke, refusal
 from tests.support.runs import Agent, said
-from wiretape.streams.conversations.reading import read_prompt
+from wiretape.providers.prompts import read_prompt
 
 TASK = "Find every use of the old API"
 REMINDER = "<system-reminder>\nToday is a Monday.\n</system-reminder>"

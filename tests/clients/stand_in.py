@@ -5,8 +5,8 @@ import uuid
 
 from tests.support import dialects, sockets
 from tests.support.provider import stream, whole
-from wiretape.streams.conversations.parts import PartKind
-from wiretape.streams.conversations.reading import read_prompt
+from wiretape.core.parts import PartKind
+from wiretape.providers.prompts import read_prompt
 
 #: Their output differs from one folder to the next.
 COMMANDS = ["pwd", "echo $HOME > made.txt; cat made.txt"]

@@ -10,9 +10,9 @@ from tests.clients.agents import claude_code, codex_over_http, codex_over_websoc
 from tests.support.command import calls, invoke
 from tests.support.provider import Provider, stream, whole
 from tests.support.sockets import SocketProvider
-from wiretape.streams.conversations.asking import question
-from wiretape.streams.conversations.parts import PartKind
-from wiretape.streams.conversations.reading import read_prompt
+from wiretape.analysis.user_text import question
+from wiretape.core.parts import PartKind
+from wiretape.providers.prompts import read_prompt
 
 TASK = "Say where you are, and make a file."
 INSTRUCTED = {

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from tests.streams.judging import judge
 from tests.support import chat
 from tests.support.command import calls, invoke
+from tests.support.judging import judge
 from tests.support.provider import stream
 from tests.support.raw import fetch
 from wiretape.capture.health import Health
-from wiretape.formats.metrics import Metrics
+from wiretape.capture.metrics import Metrics
 
 JSON = (("Content-Type", "application/json"),)
 NO_DONE = chat.HEALTHY[:-1]

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import chat, corpus
 from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
-from wiretape.streams.conversations.news import last_answer
+from wiretape.analysis.user_text import last_answer
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
 FLAGS = [

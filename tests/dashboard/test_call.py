@@ -8,10 +8,10 @@ import pytest
 from tests.support import chat, corpus
 from tests.support.command import invoke
 from tests.support.pages import text_of
+from wiretape.core.recording import Chunk, Ending, NoteKind, SocketNote
 from wiretape.dashboard.timeline import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
-from wiretape.streams.recording import Chunk, Ending, NoteKind, SocketNote
 
 
 @pytest.fixture

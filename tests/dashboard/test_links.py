@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.known_calls import JSON, RULES, answer, call
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Ending, GuardAction
 from wiretape.dashboard.scope import read_scope
 from wiretape.db.connection import open_database
 from wiretape.db.reports.causes import add_functions
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import Ending, GuardAction
 
 PAGE_NAMES = ("Overview", "Failures", "Usage", "Latency", "Sessions", "Calls")
 _COUNT = re.compile(

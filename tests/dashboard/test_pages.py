@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.known_calls import RULES, START, answer, call, limited
+from wiretape.core.recording import Ending, GuardAction
 from wiretape.dashboard import routes
-from wiretape.streams.recording import Ending, GuardAction
 
 PAGES = ["", "failures", "usage", "latency", "sessions", "calls"]
 

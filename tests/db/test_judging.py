@@ -6,7 +6,7 @@ from tests.support import chat
 from tests.support.command import calls
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease, lease_call
-from wiretape.streams.dialects.openai_chat import OpenAIChat
+from wiretape.providers.openai.chat import OpenAIChat
 
 
 def test_a_bug_in_a_parser_costs_one_verdict(database, monkeypatch):

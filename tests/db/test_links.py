@@ -4,11 +4,11 @@ import pytest
 
 from tests.support import chat, dialects
 from tests.support.runs import Agent, said
+from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.reanalysis import reanalyze
+from wiretape.db.judging import reanalyze
 from wiretape.db.runs import load_run, read_run
 from wiretape.db.store import delete_call
-from wiretape.streams.rules import Rules
 
 
 @pytest.fixture

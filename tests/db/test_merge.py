@@ -6,14 +6,14 @@ import pytest
 
 from tests.support.chat import NOTICE, STARTED_US, WORDS, recording, store
 from tests.support.command import invoke, refusal
+from wiretape.core.recording import End, Ending
+from wiretape.core.rules import Price, Rules
 from wiretape.db import merge as merging
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.judging import judge_call
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.load import judged_call_ids, load_analysis, load_recording
 from wiretape.db.store import drop_bodies, set_end
-from wiretape.streams.recording import End, Ending
-from wiretape.streams.rules import Price, Rules
 
 SOURCE = Path("web-1.db")
 CALLS = [recording(NOTICE, machine="web-1", started_us=STARTED_US + n, uid=f"call-{n}") for n in range(5)]

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from tests.support import chat
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.servers import query
+from wiretape.analysis.analyze import analyze
+from wiretape.core.recording import Chunk, End, Ending, Mark
+from wiretape.core.rules import Rules
+from wiretape.db.bodies import load_body, store_body
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.load import load_analysis, load_recording
-from wiretape.db.request_parts import load_body, store_body
 from wiretape.db.store import delete_call
-from wiretape.streams.analysis import analyze
-from wiretape.streams.recording import Chunk, End, Ending, Mark
-from wiretape.streams.rules import Rules
 
 
 def test_recordings_and_analyses_come_back_exactly(database):

@@ -5,8 +5,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from tests.analysis.test_sockets import CREATE, LIVE, REALTIME, SETUP, split
 from tests.db.test_links import stored_links
-from tests.streams.test_sockets import CREATE, LIVE, REALTIME, SETUP, split
 from tests.support import chat, dialects, sockets
 from tests.support.rarer_dialects import rarer, run
 

@@ -8,7 +8,7 @@ from tests.support import chat
 from tests.support.known_calls import JSON, call
 from wiretape.db.connection import open_database
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.timings import Distribution, exact_timings, sample_timings
+from wiretape.db.reports.statistics import Distribution, exact_timings, sample_timings
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(1, 4)), min_size=1), st.integers(1, 100))

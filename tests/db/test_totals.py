@@ -12,18 +12,24 @@ from hypothesis import strategies as st
 
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, RULES, START, answer, call, limited, store_known_calls
+from wiretape.core.recording import End, Ending
+from wiretape.core.rules import Outcome, Price, Rules
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.judging import judge_call
+from wiretape.db.judging import judge_call, reanalyze
 from wiretape.db.leases import lease_call
-from wiretape.db.reanalysis import reanalyze
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.tags import known_tags, totals_by_tag
-from wiretape.db.reports.totals import HOUR, costliest, counts_by, latest_sessions, totals, totals_by
+from wiretape.db.reports.totals import (
+    HOUR,
+    costliest,
+    counts_by,
+    known_tags,
+    latest_sessions,
+    totals,
+    totals_by,
+    totals_by_tag,
+)
 from wiretape.db.retention import Retention, prune
 from wiretape.db.store import delete_call, set_end
-from wiretape.streams.outcomes import Outcome
-from wiretape.streams.recording import End, Ending
-from wiretape.streams.rules import Price, Rules
 
 MINUTES = 4 * 1440
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from tests.support import dialects
 from tests.support.chat import recording
-from wiretape.streams.analysis import analyze
-from wiretape.streams.decoding import Decoder
-from wiretape.streams.reader import BodyReader
-from wiretape.streams.recording import Chunk
-from wiretape.streams.rules import Rules
+from wiretape.analysis.analyze import analyze
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.compression import Decoder
+from wiretape.core.recording import Chunk
+from wiretape.core.rules import Rules
 
 
 def judge(call, rules=None):

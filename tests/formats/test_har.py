@@ -12,12 +12,12 @@ from tests.formats.calls import judge, plain, spoiled
 from tests.formats.foreign_files import STREAM, entry, har
 from tests.support import dialects
 from tests.support.chat import DONE, NOTICE, WORDS, content, recording
+from wiretape.core.errors import WiretapeError
+from wiretape.core.headers import header
+from wiretape.core.recording import MB, Chunk, Ending, Mark, to_timestamp
+from wiretape.core.rules import Rules
 from wiretape.formats.detection import read_calls
 from wiretape.formats.har.writing import write_har
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import header
-from wiretape.streams.recording import MB, Chunk, Ending, Mark, to_timestamp
-from wiretape.streams.rules import Rules
 
 PATH = Path("shop.har")
 GZIP = {"content-type": "text/event-stream", "content-encoding": "gzip", "content-length": "77"}
@@ -184,7 +184,7 @@ def test_an_export_comes_back_with_its_uids_endings_and_verdicts():
         recording(marks=frozenset({Mark.CAPPED}), body=b"\xff"),
     ]
 
-    def essence(call):
+    def strip_volatile_values(call):
         return call.uid, call.session, call.machine, call.end, call.marks, call.request, judge(call).reason
 
-    assert list(map(essence, read(exported(*calls)))) == list(map(essence, calls))
+    assert list(map(strip_volatile_values, read(exported(*calls)))) == list(map(strip_volatile_values, calls))

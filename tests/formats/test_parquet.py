@@ -11,13 +11,13 @@ import pytest
 
 from tests.support.chat import NOTICE, NOTICE_TEXT, STARTED_US, WORDS, recording, store
 from tests.support.command import invoke
+from wiretape.core.recording import End, Ending, to_datetime, to_timestamp
+from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.judging import judge_call
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.store import drop_bodies, set_end
 from wiretape.formats import parquet
-from wiretape.streams.recording import End, Ending, to_datetime, to_timestamp
-from wiretape.streams.rules import Rules
 
 PAGE = (Path(__file__).parents[2] / "docs" / "clickhouse.md").read_text(encoding="utf-8")
 CREATE, LOAD, FAILURE_RATE, OVER_FILES = re.findall("```sql\n(.*?)```", PAGE, re.S)

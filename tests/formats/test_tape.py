@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from tests.formats.calls import spoiled
 from tests.support import corpus, dialects
 from tests.support.chat import DONE, NOTICE, content, question, recording
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import MB, Chunk, Ending, Mark
 from wiretape.formats.tape import records as tape_records
 from wiretape.formats.tape.reading import parse_tape, read_tape
 from wiretape.formats.tape.writing import save_tape, write_tape
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.recording import MB, Chunk, Ending, Mark
 
 
 def written(*calls):

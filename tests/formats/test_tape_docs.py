@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from tests.formats.calls import judge
+from wiretape.core.jsontext import MAX_DEPTH
+from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
 from wiretape.formats import checks, detection, inert_yaml
 from wiretape.formats.tape import records as tape_records
 from wiretape.formats.tape.reading import parse_tape
 from wiretape.formats.tape.writing import write_tape
-from wiretape.streams.jsontext import MAX_DEPTH
-from wiretape.streams.privacy.key_shapes import SHAPES
-from wiretape.streams.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
+from wiretape.privacy.masking import SHAPES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "tapes.md").read_text(encoding="utf-8")
 KEYS = {(kind, key): text for kind, key, text in re.findall(r"^\| `(\w+)` \| `(\w+)` \| (.*)", PAGE, re.M)}

@@ -12,10 +12,10 @@ from tests.formats.calls import judge, plain, spoiled
 from tests.formats.foreign_files import STREAM, cassette, interaction
 from tests.support import corpus, dialects
 from tests.support.chat import URL, question
+from wiretape.core.errors import WiretapeError
+from wiretape.core.headers import header
+from wiretape.core.recording import Chunk, to_timestamp
 from wiretape.formats.detection import read_calls
-from wiretape.streams.errors import WiretapeError
-from wiretape.streams.headers import header
-from wiretape.streams.recording import Chunk, to_timestamp
 
 PATH = Path("test_shop.yaml")
 

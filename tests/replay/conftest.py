@@ -3,7 +3,7 @@ import pytest
 from wiretape._config.settings import load_configuration
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
-from wiretape.cli.flags import as_flag
+from wiretape.cli.main import as_flag
 from wiretape.formats.tape.writing import save_tape
 
 

@@ -8,13 +8,13 @@ import pytest
 from tests.support import chat, corpus
 from tests.support.dialects import HOST, STREAMS, TEXT, THOUGHTS, WHOLE
 from tests.support.raw import Connection, fetch
-from wiretape.capture.choice import CallChoice
+from wiretape.analysis.analyze import analyze
+from wiretape.capture.record_filter import RecordFilter
+from wiretape.core.parts import PartKind
+from wiretape.core.recording import Request
+from wiretape.core.rules import Rules
 from wiretape.replay.converting import as_document
 from wiretape.replay.matching.positions import call_step
-from wiretape.streams.analysis import analyze
-from wiretape.streams.conversations.parts import PartKind
-from wiretape.streams.recording import Request
-from wiretape.streams.rules import Rules
 
 FINISHED_STREAMS = {name: call for name, call in STREAMS.items() if name != "generic"} | {
     name: case.recording
@@ -126,4 +126,4 @@ def test_mcp_matches_whatever_its_id_and_answers_under_it(serve):
 )
 def test_a_forward_proxy_stores_mcp_and_background_jobs(method, path, body, headers, is_stored):
     request = Request(method, HOST + path, headers, json.dumps(body).encode())
-    assert CallChoice([]).takes_request(request) == is_stored
+    assert RecordFilter([]).takes_request(request) == is_stored

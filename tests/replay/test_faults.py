@@ -6,14 +6,13 @@ from tests.support import chat, corpus
 from tests.support.dialects import STREAMS, WHOLE, compressed
 from tests.support.raw import ask, fetch
 from wiretape import WiretapeError
-from wiretape.replay.faults.breaking import NOTICE, UnfitFaultError, apply_fault
-from wiretape.replay.faults.outline import outline
-from wiretape.replay.faults.specs import BREAKING_KINDS, parse_fault
+from wiretape.analysis.analyze import analyze
+from wiretape.core.headers import header
+from wiretape.core.rules import Rules
+from wiretape.privacy.compressed import recut
+from wiretape.replay.fault_specs import BREAKING_KINDS, parse_fault
+from wiretape.replay.faults import NOTICE, UnfitFaultError, apply_fault, outline
 from wiretape.replay.reshaping import at_speed, decoded
-from wiretape.streams.analysis import analyze
-from wiretape.streams.headers import header
-from wiretape.streams.privacy.compressed import recut
-from wiretape.streams.rules import Rules
 
 MEANT = {"cut": "incomplete", "end": "incomplete", "notice": "notice", "error": "stream_error"}
 KNOWN = [name for name in STREAMS if name != "generic"]

@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 from websockets.sync.client import connect
 
-from tests.streams.test_sockets import ASK, CREATE, LIVE, REALTIME, RESPONSES, split
+from tests.analysis.test_sockets import ASK, CREATE, LIVE, REALTIME, RESPONSES, split
 from tests.support import chat, sockets
 from tests.support.command import calls, invoke
 from tests.support.raw import fetch
+from wiretape.core.recording import GuardAction
 from wiretape.db.connection import open_database
 from wiretape.db.load import load_recording
 from wiretape.replay.matching.misses import Miss
-from wiretape.streams.recording import GuardAction
 
 
 def asking(path, instructions, question="Why?"):

@@ -6,9 +6,9 @@ import pytest
 from tests.support import chat
 from tests.support.raw import PATH, ask, fetch, said
 from wiretape import WiretapeError
-from wiretape.replay.matching.json_paths import parse_path, without
+from wiretape.core.recording import Mark
+from wiretape.replay.matching.keys import parse_path, without
 from wiretape.replay.matching.misses import Miss
-from wiretape.streams.recording import Mark
 
 
 def answer(text, prompt="Why?", **options):

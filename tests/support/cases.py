@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tests.support.chat import recording
 from tests.support.corpus import FOLDER, Case
-from wiretape.streams.recording import Ending
+from wiretape.core.recording import Ending
 
 # Late enough for every price that the cases name.
 STARTED_US = 1_798_000_000_000_000

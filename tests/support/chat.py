@@ -7,13 +7,12 @@ import tempfile
 import uuid
 from pathlib import Path
 
+from wiretape.analysis.analyze import analyze
+from wiretape.analysis.parsed import read_exchange, read_recording
+from wiretape.core.recording import Chunk, End, Ending, Recording, Request, Response
+from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.store import add_call
-from wiretape.streams.analysis import analyze
-from wiretape.streams.conversations.reading import read_exchange
-from wiretape.streams.reading import read_recording
-from wiretape.streams.recording import Chunk, End, Ending, Recording, Request, Response
-from wiretape.streams.rules import Rules
 
 URL = "https://llm.invalid/v1/chat/completions"
 STARTED_US = 1_790_000_000_000_000

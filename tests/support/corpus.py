@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tests.support.chat import recording
-from wiretape.streams.recording import Recording
+from wiretape.core.recording import Recording
 
 FOLDER = Path(__file__).parents[3] / "shared" / "corpus"
 

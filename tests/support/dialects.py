@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.chat import DONE, SSE, question, recording, sse
-from wiretape.streams.framings.event_stream import AwsEventStream
-from wiretape.streams.headers import without_headers
-from wiretape.streams.recording import Chunk, Recording
+from wiretape.core.framing.aws import AwsEventStream
+from wiretape.core.headers import without_headers
+from wiretape.core.recording import Chunk, Recording
 
 if sys.version_info >= (3, 14):
     from compression import zstd

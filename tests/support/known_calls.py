@@ -6,8 +6,8 @@ Each that has usage cost $0.001 for an input token and $0.002 for an output toke
 from datetime import UTC, datetime, timedelta
 
 from tests.support import chat
-from wiretape.streams.recording import Chunk, Ending, to_unix_us
-from wiretape.streams.rules import Price, Rules
+from wiretape.core.recording import Chunk, Ending, to_unix_us
+from wiretape.core.rules import Price, Rules
 
 RULES = Rules(prices={"tai-*": Price(input=1000, output=2000)})
 #: Half past noon on the first of two days.

@@ -4,7 +4,7 @@ import itertools
 import json
 
 from tests.support import chat
-from wiretape.streams.recording import Ending
+from wiretape.core.recording import Ending
 
 _clock = itertools.count()
 

@@ -1,0 +1,1 @@
+"""Reads a recording, and derives its answer, timings, verdict and cost."""

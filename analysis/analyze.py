@@ -1,0 +1,157 @@
+"""The one function that derives everything from a recording."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from msgspec import Struct
+
+from wiretape.analysis.link_keys import LinkKeys, link_keys
+from wiretape.analysis.parsed import Reading, read_exchange, read_recording
+from wiretape.analysis.pricing import cost_usd, price_version
+from wiretape.analysis.reader import BodyReader
+from wiretape.analysis.side_calls import is_retrieval, is_side_call
+from wiretape.analysis.user_text import latest_message, searchable_text
+from wiretape.analysis.verdict import judge
+from wiretape.core.headers import header
+from wiretape.core.jsontext import storable
+from wiretape.core.parts import Exchange
+from wiretape.core.recording import Chunk, End, Recording, Response, to_datetime
+from wiretape.core.rules import CallWarning, Outcome, Rules
+from wiretape.providers.answer import Choice, label
+
+#: Raise this when a change gives stored calls a different result.
+ANALYZER_VERSION = 2
+MAX_PROMPT_CHARACTERS = 10_000
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: str
+
+
+class Analysis(Struct, frozen=True, kw_only=True):
+    """Each field but the last is the column of that name, in `calls` or `answers`, as in docs/schema.md."""
+
+    request_id: str | None
+    dialect: str
+    streamed: bool
+    request_model: str | None
+    response_model: str | None
+    outcome: Outcome
+    failed: bool | None
+    reason: str
+    warnings: tuple[CallWarning, ...]
+    notice: str | None
+    error: str | None
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    headers_ms: float | None
+    first_byte_ms: float | None
+    first_token_ms: float | None
+    first_text_ms: float | None
+    duration_ms: float | None
+    max_gap_ms: float | None
+    chunk_count: int
+    byte_count: int
+    event_count: int
+    analyzer_version: int
+    price_version: str
+    side_call: bool
+
+    prompt: str
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    searchable: str
+
+    #: None for a call that was judged before there were links.
+    link_keys: LinkKeys | None = None
+
+
+def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None = None) -> Analysis:
+    """Text, usage, timings and verdict. The same recording and rules always give the same result."""
+    reading = read_recording(recording, pause)
+    exchange = read_exchange(reading.body)
+    return analyze_reading(reading, exchange, rules)
+
+
+def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analysis:
+    recording, body = reading.recording, reading.body
+    response, end = recording.response, recording.end
+    side_call = is_side_call(recording.request, body)
+    prompt = latest_message(exchange.prompt.parts)[-MAX_PROMPT_CHARACTERS:]
+    answer = body.answer
+    outcome, reason, warnings, notice = judge(reading, rules)
+    first = answer.choices.get(0) or Choice()
+    request_ids = (header(response.headers, name) for name in _REQUEST_ID_HEADERS) if response else ()
+    return Analysis(
+        request_id=label(next(filter(None, request_ids), None)),
+        dialect=body.dialect.name,
+        streamed=body.streamed,
+        request_model=_optional_text(body.request_model),
+        response_model=_optional_text(answer.model),
+        outcome=outcome,
+        failed=outcome.failed,
+        reason=storable(reason),
+        warnings=warnings,
+        notice=storable(notice.text) if notice and notice.evidence else None,
+        error=_optional_text(_error(recording, body, outcome)),
+        finish_reason=_optional_text(first.finish_reason),
+        **asdict(answer.known_usage),
+        cost_usd=_cost(recording, body, rules),
+        headers_ms=_arrival_ms(response),
+        first_byte_ms=_arrival_ms(next(iter(recording.chunks), None)),
+        first_token_ms=_ms(body.pace.first_token_us),
+        first_text_ms=_ms(body.pace.first_text_us),
+        duration_ms=_arrival_ms(end),
+        max_gap_ms=_ms(reading.max_gap_us),
+        chunk_count=len(recording.chunks),
+        byte_count=sum([len(chunk.data) for chunk in recording.chunks]),
+        event_count=body.event_count,
+        analyzer_version=ANALYZER_VERSION,
+        price_version=price_version(rules),
+        side_call=side_call,
+        prompt=storable(prompt),
+        searchable=storable(searchable_text(exchange, prompt)),
+        link_keys=link_keys(recording, body, exchange, side_call=side_call),
+        text=storable("".join(first.deltas)),
+        reasoning=storable("".join(first.reasoning)),
+        tool_calls=tuple(
+            # A tool that takes no arguments streams none.
+            ToolCall(storable(draft.name), storable("".join(draft.pieces)) or ("{}" if first.stop else ""))
+            for draft in first.tool_calls.values()
+        ),
+    )
+
+
+def _error(recording: Recording, body: BodyReader, outcome: Outcome) -> str | None:
+    if outcome is Outcome.UNREACHABLE and recording.end:
+        return recording.end.detail
+    return body.error_text() if outcome is Outcome.HTTP_ERROR else body.answer.error
+
+
+def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
+    if is_retrieval(recording.request, body):
+        return None
+    answer = body.answer
+    models = [model for model in (answer.model, body.request_model) if model]
+    origin = recording.request.url.partition("?")[0]
+    return cost_usd(answer.known_usage, models, origin, to_datetime(recording.started_us), rules, answer.bill)
+
+
+def _arrival_ms(observed: Response | Chunk | End | None) -> float | None:
+    return _ms(observed.at_us) if observed else None
+
+
+def _ms(microseconds: int | None) -> float | None:
+    return None if microseconds is None else microseconds / 1000
+
+
+def _optional_text(text: str | None) -> str | None:
+    return storable(text) if text else None

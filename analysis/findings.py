@@ -1,0 +1,76 @@
+"""Which warnings a call gets, each with what it rests on."""
+
+from collections.abc import Iterable, Iterator
+
+from wiretape.analysis.defects import Finding, broken_arguments, defects_of
+from wiretape.analysis.notices import Notice
+from wiretape.analysis.parsed import Reading
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.recording import Mark
+from wiretape.core.rules import CallWarning, Rules
+from wiretape.providers.stops import NOTHING_GENERATED, Stop
+from wiretape.providers.usage import Usage
+
+
+def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -> Iterator[Finding]:
+    """What a broken stream lacks follows from its outcome, so only a `delivered` one is checked in full."""
+    if notice and notice.evidence is None:
+        yield Finding(CallWarning.POSSIBLE_NOTICE, "its text ends with what may be a failure notice")
+    yield from broken_arguments(body)
+    if body.unterminated:
+        yield Finding(CallWarning.UNTERMINATED_EVENT, "its last event has no terminator", body.event_count)
+    generated = not any(choice.finish_reason in NOTHING_GENERATED for choice in body.answer.choices.values())
+    is_warm_up = body.request_fields.get("generate") is False
+    if delivered and generated and not is_warm_up and body.dialect.terminal_marker and body.dialect.generates:
+        yield from _omissions(body)
+        yield from defects_of(body)
+
+
+def recording_findings(reading: Reading, rules: Rules) -> Iterator[Finding]:
+    gap_seconds = (reading.max_gap_us or 0) / 1e6
+    # A socket that is one call as a whole is silent whenever nobody has anything to say.
+    is_whole_socket = reading.recording.connection and not reading.recording.request.body
+    if reading.body.streamed and not is_whole_socket and gap_seconds >= rules.stall_seconds:
+        yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
+    if Mark.REDACTED in reading.recording.marks:
+        yield Finding(CallWarning.REDACTED, "a credential in it was masked")
+    if reading.recording.end and reading.recording.end.lagged:
+        yield Finding(CallWarning.RECORDER_LAG, "the recorder was too busy to time it well")
+
+
+def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each warning, in the warnings' own order."""
+    firsts: dict[CallWarning, Finding] = {}
+    for finding in findings:
+        firsts.setdefault(finding.warning, finding)
+    return [firsts[warning] for warning in CallWarning if warning in firsts]
+
+
+def _omissions(body: BodyReader) -> Iterator[Finding]:
+    choices = body.answer.choices.values()
+    said_something = body.answer.other_output or any(
+        choice.tool_calls or choice.refused or not all(map(str.isspace, choice.deltas)) for choice in choices
+    )
+    if not said_something:
+        yield Finding(CallWarning.EMPTY_ANSWER, "it has no text and no tool call", body.event_count)
+    for choice in choices:
+        if choice.stop is Stop.UNKNOWN:
+            what = f'wiretape does not know the stop reason "{choice.finish_reason}"'
+            yield Finding(CallWarning.UNKNOWN_FINISH_REASON, what, choice.stop_event)
+    if body.dialect.reports_stop_reason and not (choices and all(choice.stop for choice in choices)):
+        yield Finding(CallWarning.NO_FINISH_REASON, "it has no stop reason", body.event_count)
+    usage_is_due = body.dialect.always_reports_usage or usage_promised(body)
+    if usage_is_due and usage_missing(body.answer.known_usage):
+        yield Finding(CallWarning.MISSING_USAGE, "the usage that was due never came", body.event_count)
+
+
+def usage_promised(body: BodyReader) -> bool:
+    """Whether the request asked for usage, or went to a tAI model, which sends it unasked."""
+    options = body.request_fields.get("stream_options")
+    models = filter(None, (body.request_model, body.answer.model))
+    asked = isinstance(options, dict) and options.get("include_usage") is True
+    return asked or any(model.lower().startswith("tai-") for model in models)
+
+
+def usage_missing(usage: Usage) -> bool:
+    return usage.input_tokens is None and usage.output_tokens is None

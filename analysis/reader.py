@@ -1,0 +1,382 @@
+"""The one way to read a response body: decode it, frame it, and hand each event to the call's dialect.
+
+- It is fed chunk by chunk, and any chunking gives the same events and the same answer.
+- After each event, `answer` and `progress` hold all that has been said so far, and `pace` says when.
+- An event lies between the `end` of the one before it and its own, in the decoded body.
+- No body makes it raise: what it cannot read sets `problem`.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wiretape.analysis.failure_words import has_failure_word
+from wiretape.core.compression import Decoder, UndecodableError
+from wiretape.core.framing.base import Event, Framer, Messages, Opaque
+from wiretape.core.framing.json_values import JsonArray, JsonLines
+from wiretape.core.framing.sniffing import choose_framer
+from wiretape.core.framing.sse import ServerSentEvents
+from wiretape.core.headers import header, is_stream_type
+from wiretape.core.jsontext import JsonLimitError, count_brackets, parse_json
+from wiretape.core.recording import Request, Response
+from wiretape.providers.answer import Answer, Choice, OverLimitError, describe_error, is_error
+from wiretape.providers.base import Dialect, Payload
+from wiretape.providers.expectation import expectation_of
+from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.registry import dialect_of_payload
+from wiretape.providers.requests import request_fields, requested_model
+from wiretape.providers.writing import unwrapped_from_bedrock
+
+
+class Progress(NamedTuple):
+    """Lengths are the first choice's characters so far."""
+
+    events: int
+    text: int
+    reasoning: int
+    arguments: int
+    #: Whether any choice has output, and whether any has a stop reason.
+    begun: bool
+    stopped: bool
+    #: Whether the terminal marker, or a whole JSON body, has arrived.
+    ended: bool
+
+
+@dataclass(slots=True)
+class Pace:
+    """Comments and pings keep a connection open, but they are not output, and do not end a gap."""
+
+    first_token_us: int | None = None
+    first_text_us: int | None = None
+    #: When the body began, and from then on when the latest output came.
+    last_output_us: int | None = None
+    has_output: bool = False
+    #: The longest time between two outputs, and when it began.
+    max_gap_us: int = 0
+    max_gap_start_us: int | None = None
+
+    def note_output(self, at_us: int | None, answer: Answer) -> None:
+        self.has_output = True
+        if at_us is not None and self.last_output_us is not None:
+            if at_us - self.last_output_us > self.max_gap_us:
+                self.max_gap_us, self.max_gap_start_us = at_us - self.last_output_us, self.last_output_us
+            self.last_output_us = at_us
+        if self.first_text_us is None and answer.outputs:
+            self.note_firsts(at_us, answer)
+
+    def note_firsts(self, at_us: int | None, answer: Answer) -> None:
+        if self.first_token_us is None:
+            self.first_token_us = at_us
+        if self.first_text_us is None and any(choice.deltas for choice in answer.choices.values()):
+            self.first_text_us = at_us
+
+
+_PLAIN_ERROR_BYTES = 200
+
+
+def names_error(event_name: str) -> bool:
+    return event_name == "error" or event_name.endswith("Exception")
+
+
+def says_failure(data: bytes) -> bool:
+    """`data` is an event that is not JSON."""
+    return has_failure_word(data[:_PLAIN_ERROR_BYTES].decode(errors="replace"))
+
+
+def read_stray_error(stray: bytes, answer: Answer) -> None:
+    """`stray` is the lines of an event stream that belong to no event."""
+    if stray.startswith(b"error:"):
+        answer.fail(describe_error_bytes(stray.removeprefix(b"error:")))
+    else:
+        with suppress(ValueError):
+            answer.fail_on(parse_json(stray).get("error"))
+
+
+def describe_error_bytes(error: bytes) -> str:
+    try:
+        return describe_error(parse_json(error))
+    except ValueError:
+        return describe_error(error.decode(errors="replace"))
+
+
+MAX_EVENTS = 1_000_000
+_SLICE_BYTES = 16 * 1024
+MAX_BRACKETS = 5_000_000
+_OPENING_BYTES = 4096
+_BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
+# What a dialect raises on a payload of the wrong shape.
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError)
+
+
+class BodyReader:
+    def __init__(
+        self,
+        request: Request,
+        response: Response | None,
+        *,
+        on_event: Callable[[Event], None] | None = None,
+        pause: Callable[[], None] | None = None,
+        fields: Payload | None = None,
+    ) -> None:
+        """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody.
+
+        `fields` is the request's JSON object, from whoever has parsed it already.
+        """
+        self._on_event = on_event
+        self._pause = pause
+        self._unpaused_bytes = 0
+        headers = response.headers if response else ()
+        self.request_fields = fields or request_fields(request)
+        self.request_model = requested_model(request, self.request_fields)
+        self.answer = Answer(self.request_fields)
+        self.pace = Pace()
+        self.chunk_count = 0
+        self.framer: Framer | None = None
+        #: Completes the sentence "The body …".
+        self.problem: str | None = None
+        #: The first bytes of the decoded body.
+        self.opening = b""
+        self.event_count = 0
+        #: The last event had no terminator, but was whole.
+        self.unterminated = False
+        self._content_type = (header(headers, "content-type") or "").lower()
+        self._decoder = Decoder(headers)
+        status = response.status if response else None
+        if status == 101:
+            self.framer = Messages()
+        self.expectation = expectation_of(
+            request, self.request_fields, self.request_model, status, self._content_type
+        )
+        self.dialect = (self.expectation.dialect or Dialect)(self.answer)
+        self._metrics_came = False
+        self._recognised = self.expectation.certain
+        self._brackets = 0
+        self._broken_off = False
+        self._stopped = False
+
+    def feed(self, data: bytes, at_us: int | None = None) -> list[Event]:
+        """Read one chunk, and return the events that it completed."""
+        events: list[Event] = []
+        answer, keep_alives = self.answer, self.answer.keep_alives
+        if not self.chunk_count:
+            self.pace.last_output_us = at_us
+        self.chunk_count += 1
+        if not self._stopped:
+            try:
+                for piece in self._decoder.feed(data):
+                    self._frame_in_slices(piece, events)
+            except UndecodableError as error:
+                self._stopped = True
+                self.problem = str(error)
+        if len(events) > answer.keep_alives - keep_alives or (not events and self._mid_event):
+            self.pace.note_output(at_us, answer)
+        return events
+
+    def close(self) -> list[Event]:
+        """The body has ended. Returns the last event, if it was whole but had no terminator."""
+        events: list[Event] = []
+        if self.framer is None and not self._stopped:
+            self._frame(b"", events, ended=True)
+        if self.framer and not self._stopped and (tail := self.framer.tail()):
+            if _is_whole(tail):
+                self.unterminated = not isinstance(self.framer, JsonLines) or self.event_count > 0
+                self._take(tail, events)
+            else:
+                self._broken_off = True
+        if isinstance(self.framer, ServerSentEvents) and self.framer.stray:
+            read_stray_error(bytes(self.framer.stray), self.answer)
+        confirmed = self.knows_dialect or self.answer.error or self.answer.terminal
+        if (not self.is_empty or self.expectation.maybe_an_app) and not confirmed:
+            self.dialect = Dialect(self.answer)
+        if events and self.answer.outputs:
+            self.pace.note_firsts(self.pace.last_output_us, self.answer)
+        return events
+
+    @property
+    def progress(self) -> Progress:
+        answer = self.answer
+        first = answer.choices.get(0) or Choice()
+        return Progress(
+            self.event_count,
+            first.text_length,
+            first.reasoning_length,
+            first.arguments_length,
+            begun=answer.outputs > 0,
+            stopped=any(choice.stop for choice in answer.choices.values()),
+            ended=answer.terminal or self._metrics_came or self.whole_json,
+        )
+
+    @property
+    def whole_json(self) -> bool:
+        """Whether the body is one complete JSON document."""
+        return (
+            isinstance(self.framer, JsonLines)
+            and self.event_count == 1
+            and not (self.answer.piecewise or self._broken_off)
+            and (self.dialect.terminal_marker is not None or not is_stream_type(self._content_type))
+        )
+
+    @property
+    def terminal(self) -> bool:
+        """Whether the dialect's terminal marker has arrived."""
+        unclosed = isinstance(self.framer, JsonArray) and not self.framer.closed
+        return self._metrics_came or (self.answer.terminal and not unclosed)
+
+    @property
+    def terminal_marker(self) -> str | None:
+        """How a verdict names the marker that came, or should have come."""
+        if self._metrics_came and not self.answer.terminal:
+            return _BEDROCK_METRICS
+        return self.dialect.terminal_marker
+
+    @property
+    def streamed(self) -> bool:
+        if isinstance(self.framer, JsonLines) and self.event_count:
+            return not self.whole_json or "ndjson" in self._content_type
+        if self.framer is None or isinstance(self.framer, JsonLines | Opaque):
+            return is_stream_type(self._content_type)
+        return True
+
+    @property
+    def knows_dialect(self) -> bool:
+        return self._recognised or self.expectation.trusted
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing but keep-alives has come."""
+        return self.event_count == self.answer.keep_alives and not isinstance(self.framer, Opaque)
+
+    @property
+    def ends_mid_event(self) -> bool:
+        return self._broken_off or (isinstance(self.framer, JsonArray) and self.framer.mid_event)
+
+    @property
+    def _mid_event(self) -> bool:
+        return self.framer is not None and self.framer.mid_event
+
+    def _frame_in_slices(self, piece: bytes, events: list[Event]) -> None:
+        # Framers split what they are fed, which for a large piece could take many times its size.
+        if len(piece) > _SLICE_BYTES and not isinstance(self.framer, Messages):
+            for start in range(0, len(piece), _SLICE_BYTES):
+                self._frame_in_slices(piece[start : start + _SLICE_BYTES], events)
+            return
+        self._frame(piece, events)
+        self._unpaused_bytes += len(piece)
+        if self._unpaused_bytes >= _SLICE_BYTES and self._pause:
+            self._unpaused_bytes = 0
+            self._pause()
+
+    def _frame(self, piece: bytes, events: list[Event], *, ended: bool = False) -> None:
+        framer = self.framer
+        if framer is None:
+            piece = self.opening + piece
+            self.opening = piece[:_OPENING_BYTES]
+            arrays_stream = self.expectation.dialect is Gemini
+            framer = self.framer = choose_framer(
+                piece, self._content_type, arrays_stream=arrays_stream, ended=ended
+            )
+            if framer is None:
+                return
+        elif len(self.opening) < _OPENING_BYTES:
+            self.opening += piece[: _OPENING_BYTES - len(self.opening)]
+        for event in framer.feed(piece):
+            if self.event_count >= MAX_EVENTS:
+                raise UndecodableError(f"holds more than {MAX_EVENTS:,} events")
+            self._brackets += count_brackets(event.data)
+            if self._brackets > MAX_BRACKETS and self.event_count:
+                raise UndecodableError(f"holds more than {MAX_BRACKETS:,} opening brackets")
+            self._take(event, events)
+        if framer.problem:
+            raise framer.problem
+
+    def _take(self, event: Event, events: list[Event]) -> None:
+        self._read(event)
+        events.append(event)
+        if self._on_event:
+            self._on_event(event)
+
+    def _read(self, event: Event) -> None:
+        self.answer.event = self.event_count = self.event_count + 1
+        data = event.data
+        was_terminal = self.answer.terminal
+        try:
+            if data[:1] == b"{" or data.lstrip()[:1] == b"{":
+                self._read_payload(event.name, parse_json(data))
+            else:
+                self._read_plain(event.name, data.strip())
+        except (OverLimitError, JsonLimitError) as error:
+            problem = f"holds {error}"
+        except ValueError:
+            problem = f"holds an event, number {self.event_count:,}, that is not valid JSON"
+        except _WRONG_SHAPE:
+            flaw = f"does not fit the {self.dialect.name} format"
+            problem = f"holds an event, number {self.event_count:,}, that {flaw}"
+        else:
+            return
+        # A stream of unknown dialect is free to hold anything, and clients stop at the terminal marker.
+        if self.dialect.terminal_marker and not was_terminal:
+            self.problem = self.problem or problem
+
+    def _read_payload(self, name: str, payload: Payload) -> None:
+        if name == "chunk" and "bytes" in payload:
+            name, payload = "", self._unwrap_bedrock(payload)
+        failed = (
+            ("error" in payload and is_error(payload["error"]))
+            or (name and names_error(name))
+            or payload.get("type") == "error"
+            or payload.get("object") == "error"
+        )
+        if failed:
+            self.answer.fail(payload)
+        if not self._recognised:
+            if found := dialect_of_payload(name, payload, self.expectation.dialect):
+                self._recognised = True
+                self.dialect = found(self.answer)
+            elif failed:
+                return
+            elif not self.expectation.trusted:
+                Dialect.read(self.dialect, name, payload)
+                return
+        self.dialect.read(name, payload)
+
+    def _unwrap_bedrock(self, wrapper: Payload) -> Payload:
+        """InvokeModel wraps a model's own events, drops any [DONE], and adds metrics to the last one."""
+        payload = unwrapped_from_bedrock(wrapper)
+        if metrics := payload.get(_BEDROCK_METRICS):
+            self._metrics_came = True
+            if self.answer.usage.input_tokens is None:
+                self.answer.set_usage(
+                    input_tokens=metrics.get("inputTokenCount"), output_tokens=metrics.get("outputTokenCount")
+                )
+        return payload
+
+    def _read_plain(self, name: str, data: bytes) -> None:
+        if names_error(name):
+            self.answer.fail(data.decode(errors="replace") or name)
+        elif data.startswith(b"[DONE]"):
+            self.dialect.read_done()
+        elif (
+            self.dialect.terminal_marker
+            and self._recognised
+            and self.dialect.generates
+            and says_failure(data)
+        ):
+            self.answer.fail(data.decode(errors="replace"))
+        elif self.knows_dialect or not data or name == "ping":
+            self.answer.keep_alives += 1
+
+    def error_text(self) -> str | None:
+        """What an error response says, whatever its format."""
+        # Past a framing that broke, how much of the opening was read depends on the chunks.
+        if self.answer.error or not self.opening.strip() or (self.framer and self.framer.problem):
+            return self.answer.error
+        return describe_error_bytes(self.opening)
+
+
+def _is_whole(tail: Event) -> bool:
+    try:
+        return tail.data.strip() == b"[DONE]" or isinstance(parse_json(tail.data), dict | list)
+    except ValueError as error:
+        # Reading it will name the limit.
+        return isinstance(error, JsonLimitError)

@@ -1,0 +1,211 @@
+"""Decides how a call ended, and says why. docs/verdicts.md has the same rules as tables."""
+
+from typing import NamedTuple, TypeAlias
+
+from wiretape.analysis.defects import Finding
+from wiretape.analysis.findings import (
+    body_findings,
+    first_of_each,
+    recording_findings,
+    usage_missing,
+    usage_promised,
+)
+from wiretape.analysis.notices import Notice, find_notice
+from wiretape.analysis.parsed import Reading
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.framing.base import Opaque
+from wiretape.core.jsontext import shorten
+from wiretape.core.recording import HELD_BACK, End, Ending, Mark
+from wiretape.core.rules import EXPLAINED_WARNINGS, CallWarning, Outcome, Rules
+from wiretape.core.units import plural
+from wiretape.providers.answer import Choice
+from wiretape.providers.stops import Stop
+
+Verdict: TypeAlias = tuple[Outcome, str]
+
+_UNJUDGEABLE = {
+    Mark.PRUNED: "The call's bytes were pruned.",
+    Mark.LOST: "Part of the response is missing, because whatever recorded it could not keep all of it.",
+    Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
+}
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    reason: str
+    warnings: tuple[CallWarning, ...]
+    notice: Notice | None
+
+
+def judge(reading: Reading, rules: Rules) -> Judgement:
+    body = reading.body
+    notice = notice_of(body, rules)
+    outcome, reason = _decide(reading, notice, rules)
+    findings = list(recording_findings(reading, rules))
+    if outcome is not Outcome.IN_PROGRESS:
+        delivered = outcome.failed is False or outcome is Outcome.NOTICE
+        findings += body_findings(body, notice, delivered=delivered)
+    if Mark.SCRUBBED in reading.recording.marks:
+        # Filler is one character, over and over.
+        findings = [finding for finding in findings if finding.warning is not CallWarning.REPETITION]
+    findings = first_of_each(findings)
+    outcome, reason = _with_findings((outcome, reason), findings, body, rules)
+    return Judgement(outcome, reason, tuple(finding.warning for finding in findings), notice)
+
+
+def judge_finished(body: BodyReader, rules: Rules) -> Verdict:
+    """The verdict that the answer read so far gets, if it finishes here. It goes by the body alone."""
+    if failure := _failure_in_body(body):
+        return failure
+    if body.problem:
+        return Outcome.UNKNOWN, f"The body {body.problem}."
+    notice = notice_of(body, rules)
+    findings = first_of_each(body_findings(body, notice, delivered=True))
+    return _with_findings(_finished(body, notice), findings, body, rules)
+
+
+def _with_findings(verdict: Verdict, findings: list[Finding], body: BodyReader, rules: Rules) -> Verdict:
+    outcome, reason = verdict
+    fatal = [finding for finding in findings if finding.warning in rules.fail_on]
+    explained = [finding for finding in findings if finding.warning in EXPLAINED_WARNINGS]
+    if outcome is Outcome.COMPLETE and fatal:
+        others = [finding for finding in explained if finding not in fatal]
+        return Outcome.DEFECTIVE, f"The answer finished, but {_clauses(fatal + others, body)}."
+    if explained:
+        link = "but" if outcome is Outcome.COMPLETE else "and"
+        return outcome, f"{reason.removesuffix('.')}, {link} {_clauses(explained, body)}."
+    return verdict
+
+
+def _clauses(findings: list[Finding], body: BodyReader) -> str:
+    clauses = []
+    for finding in findings:
+        if finding.event and not body.whole_json:
+            clauses.append(f"{finding.what} (event {finding.event:,})")
+        else:
+            clauses.append(finding.what)
+    return ", and ".join(clauses)
+
+
+def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
+    """The notice that ends any choice. A certain one comes before a possible one."""
+    # Zeros count as usage here: a server that always sends them has not gone silent.
+    owes_usage = usage_promised(body) and usage_missing(body.answer.usage)
+    findings = [
+        find_notice(
+            choice,
+            openai_format=body.dialect.name.startswith("openai"),
+            # Usage comes last, so a stream that broke off earlier does not owe it yet.
+            usage_overdue=owes_usage and (body.terminal or body.whole_json or choice.stop is not None),
+            patterns=rules.notice_patterns,
+        )
+        for _, choice in sorted(body.answer.choices.items())
+    ]
+    return min(filter(None, findings), key=lambda finding: finding.evidence is None, default=None)
+
+
+def _decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
+    end = reading.recording.end
+    if end is None:
+        return Outcome.IN_PROGRESS, "The call is still open."
+    finished = reading.finished(rules)
+    if verdict := _reported_failure(reading, end) or _unjudgeable(reading, end, finished):
+        return verdict
+    return _finished(reading.body, notice) if finished else _unfinished(reading, end, rules)
+
+
+def _reported_failure(reading: Reading, end: End) -> Verdict | None:
+    response, body = reading.recording.response, reading.body
+    if end.ending is Ending.CONNECT_FAILED or (response is None and end.ending is Ending.UPSTREAM_CUT):
+        return Outcome.UNREACHABLE, _sentence("No response came from the server", end.detail)
+    if response and response.status >= 400:
+        return Outcome.HTTP_ERROR, _sentence(f"The server answered HTTP {response.status}", body.error_text())
+    return _failure_in_body(body)
+
+
+def _failure_in_body(body: BodyReader) -> Verdict | None:
+    if body.answer.error:
+        return Outcome.STREAM_ERROR, _sentence(
+            "The response reported an error in its body", body.answer.error
+        )
+    if choice := _stopped_by(body, Stop.ERROR):
+        return Outcome.STREAM_ERROR, f'Generation ended with the stop reason "{choice.finish_reason}".'
+    return None
+
+
+def _unjudgeable(reading: Reading, end: End, finished: bool) -> Verdict | None:
+    for mark, reason in _UNJUDGEABLE.items():
+        if mark in reading.recording.marks:
+            return Outcome.UNKNOWN, reason
+    if reading.body.problem:
+        return Outcome.UNKNOWN, f"The body {reading.body.problem}."
+    if end.ending is Ending.RECORDER_STOPPED and not finished:
+        if end.detail:
+            return Outcome.UNKNOWN, _sentence("wiretape could not carry the call", end.detail)
+        return Outcome.UNKNOWN, "The recorder stopped before the response ended."
+    return None
+
+
+def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
+    body = reading.body
+    silence = (reading.final_silence_us or 0) / 1e6
+    if end.ending is Ending.TIMED_OUT:
+        return Outcome.STALLED, f"The idle limit closed the connection after {silence:.1f} s without output."
+    if end.ending is Ending.CLIENT_CLOSED:
+        if end.detail == HELD_BACK:
+            return Outcome.CLIENT_ABORTED, _sentence("The client did not take the whole response", HELD_BACK)
+        if silence >= rules.stall_seconds:
+            return Outcome.STALLED, f"The client gave up after {silence:.1f} s without output."
+        return Outcome.CLIENT_ABORTED, "The client left before the response had finished."
+    what = "The response ended cleanly" if end.ending is Ending.CLEAN else "The connection was cut"
+    if not body.streamed and body.ends_mid_event:
+        return Outcome.INCOMPLETE, f"{what} in the middle of its JSON body."
+    if isinstance(body.framer, Opaque) and body.terminal_marker:
+        return Outcome.INCOMPLETE, _sentence(
+            f"The body is not in the {body.dialect.name} format", body.error_text()
+        )
+    if body.answer.terminal:
+        return Outcome.INCOMPLETE, f"{what} before its JSON array was closed."
+    if end.ending is Ending.CLEAN and not body.opening.strip() and not body.streamed:
+        return Outcome.INCOMPLETE, f"{what} with an empty body."
+    if body.event_count == 0:
+        where = "before any event"
+    elif any(choice.stop for choice in body.answer.choices.values()):
+        where = "after a finish reason"
+    else:
+        where = f"after {plural(body.event_count, 'event')}"
+    missing = f", without {body.dialect.terminal_marker}" if body.dialect.terminal_marker else ""
+    if reading.recording.connection:
+        return Outcome.INCOMPLETE, _sentence(f"{what} {where}{missing}", end.detail)
+    return Outcome.INCOMPLETE, f"{what} {where}{missing}."
+
+
+def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
+    if choice := _stopped_by(body, Stop.CANCELLED):
+        return Outcome.CLIENT_ABORTED, f'Generation was cancelled (stop reason "{choice.finish_reason}").'
+    if notice and notice.evidence:
+        return Outcome.NOTICE, f"The text ends with {shorten(notice.text, 120)}, which {notice.evidence}."
+    if choice := _stopped_by(body, Stop.FILTERED):
+        return Outcome.FILTERED, f'A filter ended the answer (stop reason "{choice.finish_reason}").'
+    if any(choice.refused for choice in body.answer.choices.values()):
+        return Outcome.FILTERED, "The model refused to answer."
+    if choice := _stopped_by(body, Stop.TOKEN_LIMIT):
+        return Outcome.TOKEN_LIMIT, f'A token limit ended the answer (stop reason "{choice.finish_reason}").'
+    if body.whole_json:
+        return Outcome.COMPLETE, "A whole JSON body arrived."
+    if body.terminal:
+        return Outcome.COMPLETE, f"The stream ended with {body.terminal_marker}."
+    if body.dialect.terminal_marker:
+        return (
+            Outcome.COMPLETE,
+            "The stream ended cleanly after a finish reason, and this host sends no [DONE].",
+        )
+    return Outcome.COMPLETE, "The response ended cleanly."
+
+
+def _stopped_by(body: BodyReader, stop: Stop) -> Choice | None:
+    return next((choice for choice in body.answer.choices.values() if choice.stop is stop), None)
+
+
+def _sentence(statement: str, detail: str | None) -> str:
+    return f"{statement}: {shorten(detail, 200).rstrip('.')}." if detail else f"{statement}."

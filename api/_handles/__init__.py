@@ -1,1 +1,0 @@
-"""What `recording()` and `replaying()` both give their callers."""

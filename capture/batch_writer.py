@@ -1,0 +1,106 @@
+"""Turns one recorder's batches into rows, and knows which rows are its open calls'."""
+
+import sqlite3
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from wiretape.analysis.analyze import Analysis
+from wiretape.capture.messages import Batch, Lost, Setup, Update
+from wiretape.core.errors import WiretapeError
+from wiretape.core.recording import Recording
+from wiretape.db import store
+from wiretape.db.connection import transaction
+from wiretape.db.judging import analyze_or_give_up
+from wiretape.db.leases import lease_call, leased_calls
+from wiretape.db.load import holds_uid, load_recording
+
+
+class BatchWriter:
+    def __init__(self, connection: sqlite3.Connection, setup: Setup, carried: list[Recording]) -> None:
+        """`carried` are unjudged calls from a file that this one has replaced."""
+        self._connection = connection
+        self._setup = setup
+        if carried:
+            self._take_in(carried)
+        calls = leased_calls(connection, setup.recorder)
+        self._open: dict[str, int] = {call["uid"]: call["id"] for call in calls if call["ending"] is None}
+        #: The calls that had ended when an earlier writer left them.
+        self.inherited: list[int] = [call["id"] for call in calls if call["ending"] is not None]
+
+    def commit(self, batch: Batch) -> tuple[list[int], Lost]:
+        """Returns the calls that have ended, and what belonged to calls that the database no longer holds."""
+        opened = [(each.opened, self._first_analysis(each.opened)) for each in batch.updates if each.opened]
+        ids = dict(self._open)
+        try:
+            with transaction(self._connection):
+                for recording, analysis in opened:
+                    if not holds_uid(self._connection, recording.uid):
+                        ids[recording.uid] = self._add(recording, analysis)
+                lost = self._apply_strays([each for each in batch.updates if each.uid not in ids])
+                updates = [(ids[each.uid], each) for each in batch.updates if each.uid in ids]
+                self._apply(updates)
+        except sqlite3.IntegrityError:
+            # Somebody has deleted an open call. The batch will come again, and must then do without it.
+            self._open = {uid: each for uid, each in self._open.items() if holds_uid(self._connection, uid)}
+            raise
+        self._open = ids
+        return [ids.pop(update.uid) for _, update in updates if update.end], lost
+
+    def _apply(self, updates: list[tuple[int, Update]]) -> None:
+        connection = self._connection
+        store.add_chunks(connection, [(call_id, each.first_seq, each.chunks) for call_id, each in updates])
+        for call_id, update in updates:
+            if update.response:
+                store.set_response(connection, call_id, update.response)
+            if update.notes:
+                store.add_notes(connection, call_id, update.first_note_seq, update.notes)
+            if update.marks:
+                store.add_marks(connection, call_id, update.marks)
+            if update.end:
+                store.set_end(connection, call_id, update.end)
+                # Once more, in case another process took this recorder for dead, and has judged the call.
+                self._lease(call_id)
+
+    def _apply_strays(self, updates: list[Update]) -> Lost:
+        """These are of calls that have ended, if the batch has come twice, or else of calls that are gone."""
+        lost = Lost()
+        for update in updates:
+            if holds_uid(self._connection, update.uid):
+                store.add_late_notes(self._connection, update.uid, update.first_note_seq, update.notes)
+            else:
+                lost.calls += update.end is not None
+                lost.chunks += len(update.chunks)
+        return lost
+
+    def _take_in(self, carried: list[Recording]) -> None:
+        connection = self._connection
+        with transaction(connection):
+            # A backup can hold calls that were open when it was made. They are left to be found as orphans.
+            connection.execute("UPDATE _leases SET recorder = '-' WHERE recorder = ?", [self._setup.recorder])
+            for recording in carried:
+                copies = connection.execute("SELECT id FROM calls WHERE uid = ?", [recording.uid]).fetchall()
+                for row in copies:
+                    store.delete_call(connection, row["id"])
+                self._add(recording, self._first_analysis(recording))
+
+    def _first_analysis(self, recording: Recording) -> Analysis:
+        return analyze_or_give_up(replace(recording, chunks=(), end=None), self._setup.rules)
+
+    def _add(self, recording: Recording, analysis: Analysis) -> int:
+        call_id = store.add_call(self._connection, recording, analysis)
+        self._lease(call_id)
+        return call_id
+
+    def _lease(self, call_id: int) -> None:
+        drops = self._setup.retention.keep_bodies == "failed"
+        lease_call(self._connection, call_id, self._setup.recorder, drop_if_healthy=drops)
+
+
+def unjudged_recordings(connection: sqlite3.Connection, recorder: str) -> list[Recording]:
+    """As many as can still be read."""
+    recordings = []
+    with suppress(sqlite3.Error, WiretapeError):
+        for call in leased_calls(connection, recorder):
+            recordings.append(load_recording(connection, call["id"]))
+    return recordings

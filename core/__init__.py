@@ -1,0 +1,1 @@
+"""Value types, headers, JSON, compression and framing. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,30 @@
+"""Recorded text as a terminal or a page may show it."""
+
+import re
+
+from wiretape.core.units import plural
+
+# Control characters, those that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str, keep: str = "") -> str:
+    """With an escape for each character that could steer a terminal or mislead a reader, but for `keep`."""
+
+    def spelled(found: re.Match[str]) -> str:
+        return found[0] if found[0] in keep else ascii(found[0])[1:-1]
+
+    return _UNSAFE.sub(spelled, text)
+
+
+def abridged(text: str, characters: int, lines: int | None = None) -> str:
+    """The start and the end, which is where a stream breaks and where a command says why it failed."""
+    head, tail = text[: characters // 2], text[-characters // 2 :]
+    if len(text) <= characters:
+        head = tail = text
+        if lines is None or text.count("\n") < lines:
+            return text
+    if lines is not None:
+        head = "\n".join(head.split("\n")[: lines // 2])
+        tail = "\n".join(tail.split("\n")[-(lines // 2) :])
+    return f"{head}\n… {plural(len(text) - len(head) - len(tail), 'character')} left out …\n{tail}"

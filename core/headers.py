@@ -1,0 +1,72 @@
+"""HTTP headers, and what they say about a body."""
+
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+# Latin-1 text, which holds any header byte. Order, letter case and repeats are kept.
+Headers: TypeAlias = tuple[tuple[str, str], ...]
+
+CHUNKED = ("Transfer-Encoding", "chunked")
+_STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
+_FOLD = re.compile(r"\r?\n[ \t]+")
+_LENGTH = re.compile("[0-9]{1,18}")
+_BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The value of the header with this lower-case name, repeats joined by commas."""
+    values = [value for key, value in headers if key.lower() == name]
+    return ", ".join(values) if values else None
+
+
+def without_headers(headers: Headers, *names: str) -> Headers:
+    return tuple((key, value) for key, value in headers if key.lower() not in names)
+
+
+def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
+
+
+def encode_headers(headers: Headers) -> tuple[tuple[bytes, bytes], ...]:
+    return tuple((name.encode("latin-1"), value.encode("latin-1")) for name, value in headers)
+
+
+def unfold(text: str) -> str:
+    """A server may fold a header over lines. With a space, it means the same (RFC 9112, 5.2)."""
+    return _FOLD.sub(" ", text)
+
+
+def is_chunked(headers: Headers) -> bool:
+    return "chunked" in (header(headers, "transfer-encoding") or "").lower()
+
+
+def is_websocket(headers: Headers) -> bool:
+    return "websocket" in (header(headers, "upgrade") or "").lower()
+
+
+def is_stream_type(content_type: str) -> bool:
+    return any(name in content_type.lower() for name in _STREAM_TYPES)
+
+
+def declared_length(headers: Headers) -> int | None:
+    """The Content-Length, if there is one and it is one number."""
+    values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
+    value = values.pop()
+    return int(value) if not values and _LENGTH.fullmatch(value) else None
+
+
+def multipart_boundary(content_type: str | None) -> bytes | None:
+    found = _BOUNDARY.match(content_type or "")
+    return found[1].encode("latin-1") if found else None
+
+
+def with_length(headers: Headers, length: int) -> Headers:
+    """Corrects a Content-Length in its place, and adds none."""
+    return tuple(
+        (name, str(length) if name.lower() == "content-length" else value) for name, value in headers
+    )
+
+
+def can_have_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status >= 200 and status not in (204, 304)

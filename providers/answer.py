@@ -1,0 +1,222 @@
+"""What a response said, in terms that are the same for every dialect."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wiretape.core.jsontext import compact_json, shorten
+from wiretape.providers.stops import Stop, stop_of
+from wiretape.providers.usage import Bill, Usage, token_count
+
+MAX_CHOICES = 256
+MAX_TOOL_CALLS = 4096
+MAX_LABEL_CHARACTERS = 200
+MAX_MESSAGE_CHARACTERS = 500
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+
+
+class OverLimitError(Exception):
+    """An answer holds more of something than is kept. The message completes "The body holds …"."""
+
+
+@dataclass(slots=True)
+class ToolCallDraft:
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    takes_json: bool = True
+    call_id: str | None = None
+    #: The event that last added to it.
+    event: int = 0
+
+
+@dataclass(slots=True)
+class Choice:
+    deltas: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    tool_calls: dict[Hashable, ToolCallDraft] = field(default_factory=dict)
+    refusal: list[str] = field(default_factory=list)
+    #: Output that is neither text nor a call for the client to run, as the provider spelled it.
+    other_blocks: list[Any] = field(default_factory=list)
+    finish_reason: str | None = None
+    stop: Stop | None = None
+    refused: bool = False
+    ends_in_text: bool = False
+    #: The events that began it, brought each delta, brought the latest reasoning, and stopped it.
+    first_event: int = 0
+    delta_events: list[int] = field(default_factory=list)
+    reasoning_event: int = 0
+    stop_event: int = 0
+    #: Characters so far.
+    text_length: int = 0
+    reasoning_length: int = 0
+    arguments_length: int = 0
+
+
+@dataclass(slots=True)
+class Answer:
+    """Filled in by a dialect, event by event. A value of the wrong type raises TypeError."""
+
+    #: The JSON object of the request that it answers.
+    request_fields: dict[str, Any] = field(default_factory=dict)
+    choices: dict[int, Choice] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    bill: Bill = field(default_factory=Bill)
+    model: str | None = None
+    response_id: str | None = None
+    #: The id under which the provider keeps the whole conversation.
+    thread_id: str | None = None
+    error: str | None = None
+    #: The dialect's terminal marker has arrived.
+    terminal: bool = False
+    #: A payload showed itself to be part of a stream, so it cannot be a whole JSON answer.
+    piecewise: bool = False
+    #: Output that is neither text nor a tool call: audio, an image, a vector.
+    other_output: bool = False
+    #: The provider ran a tool itself.
+    used_server_tool: bool = False
+    #: The first rule of its dialect that the stream broke, and the event that broke it.
+    violation: tuple[str, int] | None = None
+    #: How many pieces of generated output, and how many keep-alive events, have arrived.
+    outputs: int = 0
+    keep_alives: int = 0
+    #: The number of the event that is being read, from 1.
+    event: int = 0
+
+    def choice(self, index: Any = 0) -> Choice:
+        if (choice := self.choices.get(index or 0)) is None:
+            if type(index or 0) is not int:
+                raise TypeError("a choice index that is no number")
+            if len(self.choices) >= MAX_CHOICES:
+                raise OverLimitError(f"more than {MAX_CHOICES} choices")
+            choice = self.choices[index or 0] = Choice(first_event=self.event)
+        return choice
+
+    def add_text(self, text: Any, index: Any = 0) -> None:
+        if text:
+            if type(text) is not str:
+                raise TypeError("text that is no string")
+            choice = self.choices.get(index) or self.choice(index)
+            choice.deltas.append(text)
+            choice.delta_events.append(self.event)
+            choice.text_length += len(text)
+            choice.ends_in_text = choice.ends_in_text or not text.isspace()
+            self.outputs += 1
+
+    def add_reasoning(self, text: Any, index: Any = 0) -> None:
+        if text:
+            if type(text) is not str:
+                raise TypeError("reasoning that is no string")
+            choice = self.choice(index)
+            choice.reasoning.append(text)
+            choice.reasoning_event = self.event
+            choice.reasoning_length += len(text)
+            choice.ends_in_text = False
+            self.outputs += 1
+
+    def add_tool_call(
+        self, key: Hashable, name: Any = None, arguments: Any = None, index: Any = 0, call_id: Any = None
+    ) -> ToolCallDraft:
+        """Start or continue the call known by `key`. Arguments are a piece of text, or a whole object."""
+        choice = self.choice(index)
+        if (draft := choice.tool_calls.get(key)) is None:
+            if len(choice.tool_calls) >= MAX_TOOL_CALLS:
+                raise OverLimitError(f"more than {MAX_TOOL_CALLS:,} tool calls")
+            draft = choice.tool_calls[key] = ToolCallDraft()
+        draft.event = self.event
+        draft.name = draft.name or label(name) or ""
+        draft.call_id = draft.call_id or label(call_id)
+        if arguments not in (None, ""):
+            draft.pieces.append(arguments if type(arguments) is str else compact_json(arguments))
+            choice.arguments_length += len(draft.pieces[-1])
+        choice.ends_in_text = False
+        self.outputs += 1
+        return draft
+
+    def replace_arguments(self, key: Hashable, arguments: Any) -> None:
+        choice = self.choice()
+        pieces = choice.tool_calls[key].pieces
+        choice.arguments_length -= sum(map(len, pieces))
+        pieces.clear()
+        self.add_tool_call(key, None, arguments)
+
+    def add_whole_tool_call(self, name: Any, arguments: Any, call_id: Any = None) -> None:
+        self.add_tool_call(object(), name, {} if arguments is None else arguments, call_id=call_id)
+
+    def add_other_output(self, block: Any = None, index: Any = 0) -> None:
+        if block and len(blocks := self.choice(index).other_blocks) < MAX_TOOL_CALLS:
+            blocks.append(block)
+        self.other_output = True
+        self.outputs += 1
+
+    def add_server_tool(self, block: Any = None) -> None:
+        self.used_server_tool = True
+        self.add_other_output(block)
+
+    def violate(self, rule: str | None) -> None:
+        if rule and not self.violation:
+            self.violation = rule, self.event
+
+    def refuse(self, text: Any, index: Any = 0) -> None:
+        if type(text) is str:
+            self.choice(index).refusal.append(text)
+        self.choice(index).refused = True
+        self.outputs += 1
+
+    def finish(self, reason: Any, index: Any = 0) -> None:
+        choice = self.choice(index)
+        # DashScope writes null as a string.
+        if (name := label(reason)) and name != "null":
+            stop = stop_of(name)
+            # A failure, a filter or a limit stands even if a gateway follows it with a normal stop.
+            if choice.stop is None or stop >= choice.stop:
+                choice.finish_reason, choice.stop, choice.stop_event = name, stop, self.event
+
+    def fail(self, error: Any) -> None:
+        self.error = self.error or describe_error(error)
+
+    def fail_on(self, error: Any) -> None:
+        if is_error(error):
+            self.fail(error)
+
+    def set_usage(self, **counts: Any) -> None:
+        """Running figures are totals so far: the last of each wins."""
+        for name, value in counts.items():
+            if value is not None and (count := token_count(value)) is not None:
+                setattr(self.usage, name, count)
+
+    @property
+    def known_usage(self) -> Usage:
+        """The usage without the zeros that stand in for counts which a server does not have."""
+        usage, choices = self.usage, self.choices.values()
+        # Where a filter answered in the model's place, or a compaction was all the work, zeros are real.
+        blocked = any(choice.stop is Stop.FILTERED for choice in choices)
+        if blocked or self.bill.extras or not (self.outputs or self.other_output):
+            return usage
+        if usage.input_tokens == 0:
+            usage = replace(usage, input_tokens=None, cached_tokens=None, cache_write_tokens=None)
+        if usage.output_tokens == 0 and any(choice.deltas or choice.tool_calls for choice in choices):
+            usage = replace(usage, output_tokens=None, reasoning_tokens=None)
+        return usage
+
+
+def label(value: Any) -> str | None:
+    return value[:MAX_LABEL_CHARACTERS] if value and type(value) is str else None
+
+
+def is_error(value: Any) -> bool:
+    """Whether an `error` field says anything. Healthy answers carry null there, or an object of blanks."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)
+
+
+def describe_error(error: Any) -> str:
+    """The message in any provider's error value, on one line."""
+    if isinstance(error, dict) and error.get("errors"):
+        error = error["errors"]
+    if isinstance(error, list) and len(error) == 1:
+        error = error[0]
+    while isinstance(error, dict) and error.get("error") and isinstance(error["error"], dict | str):
+        error = error["error"]
+    if isinstance(error, dict):
+        error = next((error[key] for key in _MESSAGE_KEYS if error.get(key)), error)
+    text = error if isinstance(error, str) else compact_json(error)
+    return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"

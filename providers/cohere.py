@@ -1,0 +1,161 @@
+"""Cohere's v2 chat API, and its v1 chat and generate APIs."""
+
+import re
+
+from wiretape.providers.answer import Answer
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+
+
+class Cohere(Dialect):
+    name = "cohere"
+    path = re.compile(r"/v2/chat$")
+    terminal_marker = "message-end"
+    always_reports_usage = True
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        if payload.get("type") in ("message-start", "content-delta", "message-end"):
+            return True
+        return "finish_reason" in payload and isinstance(payload.get("message"), dict)
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        kind = payload.get("type") or name
+        self.note_model(None, payload.get("id"))
+        if not kind:
+            self._read_whole(payload)
+            return
+        answer.piecewise = True
+        delta = payload.get("delta") or {}
+        message = delta.get("message") or {}
+        match kind:
+            case "content-start" | "content-delta":
+                self._read_content(message.get("content") or {})
+            case "tool-plan-delta":
+                answer.add_reasoning(message.get("tool_plan"))
+            case "tool-call-start" | "tool-call-delta":
+                call = message.get("tool_calls") or {}
+                function = call.get("function") or {}
+                tool, arguments = function.get("name"), function.get("arguments")
+                answer.add_tool_call(payload.get("index"), tool, arguments, call_id=call.get("id"))
+            case "message-end":
+                answer.terminal = True
+                self._read_ending(delta)
+
+    def _read_whole(self, payload: Payload) -> None:
+        message = payload.get("message") or {}
+        self.answer.add_reasoning(message.get("tool_plan"))
+        for content in message.get("content") or ():
+            self._read_content(content)
+        for call in message.get("tool_calls") or ():
+            function = call["function"]
+            self.answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
+        self._read_ending(payload)
+
+    def _read_content(self, content: Payload) -> None:
+        self.answer.add_reasoning(content.get("thinking"))
+        self.answer.add_text(content.get("text"))
+
+    def _read_ending(self, ending: Payload) -> None:
+        self.answer.finish(ending.get("finish_reason"))
+        self.answer.fail_on(ending.get("error"))
+        read_cohere_usage(self.answer, ending.get("usage") or {})
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        delta = {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": text}}}}
+        return [("content-delta", delta), *_message_end(finish_reason="COMPLETE")]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return _message_end(finish_reason="ERROR", error=message)
+
+    @staticmethod
+    def error_body(status: int, message: str) -> Payload:
+        return {"id": "wiretape", "message": message}
+
+
+def read_cohere_usage(answer: Answer, usage: Payload) -> None:
+    """`billed_units` leaves out the preamble, so it gives the cost but is not the prompt's size."""
+    billed = usage.get("billed_units") or {}
+    tokens = usage.get("tokens") or billed
+    answer.set_usage(
+        input_tokens=tokens.get("input_tokens"),
+        output_tokens=tokens.get("output_tokens"),
+        cached_tokens=usage.get("cached_tokens"),
+        reasoning_tokens=tokens.get("reasoning_tokens"),
+    )
+    if billed:
+        answer.bill.count(
+            input_tokens=billed.get("input_tokens"),
+            output_tokens=billed.get("output_tokens"),
+            cache_read_tokens=0,
+        )
+
+
+def _message_end(**delta: str) -> list[NamedEvent]:
+    return [("message-end", {"type": "message-end", "delta": {**delta, "usage": {}}}), DONE]
+
+
+class CohereV1(Dialect):
+    name = "cohere-v1"
+    path = re.compile(r"/v1/(chat|generate)$")
+    path_is_shared = True
+    terminal_marker = "stream-end"
+    error_body = staticmethod(Cohere.error_body)
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        if payload.get("event_type") in ("stream-start", "text-generation", "stream-end", "stream-error"):
+            return True
+        return "generation_id" in payload and "text" in payload
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        return "generations" in payload or ("text" in payload and "finish_reason" in payload)
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        kind = payload.get("event_type")
+        answer.piecewise = bool(kind)
+        match kind:
+            case None:
+                self._read_response(payload)
+            case "text-generation":
+                answer.add_text(payload.get("text"), payload.get("index") or 0)
+            case "tool-calls-chunk":
+                # The calls come again, whole. Text here is the model's plan.
+                answer.add_reasoning(payload.get("text"))
+            case "tool-calls-generation":
+                self._read_calls(payload)
+            case "stream-end" | "stream-error":
+                answer.terminal = True
+                answer.fail_on(payload.get("err"))
+                self._read_response(payload.get("response") or {})
+                answer.finish(payload.get("finish_reason"))
+
+    def _read_response(self, response: Payload) -> None:
+        answer = self.answer
+        silent = not answer.outputs
+        for index, generation in enumerate(response.get("generations") or [response]):
+            if silent:
+                answer.add_text(generation.get("text"), index)
+            answer.finish(generation.get("finish_reason"), index)
+        if not answer.choice().tool_calls:
+            self._read_calls(response)
+        if response.get("search_queries"):
+            answer.add_other_output()
+        read_cohere_usage(answer, response.get("meta") or {})
+
+    def _read_calls(self, holder: Payload) -> None:
+        for call in holder.get("tool_calls") or ():
+            self.answer.add_whole_tool_call(call.get("name"), call.get("parameters"))
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        delta = {"is_finished": False, "event_type": "text-generation", "text": text}
+        return [("", delta), _stream_end(finish_reason="COMPLETE")]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [_stream_end(finish_reason="ERROR", err=message)]
+
+
+def _stream_end(**fields: str) -> NamedEvent:
+    return "", {"is_finished": True, "event_type": "stream-end", "response": {"text": ""}, **fields}

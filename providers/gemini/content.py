@@ -1,0 +1,171 @@
+"""Google's Gemini API, also as Vertex AI serves it."""
+
+import re
+from typing import Any
+
+from wiretape.core.jsontext import MAX_DEPTH, TooDeepError
+from wiretape.providers.answer import Answer, label
+from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.stops import Stop
+from wiretape.providers.usage import token_sum
+
+_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_MODALITY_LISTS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+}
+
+# Google's older SDKs ask for enums as numbers. From 6 on, the two services number them differently.
+_SHARED_REASONS = "FINISH_REASON_UNSPECIFIED STOP MAX_TOKENS SAFETY RECITATION OTHER "
+_LATER_REASONS = "BLOCKLIST PROHIBITED_CONTENT SPII MALFORMED_FUNCTION_CALL"
+_GEMINI_REASONS = dict(enumerate(f"{_SHARED_REASONS} LANGUAGE {_LATER_REASONS} IMAGE_SAFETY".split()))
+_VERTEX_REASONS = dict(enumerate(f"{_SHARED_REASONS} {_LATER_REASONS} MODEL_ARMOR IMAGE_SAFETY".split()))
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    path = re.compile(r"(:|%3[Aa])(streamG|g)enerateContent$")
+    terminal_marker = "a finishReason"
+    always_reports_usage = True
+    separates_reasoning = True
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._usage: Payload = {}
+        #: For each candidate, the key and the argument fragments of a call that will continue.
+        self._open_calls: dict[int, tuple[object, list[Payload]]] = {}
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        body = _unwrap(payload)
+        return "candidates" in body or "promptFeedback" in body
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        payload = _unwrap(payload)
+        self.note_model(payload.get("modelVersion"), payload.get("responseId"))
+        for candidate in payload.get("candidates") or ():
+            index = candidate.get("index") or 0
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                self._read_part(part, index)
+            answer.finish(_named(candidate.get("finishReason"), payload), index)
+        blocked = (payload.get("promptFeedback") or {}).get("blockReason")
+        if blocked and not str(blocked).endswith("UNSPECIFIED"):
+            answer.finish(str(blocked))
+            answer.choice().stop = Stop.FILTERED
+        answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
+        usage = payload.get("usageMetadata")
+        if usage and usage != self._usage:
+            self._usage = usage
+            self._read_usage(usage)
+        if answer.terminal:
+            self._read_terms(self._usage)
+
+    def _read_terms(self, usage: Payload) -> None:
+        answer = self.answer
+        # Vertex AI names the tier in its own way, as in ON_DEMAND_FLEX.
+        if tier := label(usage.get("serviceTier") or usage.get("trafficType")):
+            answer.bill.service_tier = tier.lower().rpartition("_")[2]
+        for key, unit in _MODALITY_LISTS.items():
+            if details := usage.get(key):
+                counts = {str(each.get("modality")).lower(): each.get("tokenCount") for each in details}
+                answer.bill.count_modalities(unit, counts)
+
+    def _read_usage(self, usage: Payload) -> None:
+        self.answer.set_usage(
+            input_tokens=usage.get("promptTokenCount"),
+            output_tokens=token_sum(usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")),
+            cached_tokens=usage.get("cachedContentTokenCount"),
+            reasoning_tokens=usage.get("thoughtsTokenCount"),
+        )
+
+    def _read_part(self, part: Payload, index: int) -> None:
+        # An empty call closes one that was streamed.
+        if (call := part.get("functionCall")) is not None:
+            self._read_call(call, index)
+        elif part.get("thought"):
+            self.answer.add_reasoning(part.get("text"), index)
+        elif "text" in part:
+            self.answer.add_text(part["text"], index)
+        elif part.keys() - {"thoughtSignature"}:
+            self.answer.add_other_output(part, index)
+
+    def _read_call(self, call: Payload, index: int) -> None:
+        if call.get("name"):
+            self._open_calls[index] = object(), []
+        if index in self._open_calls:
+            key, fragments = self._open_calls[index]
+            fragments += call.get("partialArgs") or ()
+            arguments = None
+            if not call.get("willContinue"):
+                del self._open_calls[index]
+                arguments = call.get("args") or join_arguments(fragments)
+            self.answer.add_tool_call(key, call.get("name"), arguments, index, call.get("id"))
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        candidates = [
+            {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP", "index": index}
+            for index in self.answer.choices or [0]
+        ]
+        return [("", {"candidates": candidates})]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [("", self.error_body(503, message))]
+
+    @staticmethod
+    def error_body(status: int, message: str) -> Payload:
+        return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
+
+
+def _named(reason: Any, payload: Payload) -> Any:
+    if type(reason) is int:
+        # Only Vertex AI stamps its payloads.
+        names = _VERTEX_REASONS if "createTime" in payload else _GEMINI_REASONS
+        reason = names.get(reason, str(reason))
+    return None if reason == "FINISH_REASON_UNSPECIFIED" else reason
+
+
+def _unwrap(payload: Payload) -> Payload:
+    """Google's Code Assist endpoint nests each payload under "response"."""
+    inner = payload.get("response")
+    return inner if isinstance(inner, dict) else payload
+
+
+_STEP = re.compile(r"""\[(\d{1,9})\]|\[['"]([^\]]*)['"]\]|\.([^.\[]+)""")
+
+
+def join_arguments(fragments: list[Payload]) -> Payload:
+    texts: dict[str, list[str]] = {}
+    values: dict[str, Any] = {}
+    for fragment in fragments:
+        path = fragment["jsonPath"]
+        values[path] = fragment.get("numberValue", fragment.get("boolValue"))
+        if "stringValue" in fragment:
+            texts.setdefault(path, []).append(fragment["stringValue"])
+    values |= {path: "".join(pieces) for path, pieces in texts.items()}
+    arguments: Payload = {}
+    for path, value in values.items():
+        _put(arguments, path, value)
+    return arguments
+
+
+def _put(container: Any, path: str, value: Any) -> None:
+    steps = [int(number) if number else quoted or name for number, quoted, name in _STEP.findall(path)]
+    if len(steps) > MAX_DEPTH:
+        raise TooDeepError
+    blanks: list[Any] = [[] if type(step) is int else {} for step in steps[1:]]
+    for step, blank in zip(steps, [*blanks, value], strict=True):
+        if type(container) is dict:
+            container.setdefault(step, blank)
+        elif step == len(container):
+            container.append(blank)
+        container = container[step]

@@ -1,0 +1,115 @@
+"""Google's Interactions API. Its first version had `outputs` and `content.` events where it now has steps."""
+
+import re
+from typing import Any
+
+from wiretape.providers.answer import Answer, label
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.usage import token_sum
+
+_MODALITY_LISTS = {
+    "input_tokens_by_modality": "input_{}_tokens",
+    "output_tokens_by_modality": "output_{}_tokens",
+    "cached_tokens_by_modality": "cache_{}_read_tokens",
+}
+
+
+class GeminiInteractions(Dialect):
+    name = "gemini-interactions"
+    path = re.compile(r"/v1(alpha|beta)1?(/projects/[^/]+/locations/[^/]+)?/interactions$")
+    terminal_marker = "interaction.completed"
+    error_body = staticmethod(Gemini.error_body)
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._with_deltas: set[Any] = set()
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        kind = str(payload.get("event_type"))
+        is_step = kind in ("step.start", "step.delta") and "index" in payload
+        return is_step or kind.startswith("interaction.") or payload.get("object") == "interaction"
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        return "status" in payload and ("steps" in payload or "outputs" in payload)
+
+    def read(self, name: str, payload: Payload) -> None:
+        kind = payload.get("event_type") or name
+        self.answer.piecewise = bool(kind)
+        interaction = payload.get("interaction") or {}
+        self.note_model(interaction.get("model"), interaction.get("id"))
+        match kind:
+            case "":
+                self._read_ending(payload)
+            case "step.start" | "content.start":
+                self._read_step(payload.get("index"), payload.get("step") or payload.get("content") or {})
+            case "step.delta" | "content.delta":
+                self._read_step(payload.get("index"), payload.get("delta") or {})
+            case "interaction.completed" | "interaction.complete":
+                self.answer.terminal = True
+                self._read_ending(interaction)
+            case "interaction.status_update" if payload.get("status") in ("failed", "cancelled"):
+                self.answer.terminal = True
+                self.answer.finish(payload["status"])
+
+    def _read_step(self, index: Any, step: Payload) -> None:
+        """Steps, their contents and their deltas all say what they are in `type`."""
+        answer = self.answer
+        match step.get("type"):
+            case "text":
+                answer.add_text(step.get("text"))
+            case "model_output":
+                answer.fail_on(step.get("error"))
+                for content in step.get("content") or ():
+                    self._read_step(index, content)
+            case "thought" | "thought_summary":
+                for content in step.get("summary") or [step.get("content") or {}]:
+                    answer.add_reasoning(content.get("text"))
+            case "function_call":
+                answer.add_tool_call(
+                    index, step.get("name"), step.get("arguments") or None, call_id=step.get("id")
+                )
+            # Server tools stream their arguments too.
+            case "arguments_delta" if index in answer.choice().tool_calls:
+                if index not in self._with_deltas and step.get("arguments"):
+                    # They replace whatever arguments the step began with.
+                    self._with_deltas.add(index)
+                    answer.replace_arguments(index, None)
+                answer.add_tool_call(index, None, step.get("arguments"))
+            case "image" | "audio" | "video" | "document":
+                answer.add_other_output(step)
+
+    def _read_ending(self, interaction: Payload) -> None:
+        answer = self.answer
+        self.note_model(interaction.get("model"), interaction.get("id"))
+        if not answer.outputs:
+            for position, step in enumerate(interaction.get("steps") or interaction.get("outputs") or ()):
+                self._read_step(("whole", position), step)
+        answer.finish(interaction.get("status"))
+        usage = interaction.get("usage") or {}
+        answer.set_usage(
+            input_tokens=usage.get("total_input_tokens"),
+            output_tokens=token_sum(usage.get("total_output_tokens"), usage.get("total_thought_tokens")),
+            cached_tokens=usage.get("total_cached_tokens"),
+            reasoning_tokens=usage.get("total_thought_tokens"),
+        )
+        answer.bill.service_tier = label(interaction.get("service_tier"))
+        for key, unit in _MODALITY_LISTS.items():
+            counts = {each.get("modality"): each.get("tokens") for each in usage.get(key) or ()}
+            answer.bill.count_modalities(unit, counts)
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        return [
+            _event("step.delta", index=0, delta={"type": "text", "text": text}),
+            _event("interaction.completed", interaction={"id": "wiretape", "status": "completed"}),
+            ("done", DONE[1]),
+        ]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [_event("error", error={"code": "unavailable", "message": message})]
+
+
+def _event(kind: str, **fields: Any) -> NamedEvent:
+    return kind, {"event_type": kind, **fields}

@@ -1,0 +1,74 @@
+"""Mistral's Conversations API, which its agents speak. It gives no stop reason."""
+
+import re
+from typing import Any
+
+from wiretape.providers.answer import label
+from wiretape.providers.base import Dialect, NamedEvent, Payload, typed_events
+from wiretape.providers.openai.usage import read_usage
+
+
+class MistralConversations(Dialect):
+    name = "mistral-conversations"
+    path = re.compile(r"/v1/conversations(/[^/]+(/restart)?)?$")
+    path_is_shared = True
+    terminal_marker = "conversation.response.done"
+    always_reports_usage = True
+    reports_stop_reason = False
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        kind = str(payload.get("type") or payload.get("object") or name)
+        return kind.startswith("conversation.response") or kind in (
+            "message.output.delta",
+            "function.call.delta",
+        )
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        kind = payload.get("type") or name
+        answer.piecewise = bool(kind)
+        if kind == "conversation.response.error":
+            answer.fail(payload)
+        answer.terminal = answer.terminal or kind == "conversation.response.done"
+        answer.thread_id = answer.thread_id or label(payload.get("conversation_id"))
+        self._read_entry(kind, payload)
+        for entry in payload.get("outputs") or ():
+            self._read_entry(entry.get("type"), entry)
+        if usage := payload.get("usage"):
+            read_usage(answer, usage)
+
+    def _read_entry(self, kind: Any, entry: Payload) -> None:
+        self.note_model(entry.get("model"))
+        match kind:
+            case "message.output" | "message.output.delta":
+                content = entry.get("content")
+                for part in content if type(content) is list else [content]:
+                    self._read_part(part)
+            case "function.call" | "function.call.delta":
+                key = entry.get("tool_call_id") or entry.get("id")
+                self.answer.add_tool_call(key, entry.get("name"), entry.get("arguments"), call_id=key)
+            case "tool.execution" | "tool.execution.done" | "agent.handoff" | "agent.handoff.done":
+                self.answer.add_server_tool()
+
+    def _read_part(self, part: Any) -> None:
+        if not isinstance(part, dict):
+            self.answer.add_text(part)
+        elif "thinking" in part:
+            for inner in part["thinking"]:
+                self.answer.add_reasoning(inner.get("text"))
+        elif "text" in part:
+            self.answer.add_text(part["text"])
+        else:
+            self.answer.add_other_output()
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        delta = {"type": "message.output.delta", "id": "msg_wiretape", "content": text}
+        return typed_events(delta, {"type": "conversation.response.done", "usage": {}})
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return typed_events({"type": "conversation.response.error", "message": message, "code": 500})
+
+    @staticmethod
+    def error_body(status: int, message: str) -> Payload:
+        return {"object": "error", "message": message, "code": status}

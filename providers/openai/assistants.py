@@ -1,0 +1,69 @@
+"""OpenAI's Assistants API: a run, streamed or as one document."""
+
+import re
+
+from wiretape.providers.answer import label
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.openai.usage import read_usage
+
+_ENDINGS = ("completed", "requires_action", "incomplete", "failed", "cancelled", "expired")
+
+
+class OpenAIAssistants(Dialect):
+    name = "openai-assistants"
+    # LangGraph's server has threads and runs too, under no prefix.
+    path = re.compile(r"(/v1|/openai)/threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?$")
+    path_is_shared = True
+    terminal_marker = "thread.run.completed"
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        kind = str(payload.get("object"))
+        return kind == "thread.run" or (name.startswith("thread.") and kind.startswith("thread"))
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        answer.piecewise = bool(name)
+        match payload.get("object"):
+            case "thread.message.delta":
+                for part in (payload.get("delta") or {}).get("content") or ():
+                    self._read_part(part)
+            case "thread.message" if not answer.choice().deltas and payload.get("role") != "user":
+                for part in payload.get("content") or ():
+                    self._read_part(part)
+            case "thread.run":
+                self.note_model(payload.get("model"), payload.get("id"))
+                answer.thread_id = label(payload.get("thread_id"))
+                status = name.removeprefix("thread.run.") or payload.get("status")
+                if status in _ENDINGS or not name:
+                    self._read_ending(payload, status)
+
+    def _read_part(self, part: Payload) -> None:
+        if part.get("refusal"):
+            self.answer.refuse(part["refusal"])
+        elif part.get("type") in ("image_file", "image_url"):
+            self.answer.add_other_output(part)
+        else:
+            self.answer.add_text((part.get("text") or {}).get("value"))
+
+    def _read_ending(self, run: Payload, status: str | None) -> None:
+        answer = self.answer
+        answer.terminal = True
+        # A run that is fetched has its messages elsewhere.
+        answer.other_output = answer.other_output or not answer.piecewise
+        action = (run.get("required_action") or {}).get("submit_tool_outputs") or {}
+        for call in action.get("tool_calls") or ():
+            function = call["function"]
+            answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
+        answer.fail_on(run.get("last_error"))
+        answer.finish((run.get("incomplete_details") or {}).get("reason") or status)
+        read_usage(answer, run.get("usage") or {})
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        part = {"index": 0, "type": "text", "text": {"value": text}}
+        delta = {"id": "msg_wiretape", "object": "thread.message.delta", "delta": {"content": [part]}}
+        run = {"id": "run_wiretape", "object": "thread.run", "status": "completed"}
+        return [("thread.message.delta", delta), ("thread.run.completed", run), ("done", DONE[1])]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [("error", self.error_body(500, message))]

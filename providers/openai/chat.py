@@ -1,0 +1,200 @@
+"""OpenAI's chat completions and legacy completions, with the quirks of the providers that copy them."""
+
+import re
+from typing import Any
+
+from wiretape.core.jsontext import compact_json
+from wiretape.providers.answer import Answer, label
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.openai.tool_calls import ToolCallFragments
+from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.stops import Stop, stop_of
+
+_IDENTITY = {"id": "chatcmpl-wiretape", "created": 0, "model": "unknown"}
+
+
+def first_choice(payload: Payload) -> Payload:
+    choices = payload.get("choices")
+    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
+        return choices[0]
+    return {}
+
+
+class OpenAIChat(Dialect):
+    name = "openai-chat"
+    path = re.compile(r"/chat/completions$|/text/chat(_stream)?$")
+    terminal_marker = "[DONE]"
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer)
+        self._first: Payload = {}
+        self._fragments: dict[int, ToolCallFragments] = {}
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        choice = first_choice(payload)
+        is_named = payload.get("object") in ("chat.completion", "chat.completion.chunk")
+        return is_named or "delta" in choice or "message" in choice
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        outputs = answer.outputs
+        if answer.model is None:
+            self._first = payload
+            self.note_model(payload.get("model") or payload.get("model_id"), payload.get("id"))
+            self._read_terms(payload)
+        choices = payload.get("choices") or ()
+        usage = payload.get("usage")
+        closing = False
+        for choice in choices:
+            index = choice.get("index") or 0
+            self._read_choice(choice, index)
+            if "error" in choice:
+                answer.fail_on(choice["error"])
+            if choice.get("finish_reason"):
+                self._finish(choice, index)
+                closing = True
+            # Moonshot puts the usage inside the choice.
+            usage = usage or choice.get("usage")
+        if groq := payload.get("x_groq"):
+            answer.fail_on(groq.get("error"))
+            usage = usage or groq.get("usage")
+        if (minimax := payload.get("base_resp")) and minimax.get("status_code"):
+            answer.fail(minimax)
+        if usage:
+            read_usage(answer, usage)
+        if usage or closing:
+            self._read_terms(payload)
+        if answer.terminal and answer.outputs > outputs:
+            answer.violate("output comes after [DONE], where an SDK stops reading")
+        # Some servers put running usage on every event, idle ones included.
+        if answer.outputs == outputs and not closing and (choices or not usage):
+            answer.keep_alives += 1
+
+    def _read_choice(self, choice: Payload, index: int) -> None:
+        answer = self.answer
+        delta = choice.get("delta")
+        if "message" in choice and self._is_message_news(choice):
+            delta = choice["message"]
+        elif delta is not None:
+            answer.piecewise = True
+        if not delta:
+            return
+        content = delta.get("content")
+        if len(delta) == 1 and type(content) is str:
+            answer.add_text(content, index)
+            return
+        answer.add_reasoning(_reasoning(delta), index)
+        self._read_content(content, index)
+        if calls := delta.get("tool_calls"):
+            self._read_tool_calls(calls, index)
+        if call := delta.get("function_call"):
+            self._read_tool_calls([{"index": "function_call", "function": call}], index)
+        if delta.get("refusal"):
+            answer.refuse(delta["refusal"], index)
+        if delta.get("audio") or delta.get("images"):
+            answer.add_other_output(delta.get("images"), index)
+        if delta.get("executed_tools"):
+            answer.add_server_tool()
+
+    def _is_message_news(self, choice: Payload) -> bool:
+        """In streams from Perplexity and MiniMax, `message` repeats what the deltas have said."""
+        if self.answer.piecewise and self.answer.outputs:
+            return False
+        # Perplexity's whole answers have a blank `delta` too.
+        return choice.get("delta") is None or bool(choice["message"] and choice.get("finish_reason"))
+
+    def _read_content(self, content: Any, index: int) -> None:
+        # Cloudflare parses whatever looks like JSON, be it one token or the whole answer.
+        if type(content) in (int, float, bool, dict) or _is_data_list(content):
+            content = compact_json(content)
+        if type(content) is not list:
+            self.answer.add_text(content, index)
+            return
+        for part in content:
+            # Mistral's "thinking" parts and Databricks' "reasoning" parts nest text that is not the answer.
+            if part.get("type") in ("thinking", "reasoning"):
+                thinking = part.get("thinking") or part.get("summary") or ()
+                if type(thinking) is str:
+                    thinking = [{"text": thinking}]
+                for inner in thinking:
+                    self.answer.add_reasoning(inner.get("text"), index)
+            else:
+                self.answer.add_text(part.get("text"), index)
+
+    def _read_tool_calls(self, calls: list[Payload], index: int) -> None:
+        if index not in self._fragments:
+            self._fragments[index] = ToolCallFragments(self.answer, index)
+        for position, call in enumerate(calls):
+            self._fragments[index].read(call, position)
+
+    def _finish(self, choice: Payload, index: int) -> None:
+        self.answer.finish(choice["finish_reason"], index)
+        # A gateway maps what it does not know to "stop", and keeps the upstream's own word beside it.
+        litellm = choice.get("provider_specific_fields") or {}
+        native = label(choice.get("native_finish_reason") or litellm.get("native_finish_reason"))
+        if native and stop_of(native) > max(self.answer.choice(index).stop or Stop.NORMAL, Stop.UNKNOWN):
+            self.answer.finish(native, index)
+
+    def _read_terms(self, payload: Payload) -> None:
+        bill = self.answer.bill
+        bill.service_tier = label(payload.get("service_tier")) or bill.service_tier
+        # Only llama.cpp sends timings.
+        if "timings" in payload or payload.get("system_fingerprint") == "fp_ollama":
+            bill.local = True
+
+    def read_done(self) -> None:
+        self.answer.terminal = True
+
+    def _envelope(self, kind: str, choice: Payload) -> NamedEvent:
+        identity = {key: self._first.get(key, default) for key, default in _IDENTITY.items()}
+        return "", {**identity, "object": kind, "choices": [{"index": 0, **choice}]}
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        role = {} if self.answer.outputs else {"role": "assistant"}
+        delta = {**role, "content": text}
+        return [
+            self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": None}),
+            self._envelope("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}),
+            DONE,
+        ]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [("", self.error_body(500, message))]
+
+
+def _is_data_list(content: Any) -> bool:
+    """Whether this is a list of something other than a message's parts."""
+    if type(content) is not list:
+        return False
+    return not all(isinstance(part, dict) and ("type" in part or "text" in part) for part in content)
+
+
+def _reasoning(delta: Payload) -> str | None:
+    """Gateways repeat the reasoning under several of these keys, so only one is read."""
+    for key in ("reasoning_content", "reasoning", "reasoning_text"):
+        if (text := delta.get(key)) and type(text) is str:
+            return text
+    if details := delta.get("reasoning_details"):
+        return "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
+    return None
+
+
+class OpenAICompletions(OpenAIChat):
+    name = "openai-completions"
+    path = re.compile(r"/completions$")
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        choice = first_choice(payload)
+        return "text" in choice or ("delta" not in choice and payload.get("object") == "text_completion")
+
+    def _read_choice(self, choice: Payload, index: int) -> None:
+        self.answer.add_text(choice.get("text"), index)
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        return [
+            self._envelope("text_completion", {"text": text, "finish_reason": None}),
+            self._envelope("text_completion", {"text": "", "finish_reason": "stop"}),
+            DONE,
+        ]

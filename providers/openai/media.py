@@ -1,0 +1,72 @@
+"""Images and transcriptions in OpenAI's formats. Neither has a stop reason."""
+
+import re
+
+from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.openai.usage import read_usage
+
+
+class _Media(Dialect):
+    path_is_shared = True
+    reports_stop_reason = False
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [("error", {"type": "error", **self.error_body(500, message)})]
+
+
+class Images(_Media):
+    name = "images"
+    path = re.compile(r"/images/(generations|edits|variations)$")
+    terminal_marker = "image_generation.completed"
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        return str(payload.get("type")).startswith(("image_generation.", "image_edit."))
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        return isinstance(payload.get("data"), list)
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        kind = str(payload.get("type") or name)
+        answer.piecewise = bool(kind)
+        answer.terminal = answer.terminal or kind.endswith(".completed")
+        if payload.get("b64_json") or payload.get("url") or payload.get("data"):
+            answer.add_other_output()
+        if usage := payload.get("usage"):
+            # Unless the details say otherwise, all of the output is the image.
+            answer.bill.count(output_image_tokens=usage.get("output_tokens"))
+            read_usage(answer, usage)
+
+
+class Transcription(_Media):
+    name = "transcription"
+    path = re.compile(r"/audio/(transcriptions|translations)$")
+    terminal_marker = "transcript.text.done"
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        # The second prefix is Mistral's.
+        return str(payload.get("type")).startswith(("transcript.text.", "transcription."))
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        return "text" in payload and "type" not in payload
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        kind = str(payload.get("type") or name)
+        answer.piecewise = bool(kind)
+        if kind.endswith(".text.delta"):
+            answer.add_text(payload.get("delta") or payload.get("text"))
+        elif not kind or kind.endswith(".done"):
+            answer.terminal = True
+            self.note_model(payload.get("model"))
+            if not answer.outputs:
+                answer.add_text(payload.get("text"))
+            usage = payload.get("usage") or {}
+            read_usage(answer, usage)
+            if usage.get("type") == "duration":
+                seconds = usage.get("seconds")
+                answer.bill.count(audio_seconds=seconds, input_audio_seconds=seconds)

@@ -1,0 +1,43 @@
+"""IBM watsonx.ai's text generation. Its chat routes speak OpenAI's format."""
+
+import re
+
+from wiretape.providers.base import Dialect, NamedEvent, Payload
+
+
+class Watsonx(Dialect):
+    name = "watsonx"
+    path = re.compile(r"/text/generation(_stream)?$")
+    path_is_shared = True
+    terminal_marker = "a stop_reason"
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        match payload.get("results"):
+            case [{"generated_text": _, "stop_reason": _}, *_]:
+                return True
+        return False
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        self.note_model(payload.get("model_id"))
+        for result in payload.get("results") or ():
+            answer.add_text(result.get("generated_text"))
+            reason = result.get("stop_reason")
+            self.finish_or_continue(None if str(reason).lower() == "not_finished" else reason)
+            # Each count is 0 in the events that do not give it.
+            answer.set_usage(
+                input_tokens=result.get("input_token_count") or None,
+                output_tokens=result.get("generated_token_count") or None,
+            )
+
+    def notice_events(self, text: str) -> list[NamedEvent]:
+        result = {"generated_text": text, "stop_reason": "eos_token"}
+        return [("message", {"model_id": self.answer.model or "unknown", "results": [result]})]
+
+    def error_events(self, message: str) -> list[NamedEvent]:
+        return [("error", self.error_body(500, message))]
+
+    @staticmethod
+    def error_body(status: int, message: str) -> Payload:
+        return {"errors": [{"code": "internal_error", "message": message}], "status_code": status}

@@ -1,1 +1,0 @@
-"""Breaks good recordings on purpose."""

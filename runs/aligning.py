@@ -1,0 +1,135 @@
+"""Finds which conversation and which turn of one run stands for which of another."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import TypeAlias, TypeVar
+
+from wiretape.analysis.user_text import without_volatile
+from wiretape.core.jsontext import sorted_json
+from wiretape.core.parts import PartKind
+from wiretape.privacy.masking import mask_text
+from wiretape.runs.changes import shared_length
+from wiretape.runs.transcript import Conversation, Turn
+
+T = TypeVar("T")
+
+#: With more conversations left over than this, they are not compared each with each.
+MAX_LEFT_OVER = 200
+#: Aligning is quadratic at worst. Longer conversations are compared turn by turn.
+MAX_ALIGNED_TURNS = 1000
+_MIN_SHARED_WORDS = 0.5
+_INCIDENTAL = re.compile(
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{16,64}\b"
+    r"|\b(?:call|toolu|tooluse|srvtoolu|msg|resp|req|run|item|thread|chatcmpl|fc|rs)[_-](?=\w*\d)\w+"
+    r"|(?:\b(?:ID|cch)|[a-z]Id)[:=] ?[0-9a-f]{5,}\b"
+    r"|\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?"
+    r"|\b(?i:wall time|elapsed|duration(?:_ms|_seconds)?)\"?[:=]? ?[\d.]+"
+    r"|\b(?:in|took) [\d.]+ ?(?:ms|s|seconds)\b"
+)
+
+#: None stands for one that only the other run has.
+Pair: TypeAlias = tuple[T | None, T | None]
+
+
+def strip_volatile_values(text: str) -> str:
+    """Without ids and timings, and with keys masked as on a tape."""
+    return _INCIDENTAL.sub("…", mask_text(text.encode(errors="replace")).decode(errors="replace"))
+
+
+def pair_conversations(
+    ours: Sequence[Conversation], theirs: Sequence[Conversation]
+) -> list[Pair[Conversation]]:
+    """The order in which they began plays no part, except among those that are alike."""
+    partners: dict[Conversation, Conversation] = {}
+    for traits in ((_task, _instructions, _answers), (_task, _instructions), (_task, _tools), (_task,)):
+        _pair_equal(ours, theirs, partners, traits)
+    _pair_similar(ours, theirs, partners)
+    for traits in ((_instructions,), (_answers,)):
+        _pair_equal(ours, theirs, partners, traits)
+    taken = set(partners.values())
+    return [(each, partners.get(each)) for each in ours] + [
+        (None, each) for each in theirs if each not in taken
+    ]
+
+
+def pair_turns(ours: Sequence[Turn], theirs: Sequence[Turn]) -> Iterator[Pair[Turn]]:
+    """By their answers, so that one more tool call does not make every later turn differ."""
+    if max(len(ours), len(theirs)) > MAX_ALIGNED_TURNS:
+        yield from zip_longest(ours, theirs)
+        return
+    our_answers, their_answers = list(map(_answer, ours)), list(map(_answer, theirs))
+    # The first two that differ stand at the same place, whatever they say.
+    done = min(shared_length(our_answers, their_answers) + 1, len(ours), len(theirs))
+    yield from zip(ours[:done], theirs[:done], strict=True)
+    ours, theirs = ours[done:], theirs[done:]
+    steps = SequenceMatcher(None, our_answers[done:], their_answers[done:]).get_opcodes()
+    for _, our_start, our_stop, their_start, their_stop in steps:
+        yield from zip_longest(ours[our_start:our_stop], theirs[their_start:their_stop])
+
+
+def _pair_equal(
+    ours: Sequence[Conversation],
+    theirs: Sequence[Conversation],
+    partners: dict[Conversation, Conversation],
+    traits: Sequence[Callable[[Conversation], Hashable]],
+) -> None:
+    taken = set(partners.values())
+    free: defaultdict[Hashable, deque[Conversation]] = defaultdict(deque)
+    for each in theirs:
+        if each not in taken:
+            free[tuple(trait(each) for trait in traits)].append(each)
+    for each in ours:
+        if each not in partners:
+            key = tuple(trait(each) for trait in traits)
+            # To lack instructions is to have nothing in common.
+            if free[key] and (any(key) or _task in traits):
+                partners[each] = free[key].popleft()
+
+
+def _pair_similar(
+    ours: Sequence[Conversation], theirs: Sequence[Conversation], partners: dict[Conversation, Conversation]
+) -> None:
+    taken = set(partners.values())
+    our_words = {each: _words(each) for each in ours if each not in partners}
+    their_words = {each: _words(each) for each in theirs if each not in taken}
+    if max(len(our_words), len(their_words)) > MAX_LEFT_OVER:
+        return
+    scored = [
+        (2 * len(words & others) / (len(words) + len(others) or 1), one, other)
+        for one, words in our_words.items()
+        for other, others in their_words.items()
+    ]
+    for score, one, other in sorted(scored, key=lambda item: -item[0]):
+        if score >= _MIN_SHARED_WORDS and one not in partners and other not in taken:
+            partners[one] = other
+            taken.add(other)
+
+
+def _words(conversation: Conversation) -> set[str]:
+    return set(re.findall(r"\w+", conversation.question.lower()))
+
+
+def _task(conversation: Conversation) -> Hashable:
+    return strip_volatile_values(conversation.question)
+
+
+def _instructions(conversation: Conversation) -> Hashable:
+    return without_volatile(conversation.turns[0].call.instructions)
+
+
+def _tools(conversation: Conversation) -> Hashable:
+    return frozenset(conversation.turns[0].call.prompt.tools)
+
+
+def _answers(conversation: Conversation) -> Hashable:
+    return "".join(map(_answer, conversation.turns))
+
+
+def _answer(turn: Turn) -> str:
+    texts = [part.text for part in turn.answer if part.kind is not PartKind.REASONING]
+    return strip_volatile_values(
+        "\n".join(texts + [f"{tool.name} {sorted_json(tool.arguments)}" for tool in turn.tools])
+    )

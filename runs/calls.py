@@ -1,0 +1,161 @@
+"""Reads the calls of a run, and each message once, however often it is resent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from wiretape.analysis.analyze import Analysis, analyze_reading
+from wiretape.analysis.parsed import read_recording
+from wiretape.core.jsontext import check_size, parse_json
+from wiretape.core.parts import Exchange, Part, Prompt, Reply, Role
+from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
+from wiretape.providers.base import Payload
+from wiretape.providers.messages import MessageReader
+from wiretape.providers.prompts import read_prompt, read_reply
+from wiretape.providers.requests import RESENT_KEYS
+
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+@dataclass(eq=False, slots=True)
+class RunCall:
+    #: Its id in the database, or its number in a file, from 1.
+    id: int
+    #: Without the request's body, which `prompt` stands for.
+    recording: Recording
+    analysis: Analysis
+    prompt: Prompt
+    reply: Reply
+    previous: int | None = None
+    retry_of: int | None = None
+
+    @property
+    def model(self) -> str | None:
+        return self.analysis.request_model or self.analysis.response_model
+
+    @property
+    def started_us(self) -> int:
+        return self.recording.started_us
+
+    @property
+    def ended_us(self) -> int:
+        return self.started_us + round((self.analysis.duration_ms or 0) * 1000)
+
+    @property
+    def is_chained(self) -> bool:
+        """Whether the provider holds the history, and whatever else the request leaves out."""
+        keys = self.analysis.link_keys
+        return keys is not None and keys.refers is not None
+
+    @property
+    def opening(self) -> list[Part]:
+        """The instructions that come before the first message."""
+        return list(takewhile(lambda part: part.role is Role.SYSTEM, self.prompt.parts))
+
+    @property
+    def instructions(self) -> str:
+        return "\n".join(part.text for part in self.opening)
+
+
+@dataclass(frozen=True, slots=True)
+class RunTotals:
+    """A sum is None if no call reported it."""
+
+    calls: int
+    failed: int
+    retries: int
+    tool_calls: int
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    calls_without_usage: int
+    calls_without_cost: int
+    #: From the first call's start to the last one's end.
+    duration_ms: float
+
+
+def sum_up(calls: Iterable[RunCall]) -> RunTotals:
+    calls = list(calls)
+    analyses = [call.analysis for call in calls]
+
+    def total(name: str) -> Any:
+        known = [value for each in analyses if (value := getattr(each, name)) is not None]
+        return round(sum(known), 9) if known else None
+
+    first_us = min((call.started_us for call in calls), default=0)
+    return RunTotals(
+        calls=len(calls),
+        failed=sum(bool(each.failed) for each in analyses),
+        retries=sum(call.retry_of is not None for call in calls),
+        tool_calls=sum(len(each.tool_calls) for each in analyses),
+        input_tokens=total("input_tokens"),
+        cached_tokens=total("cached_tokens"),
+        output_tokens=total("output_tokens"),
+        cost_usd=total("cost_usd"),
+        calls_without_usage=sum((each.input_tokens, each.output_tokens) == (None, None) for each in analyses),
+        calls_without_cost=sum(each.cost_usd is None for each in analyses),
+        duration_ms=(max((call.ended_us for call in calls), default=0) - first_us) / 1000,
+    )
+
+
+class RunReader:
+    """Its calls share what they have in common, so a run takes about the memory of its last request."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._values: dict[bytes, Any] = {}
+        self._parts: dict[tuple[str, int], tuple[Payload, list[Part]]] = {}
+
+    def read(self, call_id: int, recording: Recording, analysis: Analysis | None = None) -> RunCall:
+        """Without an analysis, the call is judged here."""
+        reading = read_recording(recording, fields=self._fields(recording))
+        prompt = read_prompt(reading.body.request_fields, _RememberingReader(self._parts))
+        reply = read_reply(reading.body.answer)
+        analysis = analysis or analyze_reading(reading, Exchange(prompt, reply), self._rules)
+        lean = replace(recording, request=replace(recording.request, body=b""))
+        return RunCall(call_id, lean, analysis, prompt, reply)
+
+    def _fields(self, recording: Recording) -> Payload | None:
+        """None for a request that is not plain JSON, which is then read in the usual way."""
+        if recording.connection:
+            return None
+        fields = {}
+        try:
+            check_size(recording.request.body)
+            for key, raw in _split_object(recording.request.body).items():
+                if key in RESENT_KEYS and memoryview(raw)[0] == ord("["):
+                    fields[key] = [self._value(message) for message in _split_array(raw)]
+                else:
+                    fields[key] = self._value(raw)
+        except (ValueError, RecursionError):
+            return None
+        return fields
+
+    def _value(self, raw: msgspec.Raw) -> Any:
+        spelled = bytes(raw)
+        if (value := self._values.get(spelled)) is None:
+            value = self._values[spelled] = parse_json(spelled)
+        return value
+
+
+class _RememberingReader(MessageReader):
+    """Knows a message by its identity, and keeps it alive for that."""
+
+    def __init__(self, known: dict[tuple[str, int], tuple[Payload, list[Part]]]) -> None:
+        super().__init__()
+        self._known = known
+
+    def read(self, value: Any, role: Role, place: str) -> None:
+        if known := self._known.get((place, id(value))):
+            self.parts += known[1]
+            return
+        start = len(self.parts)
+        super().read(value, role, place)
+        self._known[place, id(value)] = value, self.parts[start:]

@@ -1,0 +1,227 @@
+"""A run, told once: conversations, made of turns.
+
+- Every call is in exactly one place: a turn's `call`, one of its `failures`, or `side_calls`.
+- A turn holds only what is new. A tool's result stands beside its call, and not in the turn that sent it.
+- It is plain data, for the terminal, the dashboard and the HTML export to lay out. Its text is untrusted.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from wiretape.analysis.user_text import argument_texts, is_only_context, last_answer, question
+from wiretape.core.parts import Part, PartKind, Role
+from wiretape.core.recording import Mark
+from wiretape.core.rules import Rules
+from wiretape.runs.caching import CacheMiss, cache_miss
+from wiretape.runs.calls import RunCall, RunTotals, sum_up
+
+#: A shorter question could be any tool's argument by chance.
+_MIN_TASK_CHARACTERS = 12
+_NO_CONVERSATIONS = ("embeddings",)
+
+
+@dataclass(eq=False, slots=True)
+class ToolRun:
+    name: str
+    arguments: str
+    call_id: str | None
+    #: None if no recorded call brought one.
+    result: str | None = None
+    failed: bool = False
+    media: list[Part] = field(default_factory=list)
+    #: The numbers of the conversations that it started.
+    sub_agents: list[int] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    #: From 1, within its conversation.
+    number: int
+    #: The last attempt, whose answer the turn tells. It may have failed too.
+    call: RunCall
+    #: The attempts before it, oldest first.
+    failures: list[RunCall]
+    #: The instructions and the names of the tools, each only if it is not as in the turn before.
+    instructions: str | None = None
+    offered_tools: list[str] | None = None
+    #: What is new in the request: the user's text and media, results of no known call, unrecorded history.
+    asked: list[Part] = field(default_factory=list)
+    #: What the client added to that: reminders, and system messages among the others.
+    context: list[Part] = field(default_factory=list)
+    #: The answer's reasoning, text, refusal and media.
+    answer: list[Part] = field(default_factory=list)
+    tools: list[ToolRun] = field(default_factory=list)
+    cache_miss: CacheMiss | None = None
+
+    @property
+    def attempts(self) -> list[RunCall]:
+        return [*self.failures, self.call]
+
+
+@dataclass(eq=False, slots=True)
+class Conversation:
+    #: From 1, in order of their starts.
+    number: int
+    turns: list[Turn]
+    #: For a sub-agent: the id of the call whose tool call gave it its task, and that tool's name.
+    started_by: int | None = None
+    started_with: str | None = None
+    #: For a branch: the id of the call that it goes on from, as another conversation does.
+    branches_from: int | None = None
+
+    @property
+    def question(self) -> str:
+        return question(self.turns[0].asked)
+
+    @property
+    def totals(self) -> RunTotals:
+        return sum_up(call for turn in self.turns for call in turn.attempts)
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    conversations: list[Conversation]
+    #: Those that are no turn: lists of models, counts of tokens, MCP, embeddings, a socket's warm-up.
+    side_calls: list[RunCall]
+    totals: RunTotals
+
+    @property
+    def turns(self) -> Iterator[Turn]:
+        for conversation in self.conversations:
+            yield from conversation.turns
+
+
+def build_transcript(calls: Sequence[RunCall], rules: Rules) -> Transcript:
+    """`calls` are oldest first. A link to a call that is not among them counts as none."""
+    side_calls = [call for call in calls if _is_aside(call)]
+    turns = _group_attempts([call for call in calls if not _is_aside(call)])
+    by_call = {call.id: turn for turn in turns for call in turn.attempts}
+    earlier = {turn: by_call.get(turn.attempts[0].previous or 0) for turn in turns}
+    told: set[str] = set()
+    for turn in turns:
+        _tell_answer(turn)
+    for turn in turns:
+        before = earlier[turn]
+        _tell_request(turn, before, told)
+        if before:
+            turn.cache_miss = cache_miss(before.call, turn.call, rules)
+    conversations = _chain(turns, earlier)
+    _find_sub_agents(conversations)
+    return Transcript(conversations, side_calls, sum_up(calls))
+
+
+def _is_aside(call: RunCall) -> bool:
+    is_warm_up = call.prompt.settings.get("generate") is False and not call.prompt.parts
+    return is_warm_up or call.analysis.side_call or call.analysis.dialect in _NO_CONVERSATIONS
+
+
+def _group_attempts(calls: Sequence[RunCall]) -> list[Turn]:
+    turns = []
+    by_last_attempt: dict[int | None, Turn] = {}
+    for call in calls:
+        if turn := by_last_attempt.pop(call.retry_of, None):
+            turn.failures.append(turn.call)
+            turn.call = call
+        else:
+            turns.append(turn := Turn(0, call, []))
+        by_last_attempt[call.id] = turn
+    return turns
+
+
+def _chain(turns: list[Turn], earlier: dict[Turn, Turn | None]) -> list[Conversation]:
+    """Where several turns go on from one, the longest line keeps the conversation, and the others branch."""
+    length = dict.fromkeys(turns, 1)
+    following: dict[Turn, Turn] = {}
+    for turn in reversed(turns):
+        if (before := earlier[turn]) and length[turn] + 1 >= length[before]:
+            length[before], following[before] = length[turn] + 1, turn
+    conversations: list[Conversation] = []
+    homes: dict[Turn, Conversation] = {}
+    for turn in turns:
+        before = earlier[turn]
+        if before in homes and following[before] is turn:
+            home = homes[before]
+        else:
+            home = Conversation(len(conversations) + 1, [], branches_from=before.call.id if before else None)
+            conversations.append(home)
+        homes[turn] = home
+        home.turns.append(turn)
+        turn.number = len(home.turns)
+    return conversations
+
+
+def _tell_answer(turn: Turn) -> None:
+    for part in turn.call.reply.parts:
+        if part.kind is PartKind.TOOL_CALL:
+            turn.tools.append(ToolRun(part.name or "", part.text, part.call_id))
+        elif not _give_result(turn.tools, part):
+            turn.answer.append(part)
+
+
+def _tell_request(turn: Turn, before: Turn | None, told: set[str]) -> None:
+    """`told` holds the texts that the transcript has so far, and gains this turn's."""
+    # With only failures' bodies kept, an earlier attempt still has the request.
+    call = next((each for each in reversed(turn.attempts) if each.prompt.parts), turn.call)
+    if Mark.PRUNED in call.recording.marks:
+        return
+    instructions, tools = call.instructions, list(call.prompt.tools)
+    if instructions and (before is None or instructions != before.call.instructions):
+        turn.instructions = instructions
+    if tools and (before is None or call.prompt.tools.keys() != before.call.prompt.tools.keys()):
+        turn.offered_tools = tools
+    parts = call.prompt.parts
+    new = last_answer(parts).stop
+    if before is None or Mark.PRUNED in before.call.recording.marks:
+        turn.asked += [part for part in parts[:new] if _is_said(part) and part.text not in told]
+    new = new or len(call.opening)
+    for part in parts[new:]:
+        if not _is_said(part):
+            turn.context.append(part)
+        elif not (before and _give_result(before.tools, part)):
+            turn.asked.append(part)
+    if not turn.asked and turn.context and before is None:
+        turn.asked, turn.context = turn.context, []
+    told.update(part.text for part in (*turn.asked, *parts[new:], *turn.call.reply.parts))
+
+
+def _is_said(part: Part) -> bool:
+    if part.kind is PartKind.USER_TEXT:
+        return not is_only_context(part.text)
+    return part.role is not Role.SYSTEM
+
+
+def _give_result(tools: list[ToolRun], part: Part) -> bool:
+    """Puts a result beside its call. Returns False if it is none, or belongs to none of these."""
+    own = [tool for tool in tools if part.call_id and tool.call_id == part.call_id]
+    if part.kind is PartKind.MEDIA and own:
+        own[0].media.append(part)
+        return True
+    if part.kind is not PartKind.TOOL_RESULT:
+        return False
+    # Gemini and Ollama may give no ids. Results then come in the order of the calls.
+    fitting = own or [
+        tool for tool in tools if not (tool.call_id and part.call_id) and part.name in (None, tool.name)
+    ]
+    for tool in fitting:
+        if tool.result is None:
+            tool.result, tool.failed = part.text, part.failed
+            return True
+    # A branch sends it again.
+    return any(tool.result == part.text for tool in fitting)
+
+
+def _find_sub_agents(conversations: list[Conversation]) -> None:
+    """A sub-agent is asked, word for word, what an earlier tool call had as an argument."""
+    if len(conversations) < 2:
+        return
+    tasks: dict[str, tuple[RunCall, ToolRun]] = {}
+    turns = [(turn, conversation) for conversation in conversations for turn in conversation.turns]
+    for turn, conversation in sorted(turns, key=lambda pair: pair[0].attempts[0].started_us):
+        is_start = turn.number == 1 and not conversation.branches_from
+        if is_start and (source := tasks.get(conversation.question.strip())):
+            conversation.started_by, conversation.started_with = source[0].id, source[1].name
+            source[1].sub_agents.append(conversation.number)
+        for tool in turn.tools:
+            for text in argument_texts(tool.arguments):
+                if len(text) >= _MIN_TASK_CHARACTERS:
+                    tasks[text.strip()] = turn.call, tool

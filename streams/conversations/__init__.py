@@ -1,1 +1,0 @@
-"""A request and its answer, in any dialect, as typed parts. Start at `reading.py`."""

@@ -1,1 +1,0 @@
-"""Calls as a run: which continues which, the transcript, and what two runs differ in."""

@@ -1,1 +1,0 @@
-"""WebSockets: which of a socket's messages make up each call."""

@@ -1,0 +1,39 @@
+"""The HTTP server on both kinds of event loop: mitmproxy's is asyncio's own, and the relay's is uvloop."""
+
+import asyncio
+import gc
+import socket
+
+import pytest
+import uvloop
+
+from wiretape.net.listening import listen
+from wiretape.net.server import HttpServer
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_client_that_leaves_just_before_the_last_bytes_is_no_error(run, caplog):
+    async def serve_one():
+        served = asyncio.get_running_loop().create_future()
+
+        def answerer_for(client):
+            async def answer(head):
+                await client.body()
+                await client.ended.wait()
+                client.write(b"HTTP/1.1 204 No Content\r\n\r\n")  # which draws a reset
+                asyncio.current_task().add_done_callback(lambda _: served.set_result(head.target))
+                return True
+
+            return answer
+
+        server, listener = HttpServer(answerer_for, 60), listen("127.0.0.1", 0)
+        await server.start(listener)
+        with socket.create_connection(listener.getsockname()) as leaving:
+            leaving.sendall(b"GET /last HTTP/1.1\r\nHost: here\r\n\r\n")
+        target = await served
+        await server.stop()
+        return target
+
+    assert run(serve_one()) == "/last"
+    gc.collect()  # a task's error is logged only when the task is freed
+    assert caplog.text == ""
