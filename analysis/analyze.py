@@ -1,6 +1,6 @@
 """The one function that derives everything from a recording."""
 
-from collections.abc import Callable
+from collections.abc import Generator
 from dataclasses import asdict
 
 from msgspec import Struct
@@ -74,11 +74,22 @@ class Analysis(Struct, frozen=True, kw_only=True):
     link_keys: LinkKeys | None = None
 
 
-def analyze(recording: Recording, rules: Rules, pause: Callable[[], None] | None = None) -> Analysis:
-    """Text, usage, timings and verdict. The same recording and rules always give the same result."""
-    reading = read_recording(recording, pause)
-    exchange = read_exchange(reading.body)
-    return analyze_reading(reading, exchange, rules)
+def analyze(recording: Recording, rules: Rules) -> Analysis:
+    """Derive a call's text, usage, timings and verdict. The same arguments always give the same result."""
+    reading = read_recording(recording)
+    return analyze_reading(reading, read_exchange(reading.body), rules)
+
+
+def analyze_in_steps(recording: Recording, rules: Rules) -> Generator[None, None, Analysis]:
+    """Do what `analyze` does, but yield after about each half millisecond of reading the body.
+
+    The caller can do other work at each yield. The analysis is the generator's return value.
+    """
+    body = BodyReader(recording.request, recording.response)
+    for chunk in recording.chunks:
+        yield from body.feed_in_steps(chunk.data, chunk.at_us, [])
+    body.close()
+    return analyze_reading(Reading(recording, body), read_exchange(body), rules)
 
 
 def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analysis:

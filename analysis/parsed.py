@@ -1,6 +1,5 @@
 """A recording read from end to end: what it said, and when."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from wiretape.analysis.reader import BodyReader
@@ -87,10 +86,8 @@ def omits_done(request: Request, rules: Rules) -> bool:
     return rules.omits_done(request.host) or request.path.endswith("/text/chat_stream")
 
 
-def read_recording(
-    recording: Recording, pause: Callable[[], None] | None = None, fields: Payload | None = None
-) -> Reading:
-    body = BodyReader(recording.request, recording.response, pause=pause, fields=fields)
+def read_recording(recording: Recording, fields: Payload | None = None) -> Reading:
+    body = BodyReader(recording.request, recording.response, fields=fields)
     for chunk in recording.chunks:
         body.feed(chunk.data, chunk.at_us)
     body.close()

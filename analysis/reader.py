@@ -6,7 +6,7 @@
 - No body makes it raise: what it cannot read sets `problem`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -116,16 +116,11 @@ class BodyReader:
         response: Response | None,
         *,
         on_event: Callable[[Event], None] | None = None,
-        pause: Callable[[], None] | None = None,
         fields: Payload | None = None,
     ) -> None:
-        """`pause` is called after each half millisecond or so of work, so that a long read blocks nobody.
-
-        `fields` is the request's JSON object, from whoever has parsed it already.
-        """
+        """`fields` is the request's JSON object, if the caller has parsed it already."""
         self._on_event = on_event
-        self._pause = pause
-        self._unpaused_bytes = 0
+        self._step_bytes = 0
         headers = response.headers if response else ()
         self.request_fields = fields or request_fields(request)
         self.request_model = requested_model(request, self.request_fields)
@@ -158,6 +153,12 @@ class BodyReader:
     def feed(self, data: bytes, at_us: int | None = None) -> list[Event]:
         """Read one chunk, and return the events that it completed."""
         events: list[Event] = []
+        for _ in self.feed_in_steps(data, at_us, events):
+            pass
+        return events
+
+    def feed_in_steps(self, data: bytes, at_us: int | None, events: list[Event]) -> Iterator[None]:
+        """Read one chunk into the empty list `events`, and yield after about each half millisecond."""
         answer, keep_alives = self.answer, self.answer.keep_alives
         if not self.chunk_count:
             self.pace.last_output_us = at_us
@@ -165,13 +166,17 @@ class BodyReader:
         if not self._stopped:
             try:
                 for piece in self._decoder.feed(data):
-                    self._frame_in_slices(piece, events)
+                    for part in (piece,) if len(piece) <= _SLICE_BYTES else self._slices(piece):
+                        self._frame(part, events)
+                        self._step_bytes += len(part)
+                        if self._step_bytes >= _SLICE_BYTES:
+                            self._step_bytes = 0
+                            yield
             except UndecodableError as error:
                 self._stopped = True
                 self.problem = str(error)
         if len(events) > answer.keep_alives - keep_alives or (not events and self._mid_event):
             self.pace.note_output(at_us, answer)
-        return events
 
     def close(self) -> list[Event]:
         """The body has ended. Returns the last event, if it was whole but had no terminator."""
@@ -255,17 +260,11 @@ class BodyReader:
     def _mid_event(self) -> bool:
         return self.framer is not None and self.framer.mid_event
 
-    def _frame_in_slices(self, piece: bytes, events: list[Event]) -> None:
-        # Framers split what they are fed, which for a large piece could take many times its size.
-        if len(piece) > _SLICE_BYTES and not isinstance(self.framer, Messages):
-            for start in range(0, len(piece), _SLICE_BYTES):
-                self._frame_in_slices(piece[start : start + _SLICE_BYTES], events)
-            return
-        self._frame(piece, events)
-        self._unpaused_bytes += len(piece)
-        if self._unpaused_bytes >= _SLICE_BYTES and self._pause:
-            self._unpaused_bytes = 0
-            self._pause()
+    def _slices(self, piece: bytes) -> Iterable[bytes]:
+        """Cut up a large piece, since a framer's split of it could take many times its size."""
+        if isinstance(self.framer, Messages):
+            return (piece,)
+        return (piece[start : start + _SLICE_BYTES] for start in range(0, len(piece), _SLICE_BYTES))
 
     def _frame(self, piece: bytes, events: list[Event], *, ended: bool = False) -> None:
         framer = self.framer

@@ -11,7 +11,7 @@ from sqlite3 import Connection
 
 from msgspec.structs import replace
 
-from wiretape.analysis.analyze import Analysis, analyze
+from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
 from wiretape.db.connection import busy_timeout, transaction
@@ -24,8 +24,15 @@ def analyze_or_give_up(
     recording: Recording, rules: Rules, pause: Callable[[], None] | None = None
 ) -> Analysis:
     """A bug in a parser has to cost one verdict, and not the writer, which would meet it again and again."""
+    steps = analyze_in_steps(recording, rules)
     try:
-        return analyze(recording, rules, pause)
+        while True:
+            next(steps)
+            if pause:
+                pause()
+    except StopIteration as finished:
+        analysis: Analysis = finished.value
+        return analysis
     except Exception as error:
         return _given_up(recording, rules, f"because of a bug ({type(error).__name__})")
 

@@ -16,7 +16,7 @@ from tests.support.chat import (
 )
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.judging import judge
-from wiretape.analysis.analyze import analyze
+from wiretape.analysis.analyze import analyze, analyze_in_steps
 from wiretape.core.recording import Chunk, Ending, Mark
 from wiretape.core.rules import CallWarning, Rules
 
@@ -154,8 +154,10 @@ def test_a_source_without_times_gives_no_timings():
 
 
 @pytest.mark.parametrize("chunks", [[WORDS[0]] * 2000, [WORDS[0] * 2000]], ids=["many chunks", "one"])
-def test_a_long_read_pauses_for_its_caller_and_gives_the_same_result(chunks):
-    pauses = []
+def test_a_long_analysis_yields_to_its_caller_and_gives_the_same_result(chunks):
     call = recording(chunks)
-    assert analyze(call, Rules(), lambda: pauses.append(1)) == analyze(call, Rules())
-    assert len(pauses) == len(call.body) // (16 * 1024)
+
+    def steps():
+        assert (yield from analyze_in_steps(call, Rules())) == analyze(call, Rules())
+
+    assert len(list(steps())) == len(call.body) // (16 * 1024)
