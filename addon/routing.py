@@ -12,7 +12,7 @@ from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from wiretape.core.headers import decode_headers, encode_headers
 from wiretape.net.addresses import ProxyChain, Server, is_loopback
-from wiretape.net.routing import onward_headers, route
+from wiretape.net.routing import route, upstream_headers
 
 _NOT_A_BASE_URL = (
     "this is wiretape's forward proxy: set HTTPS_PROXY to its address, "
@@ -66,7 +66,9 @@ class Router:
             server = self._aliased.get(alias or "")
         if server is None:
             return 400, _NOT_A_BASE_URL
-        headers = onward_headers(decode_headers(request.headers.fields), None if server is named else server)
+        headers = upstream_headers(
+            decode_headers(request.headers.fields), None if server is named else server
+        )
         request.headers.fields = encode_headers(headers)
         request.path = target
         request.scheme, request.data.host, request.data.port = server.scheme, server.host, server.port

@@ -35,7 +35,7 @@ from wiretape.core.recording import (
 )
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.core.tags import TAGS_HEADER, Tags, with_header_tags
-from wiretape.net.listening import own_shortage
+from wiretape.net.listening import exhausted_resource
 
 #: These are addressed to wiretape, so an engine does not pass them on.
 OWN_HEADERS = (SESSION_HEADER, TAGS_HEADER)
@@ -175,7 +175,7 @@ class Tap:
     def end(self, ending: Ending, detail: str | None = None, guard: GuardAction | None = None) -> None:
         if ending is Ending.CONNECT_FAILED:
             self._consider()
-            if shortage := own_shortage(detail):
+            if shortage := exhausted_resource(detail):
                 ending, detail = Ending.RECORDER_STOPPED, shortage
                 self._spool.warn(f"a call could not be carried: {shortage}")
         elif self.held_back and ending in (Ending.CLIENT_CLOSED, Ending.TIMED_OUT):

@@ -98,7 +98,7 @@ def restore_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, _AT_START)
 
 
-def own_shortage(failure: str | None) -> str | None:
+def exhausted_resource(failure: str | None) -> str | None:
     """What this process had run out of, if that is why a connection could not be made."""
     for cause in map(os.strerror, _SHORTAGES):
         if cause in (failure or ""):

@@ -21,8 +21,7 @@ from weakref import WeakValueDictionary
 from wiretape.core.headers import Headers, header
 from wiretape.net.addresses import ProxyChain, Server
 from wiretape.net.connection import Connection
-from wiretape.net.http1 import request_head
-from wiretape.net.responses import BadResponseError, read_head
+from wiretape.net.http1 import BadResponseError, read_head, request_head
 
 KEEP_SECONDS = 30
 MAX_KEPT = 256

@@ -40,7 +40,7 @@ def route(
     return Route(None, target, alias)
 
 
-def onward_headers(headers: Headers, server: Server | None) -> Headers:
+def upstream_headers(headers: Headers, server: Server | None) -> Headers:
     """Without those meant for a proxy. `server` is the one that gets the request in wiretape's place."""
     headers = without_headers(headers, "proxy-authorization", "proxy-connection")
     if server is None:
@@ -57,7 +57,7 @@ def is_password(given: bytes, password: str) -> bool:
     return hmac.compare_digest(given, password.encode())
 
 
-def admits(headers: Headers, password: str | None) -> bool:
+def is_authorized(headers: Headers, password: str | None) -> bool:
     if password is None:
         return True
     scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")

@@ -15,7 +15,7 @@ from wiretape.core.headers import Headers, decode_headers, header
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB
 from wiretape.net.addresses import ascii_target
 from wiretape.net.connection import Connection
-from wiretape.net.http1 import MAX_HEAD_BYTES, own_error
+from wiretape.net.http1 import MAX_HEAD_BYTES, error_response
 
 MAX_HEAD_SECONDS = 60
 #: A FIN this soon after a request, and before its answer, says only that the client has no more to send.
@@ -83,7 +83,7 @@ class Client(Connection):
                 raise BadRequestError(413, f"the request is larger than {MAX_REQUEST_BYTES // MB} MB")
         return bytes(body)
 
-    async def departure(self) -> None:
+    async def wait_disconnected(self) -> None:
         """Returns when the client has left. What it sends meanwhile is kept for the next request."""
         await self.ended.wait()
         if not self.answered and self.arrived - (self.sent_at or 0) < HALF_CLOSE_SECONDS:
@@ -186,7 +186,7 @@ class HttpServer:
                     return
         except BadRequestError as error:
             if not client.answered:
-                client.write(own_error(error.status, "bad_request", str(error)))
+                client.write(error_response(error.status, "bad_request", str(error)))
 
     async def _close(self, client: Client) -> None:
         """Flush, and then send FIN. A reset would lose the chunks before a cut."""

@@ -75,11 +75,11 @@ def server_frame(opcode: Opcode, data: bytes) -> bytes:
     return Frame(opcode, data).serialize(mask=False)
 
 
-def error_closure(reason: str, code: int = 1011) -> bytes:
+def close_payload(reason: str, code: int = 1011) -> bytes:
     return code.to_bytes(2) + reason.encode("ascii", "replace")[:_MAX_REASON_BYTES]
 
 
-def acceptance(asked: Headers, recorded: Response) -> Headers:
+def handshake_headers(asked: Headers, recorded: Response) -> Headers:
     """The recorded headers, made to fit this handshake. No extension is accepted."""
     own = (
         "sec-websocket-accept",

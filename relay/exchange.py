@@ -18,9 +18,17 @@ from wiretape.capture.tap import Tap
 from wiretape.core.headers import Headers, is_chunked, without_headers
 from wiretape.core.recording import MB, End, Ending, GuardAction, Response
 from wiretape.net.addresses import Server
-from wiretape.net.http1 import in_chunk, last_chunk, response_head, stays_open
+from wiretape.net.http1 import (
+    BadResponseError,
+    ResponseBody,
+    body_of,
+    encode_chunk,
+    keeps_alive,
+    last_chunk,
+    read_head,
+    response_head,
+)
 from wiretape.net.pool import Pool, Upstream
-from wiretape.net.responses import BadResponseError, ResponseBody, body_of, read_head
 from wiretape.net.server import Client, RequestHead
 from wiretape.relay.tunnel import first_to_end, silence
 
@@ -36,7 +44,7 @@ class ClientWriter:
         self.dismissed: asyncio.Event | None = None
         self._asked = asked
         self._chunked = False
-        self._stays_open = False
+        self._keep_alive = False
 
     def conclude(self, ending: Ending) -> GuardAction | None:
         """The exchange is over, however it ended."""
@@ -52,17 +60,17 @@ class ClientWriter:
             headers = without_headers(headers, "transfer-encoding")
         self._chunked = body.chunked and not old_client
         delimited = not (old_client or body.ends_with_connection)
-        self._stays_open = delimited and stays_open(self._asked.headers, response)
+        self._keep_alive = delimited and keeps_alive(self._asked.headers, response)
         self.client.answered = True
         self.client.write(response_head(response, headers))
 
     def send(self, pieces: list[bytes]) -> None:
-        self.client.write(b"".join(map(in_chunk, pieces) if self._chunked else pieces))
+        self.client.write(b"".join(map(encode_chunk, pieces) if self._chunked else pieces))
 
     def finish(self, trailers: Headers) -> None:
         if self._chunked:
             self.client.write(last_chunk(trailers))
-        self.reusable = self._stays_open and self.client.sent_at is not None
+        self.reusable = self._keep_alive and self.client.sent_at is not None
 
 
 #: So much of a request is held: while its connection is made, and in case that turns out to be stale.
@@ -125,7 +133,7 @@ class RoundTrip:
         chunked = is_chunked(self._onward.headers)
         with suppress(EOFError):
             async for piece in body:
-                await self._write(in_chunk(piece) if chunked else piece)
+                await self._write(encode_chunk(piece) if chunked else piece)
                 if self._tap:
                     self._tap.upload(piece)
             if chunked:
@@ -133,7 +141,7 @@ class RoundTrip:
             if self._tap:
                 self._tap.sent()
             self._uploaded.set()
-            await self._client.departure()
+            await self._client.wait_disconnected()
         return End(Ending.CLIENT_CLOSED)
 
     async def _write(self, data: bytes) -> None:
@@ -224,7 +232,7 @@ class RoundTrip:
         upstream.divert(None, self._client)
         self._outlet.finish(body.trailers)
         whole = body.complete and not body.overrun and self._uploaded.is_set()
-        if whole and stays_open(self._onward.headers, response):
+        if whole and keeps_alive(self._onward.headers, response):
             self._pool.keep(self._onward.server, upstream, response.headers)
             self._upstream = None
         return End(Ending.CLEAN)

@@ -13,10 +13,9 @@ from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
 from wiretape.core.headers import Headers, header, is_websocket, without_headers
 from wiretape.core.recording import Ending, GuardAction, Request, Response
 from wiretape.net.addresses import Server
-from wiretape.net.http1 import own_error
+from wiretape.net.http1 import BadResponseError, error_response
 from wiretape.net.pool import Pool
-from wiretape.net.responses import BadResponseError
-from wiretape.net.routing import onward_headers, split_target
+from wiretape.net.routing import split_target, upstream_headers
 from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
 from wiretape.providers.sockets import protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
@@ -52,7 +51,7 @@ class Relay:
     ) -> bool:
         """`body` is given if it has been read already. Returns whether the connection can be used again."""
         if self.pool.connects(*reversed(client.ends)):
-            client.write(own_error(508, "loop", "this request would make wiretape connect to itself"))
+            client.write(error_response(508, "loop", "this request would make wiretape connect to itself"))
             return False
         headers = _for_the_server(head.headers, server)
         if self.guards and capture and protocol_of_path(head.target.partition("?")[0]):
@@ -121,7 +120,7 @@ def _for_the_server(headers: Headers, server: Server) -> Headers:
     dropped = ["expect"]
     if (header(headers, "upgrade") or "").lower() == "h2c":
         dropped += ["upgrade", "connection", "http2-settings"]
-    return without_headers(onward_headers(headers, server), *dropped)
+    return without_headers(upstream_headers(headers, server), *dropped)
 
 
 async def _whole(body: bytes) -> AsyncIterator[bytes]:

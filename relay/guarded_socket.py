@@ -15,7 +15,7 @@ from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Capture
 from wiretape.core.recording import Chunk, End, Recording
 from wiretape.net.server import Client
-from wiretape.net.websocket import error_closure, server_frame
+from wiretape.net.websocket import close_payload, server_frame
 from wiretape.relay.guarding import GuardFactory, note_unguarded
 
 
@@ -76,7 +76,7 @@ class GuardedSocket(SocketTap):
         if guard.unguarded:
             note_unguarded(self._capture, guard.unguarded)
         if guard.cuts:
-            self._client.write(server_frame(Opcode.CLOSE, error_closure(guard.message)))
+            self._client.write(server_frame(Opcode.CLOSE, close_payload(guard.message)))
             self._client.transport.close()
 
     def _send(self, messages: list[bytes]) -> None:

@@ -13,8 +13,7 @@ from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.capture.tap import Capture, Tap
 from wiretape.core.headers import Headers
 from wiretape.core.recording import Ending, GuardAction, Request, Response
-from wiretape.net.http1 import own_response
-from wiretape.net.responses import ResponseBody
+from wiretape.net.http1 import ResponseBody, json_response
 from wiretape.net.server import Client, RequestHead
 from wiretape.relay.exchange import ClientWriter
 from wiretape.relay.tunnel import first_to_end
@@ -144,7 +143,7 @@ class GuardedWriter(ClientWriter):
 
     def _raise(self, guard: Guard) -> None:
         if guard.refusal:
-            self.client.write(own_response(REFUSAL_STATUS, guard.refusal, may_retry=guard.invites_retry))
+            self.client.write(json_response(REFUSAL_STATUS, guard.refusal, may_retry=guard.invites_retry))
         elif not guard.cuts:
             super().finish(())
 

@@ -11,7 +11,7 @@ from wiretape.analysis.reader import BodyReader, Progress
 from wiretape.core.errors import WiretapeError
 from wiretape.core.framing.base import Event
 from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response
-from wiretape.net.websocket import NORMAL_CLOSURE, error_closure
+from wiretape.net.websocket import NORMAL_CLOSURE, close_payload
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Dialect
 from wiretape.providers.bedrock import Bedrock
@@ -109,7 +109,7 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
 def _as_reported(failed: Recording) -> Recording:
     protocol = protocol_of_turn(failed.request)
     if protocol and protocol.closes_on_error:
-        return with_close(failed, error_closure(ERROR_MESSAGE))
+        return with_close(failed, close_payload(ERROR_MESSAGE))
     return failed
 
 

@@ -8,7 +8,7 @@ from wiretape.analysis.guard.decision import REFUSAL_STATUS, Decision, Guard
 from wiretape.analysis.guard.holdback import HoldBudget
 from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.core.recording import Chunk, End, Ending, NoteKind, Recording, Response
-from wiretape.net.websocket import error_closure
+from wiretape.net.websocket import close_payload
 from wiretape.providers.writing import event_data
 from wiretape.replay.reshaping import with_close, with_document
 
@@ -49,7 +49,7 @@ def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
     within = (NoteKind.BEFORE, NoteKind.SENT, NoteKind.FRAMES)
     turn = replace(recording, notes=tuple(note for note in recording.notes if note.kind in within))
     if guard.cuts:
-        return with_close(turn, error_closure(guard.message))
+        return with_close(turn, close_payload(guard.message))
     later = [replace(note, after=len(turn.chunks)) for note in recording.notes if note.kind not in within]
     return replace(turn, notes=(*turn.notes, *later))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
-from wiretape.net.http1 import own_response
+from wiretape.net.http1 import json_response
 from wiretape.providers.anthropic import Anthropic
 from wiretape.providers.base import Dialect
 from wiretape.providers.bedrock import Bedrock
@@ -43,7 +43,7 @@ def miss_script(miss: Miss, request: Request) -> Script:
     elif type(body.get("error")) is dict and not body["error"].get("code"):
         body["error"]["code"] = "wiretape_miss"
     extra = (("x-amzn-ErrorType", _AWS_ERRORS[miss.status]),) if dialect is Bedrock else ()
-    response = own_response(miss.status, body, extra)
+    response = json_response(miss.status, body, extra)
     if request.method == "HEAD":
         response = response[: response.index(b"\r\n\r\n") + 4]
     return Script([(0, response)], Afterwards.CLOSE)

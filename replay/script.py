@@ -18,7 +18,7 @@ from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.core.recording import Ending, Mark, Recording, Request, Response
 from wiretape.core.rules import Rules
-from wiretape.net.http1 import in_chunk, last_chunk, response_head, stays_open
+from wiretape.net.http1 import encode_chunk, keeps_alive, last_chunk, response_head
 from wiretape.replay.reshaping import decoded
 
 _REFUSED_CODING = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
@@ -61,12 +61,12 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
         chunked = is_chunked(headers) and not bodiless
         writes.append((response.at_us or 0, response_head(response, headers)))
         if not bodiless:
-            frame = in_chunk if chunked else bytes
+            frame = encode_chunk if chunked else bytes
             writes += [(chunk.at_us or 0, frame(chunk.data)) for chunk in recording.chunks if chunk.data]
         if ending is Ending.CLEAN and chunked:
             closing = last_chunk()
         delimited = bodiless or chunked or header(headers, "content-length") is not None
-        if ending is Ending.CLEAN and delimited and not http_10 and stays_open(request.headers, response):
+        if ending is Ending.CLEAN and delimited and not http_10 and keeps_alive(request.headers, response):
             afterwards = Afterwards.KEEP_ALIVE
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
     if ending is Ending.CLIENT_CLOSED:

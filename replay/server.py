@@ -24,10 +24,10 @@ from wiretape.net.addresses import (
     parse_server,
     refused_ca_warning,
 )
-from wiretape.net.http1 import own_error, response_head
-from wiretape.net.routing import Route, admits, route, split_target
+from wiretape.net.http1 import error_response, response_head
+from wiretape.net.routing import Route, is_authorized, route, split_target
 from wiretape.net.server import Client, HttpServer, RequestHead
-from wiretape.net.websocket import acceptance
+from wiretape.net.websocket import handshake_headers
 from wiretape.providers.requests import has_llm_path, is_llm_call
 from wiretape.providers.sockets import protocol_of_turn
 from wiretape.relay.forwarding import Relay
@@ -41,13 +41,13 @@ from wiretape.replay.socket_session import SocketSession
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
-_NO_PASSWORD = own_error(
+_NO_PASSWORD = error_response(
     407,
     "proxy_password",
     "this proxy needs its password",
     (("Proxy-Authenticate", 'Basic realm="wiretape"'),),
 )
-_NO_WEBSOCKETS = own_error(426, "websocket", "no WebSocket was recorded on this path: use HTTP")
+_NO_WEBSOCKETS = error_response(426, "websocket", "no WebSocket was recorded on this path: use HTTP")
 
 #: A string is a warning.
 Report: TypeAlias = Play | Miss | str
@@ -106,7 +106,7 @@ class ReplayServer:
         """Returns whether the connection can take another request, as do the methods below."""
         client = visit.client
         proxied = not visit.tunnelled and not head.target.startswith("/")
-        if proxied and self._access and not admits(head.headers, self._access.password):
+        if proxied and self._access and not is_authorized(head.headers, self._access.password):
             return _refuse(client, _NO_PASSWORD)
         try:
             if head.method == "CONNECT":
@@ -122,7 +122,7 @@ class ReplayServer:
         if access is None:
             flag = self._player.spell(Option("proxy", True))
             remedy = f"start `wiretape replay` with {flag} to use it as a proxy"
-            return _refuse(client, own_error(405, "not_a_proxy", remedy))
+            return _refuse(client, error_response(405, "not_a_proxy", remedy))
         own = is_own_address(server, client.transport.get_extra_info("sockname"))
         if access.lets_through(server) and not (own or self._recorder):
             return await self._relay.tunnel(client, server, _ESTABLISHED)
@@ -194,7 +194,9 @@ class ReplayServer:
             first, whole = play.entry, recording
         if not (recording.connection and recording.response):
             return await self._send(client, write_script(recording, request, self._rules))
-        client.write(response_head(recording.response, acceptance(request.headers, recording.response)))
+        client.write(
+            response_head(recording.response, handshake_headers(request.headers, recording.response))
+        )
         await SocketSession(client, request, player, self._report).run(first, whole)
         return False
 
@@ -210,7 +212,7 @@ class ReplayServer:
         allowing = self._player.spell(Option("allow_hosts", request.host))
         message = f"a request to {request.host} was refused: {allowing} would let it through"
         self._report(message)
-        return _refuse(client, own_error(403, "wiretape_offline", message))
+        return _refuse(client, error_response(403, "wiretape_offline", message))
 
     async def _send_miss(self, client: Client, miss: Miss, request: Request) -> bool:
         self._report(miss)
@@ -221,7 +223,7 @@ class ReplayServer:
         await self._pacer.perform(client.transport, script.writes, client.sent_at or client.arrived)
         if script.afterwards is Afterwards.HOLD:
             with suppress(TimeoutError):
-                await asyncio.wait_for(client.departure(), MAX_HOLD_SECONDS)
+                await asyncio.wait_for(client.wait_disconnected(), MAX_HOLD_SECONDS)
         return script.afterwards is Afterwards.KEEP_ALIVE
 
 

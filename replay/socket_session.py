@@ -19,7 +19,7 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Recording, Request
 from wiretape.net.server import Client
-from wiretape.net.websocket import UNREADABLE, FrameReader, error_closure, server_frame
+from wiretape.net.websocket import UNREADABLE, FrameReader, close_payload, server_frame
 from wiretape.providers.base import Payload
 from wiretape.providers.sockets import SocketRole, payload_of, protocol_of_path
 from wiretape.replay.matching.library import Entry
@@ -94,7 +94,7 @@ class SocketSession:
                 elif opcode is not Opcode.PONG and not self._closed:
                     self._hear(content)
             if reader.failed:
-                self._send(Opcode.CLOSE, error_closure(UNREADABLE, _TOO_BIG))
+                self._send(Opcode.CLOSE, close_payload(UNREADABLE, _TOO_BIG))
                 return
 
     def _hear(self, message: bytes) -> None:
@@ -143,7 +143,7 @@ class SocketSession:
         error = self._protocol.error(400, message, asked)
         self._send(Opcode.TEXT, compact_json(error).encode(errors="replace"))
         if self._protocol.closes_on_error:
-            self._send(Opcode.CLOSE, error_closure(message, _POLICY_VIOLATION))
+            self._send(Opcode.CLOSE, close_payload(message, _POLICY_VIOLATION))
 
     async def _play_turn(self, entry: Entry, recording: Recording, continued: _Count) -> None:
         during, afterwards = turn_cues(recording)
