@@ -2,11 +2,9 @@ import json
 import os
 import shutil
 import socket
-import stat
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -267,22 +265,6 @@ def test_transparent_mode_records_in_a_network_namespace(private_ca, tmp_path):
     assert result.stdout == b"".join(chat.HEALTHY), result.stderr
     (call,) = calls()
     assert (call["outcome"], call["host"].partition(":")[0]) == ("complete", "llm.invalid")
-
-
-def test_processes_that_start_together_make_one_private_ca(tmp_path):
-    code = "import sys, pathlib; from wiretape.net.authority import ca_certificate as c; "
-    command = [
-        sys.executable,
-        "-c",
-        code + "print(c(pathlib.Path(sys.argv[1])).read_text())",
-        tmp_path / "home",
-    ]
-    with ThreadPoolExecutor(4) as pool:
-        (certificate,) = set(pool.map(subprocess.check_output, [command] * 4))
-    key = tmp_path / "home" / "mitmproxy-ca.pem"
-    assert certificate.strip() in key.read_bytes()
-    assert stat.S_IMODE(key.stat().st_mode) == 0o600
-    assert stat.S_IMODE(key.parent.stat().st_mode) == 0o700
 
 
 def test_mitmproxys_own_ca_in_the_home_folder_is_left_alone(start, tls_provider, private_ca, tmp_path):

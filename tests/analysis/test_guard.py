@@ -5,7 +5,6 @@ from itertools import accumulate, pairwise
 import pytest
 from msgspec.structs import replace
 
-from tests.analysis.test_sockets import CREATE, RESPONSES, split
 from tests.support import chat
 from tests.support.dialects import (
     CODINGS,
@@ -19,6 +18,7 @@ from tests.support.dialects import (
 )
 from tests.support.rarer_dialects import RARER_STREAMS, RARER_WHOLE
 from tests.support.sockets import responses_events
+from tests.support.turns import CREATE, RESPONSES, split
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.guard.decision import Decision, Guard
 from wiretape.analysis.guard.holdback import HoldBudget

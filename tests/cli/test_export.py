@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.calls import judge
 from tests.support import dialects
+from tests.support.calls import judge
 from tests.support.chat import (
     DONE,
     NOTICE,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.foreign_files import CANARY, cassette, entry, har, interaction
 from tests.support.chat import NOTICE, recording, store
 from tests.support.command import invoke, refusal, run
+from tests.support.foreign_files import CANARY, cassette, entry, har, interaction
 from wiretape.db import merge
 from wiretape.formats import importing
 from wiretape.formats.tape.writing import save_tape

@@ -5,10 +5,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from tests.analysis.test_sockets import CREATE, LIVE, REALTIME, SETUP, split
 from tests.db.test_links import stored_links
 from tests.support import chat, dialects, sockets
 from tests.support.rarer_dialects import rarer, run
+from tests.support.turns import CREATE, LIVE, REALTIME, SETUP, split
 
 INTERRUPTED = [*sockets.live_events()[:2], {"serverContent": {"interrupted": True, "turnComplete": True}}]
 

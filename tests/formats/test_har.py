@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.calls import judge, plain, spoiled
-from tests.formats.foreign_files import STREAM, entry, har
 from tests.support import dialects
+from tests.support.calls import judge, plain, spoiled
 from tests.support.chat import DONE, NOTICE, WORDS, content, recording
+from tests.support.foreign_files import STREAM, entry, har
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.recording import MB, Chunk, Ending, Mark, to_timestamp

@@ -8,10 +8,10 @@ import pytest
 from mitmproxy.addons.savehar import SaveHar
 from mitmproxy.test import tflow, tutils
 
-from tests.formats.calls import judge
-from tests.formats.foreign_files import entry, har
 from tests.support import corpus
+from tests.support.calls import judge
 from tests.support.dialects import STREAMS, TEXT, aws_frames, compress_pieces
+from tests.support.foreign_files import entry, har
 from wiretape.formats.detection import read_calls
 
 PIECES = compress_pieces([chunk.data for chunk in STREAMS["openai-chat"].chunks], "gzip")

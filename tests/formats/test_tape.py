@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.formats.calls import spoiled
 from tests.support import corpus, dialects
+from tests.support.calls import spoiled
 from tests.support.chat import DONE, NOTICE, content, question, recording
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Chunk, Ending, Mark

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.calls import judge
+from tests.support.calls import judge
 from wiretape.core.jsontext import MAX_DEPTH
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
 from wiretape.formats import checks, detection, inert_yaml

@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.calls import judge, plain, spoiled
-from tests.formats.foreign_files import STREAM, cassette, interaction
 from tests.support import corpus, dialects
+from tests.support.calls import judge, plain, spoiled
 from tests.support.chat import URL, question
+from tests.support.foreign_files import STREAM, cassette, interaction
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.recording import Chunk, to_timestamp

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.calls import invoked_on_bedrock, judge, plain, rechunked, shape
 from tests.support import chat, corpus, dialects
+from tests.support.calls import invoked_on_bedrock, judge, plain, rechunked, shape
 from tests.support.chat import DONE, content, finish, question, recording
 from wiretape.core.recording import Ending, Mark
 from wiretape.formats.checks import check_recording

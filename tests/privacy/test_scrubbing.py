@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
-from tests.formats.calls import events, invoked_on_bedrock, judge, plain, rechunked, shape
 from tests.support import chat, corpus, dialects
+from tests.support.calls import events, invoked_on_bedrock, judge, plain, rechunked, shape
 from tests.support.chat import DONE, NOTICE, NOTICE_TEXT, WORDS, content, finish, question, recording, sse
 from wiretape.analysis.reader import BodyReader
 from wiretape.core.jsontext import parse_json

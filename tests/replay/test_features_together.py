@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 from websockets.sync.client import connect
 
-from tests.analysis.test_sockets import ASK, CREATE, LIVE, REALTIME, RESPONSES, split
 from tests.support import chat, sockets
 from tests.support.command import calls, invoke
 from tests.support.raw import fetch
+from tests.support.turns import ASK, CREATE, LIVE, REALTIME, RESPONSES, split
 from wiretape.core.recording import GuardAction
 from wiretape.db.connection import open_database
 from wiretape.db.load import load_recording

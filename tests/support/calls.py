@@ -1,4 +1,4 @@
-"""What the tests of the formats share."""
+"""Ways to judge, rechunk and spoil a recorded call."""
 
 import base64
 from itertools import batched
