@@ -31,30 +31,20 @@ async def find_databases(datasette: Datasette) -> None:
 
 
 def wiretape_databases(datasette: Datasette) -> list[str]:
-    """Their names. The dashboard shows the first."""
+    """Returns the names of the wiretape databases. The dashboard shows the first."""
     return _found.get(datasette, [])
 
 
 async def may_view(datasette: Datasette, actor: Any, database: str) -> bool:
-    """Datasette checks nothing on a plugin's routes, so this asks what its own table pages would."""
+    """Whether the actor may view every table shown. Datasette checks nothing on a plugin's routes."""
     return all([await _may_view_table(datasette, actor, database, table) for table in _TABLES_SHOWN])
 
 
 async def may_run_sql(datasette: Datasette, actor: Any, database: str) -> bool:
-    if hasattr(datasette, "allowed"):  # Datasette 1.0
-        from datasette.resources import DatabaseResource
-
-        resource = DatabaseResource(database)
-        return bool(await datasette.allowed(action="execute-sql", resource=resource, actor=actor))
     return bool(await datasette.permission_allowed(actor, "execute-sql", database, default=True))
 
 
 async def _may_view_table(datasette: Datasette, actor: Any, database: str, table: str) -> bool:
-    if hasattr(datasette, "allowed"):  # Datasette 1.0
-        from datasette.resources import TableResource
-
-        resource = TableResource(database, table)
-        return bool(await datasette.allowed(action="view-table", resource=resource, actor=actor))
     chain = [("view-table", (database, table)), ("view-database", database), "view-instance"]
     visible, _ = await datasette.check_visibility(actor, permissions=chain)
     return bool(visible)

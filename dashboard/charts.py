@@ -61,7 +61,7 @@ class Chart:
 
     @cached_property
     def links(self) -> list[list[str | None]]:
-        """To the calls behind each point of each series."""
+        """The URL of the calls behind each point of each series."""
         return [self._links(series) for series in self.series]
 
     def _links(self, series: Series) -> list[str | None]:
@@ -128,7 +128,7 @@ class Periods:
         return self.chart(outcome_series(each, self.values(split[each])) for each in outcomes)
 
     def by_name(self, amounts: Mapping[Group, Any], key: Key, unit: str, **filters: object) -> Chart:
-        """A series for each of the largest models or hosts, and one for all the rest."""
+        """Returns a chart with a series for each of the largest models or hosts, and one for the rest."""
         split = _split(amounts)
         names = sorted(split, key=lambda name: -sum(split[name].values()))
         parameter = "counted_model" if key == "model" else key

@@ -19,29 +19,31 @@ from datasette.utils.asgi import AsgiStream, Request, Response
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB
 from wiretape.dashboard.access import Datasette, wiretape_databases
-from wiretape.dashboard.formats import spell_bytes
-from wiretape.dashboard.gate import App, Message, Send
+from wiretape.dashboard.auth import App, Message, Send
 from wiretape.db.reports.browsing import page_of_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.formats.html.messages import format_bytes
 
 # Datasette sends each row as a message of its own, so no field is ever split between two.
 _FIELD = re.compile(rb'"[^"]*(?:""[^"]*)*"|[^,\r\n]+')
 _FORMULA = re.compile(rb'\A("?)(?=[\t\r]|\s*[-+=@])(?!-[\d.]+(?:e[-+]\d+)?\Z)')
 
 
-def without_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
+def escape_csv_formulas(app: App, is_wanted: Callable[[], bool]) -> App:
+    """Puts an apostrophe before each CSV cell that a spreadsheet would run."""
+
     async def wrapped(scope: Message, receive: Any, send: Send) -> None:
         is_csv = False
 
-        async def send_defused(message: Message) -> None:
+        async def send_escaped(message: Message) -> None:
             nonlocal is_csv
             if message["type"] == "http.response.start":
                 is_csv = is_wanted() and _is_csv(scope, message)
             elif is_csv and message.get("body"):
-                message = {**message, "body": _FIELD.sub(_defuse, message["body"])}
+                message = {**message, "body": _FIELD.sub(_escape_formula, message["body"])}
             await send(message)
 
-        await app(scope, receive, send_defused)
+        await app(scope, receive, send_escaped)
 
     return wrapped
 
@@ -57,17 +59,17 @@ def _is_csv(scope: Message, head: Message) -> bool:
     return bool(kind.startswith(b"text/csv") or (asked and kind.startswith(b"text/plain")))
 
 
-def _defuse(field: re.Match[bytes]) -> bytes:
+def _escape_formula(field: re.Match[bytes]) -> bytes:
     return _FORMULA.sub(rb"\1'", field[0])
 
 
-ROWS_A_READ = 1000
+ROWS_PER_READ = 1000
 MAX_QUERY_BYTES = 100 * MB
 _INSTEAD = "Narrow the query, or download a table or a list of calls, which can be of any size."
 
 
-def with_whole_csv(app: App, datasette: Datasette) -> App:
-    """Datasette ends a CSV after a thousand rows unless it is asked to stream, and cannot stream a query."""
+def stream_whole_csv(app: App, datasette: Datasette) -> App:
+    """Makes every CSV whole. Datasette stops at 1,000 rows unless it streams, and cannot stream a query."""
 
     async def wrapped(scope: Message, receive: Any, send: Send) -> None:
         if scope.get("path", "").endswith(".csv"):
@@ -126,7 +128,7 @@ def _run_query(values: dict[str, str], limit_ms: int, connection: sqlite3.Connec
             cursor = connection.execute(values["sql"], _Parameters(values))
             if values.get("_header") != "off":
                 pieces.append(_as_csv([[column[0] for column in cursor.description]]))
-            while rows := cursor.fetchmany(ROWS_A_READ):
+            while rows := cursor.fetchmany(ROWS_PER_READ):
                 pieces.append(_as_csv(rows))
                 size += len(pieces[-1])
                 if size > MAX_QUERY_BYTES:
@@ -145,7 +147,7 @@ def calls_csv(database: Any, filters: Filters) -> Any:
         yield _as_csv([columns])
         last = None
         while rows := await database.execute_fn(
-            partial(page_of_calls, filters=filters, limit=ROWS_A_READ, after=last)
+            partial(page_of_calls, filters=filters, limit=ROWS_PER_READ, after=last)
         ):
             yield _as_csv(row[: len(columns)] for row in rows)
             last = rows[-1]["id"]
@@ -161,11 +163,11 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 def _cells(row: Iterable[Any]) -> Iterator[Any]:
     for cell in row:
-        yield spell_bytes(cell, len(cell)) if isinstance(cell, bytes) else cell
+        yield format_bytes(cell, len(cell)) if isinstance(cell, bytes) else cell
 
 
 def _csv_response(pieces: AsyncIterator[str], name: str, *, as_file: bool) -> Any:
-    """Each piece is whole rows, which spreadsheets.py relies on."""
+    """Streams the pieces. Each is whole rows, which `escape_csv_formulas` relies on."""
 
     async def write(body: Any) -> None:
         async for piece in pieces:

@@ -8,8 +8,8 @@ from datasette import hookimpl
 
 from wiretape.dashboard import routes, tables
 from wiretape.dashboard.access import Datasette, find_databases, may_view, wiretape_databases
-from wiretape.dashboard.downloads import with_whole_csv, without_formulas
-from wiretape.dashboard.gate import App
+from wiretape.dashboard.auth import App
+from wiretape.dashboard.downloads import escape_csv_formulas, stream_whole_csv
 from wiretape.dashboard.rendering import asset_url
 from wiretape.db.reports.causes import add_functions
 
@@ -42,8 +42,8 @@ def menu_links(datasette: Datasette, actor: Any) -> Callable[[], Awaitable[list[
 
 @hookimpl  # type: ignore[untyped-decorator]
 def asgi_wrapper(datasette: Datasette) -> Callable[[App], App]:
-    return lambda app: without_formulas(
-        with_whole_csv(app, datasette), lambda: bool(wiretape_databases(datasette))
+    return lambda app: escape_csv_formulas(
+        stream_whole_csv(app, datasette), lambda: bool(wiretape_databases(datasette))
     )
 
 
@@ -72,8 +72,7 @@ def _assets(datasette: Datasette, database: str | None, *names: str) -> list[str
     return [asset_url(routes.base_path(datasette), name) for name in names]
 
 
-# Datasette 1.0 has no such hook. Its table pages then lack only descriptions and default facets.
-@hookimpl(optionalhook=True)  # type: ignore[untyped-decorator]
+@hookimpl  # type: ignore[untyped-decorator]
 def get_metadata(datasette: Datasette) -> dict[str, Any]:
     if not (names := wiretape_databases(datasette)):
         return {}

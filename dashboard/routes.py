@@ -17,10 +17,10 @@ from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
 from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
 from wiretape.dashboard.downloads import calls_csv, query_csv
-from wiretape.dashboard.menus import menus
-from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, sessions, usage
+from wiretape.dashboard.filters import menus
+from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, usage
 from wiretape.dashboard.rendering import ASSETS, Site, asset_version, render, render_problem
-from wiretape.dashboard.scope import FilterError, Scope, read_scope, unread_scope
+from wiretape.dashboard.scope import FilterError, Scope, parse_scope, unparsed_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
@@ -33,7 +33,7 @@ _PAGES: dict[str, Callable[[Connection, Scope], dict[str, Any]]] = {
     "failures": failures.build,
     "usage": usage.build,
     "latency": latency.build,
-    "sessions": sessions.build,
+    "sessions": session.build_list,
     "calls": calls.build,
 }
 _HEADERS = {
@@ -56,7 +56,7 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
     name = request.url_vars["page"] or ""
     if name not in _PAGES:
         raise WiretapeError(f"there is no page {name!r}")
-    typed = unread_scope(site.base_path, request.query_string, datetime.now(UTC))
+    typed = unparsed_scope(site.base_path, request.query_string, datetime.now(UTC))
     with snapshot(connection):
         if extent(connection) is None:
             return _html(render("empty", site, typed, page=name))
@@ -74,7 +74,7 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
 
 
 def _scope(connection: Connection, site: Site, request: Request) -> Scope:
-    scope = read_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
+    scope = parse_scope(connection, site.base_path, request.query_string, datetime.now(UTC))
     return replace(scope, rules=site.rules)
 
 
@@ -124,7 +124,7 @@ def _body(connection: Connection, site: Site, request: Request) -> Response:
 
 async def _calls_csv(datasette: Datasette, database: Any, request: Request) -> Any:
     def read(connection: Connection) -> Scope:
-        return read_scope(connection, base_path(datasette), request.query_string, datetime.now(UTC))
+        return parse_scope(connection, base_path(datasette), request.query_string, datetime.now(UTC))
 
     try:
         return calls_csv(database, (await database.execute_fn(read)).filters)

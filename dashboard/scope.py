@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlencode
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Rules
 from wiretape.core.units import parse_duration, parse_moment
-from wiretape.dashboard.parameters import PARAMETERS, Parameter, whole_number
+from wiretape.dashboard.filters import PARAMETERS, Parameter, whole_number
 from wiretape.db.load import check_session
 from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
@@ -40,7 +40,7 @@ class FilterError(WiretapeError):
 class Scope:
     base_path: str
     now: datetime
-    #: The filters as the URL spells them.
+    #: The filters as they stand in the URL.
     arguments: Arguments
     filters: Filters
     #: Where a long list resumes.
@@ -51,12 +51,12 @@ class Scope:
     rules: Rules = field(default_factory=Rules)
 
     def link(self, page: str, **changes: object) -> str:
-        """To a page with the same filters but for `changes`, in which None removes one."""
+        """Returns a page's URL with the same filters but for `changes`, in which None removes one."""
         merged = {name: value for name, value in (self.arguments | changes).items() if value is not None}
         return f"{self.base_path}{page}?{urlencode(merged, doseq=True, safe=':,')}".removesuffix("?")
 
     def calls(self, **narrowing: object) -> str | None:
-        """To those of the page's calls that also fit `narrowing`, or None if none can."""
+        """Returns the URL of those of the page's calls that also fit `narrowing`, or None if none can."""
         changes = {name: self._both(name, value) for name, value in narrowing.items() if value is not None}
         return None if None in changes.values() else self.link("calls", **changes)
 
@@ -89,21 +89,21 @@ class Scope:
                 yield name, each
 
     def labels(self, page: str) -> Iterator[tuple[str, str, str, str]]:
-        """For each filter without a control: its name, value and wording, and the page without it."""
+        """Yields each filter that has no control: its name, value and label, and the URL without it."""
         for name, value in self.pairs():
-            if wording := _KNOWN[name].wording:
+            if label := _KNOWN[name].label:
                 rest = None
                 if _KNOWN[name].repeats:
                     rest = tuple(each for each in self.arguments[name] if each != value)
-                yield name, value, wording.format(value or "none"), self.link(page, **{name: rest})
+                yield name, value, label.format(value or "none"), self.link(page, **{name: rest})
 
 
 def url_time(moment: datetime) -> str:
     return moment.replace(tzinfo=None).isoformat()
 
 
-def unread_scope(base_path: str, query: str, now: datetime) -> Scope:
-    """For a page that shows the filters as they were typed, whether or not they can be used."""
+def unparsed_scope(base_path: str, query: str, now: datetime) -> Scope:
+    """Returns the filters as they were typed, valid or not, for a page that only shows them."""
     arguments: Arguments = {}
     for name, value in _pairs(query):
         if name not in _KNOWN:
@@ -117,11 +117,12 @@ def unread_scope(base_path: str, query: str, now: datetime) -> Scope:
     return Scope(base_path, now, arguments, Filters())
 
 
-def read_scope(connection: Connection, base_path: str, query: str, now: datetime) -> Scope:
+def parse_scope(connection: Connection, base_path: str, query: str, now: datetime) -> Scope:
+    """Parses and checks the filters of a URL's query. Raises FilterError, which names the invalid one."""
     pairs = _pairs(query)
     _check_names([name for name, _ in pairs])
     position = next((_parse(name, text, whole_number) for name, text in pairs if name == "from"), None)
-    arguments = unread_scope(base_path, query, now).arguments
+    arguments = unparsed_scope(base_path, query, now).arguments
     values = {
         each.field or name: _parse(name, arguments[name], each.parse)
         for name, each in PARAMETERS.items()
@@ -181,7 +182,7 @@ def _moment(name: str, text: str, now: datetime) -> datetime | None:
 
 
 def _default_range(connection: Connection, now: datetime) -> str:
-    """The shortest that holds every call. Failing that the last week, unless it is empty."""
+    """Returns the shortest range that holds every call, or else the last week, unless that is empty."""
     first, last = extent(connection) or (now, now)
     if now - last >= timedelta(days=7):
         return ALL_TIME

@@ -1,20 +1,34 @@
-"""Runs Datasette on one database, behind the checks that Datasette lacks."""
+"""Runs Datasette on one database, which may be missing, replaced or being written.
 
+- No connection outlasts the requests that used it, so the next one reads whatever file is there by then.
+- While no wiretape database is there, an empty one in memory stands in, and `problem` says why.
+- Reads that always overlap, as those of a few busy tabs do, keep the WAL from being emptied just as one long
+  read would. So once it is overgrown, new reads wait for the others to end and for a recorder to empty it.
+"""
+
+import asyncio
 import secrets
 import signal
 import socket
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 import uvicorn
 from datasette.app import Datasette
+from datasette.database import Database
 
+from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Rules
-from wiretape.dashboard.gate import OVERVIEW_PATH, App, Gate, Message, Send
-from wiretape.dashboard.reading import ReadOnlyFile
+from wiretape.dashboard.access import is_readable
+from wiretape.dashboard.auth import OVERVIEW_PATH, App, AuthMiddleware, Message, Send
+from wiretape.db.connection import open_database
+from wiretape.db.migrations import migrate
+from wiretape.db.space import wal_is_overgrown
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
 
@@ -27,6 +41,10 @@ _SETTINGS = {
     "suggest_facets": False,
     "truncate_cells_html": 300,
 }
+_POLL_SECONDS = 0.02
+_WAIT_SECONDS = 1.5
+#: If waiting did not help, some other program is the reader, or no recorder is running.
+_BACKOFF_SECONDS = 30
 
 
 def serve(database: Path, rules: Rules, host: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -34,7 +52,7 @@ def serve(database: Path, rules: Rules, host: str, port: int, on_ready: Callable
     with listen(host, port) as listener:
         url, token = overview_link(*listener.getsockname()[:2])
         config = uvicorn.Config(
-            Gate(_application(database, rules), token),
+            AuthMiddleware(_application(database, rules), token),
             log_level="warning",
             loop="asyncio",
             ws="none",
@@ -90,3 +108,79 @@ def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
+
+
+class ReadOnlyFile(Database):  # type: ignore[misc]
+    def __init__(self, datasette: Datasette, path: Path, rules: Rules | None = None) -> None:
+        super().__init__(datasette, str(path))
+        self.rules = rules or Rules()
+        self.problem: str | None = None
+        self._file = path.absolute()
+        self._idle: list[sqlite3.Connection] = []
+        self._admission = asyncio.Lock()
+        self._reads = 0
+        self._next_wait = 0.0
+
+    @property
+    def size(self) -> int:
+        return self._file.stat().st_size if self._file.exists() else 0
+
+    def connect(self, write: bool = False) -> sqlite3.Connection:
+        self.problem = None
+        if self.size:
+            try:
+                return self._connect_to_file()
+            except (WiretapeError, sqlite3.Error) as error:
+                self.problem = str(error)
+        placeholder = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        migrate(placeholder)
+        placeholder.execute("PRAGMA query_only = ON")
+        return placeholder
+
+    def _connect_to_file(self) -> sqlite3.Connection:
+        # Datasette puts the path into a URI unquoted, so that one with # or ? would name another file.
+        connection = sqlite3.connect(f"{self._file.as_uri()}?mode=ro", uri=True, check_same_thread=False)
+        with suppress(sqlite3.DatabaseError):
+            if is_readable(connection):
+                return connection
+        connection.close()
+        # This upgrades the file of an earlier release, or says what is wrong with it.
+        with open_database(self._file):
+            return self._connect_to_file()
+
+    def close(self) -> None:
+        """Closes the connections that no read is using."""
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    async def execute_fn(self, fn: Callable[[sqlite3.Connection], Any]) -> Any:
+        async with self._admission:
+            if monotonic() >= self._next_wait and wal_is_overgrown(self._file.resolve()):
+                await self._wait_for_checkpoint()
+        self._reads += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self.ds.executor, self._read, fn)
+        finally:
+            self._reads -= 1
+
+    def _read(self, fn: Callable[[sqlite3.Connection], Any]) -> Any:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.connect()
+            self.ds._prepare_connection(connection, self.name)
+        try:
+            return fn(connection)
+        finally:
+            self._idle.append(connection)
+
+    async def _wait_for_checkpoint(self) -> None:
+        deadline = monotonic() + _WAIT_SECONDS
+        while wal_is_overgrown(self._file.resolve()):
+            if self._reads:
+                deadline = monotonic() + _WAIT_SECONDS
+            elif monotonic() > deadline:
+                self._next_wait = monotonic() + _BACKOFF_SECONDS
+                return
+            await asyncio.sleep(_POLL_SECONDS)

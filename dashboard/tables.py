@@ -1,4 +1,4 @@
-"""Makes Datasette's own pages for a wiretape database pleasant."""
+"""Adds descriptions, facets and links to Datasette's own pages of a wiretape database."""
 
 import re
 from functools import cache
@@ -7,9 +7,9 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
-from wiretape.dashboard.formats import spell_bytes
 from wiretape.db.migrations import migration_scripts
 from wiretape.db.schema import public_tables
+from wiretape.formats.html.messages import format_bytes
 
 MAX_CELL_BYTES = 600
 # Datasette links calls.id to its own page for the row, and does not ask.
@@ -27,7 +27,7 @@ _descriptions = cache(public_tables)
 
 
 def metadata(base_path: str) -> dict[str, Any]:
-    """A new dictionary each time, because Datasette merges the user's own metadata into it."""
+    """Returns Datasette's metadata for the database: a new dictionary, since Datasette changes it."""
     described = {
         table.name: {
             "description": table.description,
@@ -55,7 +55,7 @@ def _unlisted() -> dict[str, dict[str, bool]]:
 def render_cell(value: Any, column: str, table: str | None, base_path: str | None) -> Markup | None:
     """Shows a chunk as text and, if the dashboard shows this database, links calls and sessions to it."""
     if isinstance(value, bytes) and column == "data":
-        text = spell_bytes(value, MAX_CELL_BYTES)
+        text = format_bytes(value, MAX_CELL_BYTES)
         return Markup('<code class="wiretape-bytes">{}</code>').format(text)
     # Datasette hands over a foreign key together with its label.
     key = value.get("value") if isinstance(value, dict) else value

@@ -10,7 +10,7 @@ from wiretape.analysis.reader import BodyReader, Progress
 from wiretape.core.framing.base import Event
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import CallWarning, Outcome
-from wiretape.dashboard.formats import ENDINGS
+from wiretape.dashboard.rendering import ENDINGS
 
 MAX_POINTS = 2000
 MAX_EVENTS_SHOWN = 1000
@@ -66,12 +66,12 @@ def trace(recording: Recording, wanted: range) -> Timeline:
             )
             last_ms = at_ms
         before = now
-    timeline.points = _thin(timeline.points)
+    timeline.points = _downsample(timeline.points)
     return timeline
 
 
 def chart_spec(timeline: Timeline, analysis: Analysis, now_us: int) -> dict[str, Any] | None:
-    """What static/timeline.js draws, or None if there are no times to draw."""
+    """Returns what static/timeline.js draws, or None if there are no times to draw."""
     recording = timeline.reading.recording
     ended_empty = not recording.chunks and analysis.duration_ms is not None
     if not timeline.points and (not ended_empty or Mark.PRUNED in recording.marks):
@@ -96,7 +96,7 @@ def chart_spec(timeline: Timeline, analysis: Analysis, now_us: int) -> dict[str,
 
 
 def _shaded_silence(reading: Reading, analysis: Analysis, end_us: int) -> Gap | None:
-    """The one that the verdict means or, if it means none, the longest."""
+    """Returns the silence that the verdict refers to, or else the longest."""
     if analysis.outcome is Outcome.STALLED and (length := reading.final_silence_us):
         return Gap(end_us - length, length)
     if CallWarning.LONG_GAP in analysis.warnings:
@@ -117,8 +117,8 @@ def _kind(before: Progress, now: Progress) -> str:
     return "text" if now.text > before.text else "other"
 
 
-def _thin(points: list[Point]) -> list[Point]:
-    """An even choice of the points, with the last few and both ends of each long pause."""
+def _downsample(points: list[Point]) -> list[Point]:
+    """Returns an even sample of the points, with the last few and both ends of each long pause."""
     if len(points) <= MAX_POINTS:
         return points
     pauses = nlargest(MAX_POINTS // 10, range(1, len(points)), key=lambda number: points[number].gap_ms)

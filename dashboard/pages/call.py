@@ -10,8 +10,7 @@ from wiretape.core.compression import codings
 from wiretape.core.parts import Exchange, Part
 from wiretape.core.recording import Mark, NoteKind, Recording, SocketNote, to_unix_us
 from wiretape.core.rules import CallWarning, Outcome
-from wiretape.dashboard.formats import ENDINGS, Top, spell_bytes
-from wiretape.dashboard.messages import MAX_PARTS, MAX_TEXT_CHARACTERS, Display, request_text
+from wiretape.dashboard.rendering import ENDINGS
 from wiretape.dashboard.scope import Scope
 from wiretape.dashboard.timeline import chart_spec, trace
 from wiretape.db.connection import snapshot
@@ -20,6 +19,14 @@ from wiretape.db.reports.browsing import neighbours
 from wiretape.db.reports.failures import retry_of
 from wiretape.db.reports.listing import get_call
 from wiretape.db.runs import load_run
+from wiretape.formats.html.messages import (
+    MAX_PARTS,
+    MAX_TEXT_CHARACTERS,
+    Display,
+    Top,
+    format_bytes,
+    request_text,
+)
 from wiretape.runs.caching import cache_miss
 from wiretape.runs.calls import RunCall
 
@@ -57,7 +64,7 @@ NOTES = {
 }
 
 
-CHUNKS_A_PAGE = 200
+CHUNKS_PER_PAGE = 200
 MAX_BYTES_SHOWN = 2000
 MAX_CHOICES = 16
 MAX_NOTES = 200
@@ -74,8 +81,8 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         }
     if is_open := call["outcome"] == Outcome.IN_PROGRESS:
         analysis = analyze(recording, scope.rules)
-    first = min(scope.position or 0, max(len(recording.chunks) - 1, 0)) // CHUNKS_A_PAGE * CHUNKS_A_PAGE
-    shown = range(first, min(first + CHUNKS_A_PAGE, len(recording.chunks)))
+    first = min(scope.position or 0, max(len(recording.chunks) - 1, 0)) // CHUNKS_PER_PAGE * CHUNKS_PER_PAGE
+    shown = range(first, min(first + CHUNKS_PER_PAGE, len(recording.chunks)))
     timeline = trace(recording, shown)
     body = timeline.reading.body
     said = _conversation(read_exchange(body), pair[:1])
@@ -93,11 +100,11 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         "cache_miss": pair and cache_miss(pair[0], pair[1], scope.rules),
         "timeline": chart_spec(timeline, analysis, to_unix_us(scope.now)),
         "shown": shown,
-        "page_size": CHUNKS_A_PAGE,
+        "page_size": CHUNKS_PER_PAGE,
         "chunks": [(seq, recording.chunks[seq]) for seq in shown],
         "events": timeline.events,
         "has_more_events": timeline.has_more_events,
-        "spell": lambda data: spell_bytes(data, MAX_BYTES_SHOWN),
+        "format_bytes": lambda data: format_bytes(data, MAX_BYTES_SHOWN),
         "codings": codings(recording.response.headers) if recording.response else [],
         "request_body": request_text(recording.request),
         **_notes(recording),
@@ -115,18 +122,18 @@ def _conversation(exchange: Exchange, earlier: list[RunCall]) -> dict[str, Any]:
         for number, parts in enumerate(reply.choices[:MAX_CHOICES])
     ]
     is_whole = any(choices[:1]) and [each.text for each in choices[0]] == [each.text for each in reply.parts]
-    start = _start_of_news(prompt.parts, earlier)
+    start = _first_new_part(prompt.parts, earlier)
     return {
         "prompt": prompt,
         "reply": reply,
         "choices": choices,
         "first_choice_is_whole": is_whole,
-        "news": display.latest(prompt.parts[start:]),
+        "new_parts": display.latest(prompt.parts[start:]),
         "history": display.latest(prompt.parts[:start]),
     }
 
 
-def _start_of_news(parts: tuple[Part, ...], earlier: list[RunCall]) -> int:
+def _first_new_part(parts: tuple[Part, ...], earlier: list[RunCall]) -> int:
     answered = last_answer(parts)
     # A request can end with the first words of its own answer.
     if answered.stop == len(parts):
@@ -146,5 +153,5 @@ def _notes(recording: Recording) -> dict[str, Any]:
 
 def _note_text(note: SocketNote) -> str:
     if note.kind.is_close and note.data:
-        return f"code {int.from_bytes(note.data[:2])} {spell_bytes(note.data[2:], MAX_BYTES_SHOWN)}"
-    return spell_bytes(note.data, MAX_BYTES_SHOWN)
+        return f"code {int.from_bytes(note.data[:2])} {format_bytes(note.data[2:], MAX_BYTES_SHOWN)}"
+    return format_bytes(note.data, MAX_BYTES_SHOWN)

@@ -28,7 +28,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
 
 
 def _sql_query(filters: Filters) -> str:
-    """For Datasette's SQL page, which can also give the calls as JSON."""
+    """Returns the URL query that lists the same calls on Datasette's SQL page."""
     where, values = filters.where()
     # Datasette binds every parameter as text, which a number would never equal.
     for name, value in values.items():

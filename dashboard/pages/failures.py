@@ -7,12 +7,12 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
-from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by, totals_by_tag
+from wiretape.formats.html.messages import Top, top
 
 ROWS = 25
 #: These are read one by one, so beyond this many the page looks at the latest, and says so.

@@ -4,9 +4,9 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import Chart, Periods, Series
-from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.statistics import Survey, sample_timings
+from wiretape.formats.html.messages import top
 
 ROWS = 50
 SAMPLE_SIZE = 20_000

@@ -6,13 +6,13 @@ from typing import Any
 
 from wiretape.core.rules import Outcome
 from wiretape.dashboard.charts import Periods
-from wiretape.dashboard.formats import top
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.statistics import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
+from wiretape.formats.html.messages import top
 
 ROWS = 8
 # Enough for a median.
@@ -53,7 +53,7 @@ def _figures(connection: Connection, filters: Filters) -> dict[str, Any]:
 
 
 def _previous_figures(connection: Connection, scope: Scope) -> dict[str, Any] | None:
-    """Those of the equally long period just before, if it had any calls."""
+    """Returns the figures of the equally long period just before, if it had any calls."""
     since, until = scope.filters.since, scope.filters.until or scope.now
     if since is None or since >= until:
         return None

@@ -1,4 +1,4 @@
-"""One session: a waterfall of its calls, and the transcript of what was said in them."""
+"""The list of sessions, and the page of one: a waterfall of its calls, and its transcript."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -6,21 +6,22 @@ from itertools import pairwise
 from sqlite3 import Connection, Row
 from typing import Any
 
-from wiretape.dashboard.messages import Display
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.reports.browsing import page_of_calls, with_linked_calls
+from wiretape.db.reports.browsing import extent, page_of_calls, with_linked_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.listing import count_calls
-from wiretape.db.reports.totals import totals
+from wiretape.db.reports.totals import latest_sessions, totals
 from wiretape.db.runs import load_run
-from wiretape.runs.transcript import Conversation, build_transcript
+from wiretape.formats.html.messages import Display
+from wiretape.runs.transcript import Transcript, build_transcript
 
 CALLS = 100
 #: Of each part of the transcript. A call's own page shows more.
 MAX_CHARACTERS = 4000
 #: A longer time with no call open is folded away, or hours of it would leave no room for calls.
 MAX_IDLE_SECONDS = 2
+SESSIONS = 50
 
 
 @dataclass
@@ -54,7 +55,8 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "following": following,
         "is_filtered": is_filtered,
         "is_whole": is_whole,
-        "conversations": _conversations(connection, scope, shown),
+        "transcript": _transcript(connection, scope, shown),
+        "call_url": scope.call,
         "display": Display((), MAX_CHARACTERS),
     }
 
@@ -92,13 +94,23 @@ def _mark_hidden(connection: Connection, scope: Scope, bars: list[Bar]) -> None:
             bar.hidden = count, link
 
 
-def _conversations(connection: Connection, scope: Scope, shown: set[int]) -> list[Conversation]:
-    """Only the turns of the calls shown. Their neighbours say what is new, and bring tools' results."""
-    transcript = build_transcript(
-        load_run(connection, with_linked_calls(connection, shown), scope.rules), scope.rules
-    )
+def _transcript(connection: Connection, scope: Scope, shown: set[int]) -> Transcript:
+    """Returns the turns of the calls shown. Linked calls are read too: they bring the tools' results."""
+    calls = load_run(connection, with_linked_calls(connection, shown), scope.rules)
+    transcript = build_transcript(calls, scope.rules)
     conversations = []
     for conversation in transcript.conversations:
         if turns := [turn for turn in conversation.turns if any(call.id in shown for call in turn.attempts)]:
             conversations.append(replace(conversation, turns=turns))
-    return conversations
+    side_calls = [call for call in transcript.side_calls if call.id in shown]
+    return replace(transcript, conversations=conversations, side_calls=side_calls)
+
+
+def build_list(connection: Connection, scope: Scope) -> dict[str, Any]:
+    offset = scope.position or 0
+    names = latest_sessions(connection, scope.filters, SESSIONS + 1, offset)
+    rows = [
+        (name, extent(connection, name), totals(connection, replace(scope.filters, session=name)))
+        for name in names[:SESSIONS]
+    ]
+    return {"sessions": rows, "following": offset + SESSIONS if len(names) > SESSIONS else None}

@@ -8,9 +8,9 @@ from sqlite3 import Connection
 from typing import Any, TypeAlias
 
 from wiretape.dashboard.charts import Chart, Periods, Series
-from wiretape.dashboard.formats import Top, top
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by, totals_by_tag
+from wiretape.formats.html.messages import Top, top
 
 ROWS = 20
 DAYS = 31

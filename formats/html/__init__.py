@@ -1,1 +1,1 @@
-"""One page that tells a run, to attach to a ticket."""
+"""The transcript as HTML, for the dashboard and for the export."""

@@ -1,23 +1,25 @@
-"""Writes a run as one page, which loads nothing and runs nothing. The template escapes all text."""
+"""Writes a run as one page, which loads nothing and runs nothing."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import IO
 
 from wiretape.analysis.parsed import read_recording
 from wiretape.core.compression import UndecodableError, decode_body
-from wiretape.core.escaping import abridged, escaped
 from wiretape.core.recording import Mark, Recording, to_timestamp
 from wiretape.core.rules import Rules
 from wiretape.core.tags import format_tags
-from wiretape.core.units import format_ms, format_size, plural
+from wiretape.formats.html.environment import html_environment
+from wiretape.formats.html.messages import Display
 from wiretape.privacy.masking import mask_text
-from wiretape.runs import wording
 from wiretape.runs.calls import RunCall, sum_up
 from wiretape.runs.transcript import build_transcript
 
+#: A page is for reading. More calls than this belong on a tape.
+MAX_CALLS = 2000
+#: Of each question or answer, and of anything else, such as a tool's result.
+_SPEECH_CHARACTERS, _OTHER_CHARACTERS = 6000, 1200
 WIDTH = 600
 _LAST_BYTES = 600
 
@@ -32,7 +34,7 @@ class TimelinePicture:
     last_bytes: str
 
 
-def draw(recording: Recording) -> TimelinePicture:
+def draw_timeline(recording: Recording) -> TimelinePicture:
     times = [chunk.at_us for chunk in recording.chunks if chunk.at_us is not None]
     length_us = max(1, (recording.end and recording.end.at_us) or 0, *times)
 
@@ -53,40 +55,22 @@ def _last_bytes(recording: Recording) -> str:
     return body[-_LAST_BYTES:].decode(errors="replace")
 
 
-#: A page is for reading. More calls than this belong on a tape.
-MAX_CALLS = 2000
-#: Characters of each question or answer, and of anything else, such as a tool's result.
-SAID_CHARACTERS, ASIDE_CHARACTERS = 6000, 1200
-
-
 def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
-    """`calls` are oldest first."""
-    # Imported here, since the other formats have no use for it.
-    from jinja2 import Environment, StrictUndefined
-
+    """Writes the page: each failure, and then each session's transcript. `calls` are oldest first."""
     sessions = defaultdict(list)
     for call in calls:
         sessions[call.recording.session].append(call)
-    environment = Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined
-    )
-    template = environment.from_string(
-        files("wiretape.formats.html").joinpath("page.html").read_text("utf-8")
-    )
-    page = template.generate(
+    failures = {call.id: call for call in calls if call.analysis.failed}
+    template = html_environment().get_template("export.html")
+    page = template.render(
         transcripts={name: build_transcript(each, rules) for name, each in sessions.items()},
         totals=sum_up(calls),
-        failures=[call for call in calls if call.analysis.failed],
+        failures=failures.values(),
         scrubbed=any(Mark.SCRUBBED in call.recording.marks for call in calls),
-        words=wording,
-        said=lambda text: abridged(text, SAID_CHARACTERS),
-        aside=lambda text: abridged(text, ASIDE_CHARACTERS),
+        display=Display((), _OTHER_CHARACTERS, image_bytes=0, speech_limit=_SPEECH_CHARACTERS),
+        call_url=lambda call_id: f"#failure-{call_id}" if call_id in failures else f"#call-{call_id}",
         when=lambda call: f"{to_timestamp(call.started_us)[:23].replace('T', ' ')} UTC",
-        draw=draw,
-        format_ms=format_ms,
-        format_size=format_size,
+        draw=draw_timeline,
         format_tags=format_tags,
-        plural=plural,
     )
-    shown = escaped("".join(page), keep="\t\r\n")
-    file.write(mask_text(shown.encode()))
+    file.write(mask_text(page.encode(errors="replace")))

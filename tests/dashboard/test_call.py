@@ -256,4 +256,4 @@ def test_a_request_of_any_shape_is_shown(page_of):
         7,
         "lone \ud83d half",
     ]
-    assert "user lone ? half" in page_of(body={"messages": messages, "system": 3}).text
+    assert r"user lone \ud83d half" in page_of(body={"messages": messages, "system": 3}).text

@@ -12,7 +12,7 @@ from tests.support import chat
 from tests.support.known_calls import JSON, RULES, answer, call
 from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Ending, GuardAction
-from wiretape.dashboard.scope import read_scope
+from wiretape.dashboard.scope import parse_scope
 from wiretape.db.connection import open_database
 from wiretape.db.reports.causes import add_functions
 
@@ -67,7 +67,7 @@ def behind(recordings):
         add_functions(connection)
 
         def rows(address):
-            scope = read_scope(connection, "", urlsplit(address).query, datetime.now(UTC))
+            scope = parse_scope(connection, "", urlsplit(address).query, datetime.now(UTC))
             where, values = scope.filters.where()
             return connection.execute(f"SELECT * FROM calls WHERE {where}", values).fetchall()
 

@@ -101,7 +101,7 @@ def rows_of(page):
 
 
 def test_every_csv_is_whole(known, visit, monkeypatch):
-    monkeypatch.setattr(downloads, "ROWS_A_READ", 2)
+    monkeypatch.setattr(downloads, "ROWS_PER_READ", 2)
     small = {"settings": {"max_returned_rows": 3, "default_page_size": 2}}
     for page, count in {
         "/wiretape/calls": 12,

@@ -12,7 +12,7 @@ import pytest
 from tests.support import chat
 from tests.support.command import refusal
 from tests.support.pages import Page, dashboard
-from wiretape.dashboard.gate import Gate
+from wiretape.dashboard.auth import AuthMiddleware
 from wiretape.dashboard.server import overview_link
 
 RELEASED = Path(__file__).parents[1] / "released" / "1.sqlite"
@@ -42,7 +42,7 @@ async def _recordings(scope, receive, send):
 
 def test_with_a_token_nothing_is_served_before_the_login():
     async def visit():
-        transport = httpx.ASGITransport(Gate(_recordings, "sesame"))
+        transport = httpx.ASGITransport(AuthMiddleware(_recordings, "sesame"))
         async with httpx.AsyncClient(transport=transport, base_url="http://box.example") as client:
             for path in ("/-/wiretape/", "/wiretape/calls.json", "/x?token=wrong", "/x?token=é", "/x?token="):
                 assert (await client.get(path)).status_code == 401

@@ -4,7 +4,7 @@ import threading
 from datasette.app import Datasette
 
 from tests.support import chat
-from wiretape.dashboard.reading import ReadOnlyFile
+from wiretape.dashboard.server import ReadOnlyFile
 from wiretape.db import space
 from wiretape.db.connection import open_database, snapshot
 

@@ -28,7 +28,7 @@ _POLICY = (
 )
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: App, token: str | None) -> None:
         self._app = app
         self._token = token

@@ -1,12 +1,19 @@
-"""The filters that a URL can hold: how each is read, format_error, and combined with another of its name."""
+"""The filters that a URL can hold: how each is parsed, labelled and combined, and what its menu offers."""
 
 import math
 from collections.abc import Callable
+from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.core.tags import checked_key, parse_tag
+from wiretape.db.reports.browsing import recent_session_names
+from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.totals import counts_by, known_tags
+
+MAX_ENTRIES = 200
+MAX_TAG_KEYS, MAX_TAG_VALUES = 20, 50
 
 
 def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
@@ -80,7 +87,7 @@ def _within(whole: str, part: str) -> Callable[[str, str], str | None]:
 class Parameter(NamedTuple):
     parse: Callable[[str], Any]
     #: How the page describes the filter. One that a menu shows needs none.
-    wording: str = ""
+    label: str = ""
     #: Its name in `Filters`, if that is another.
     field: str | None = None
     #: The value that keeps just the calls which both values keep, or None if no call can have both.
@@ -119,3 +126,35 @@ PARAMETERS = {
     "min_first_token_ms": Parameter(_number, "first token ≥ {} ms", both=_higher),
     "min_gap_ms": Parameter(_number, "longest gap ≥ {} ms", both=_higher),
 }
+
+
+class Menu(NamedTuple):
+    #: The label of each value.
+    choices: dict[str, str]
+    #: What the menu holds, if that is not everything.
+    note: str | None = None
+
+
+def menus(connection: Connection) -> dict[str, Menu]:
+    used = counts_by(connection, Filters(), "host", "model", "response_model")
+    hosts = list(dict.fromkeys(host for host, *_ in used))
+    models = list(dict.fromkeys(model for _, *names in used for model in names if model))
+    failures = ",".join(each for each in Outcome if each.failed)
+    found = {
+        "session": _menu(recent_session_names(connection, MAX_ENTRIES + 1), "latest"),
+        "model": _menu(models, "busiest"),
+        "host": _menu(hosts, "busiest"),
+        "outcome": Menu({failures: "any failure"} | {each: each for each in sorted(Outcome)}),
+    }
+    tags, are_all = known_tags(connection, MAX_TAG_KEYS, MAX_TAG_VALUES)
+    if tags:
+        found["tag"] = Menu({tag: tag for tag in tags}, None if are_all else "there are more than are listed")
+    return found
+
+
+def _menu(names: list[str], which: str) -> Menu:
+    shown = names[:MAX_ENTRIES]
+    if which != "latest":
+        shown.sort()
+    note = f"only the {MAX_ENTRIES} {which} are listed" if len(names) > MAX_ENTRIES else None
+    return Menu({name: name for name in shown}, note)

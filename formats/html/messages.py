@@ -1,23 +1,25 @@
-"""The parts of a conversation as a page shows them: labelled, and cut to a size that a browser can take."""
+"""Prepares a conversation's parts for a page: labels them, and cuts them to a size that a browser takes."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from wiretape.core.escaping import abridged
+from wiretape.core.escaping import abridged, escaped
 from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import MB, Request
 from wiretape.core.units import format_size
-from wiretape.dashboard.formats import Top, spell_bytes
 from wiretape.providers.requests import request_json
+
+T = TypeVar("T")
 
 MAX_PARTS = 200
 MAX_PART_CHARACTERS = 20_000
 MAX_TEXT_CHARACTERS = 200_000
-MAX_IMAGE_BYTES_A_PAGE = 4 * MB
+MAX_IMAGE_BYTES_PER_PAGE = 4 * MB
 _LABELS = {
     PartKind.INSTRUCTIONS: "instructions",
     PartKind.USER_TEXT: "user",
@@ -27,13 +29,27 @@ _LABELS = {
     PartKind.TOOL_CALL: "tool call",
     PartKind.TOOL_RESULT: "result of",
 }
+_SPEECH = (PartKind.USER_TEXT, PartKind.ASSISTANT_TEXT, PartKind.REFUSAL)
 # Formats that can hold no script, by how each starts in base64.
 _IMAGE_TYPES = {"iVBORw0KGgo": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
 _BASE64 = re.compile(r"(?<![\w+/-])[\w+/-]{300,}={0,2}", re.ASCII)
 
 
+class Top(NamedTuple, Generic[T]):
+    """The first rows of a table, and how many it would have in all."""
+
+    rows: list[T]
+    total: int
+
+
+def top(rows: list[T], limit: int) -> Top[T]:
+    return Top(rows[:limit], len(rows))
+
+
 @dataclass(frozen=True)
-class Shown:
+class DisplayPart:
+    """A part, ready for the template."""
+
     part: Part
     label: str
     text: str
@@ -44,33 +60,45 @@ class Shown:
 
 
 class Display:
-    """For one page. Whatever it is given first gets the room for images."""
+    """Prepares parts for one page. Images are inlined until `image_bytes` are used up."""
 
-    def __init__(self, context: Iterable[Part], limit: int = MAX_PART_CHARACTERS) -> None:
-        """`context` holds the tool calls that results may answer, and `limit` is for each text."""
+    def __init__(
+        self,
+        context: Iterable[Part],
+        limit: int = MAX_PART_CHARACTERS,
+        image_bytes: int = MAX_IMAGE_BYTES_PER_PAGE,
+        speech_limit: int | None = None,
+    ) -> None:
+        """`context` holds the tool calls that results may answer.
+
+        `limit` is the characters of each text, and `speech_limit` those of a question or an answer.
+        """
         self._calls = {each.call_id: each for each in context if each.kind is PartKind.TOOL_CALL}
         self._calls.pop(None, None)
         self._limit = limit
-        self._room = MAX_IMAGE_BYTES_A_PAGE
+        self._speech_limit = speech_limit or limit
+        self._room = image_bytes
 
-    def latest(self, parts: Sequence[Part]) -> Top[Shown]:
+    def latest(self, parts: Sequence[Part]) -> Top[DisplayPart]:
         return Top([self.show(part) for part in parts[-MAX_PARTS:]], len(parts))
 
     def text(self, text: str) -> str:
         return abridged(without_base64(text), self._limit)
 
-    def show(self, part: Part, limit: int | None = None) -> Shown:
+    def show(self, part: Part, limit: int | None = None) -> DisplayPart:
         label = _LABELS.get(part.kind, part.role.value)
         if part.kind is PartKind.MEDIA:
             size = format_size(len(part.data) * 3 / 4) if part.data else ""
-            return Shown(part, label, self.text(part.text), size, self._image(part))
+            return DisplayPart(part, label, self.text(part.text), size, self._image(part))
         if part.kind is PartKind.TOOL_RESULT and (call := self._calls.get(part.call_id)):
-            return Shown(
+            return DisplayPart(
                 replace(part, name=part.name or call.name), label, self.text(part.text), call.text[:200]
             )
         if part.kind in (PartKind.TOOL_RESULT, PartKind.OTHER):
-            return Shown(part, label, self.text(part.text))
-        return Shown(part, label, abridged(part.text, limit or self._limit))
+            return DisplayPart(part, label, self.text(part.text))
+        if part.kind in _SPEECH:
+            limit = limit or self._speech_limit
+        return DisplayPart(part, label, abridged(part.text, limit or self._limit))
 
     def _image(self, part: Part) -> str | None:
         kind = next((kind for start, kind in _IMAGE_TYPES.items() if part.data.startswith(start)), None)
@@ -91,7 +119,16 @@ def without_base64(text: str) -> str:
     return _BASE64.sub(shorten, text)
 
 
+def format_bytes(data: bytes, limit: int) -> str:
+    """Decodes up to `limit` bytes for display, with escapes for control characters and invalid UTF-8."""
+    text = data[:limit].decode(errors="backslashreplace")
+    if len(data) > limit:
+        text += f" … and {format_size(len(data) - limit)} more"
+    return escaped(text)
+
+
 def request_text(request: Request) -> str:
+    """Returns the request's body, indented if it is JSON."""
     if (value := request_json(request)) is None:
-        return spell_bytes(request.body, MAX_TEXT_CHARACTERS)
+        return format_bytes(request.body, MAX_TEXT_CHARACTERS)
     return abridged(without_base64(json.dumps(value, indent=2, ensure_ascii=False)), MAX_TEXT_CHARACTERS)
