@@ -1,4 +1,4 @@
-"""The main thread's part while a server runs: signals, the wrapped command and the printing."""
+"""Handles signals, runs the wrapped command and prints, while a server runs on other threads."""
 
 import os
 import queue
@@ -32,6 +32,7 @@ class CommandError(WiretapeError):
 
 
 def check_command(command: Sequence[str]) -> None:
+    """Raises CommandError if the command cannot be found or run."""
     if command and not shutil.which(command[0]):
         why = "it is not an executable file" if os.path.exists(command[0]) else "there is no such command"
         hint = " (leave out the quotes around it)" if " " in command[0] else ""
@@ -55,7 +56,7 @@ def start_command(
 
 
 def forward_signal(child: subprocess.Popen[bytes], number: int) -> None:
-    """A terminal sends Ctrl-C to the child itself, and a second one would cut its clean-up short."""
+    """Sends a signal to the child, unless the terminal did: a second Ctrl-C cuts its clean-up short."""
     if not (number in _FROM_THE_KEYBOARD and _in_the_foreground()):
         child.send_signal(number)
 
@@ -79,6 +80,8 @@ _ONLY_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Foreground:
+    """Owns the signal handlers and the terminal while its block runs."""
+
     def __init__(self, command: Sequence[str]) -> None:
         check_command(command)
         self._command = command
@@ -95,8 +98,8 @@ class Foreground:
         raise_file_limit()
         numbers = (*_STOPPING, *_ONLY_FORWARDED) if self._command else _STOPPING
         # Under nohup, a hang-up has to stay ignored.
-        heeded = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in heeded}
+        handled = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in handled}
         # A command may be drawing on the whole screen, so on a terminal the lines wait until it has ended.
         if not (self._command and sys.stderr.isatty()):
             self._printer.start()
@@ -112,7 +115,7 @@ class Foreground:
         self._print_waiting()
 
     def post(self, line: Text | Callable[[], Text]) -> None:
-        """Any thread may call this, and it never waits. A line that takes work to make can be a function."""
+        """Queues a line to print, from any thread, without waiting. A costly line can be a function."""
         self._dropped += len(self._lines) == _MAX_WAITING_LINES
         self._lines.append(line)
         self._wake.set()
@@ -127,7 +130,7 @@ class Foreground:
         return self._signals.get()
 
     def run_command(self, variables: Mapping[str, str]) -> int:
-        """Returns its exit status, as a shell would give it."""
+        """Runs the wrapped command, and returns its exit status as a shell would give it."""
         if self.signalled():
             return shell_status(-self.wait_for_signal())
         self._child = start_command(self._command, variables)
@@ -157,7 +160,7 @@ class Foreground:
 
 
 def print_exports(variables: Mapping[str, str]) -> None:
-    """As lines for a POSIX shell, on stdout. A password is left for that shell to fill in."""
+    """Prints the variables as `export` lines. A password is left for the shell to fill in."""
     for name, value in variables.items():
         before, login, address = value.partition("://wiretape:")
         if login:

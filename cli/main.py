@@ -27,8 +27,8 @@ def use_utf_8() -> None:
 
 
 @contextmanager
-def unwinding_on_signals() -> Iterator[None]:
-    """SIGTERM and SIGHUP end the block as Ctrl-C does, so that it can clean up after itself."""
+def exit_on_signals() -> Iterator[None]:
+    """Turns SIGTERM and SIGHUP into SystemExit, so that the block can clean up as after Ctrl-C."""
 
     def leave(number: int, _: Any) -> None:
         sys.exit(128 + number)
@@ -44,6 +44,7 @@ def unwinding_on_signals() -> Iterator[None]:
 
 
 def as_flag(option: Option) -> str:
+    """Formats an option as its command-line flag."""
     flag = "--" + option.name.replace("_hosts", "_host").replace("_", "-")
     if isinstance(option.value, list):
         return " ".join(f"{flag} {shlex.quote(value)}" for value in option.value)
@@ -84,7 +85,7 @@ COMMANDS = {
 class _RootGroup(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         use_utf_8()
-        with unwinding_on_signals():
+        with exit_on_signals():
             return super().__call__(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -126,7 +127,7 @@ class _RootGroup(click.Group):
 
 
 def _hint(error: click.UsageError, command: str | None) -> str | None:
-    """For the mistakes that come of how the commands differ."""
+    """Returns a better message for a session that was given as an argument where it is an option."""
     if "extra argument" in error.message and command in ("calls", "stats", "prune", "reanalyze"):
         return f"{error.message}. To choose a session, use --session NAME."
     return None

@@ -98,7 +98,7 @@ allow_host_option = click.option(
 )
 
 
-class Wrapping(click.Command):
+class WrappingCommand(click.Command):
     """A command that takes `-- COMMAND...`, which its function gets as `wrapped`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -126,7 +126,7 @@ class Wrapping(click.Command):
         ]
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of click have no type argument.
+class ParsedType(click.ParamType):  # type: ignore[type-arg]  # Older versions of click have no type argument.
     """A value that one of wiretape's own parsers reads."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
@@ -140,8 +140,8 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Older versions of cl
             self.fail(str(error), param, ctx)
 
 
-MOMENT = Parsed("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
-TAG = Parsed("KEY=VALUE", parse_tag)
+MOMENT = ParsedType("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
+TAG = ParsedType("KEY=VALUE", parse_tag)
 
 session_filter = click.option("--session", metavar="NAME", help="Only this session.")
 since_filter = click.option(
@@ -199,7 +199,7 @@ def filter_options(command: Command) -> Command:
 
 
 def configuration() -> Configuration:
-    """Loaded on first use, so that `--help` works beside a broken wiretape.toml."""
+    """Returns the settings. They are loaded on first use, so `--help` works with a broken wiretape.toml."""
     context = click.get_current_context().find_root()
     loaded: Configuration = context.obj or load_configuration()
     context.obj = loaded
@@ -208,7 +208,7 @@ def configuration() -> Configuration:
 
 @contextmanager
 def recorded_calls(database: Path, session: str | None = None) -> Iterator[Connection]:
-    """An existing database, with the calls of dead recorders judged. It must hold `session`, if given."""
+    """Opens an existing database, and judges the calls of dead recorders. It must hold `session`."""
     with open_database(database) as connection:
         recover_orphans(connection, database, configuration().settings.rules)
         if session is not None:

@@ -36,14 +36,14 @@ def message_width() -> int:
 
 
 def printable(text: str, *, lines: bool = False) -> str:
-    """The text with whatever could steer a terminal spelled out. Line breaks stay only if `lines`."""
+    """Escapes the characters that could steer a terminal. Line breaks stay only if `lines`."""
     if lines:
         return escaped(text.replace("\r\n", "\n"), keep="\t\n")
     return escaped(text, keep="\t")
 
 
 def say(message: str | Text = "", style: str = "") -> None:
-    """A string is wrapped between words to fit a terminal. A `Text` is laid out already."""
+    """Prints a message on stderr. A string is wrapped to fit the terminal, and a `Text` is not."""
     text = message if isinstance(message, Text) else Text(_wrapped(printable(message, lines=True)), style)
     # A server prints a line for each call, and Rich takes longer over it than the call does.
     if sys.stderr.isatty():
@@ -54,7 +54,7 @@ def say(message: str | Text = "", style: str = "") -> None:
 
 
 def say_command(lead: str, command: str, style: str = "") -> None:
-    """The command is never wrapped, so that it can be pasted."""
+    """Prints `lead` and then a command, which is never wrapped, so that it can be pasted."""
     line = printable(f"{lead} {command}")
     if len(line) <= message_width():
         say(line, style)
@@ -76,7 +76,7 @@ def _wrapped(message: str) -> str:
 
 
 def beside_or_below(head: Text, tail: Text, width: int) -> Text:
-    """A tail that does not fit gets lines of its own, which are easier to read than a sliver of a column."""
+    """Puts `tail` after `head` if both fit in `width`, and otherwise on indented lines below it."""
     lines = [Text.assemble(head, "  ", tail)]
     if tail and lines[0].cell_len > width:
         below = tail.wrap(console(), max(width - _HANGING_INDENT, 20))
@@ -101,7 +101,10 @@ def warn(message: str) -> None:
 
 
 def print_table(headings: list[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """A heading that starts with ">" is a figure's. On a narrow screen, the last columns wrap or go."""
+    """Prints a table. A heading that starts with ">" marks a column of figures, aligned to the right.
+
+    On a narrow screen a last column of text wraps, and the last columns of figures are left out.
+    """
     cells = [[Text(name.lstrip(">"), "bold") for name in headings]]
     cells += ([Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
@@ -132,7 +135,7 @@ def print_json(value: Any) -> None:
 
 
 def print_json_array(items: Iterable[Any]) -> None:
-    """One item a line, without holding them all in memory."""
+    """Prints a JSON array, one item a line, without holding them all in memory."""
     separator = "["
     for item in items:
         print(separator, to_json(item), sep="\n", end="")
@@ -150,7 +153,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 @contextmanager
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[Iterator[T]]:
-    """Gives the items under a progress bar, which shows only on a terminal."""
+    """Iterates over the items under a progress bar, which shows only on a terminal."""
     from rich.progress import MofNCompleteColumn, Progress
 
     screen = console(stderr=True)

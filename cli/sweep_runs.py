@@ -26,7 +26,7 @@ _SHOWN_OUTPUT_BYTES = 2000
 
 
 @dataclass(frozen=True)
-class _ExplainedRun(Run):
+class _RunWithOutput(Run):
     problems: list[str]
     output: str
 
@@ -78,7 +78,7 @@ class Sweep:
         return trials
 
     def run(self, trial: Trial) -> TrialResult | None:
-        """None if this run never made the call, and so says nothing."""
+        """Runs the command with the trial's fault. Returns None if it never made the call to break."""
         options = replace(
             self._options,
             faults=(trial.fault,),
@@ -93,7 +93,7 @@ class Sweep:
         for child in list(self._children):
             _end_group(child)
 
-    def _run(self, options: ReplayOptions, timeout: float) -> _ExplainedRun:
+    def _run(self, options: ReplayOptions, timeout: float) -> _RunWithOutput:
         events: list[Report] = []
         with (
             tempfile.TemporaryFile() as output,
@@ -105,7 +105,7 @@ class Sweep:
             seen = [Seen.of(event) for event in events if not isinstance(event, str)] + handoff.read()
             output.seek(0)
             digest = digest_output(output)
-            return _ExplainedRun(status, seen, digest, replay.problems(), _tail(output) + _tail(errors))
+            return _RunWithOutput(status, seen, digest, replay.problems(), _tail(output) + _tail(errors))
 
     def _wait(
         self, variables: dict[str, str], output: IO[bytes], errors: IO[bytes], timeout: float

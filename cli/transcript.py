@@ -25,9 +25,9 @@ from wiretape.runs.wording import (
 )
 
 _INDENT = 13
-_GLIMPSE_CHARACTERS = 100
+_PREVIEW_CHARACTERS = 100
 #: Characters and lines.
-_SAID, _ASIDE = (4000, 60), (600, 10)
+_SPEECH_LIMITS, _OTHER_LIMITS = (4000, 60), (600, 10)
 _STYLES = {"user": "bold cyan", "assistant": "bold green", "tool": "bold magenta", "refusal": "bold yellow"}
 
 
@@ -38,7 +38,7 @@ class TranscriptPrinter:
         self._full = full
         self._screen = console()
         self._tags: object = ()
-        self._told: dict[str, int] = {}
+        self._first_shown_in: dict[str, int] = {}
 
     def print(self, session: str, transcript: Transcript) -> None:
         firsts = [turn.attempts[0] for turn in transcript.turns] + transcript.side_calls
@@ -69,11 +69,11 @@ class TranscriptPrinter:
             self._tags = call.recording.tags
             self._entry("tags", format_tags(call.recording.tags) or "none", "dim")
         if turn.instructions:
-            self._glimpse("system", turn.instructions, call)
+            self._preview("system", turn.instructions, call)
         if turn.offered_tools:
-            self._entry("tools", self._cut(", ".join(turn.offered_tools), _ASIDE), "dim")
+            self._entry("tools", self._cut(", ".join(turn.offered_tools), _OTHER_LIMITS), "dim")
         for part in turn.context:
-            self._glimpse("context", part.text, call)
+            self._preview("context", part.text, call)
         self._parts(turn.asked)
         for failure in turn.failures:
             self._failure(failure)
@@ -98,7 +98,7 @@ class TranscriptPrinter:
             self._figures(figures)
 
     def _figures(self, figures: str, indent: int = _INDENT, style: str = "dim") -> None:
-        """A line breaks only between two figures."""
+        """Prints figures, with line breaks only between two of them."""
         lines: list[str] = []
         for figure in filter(None, figures.split(" · ")):
             if lines and indent + len(f"{lines[-1]} · {figure}") <= self._screen.width:
@@ -126,30 +126,30 @@ class TranscriptPrinter:
     def _parts(self, parts: Iterable[Part]) -> None:
         for part in parts:
             if part.kind in (PartKind.USER_TEXT, PartKind.ASSISTANT_TEXT, PartKind.REFUSAL):
-                self._entry(speaker(part), self._cut(part.text, _SAID))
+                self._entry(speaker(part), self._cut(part.text, _SPEECH_LIMITS))
             else:
-                self._entry(speaker(part), self._cut(part_text(part), _ASIDE), "dim")
+                self._entry(speaker(part), self._cut(part_text(part), _OTHER_LIMITS), "dim")
 
     def _tool(self, tool: ToolRun) -> None:
-        self._entry("tool", f"{tool.name} {self._cut(tool.arguments, _ASIDE)}")
+        self._entry("tool", f"{tool.name} {self._cut(tool.arguments, _OTHER_LIMITS)}")
         for number in tool.sub_agents:
             self._entry("", f"started conversation {number}", "dim")
         if tool.result is None:
             self._entry("  result", "[none recorded]", "dim")
         elif tool.failed:
-            self._entry("  error", self._cut(tool.result, _ASIDE), "red")
+            self._entry("  error", self._cut(tool.result, _OTHER_LIMITS), "red")
         elif tool.result or not tool.media:
-            self._entry("  result", self._cut(tool.result, _ASIDE) or "[empty]", "dim")
+            self._entry("  result", self._cut(tool.result, _OTHER_LIMITS) or "[empty]", "dim")
         for part in tool.media:
             self._entry("  result", part_text(part), "dim")
 
-    def _glimpse(self, label: str, text: str, call: RunCall) -> None:
-        """For what a client says to the model, which is long and seldom what a reader is after."""
-        if len(text) > _GLIMPSE_CHARACTERS and self._told.setdefault(text, call.id) != call.id:
-            text = f"[as in call {self._told[text]}]"
-        elif len(text) > _GLIMPSE_CHARACTERS and not self._full:
+    def _preview(self, label: str, text: str, call: RunCall) -> None:
+        """Prints the start of instructions or context, which are long and seldom what a reader wants."""
+        if len(text) > _PREVIEW_CHARACTERS and self._first_shown_in.setdefault(text, call.id) != call.id:
+            text = f"[as in call {self._first_shown_in[text]}]"
+        elif len(text) > _PREVIEW_CHARACTERS and not self._full:
             self.abridged = True
-            opening = shorten(" ".join(text[: 4 * _GLIMPSE_CHARACTERS].split()), _GLIMPSE_CHARACTERS)
+            opening = shorten(" ".join(text[: 4 * _PREVIEW_CHARACTERS].split()), _PREVIEW_CHARACTERS)
             text = f"{opening} [{plural(len(text), 'character')}]"
         self._entry(label, text, "dim")
 
@@ -160,7 +160,7 @@ class TranscriptPrinter:
         return kept
 
     def _entry(self, label: str, text: str, style: str = "") -> None:
-        """Every line is indented, so that recorded text cannot pass for a heading."""
+        """Prints a labelled text. Every line is indented, so that it cannot pass for a heading."""
         width = max(self._screen.width - _INDENT, 20)
         for line in printable(text, lines=True).split("\n"):
             for piece in textwrap.wrap(line, width) if len(line) > width else [line]:

@@ -1,4 +1,4 @@
-"""How calls and commands are put into words, the same way in every command."""
+"""Describes calls, and spells out commands to paste, in the same way for every command."""
 
 import shlex
 from collections import Counter
@@ -22,7 +22,7 @@ GUARD_ACTIONS = {"raised": "gave the app an error", "retried": "sent it again"}
 
 
 def command_line(database: Path, *words: object) -> str:
-    """A wiretape command to paste, which names the database if it is not the usual one."""
+    """Returns a wiretape command to paste, with `--db` if the database is not the default one."""
     command = ["wiretape", *map(str, words)]
     if database.absolute() == default_database().absolute():
         return shlex.join(command)
@@ -31,21 +31,21 @@ def command_line(database: Path, *words: object) -> str:
     return shlex.join([*command, "--db", str(database)])
 
 
-def mention_outdated_verdicts(connection: Connection, database: Path) -> None:
+def warn_of_outdated_verdicts(connection: Connection, database: Path) -> None:
     if count := outdated_verdicts(connection):
-        renew = command_line(database, "reanalyze")
+        reanalyze = command_line(database, "reanalyze")
         lead = f"Older rules gave the verdict on {plural(count, 'call')}. To apply today's:"
-        say_command(lead, renew, "yellow")
+        say_command(lead, reanalyze, "yellow")
 
 
-def model_of(call: CallRow) -> str:
-    """The model or, for a call that has none, the route."""
+def model_label(call: CallRow) -> str:
+    """Returns the call's model or, if it has none, its method and path."""
     name = call["request_model"] or call["response_model"] or f"{call['method']} {urlsplit(call['url']).path}"
     return printable(shorten(name, 40))
 
 
 def explanation(call: CallRow) -> str:
-    """What there is to say beyond the outcome. A healthy call has nothing."""
+    """Returns the call's reason, warnings and guard action. It is empty for a healthy call."""
     reason = call["reason"]
     is_plain = call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS)
     if is_plain and not any(warning in EXPLAINED_WARNINGS for warning in call["warnings"]):
@@ -58,14 +58,15 @@ def explanation(call: CallRow) -> str:
 
 
 def call_line(call: CallRow, width: int) -> Text:
+    """Returns the line that is printed for a call when it ends."""
     label = outcome_label(call["outcome"])
     label.align("left", _OUTCOME_WIDTH)
-    details = f" {model_of(call):<14} {format_ms(call['duration_ms']):>7}"
+    details = f" {model_label(call):<14} {format_ms(call['duration_ms']):>7}"
     head = Text.assemble((f"{call['id']:>3} ", "dim"), label, details)
     return beside_or_below(head, Text(explanation(call)), width)
 
 
-class Tally:
+class CallCounts:
     """Counts calls by outcome, for a summary."""
 
     def __init__(self) -> None:

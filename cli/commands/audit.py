@@ -9,7 +9,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from wiretape.cli.options import Parsed, database_option, json_option, sessions_option
+from wiretape.cli.options import ParsedType, database_option, json_option, sessions_option
 from wiretape.cli.output import beside_or_below, console, print_json_array, printable, say, warn
 from wiretape.cli.run_sources import two_runs
 from wiretape.core.errors import WiretapeError
@@ -34,7 +34,7 @@ def _parse_alias(text: str) -> tuple[str, str]:
     "--alias",
     "aliases",
     multiple=True,
-    type=Parsed("NAME=MODEL", _parse_alias),
+    type=ParsedType("NAME=MODEL", _parse_alias),
     help="Expect the gateway to use MODEL when the app asks for NAME. Can be repeated.",
 )
 @json_option
@@ -78,20 +78,20 @@ def command(
 
 
 def _print_audit(screen: Console, result: Audit) -> None:
-    remarkable = [call for call in result.calls if call.findings]
-    remarkable.sort(key=lambda call: not _is_serious(call))
-    for call in remarkable[:_SHOWN_CALLS]:
+    with_findings = [call for call in result.calls if call.findings]
+    with_findings.sort(key=lambda call: not _is_serious(call))
+    for call in with_findings[:_SHOWN_CALLS]:
         upstream = f"  upstream: {', '.join(str(back.id) for back in call.backs) or 'none'}"
         screen.print(Text.assemble((f"Call {call.front.id}", "bold"), (upstream, "dim")))
         for finding, reason in call.findings.items():
             label = Text(f"✗ {finding}", "bold red") if finding.is_serious else Text(f"· {finding}", "yellow")
             line = beside_or_below(Text("  ") + label, Text(printable(reason)), screen.width)
             screen.print(line, soft_wrap=True)
-    if len(remarkable) > _SHOWN_CALLS:
+    if len(with_findings) > _SHOWN_CALLS:
         screen.print(
-            Text(f"… {plural(len(remarkable) - _SHOWN_CALLS, 'more call')}, which --json lists", "dim")
+            Text(f"… {plural(len(with_findings) - _SHOWN_CALLS, 'more call')}, which --json lists", "dim")
         )
-    if remarkable:
+    if with_findings:
         screen.print()
     paired = [call for call in result.calls if call.backs]
     changed = sum(map(_is_serious, paired))

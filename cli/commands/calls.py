@@ -26,7 +26,7 @@ from wiretape.cli.output import (
     say,
     to_json,
 )
-from wiretape.cli.wording import call_line, explanation, mention_outdated_verdicts, model_of
+from wiretape.cli.wording import call_line, explanation, model_label, warn_of_outdated_verdicts
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Outcome
 from wiretape.core.units import format_count, format_ms
@@ -72,21 +72,21 @@ def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: boo
     with recorded_calls(database, None if follow else filters.session) as connection:
         if follow:
             with suppress(KeyboardInterrupt):
-                _print_as_they_come(_in_full(connection, _follow(connection, filters, limit), full), as_json)
+                _print_each(_with_details(connection, _follow(connection, filters, limit), full), as_json)
             return
         with snapshot(connection):
             filters = with_open_calls(connection, filters)
             calls = list_calls(connection, filters, limit)
             if as_json:
-                print_json_array(_in_full(connection, calls, full))
+                print_json_array(_with_details(connection, calls, full))
             else:
                 _print_table(list(calls))
-                mention_outdated_verdicts(connection, database)
+                warn_of_outdated_verdicts(connection, database)
             if limit and (total := count_calls(connection, filters)) > limit:
                 say(f"These are the latest {limit:,} of {total:,}: --limit 0 lists all.", "dim")
 
 
-def _in_full(connection: Connection, calls: Iterable[CallRow], full: bool) -> Iterable[CallRow]:
+def _with_details(connection: Connection, calls: Iterable[CallRow], full: bool) -> Iterable[CallRow]:
     return (call | call_details(connection, call["id"]) for call in calls) if full else calls
 
 
@@ -100,7 +100,7 @@ def _follow(connection: Connection, filters: Filters, limit: int) -> Iterator[Ca
         time.sleep(_POLL_SECONDS)
 
 
-def _print_as_they_come(calls: Iterable[CallRow], as_json: bool) -> None:
+def _print_each(calls: Iterable[CallRow], as_json: bool) -> None:
     screen = console()
     for call in calls:
         if as_json:
@@ -121,7 +121,7 @@ def _print_table(calls: list[CallRow]) -> None:
                 str(call["id"]),
                 local_time(call["started_at"])[5:],
                 outcome_label(call["outcome"]),
-                model_of(call),
+                model_label(call),
                 format_count(call["output_tokens"]),
                 format_ms(call["duration_ms"]),
                 explanation(call),

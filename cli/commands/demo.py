@@ -22,7 +22,7 @@ from wiretape.cli.demo.scenes import (
 )
 from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
-from wiretape.cli.wording import call_line, command_line, explanation, model_of
+from wiretape.cli.wording import call_line, command_line, explanation, model_label
 from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
 from wiretape.db.connection import open_database
@@ -66,7 +66,7 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
 
 
 def _fill(database: Path) -> int:
-    """Returns the id of a call that is worth a look."""
+    """Records the demo's calls, and returns the id of one that is worth a look."""
     screen = console()
     screen.print("Recording made-up calls from a stand-in provider on this machine…\n", style="bold")
     calls = record_scenes(database)
@@ -105,7 +105,7 @@ def _print_verdicts(calls: list[tuple[Scene, Received, CallRow]]) -> None:
             [
                 str(call["id"]),
                 scene.name,
-                model_of(call),
+                model_label(call),
                 received.error or Text("success", "bold yellow" if call["failed"] else ""),
                 outcome_label(call["outcome"]),
                 explanation(call),

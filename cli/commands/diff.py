@@ -56,15 +56,15 @@ def command(
     """
     ours, theirs = two_runs(names, sessions, database)
     rules = configuration().settings.rules
-    told = build_transcript(ours.calls, rules), build_transcript(theirs.calls, rules)
-    diff = diff_runs(*told, single_calls=ours.is_one_call and theirs.is_one_call)
-    unrelated = not diff.conversations and any(each.conversations for each in told)
+    transcripts = build_transcript(ours.calls, rules), build_transcript(theirs.calls, rules)
+    diff = diff_runs(*transcripts, single_calls=ours.is_one_call and theirs.is_one_call)
+    unrelated = not diff.conversations and any(each.conversations for each in transcripts)
     if as_json:
-        print_json(describe_diff(diff, *told))
+        print_json(describe_diff(diff, *transcripts))
     else:
         if not unrelated:
             _print_changes(console(), diff, ours, theirs, full)
-        _print_totals(ours, theirs, told[0].totals, told[1].totals)
+        _print_totals(ours, theirs, transcripts[0].totals, transcripts[1].totals)
     if unrelated:
         say(
             f"{ours.name} and {theirs.name} have nothing in common: no conversation has a similar question,"
@@ -81,7 +81,7 @@ def _print_changes(screen: Console, diff: RunDiff, ours: NamedRun, theirs: Named
         shared = f"{plural(diff.turns, 'turn')} in {plural(diff.conversations, 'conversation')}"
         screen.print(Text(f"The runs are alike: {shared}.\n", "bold green"))
         return
-    screen.print(Text(_parting(diff.changes[0]), "bold"))
+    screen.print(Text(_headline(diff.changes[0]), "bold"))
     screen.print(
         Text.assemble((printable(f"- {ours.name}"), "red"), "  ", (printable(f"+ {theirs.name}"), "green"))
     )
@@ -101,7 +101,7 @@ def _print_changes(screen: Console, diff: RunDiff, ours: NamedRun, theirs: Named
     screen.print()
 
 
-def _parting(first: Change) -> str:
+def _headline(first: Change) -> str:
     if first.subject is Subject.SIDE_CALLS:
         return "The runs differ only in their side calls."
     place = f"The runs part at turn {first.turn} of conversation {first.conversation}"
@@ -125,10 +125,10 @@ def _place(change: Change) -> str:
 
 def _print_totals(ours: NamedRun, theirs: NamedRun, *totals: RunTotals) -> None:
     rows = []
-    for title, (name, spell) in _TOTALS.items():
+    for title, (name, formatter) in _TOTALS.items():
         values = [getattr(each, name) for each in totals]
         if any(values):
-            rows.append([title, *map(spell, values)])
+            rows.append([title, *map(formatter, values)])
     # The last column is one that wraps, so that a narrow terminal drops neither run.
     print_table(
         ["", f">{printable(ours.name)}", f">{printable(theirs.name)}", ""], [[*row, ""] for row in rows]

@@ -95,25 +95,25 @@ def command(
             idle_seconds=settings.idle_seconds,
             with_pruned=rows_only,
         )
-        tally = query.counts()
+        counts = query.counts()
         # A quiet hour is no error to a scheduled load, but an empty tape must not replace a good one.
-        if not tally.chosen and not rows_only:
-            raise WiretapeError("; ".join(["there are no calls to export", *_omissions(tally)]))
-        if file_format is Format.HTML and tally.chosen > MAX_CALLS:
+        if not counts.chosen and not rows_only:
+            raise WiretapeError("; ".join(["there are no calls to export", *_omissions(counts)]))
+        if file_format is Format.HTML and counts.chosen > MAX_CALLS:
             raise WiretapeError(
-                f"a page holds at most {MAX_CALLS:,} calls, not {tally.chosen:,}: add a filter"
+                f"a page holds at most {MAX_CALLS:,} calls, not {counts.chosen:,}: add a filter"
             )
         exporter = Exporter(connection, file_format, settings.rules, scrub)
         with (
             _stdout() if output == _STDOUT else replacing(Path(output)) as file,
-            progress(query.rows(by_start=not rows_only), "Exporting", tally.chosen) as rows,
+            progress(query.rows(by_start=not rows_only), "Exporting", counts.chosen) as rows,
         ):
             exporter.write(rows, file, has_sockets=query.has_sockets())
-    _report(exporter, tally, "stdout" if output == _STDOUT else output)
+    _report(exporter, counts, "stdout" if output == _STDOUT else output)
 
 
 def _check_target(output: str) -> None:
-    """Tab completion makes it easy to name a source file."""
+    """Refuses to overwrite a file that is no export: tab completion makes it easy to name one."""
     path = Path(output)
     if output.endswith(os.sep):
         raise WiretapeError(f"{output} is a folder: name a file in it")
@@ -135,17 +135,17 @@ def _stdout() -> Iterator[IO[bytes]]:
         raise WiretapeError(f"cannot write to stdout: {error.strerror}") from error
 
 
-def _omissions(tally: ExportCounts) -> list[str]:
-    counts = {"still open": tally.still_open, "whose bytes were pruned": tally.pruned}
-    return [f"left out {plural(count, 'call')} {why}" for why, count in counts.items() if count]
+def _omissions(counts: ExportCounts) -> list[str]:
+    omitted = {"still open": counts.still_open, "whose bytes were pruned": counts.pruned}
+    return [f"left out {plural(count, 'call')} {why}" for why, count in omitted.items() if count]
 
 
-def _report(exporter: Exporter, tally: ExportCounts, destination: str) -> None:
+def _report(exporter: Exporter, counts: ExportCounts, destination: str) -> None:
     wrote = (
-        f"Wrote {plural(tally.chosen, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
+        f"Wrote {plural(counts.chosen, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
     )
     masked = [f"masked keys in {exporter.masked:,}"] if exporter.masked else []
-    say("; ".join([wrote, *masked, *_omissions(tally)]) + ".")
+    say("; ".join([wrote, *masked, *_omissions(counts)]) + ".")
     if exporter.scrubbing:
         say("Hosts, paths, tool names, notices and error messages are kept: read it before you publish it.")
     for call_id in exporter.rejudged:

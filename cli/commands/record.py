@@ -15,7 +15,7 @@ from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.options import (
     TAG,
-    Wrapping,
+    WrappingCommand,
     configuration,
     database_option,
     guard_attempts_option,
@@ -26,7 +26,7 @@ from wiretape.cli.options import (
     upstream_ca_option,
 )
 from wiretape.cli.output import message_width, printable, say, say_command, warn
-from wiretape.cli.wording import Tally, call_line, command_line
+from wiretape.cli.wording import CallCounts, call_line, command_line
 from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
 from wiretape.db.reports.advice import settings_line
@@ -40,7 +40,7 @@ _NO_CALLS = {
 }
 
 
-@click.command("record", cls=Wrapping)
+@click.command("record", cls=WrappingCommand)
 @click.option(
     "--upstream", metavar="URL", help="Stand in for this API. Without it, be a forward proxy for any."
 )
@@ -108,12 +108,12 @@ def command(
         raise WiretapeError(
             "--mode, --store-host and --tunnel-host are for a forward proxy: leave out --upstream"
         )
-    tally = Tally()
+    counts = CallCounts()
     status = 0
     with Foreground(wrapped) as foreground:
 
         def on_judged(judged: Judged) -> None:
-            tally.add(judged.call)
+            counts.add(judged.call)
             foreground.post(lambda: call_line(judged.call, message_width()))
 
         with LocalRecorder(options, on_judged, foreground.warn) as recorder:
@@ -125,9 +125,9 @@ def command(
                 if foreground.wait_for_signal() != signal.SIGINT:
                     _let_calls_finish(recorder, configuration().settings.drain_seconds, foreground)
     health = recorder.spool.health
-    unstored = health.ended_calls + health.lost_calls - tally.outcomes.total()
-    if tally.outcomes or not unstored:
-        _sum_up(tally, options, database, status if wrapped else None)
+    unstored = health.ended_calls + health.lost_calls - counts.outcomes.total()
+    if counts.outcomes or not unstored:
+        _print_summary(counts, options, database, status if wrapped else None)
     if unstored > 0:
         warn(f"{plural(unstored, 'call')} passed through, but could not be stored or judged")
     sys.exit(status)
@@ -162,10 +162,10 @@ def _let_calls_finish(recorder: LocalRecorder, seconds: float, foreground: Foreg
     recorder.drain(seconds, foreground.signalled)
 
 
-def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int | None) -> None:
-    """`status` is the wrapped command's, if there was one."""
+def _print_summary(counts: CallCounts, options: RecorderOptions, database: Path, status: int | None) -> None:
+    """Prints what was recorded, and what to do next. `status` is the wrapped command's, if any."""
     wrapped = status is not None
-    if not tally.outcomes:
+    if not counts.outcomes:
         if status:
             warn(f"the command made no LLM calls through wiretape before it exited with {status}")
         elif wrapped:
@@ -173,14 +173,14 @@ def _sum_up(tally: Tally, options: RecorderOptions, database: Path, status: int 
         else:
             say("No calls were recorded.")
         return
-    say(f"Session {options.session} got {tally}.", "bold")
-    if tally.last_failure:
-        say_command("See the last failure:", command_line(database, "show", tally.last_failure))
-    if hosts := tally.done_watch.hosts:
-        renew = command_line(database, "reanalyze")
+    say(f"Session {options.session} got {counts}.", "bold")
+    if counts.last_failure:
+        say_command("See the last failure:", command_line(database, "show", counts.last_failure))
+    if hosts := counts.done_watch.hosts:
+        reanalyze = command_line(database, "reanalyze")
         say(
             f"Every stream from {', '.join(hosts)} closed cleanly after its stop reason, without [DONE].\n"
-            f"If that is normal there, put this in wiretape.toml and run {renew}:",
+            f"If that is normal there, put this in wiretape.toml and run {reanalyze}:",
             "yellow",
         )
         setting = settings_line([*configuration().settings.hosts_without_done, *hosts])

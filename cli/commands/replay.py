@@ -15,7 +15,7 @@ from wiretape.analysis.analyze import analyze
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
-    Wrapping,
+    WrappingCommand,
     allow_host_option,
     configuration,
     database_option,
@@ -42,7 +42,7 @@ from wiretape.replay.server import Report
 _MAX_REMEMBERED_WARNINGS = 1000
 
 
-@click.command("replay", cls=Wrapping)
+@click.command("replay", cls=WrappingCommand)
 @click.argument("sources", nargs=-1, metavar="[SESSION|TAPE]...")
 @sessions_option
 @click.option("--call", metavar="ID", help="Serve this one call to any request.")
@@ -106,8 +106,8 @@ def command(
     )
     status = 0
     with Foreground(wrapped) as foreground:
-        journal = _Journal(foreground, wrapped=bool(wrapped))
-        with LocalReplay(options, journal.note, configuration()) as replay:
+        log = _ReplayLog(foreground, wrapped=bool(wrapped))
+        with LocalReplay(options, log.note, configuration()) as replay:
             if not (replay.player.library.entries or options.record_missing):
                 raise WiretapeError(
                     "there is nothing to replay: no call there has ended and still has its bytes"
@@ -117,20 +117,20 @@ def command(
             if wrapped:
                 with handing_off(replay) as handoff:
                     status = foreground.run_command(replay.app_variables | handoff.variables)
-                    journal.served += sum(seen.uid is not None for seen in handoff.read())
+                    log.served += sum(seen.uid is not None for seen in handoff.read())
             else:
                 _announce(replay)
                 foreground.wait_for_signal()
         if replay.miss_recording:
             replay.miss_recording.save(rewrite=False)
-    _sum_up(replay, journal.served, expected_calls=bool(wrapped) and status == 0)
+    _print_summary(replay, log.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
     sys.exit(
         status or int(bool(replay.problems()) and (options.proxy or options.strict or options.fail_on_drift))
     )
 
 
-class _Journal:
+class _ReplayLog:
     def __init__(self, foreground: Foreground, *, wrapped: bool) -> None:
         self.served = 0
         self._foreground = foreground
@@ -156,10 +156,10 @@ class _Journal:
         route = shorten(f"{play.request.method} {play.request.path}", 100)
         line = Text.assemble(("▶ ", "green"), printable(f"{route}: {play.entry.label}{faults}"))
         # A server may be under load, where judging each call again would disturb the pace of the others.
-        told = [outcome_label(analyze(play.as_asked(), self._rules).outcome)] if self._wrapped else []
+        notes = [outcome_label(analyze(play.as_asked(), self._rules).outcome)] if self._wrapped else []
         if play.guard:
-            told.append(Text(f"The guard {GUARD_ACTIONS[play.guard]}."))
-        return beside_or_below(line, Text("  ").join(told), message_width())
+            notes.append(Text(f"The guard {GUARD_ACTIONS[play.guard]}."))
+        return beside_or_below(line, Text("  ").join(notes), message_width())
 
 
 def _announce(replay: LocalReplay) -> None:
@@ -172,7 +172,7 @@ def _announce(replay: LocalReplay) -> None:
     print_exports(replay.entrance.variables)
 
 
-def _sum_up(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
+def _print_summary(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
     added = replay.miss_recording.calls() if replay.miss_recording else []
     if expected_calls and not (served or added or replay.miss_count):
         warn(

@@ -89,7 +89,7 @@ def _show_call(reference: str, database: Path, *, as_json: bool, raw: bool, full
         if raw and Mark.PRUNED in call["marks"]:
             raise WiretapeError(f"call {call_id} has no body to write: its bytes were pruned")
         shown = load_recording(connection, call_id).body if raw else call | call_details(connection, call_id)
-        context = {} if raw or as_json else _in_its_run(connection, call)
+        context = {} if raw or as_json else _run_context(connection, call)
     if isinstance(shown, bytes):
         _write_raw(shown)
     elif as_json:
@@ -97,11 +97,11 @@ def _show_call(reference: str, database: Path, *, as_json: bool, raw: bool, full
     else:
         _print_call(console(), shown | context, database, full=full)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
-            renew = command_line(database, "reanalyze")
-            say_command("Older rules gave this verdict. To apply today's:", renew, "yellow")
+            reanalyze = command_line(database, "reanalyze")
+            say_command("Older rules gave this verdict. To apply today's:", reanalyze, "yellow")
 
 
-def _in_its_run(connection: Connection, call: CallRow) -> CallRow:
+def _run_context(connection: Connection, call: CallRow) -> CallRow:
     rules = configuration().settings.rules
     *earlier, this = load_run(connection, list(filter(None, [call["previous"], call["id"]])), rules)
     miss = cache_miss(earlier[0], this, rules) if earlier else None

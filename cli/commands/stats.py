@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from wiretape.cli.options import (
-    Parsed,
+    ParsedType,
     database_option,
     filter_options,
     json_option,
@@ -17,7 +17,7 @@ from wiretape.cli.options import (
     since_filter,
 )
 from wiretape.cli.output import console, outcome_label, print_json, print_table, printable, say
-from wiretape.cli.wording import mention_outdated_verdicts
+from wiretape.cli.wording import warn_of_outdated_verdicts
 from wiretape.core.errors import WiretapeError
 from wiretape.core.tags import checked_key
 from wiretape.core.units import UNKNOWN, format_cost, format_count, format_ms, plural
@@ -56,13 +56,13 @@ def _parse_grouping(text: str) -> str | TagKey:
 @filter_options
 @click.option(
     "--by",
-    type=Parsed("grouping", _parse_grouping),
+    type=ParsedType("grouping", _parse_grouping),
     metavar="[model|host|session|day|tag:KEY]",
     help="A row for each model, host, session, UTC day or value of a tag.",
 )
 @click.option(
     "--fail-above",
-    type=Parsed("RATE", _parse_rate),
+    type=ParsedType("RATE", _parse_rate),
     help="Exit with status 1 if the failure rate of all the calls is above this: 0.05 or 5%.",
 )
 @json_option
@@ -84,7 +84,7 @@ def command(
     """
     with recorded_calls(database, filters.session) as connection, snapshot(connection):
         whole, groups = summarize(connection, with_open_calls(connection, filters), by)
-        mention_outdated_verdicts(connection, database)
+        warn_of_outdated_verdicts(connection, database)
     if as_json:
         print_json([{str(by): key, **group} for key, group in groups.items()] if by else whole)
     elif not whole["calls"]:
@@ -96,10 +96,10 @@ def command(
     else:
         console().print(Text("\n").join(_summary_lines(whole)))
     if fail_above is not None:
-        _enforce(whole, fail_above)
+        _check_failure_rate(whole, fail_above)
 
 
-def _enforce(whole: Summary, limit: float) -> None:
+def _check_failure_rate(whole: Summary, limit: float) -> None:
     rate = whole["failure_rate"]
     if rate is None:
         say("There is no failure rate to check: no call failed or succeeded.", "yellow")
@@ -131,8 +131,8 @@ def _summary_lines(whole: Summary) -> list[Text]:
     row("Input tokens", _with_part(whole["input_tokens"], whole["cached_tokens"], "cached"), notes["tokens"])
     row("Output tokens", _with_part(whole["output_tokens"], whole["reasoning_tokens"], "reasoning"))
     row("Cost", format_cost(whole["cost_usd"]), notes["cost"])
-    row("First token", _spread(whole["first_token_ms"]))
-    row("Longest gap", _spread(whole["max_gap_ms"]))
+    row("First token", _percentiles(whole["first_token_ms"]))
+    row("Longest gap", _percentiles(whole["max_gap_ms"]))
     speed = whole["tokens_per_second"]["p50"]
     row("Tokens a second", UNKNOWN if speed is None else f"p50 {speed:,.0f}")
     return lines
@@ -183,5 +183,5 @@ def _with_part(total: int | None, part: int | None, name: str) -> str:
     return format_count(total) + (f", of which {part:,} {name}" if part else "")
 
 
-def _spread(percentiles: dict[str, float | None]) -> str:
+def _percentiles(percentiles: dict[str, float | None]) -> str:
     return "   ".join(f"{name} {format_ms(value)}" for name, value in percentiles.items())

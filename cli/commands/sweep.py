@@ -17,7 +17,7 @@ from wiretape._replaying.options import ReplayOptions
 from wiretape.cli.foreground import check_command
 from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
-    Wrapping,
+    WrappingCommand,
     allow_host_option,
     configuration,
     database_option,
@@ -40,7 +40,7 @@ _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H
 _HARMLESS_SIGN = ("a", "yellow")
 
 
-@click.command("sweep", cls=Wrapping)
+@click.command("sweep", cls=WrappingCommand)
 @click.argument("names", nargs=-1, metavar="SESSION|TAPE")
 @sessions_option
 @click.option(

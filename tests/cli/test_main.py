@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, run
-from wiretape.cli.main import unwinding_on_signals
+from wiretape.cli.main import exit_on_signals
 from wiretape.formats.files import replacing
 
 ASCII = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
@@ -27,7 +27,7 @@ def test_commands_work_under_an_ascii_locale(database, variables, shown):
 
 
 def test_a_draft_is_private_and_sigterm_removes_it(tmp_path):
-    with suppress(SystemExit), unwinding_on_signals(), replacing(Path("tape.jsonl")):
+    with suppress(SystemExit), exit_on_signals(), replacing(Path("tape.jsonl")):
         assert [stat.S_IMODE(each.stat().st_mode) for each in tmp_path.iterdir()] == [0o600]
         signal.raise_signal(signal.SIGTERM)
     assert not list(tmp_path.iterdir())
