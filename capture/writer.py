@@ -223,6 +223,8 @@ def _write_to_one_file(link: RecorderLink, carried: list[Recording]) -> None:
             watch.let_go(connection, changed.change)
             if changed.change is FileChange.GONE:
                 carried += unjudged_recordings(connection, recorder)
+        else:
+            watch.allow_final_checkpoint()
 
 
 def main() -> None:

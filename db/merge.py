@@ -7,12 +7,12 @@ blocked, the target's only briefly, and a merge that is interrupted leaves whole
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import batched
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeAlias
 
 from wiretape.analysis.analyze import Analysis
+from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Recording
 from wiretape.db.connection import open_database, snapshot, transaction

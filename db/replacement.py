@@ -2,6 +2,9 @@
 
 - SQLite notices nothing. It goes on writing to the file that it opened, and whoever opens the new file would
   apply the old one's WAL to it. So the old WAL is removed, and nothing more is written through that name.
+- The last connection to close copies the WAL into the file, even one that was overwritten. A read-only
+  connection cannot, so the watch keeps one open until the writing one has closed. (SQLite's own switch for
+  this needs `Connection.setconfig`, which Python 3.11 lacks.)
 - Closing any descriptor of a file drops this process's locks on it. So close the connection first.
 - A copy over the file keeps its inode. It shows as a change of content that no checkpoint accounts for.
 """
@@ -44,6 +47,7 @@ class FileWatch:
     def __init__(self, database: Path) -> None:
         self._database = database
         self._files: dict[str, int] = {}
+        self._reader: Connection | None = None
         self._checkpoints: _Checkpoints | None = None
         self._stamp: tuple[int, int] | None = None
         self._content: tuple[int, int] | None = None
@@ -52,11 +56,20 @@ class FileWatch:
         # A copy made by VACUUM INTO has no WAL, and the side files appear with the first read.
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         connection.execute("PRAGMA user_version").fetchall()
+        self._reader = sqlite3.connect(f"{self._database.resolve().as_uri()}?mode=ro", uri=True)
+        self._reader.execute("PRAGMA user_version").fetchall()
         for suffix in ("", _WAL, _INDEX):
             self._files[suffix] = os.open(f"{self._database}{suffix}", os.O_RDONLY)
         self._was_overwritten()
 
+    def allow_final_checkpoint(self) -> None:
+        """Lets the writing connection empty and remove the WAL when it closes."""
+        if self._reader:
+            self._reader.close()
+
     def close(self) -> None:
+        if self._reader:
+            self._reader.close()
         while self._files:
             os.close(self._files.popitem()[1])
 
@@ -71,7 +84,6 @@ class FileWatch:
 
     def let_go(self, connection: Connection, change: FileChange) -> None:
         """Afterwards the connection can be closed, and the name opened again."""
-        connection.setconfig(sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, True)
         if change is FileChange.GONE:
             self._remove_side_files()
         if change is not FileChange.OVERWRITTEN:

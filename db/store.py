@@ -1,13 +1,13 @@
 """Writes recordings and analyses. Call these inside a transaction."""
 
 from collections.abc import Iterable
-from itertools import batched
 from sqlite3 import Connection
 from typing import Any
 
 import msgspec
 
 from wiretape.analysis.analyze import Analysis
+from wiretape.core.batching import batched
 from wiretape.core.recording import Chunk, End, Mark, Recording, Response, SocketNote, to_timestamp
 from wiretape.core.rules import Outcome
 from wiretape.db.bodies import release_body, store_body

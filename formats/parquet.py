@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from itertools import batched
 from sqlite3 import Row
 from typing import IO, Any
 
+from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
 from wiretape.db.schema import ColumnDescription, public_tables
 from wiretape.privacy.masking import mask_text

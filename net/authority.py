@@ -1,12 +1,11 @@
 """This user's certificate authority, and the lists of roots that clients and the proxy trust.
 
-mitmproxy's certificate code is slow to load, so it is imported only when something has to be signed.
+`cryptography` is slow to load, so `certificates` is imported only when something has to be signed.
 """
 
 import functools
 import glob
 import hashlib
-import ipaddress
 import os
 import re
 import ssl
@@ -21,7 +20,7 @@ import certifi
 from wiretape.core.errors import WiretapeError
 
 if TYPE_CHECKING:
-    from mitmproxy.certs import CertStore
+    from wiretape.net.certificates import KeyPair
 
 CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -41,10 +40,19 @@ CA_VARIABLES = (
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 )
-# The names under which mitmproxy looks for its files, and the one that it writes last.
-_BASENAME = "mitmproxy"
-_KEY, _CERTIFICATE, _LAST_FILE = (f"{_BASENAME}-{name}.pem" for name in ("ca", "ca-cert", "dhparam"))
-_KEY_BITS = 2048
+# The names under which mitmproxy looks for its files.
+_KEY, _CERTIFICATE, _DH_FILE = (f"mitmproxy-{name}.pem" for name in ("ca", "ca-cert", "dhparam"))
+# RFC 7919's ffdhe2048. Without the file, mitmproxy cannot start from a folder that is read-only.
+_DH_PARAMETERS = b"""\
+-----BEGIN DH PARAMETERS-----
+MIIBCAKCAQEA//////////+t+FRYortKmq/cViAnPTzx2LnFg84tNpWp4TZBFGQz
++8yTnc4kmz75fS/jY2MMddj2gbICrsRhetPfHtXV/WVhJDP1H18GbtCFY2VVPe0a
+87VXE15/V8k1mE8McODmi3fipona8+/och3xWKE2rec1MKzKT0g6eXq8CrGCsyT7
+YdEIqUuyyOP7uWrat2DX9GgdT0Kj3jlN9K5W7edjcrsZCwenyO4KbXCeAvzhzffi
+7MA0BM0oNC9hkXL+nOmFg/+OTxIy7vKBg8P+OxtMb61zO7X8vC7CIAXFjvGDfRaD
+ssbzSibBsu/6iGtCOGEoXJf//////////wIBAg==
+-----END DH PARAMETERS-----
+"""
 # "commonName = wiretape" in DER, which spares loading a library to read it.
 _OWN_NAME = b"\x06\x03\x55\x04\x03\x0c\x08wiretape"
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
@@ -63,18 +71,32 @@ def ca_folder(home: Path) -> Path:
 def ca_certificate(home: Path) -> Path:
     """The path of the CA's certificate. The first call makes the CA."""
     home = ca_folder(home)
-    if not all((home / name).exists() for name in (_KEY, _CERTIFICATE, _LAST_FILE)):
+    if not _has_authority(home):
         from filelock import FileLock
-        from mitmproxy.certs import CertStore
 
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(home / "ca.lock"):
-                if not all((home / name).exists() for name in (_KEY, _CERTIFICATE, _LAST_FILE)):
-                    CertStore.create_store(home, _BASENAME, _KEY_BITS, organization="wiretape", cn="wiretape")
+                if not _has_authority(home):
+                    _write_authority(home)
         except OSError as error:
             raise _unwritable(home, error) from error
     return home / _CERTIFICATE
+
+
+def _has_authority(folder: Path) -> bool:
+    return (folder / _KEY).exists() and (folder / _CERTIFICATE).exists()
+
+
+def _write_authority(folder: Path) -> None:
+    from wiretape.net.certificates import create_authority
+
+    authority = create_authority("wiretape")
+    # The key goes first and comes last, so that no other process pairs it with the wrong certificate.
+    (folder / _KEY).unlink(missing_ok=True)
+    _write_whole(folder / _DH_FILE, _DH_PARAMETERS, 0o644)
+    _write_whole(folder / _CERTIFICATE, authority.certificate_pem(), 0o644)
+    _write_whole(folder / _KEY, authority.to_pem(), 0o600)
 
 
 def check_roots(path: Path) -> None:
@@ -126,39 +148,40 @@ def _kept(home: Path, name: str, content: bytes, mode: int) -> Path:
     path = home / name.format(hashlib.sha256(content).hexdigest()[:12])
     if not path.exists():
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=home, delete=False) as draft:
-            draft.write(content)
-        os.chmod(draft.name, mode)
-        os.replace(draft.name, path)
+        _write_whole(path, content, mode)
     return path
+
+
+def _write_whole(path: Path, content: bytes, mode: int) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(content)
+    os.chmod(draft.name, mode)
+    os.replace(draft.name, path)
 
 
 @functools.lru_cache(maxsize=256)
 def server_context(home: Path, host: str) -> ssl.SSLContext:
     """What a TLS server needs to stand in for `host`."""
-    from cryptography import x509
+    from wiretape.net.certificates import issue
 
-    try:
-        name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        name = x509.DNSName(host)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
-    with tempfile.NamedTemporaryFile(delete_on_close=False) as certificate:
-        certificate.write(load_authority(home).get_cert(host, [name]).cert.to_pem())
-        certificate.close()
-        context.load_cert_chain(certificate.name, ca_folder(home) / _KEY)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "host.pem")
+        path.write_bytes(issue(load_authority(home), host).to_pem())
+        context.load_cert_chain(path)
     return context
 
 
 @functools.cache
-def load_authority(home: Path) -> "CertStore":
-    from mitmproxy.certs import CertStore
+def load_authority(home: Path) -> "KeyPair":
+    """Reads the CA's key and certificate, which the first call makes."""
+    from wiretape.net.certificates import KeyPair
 
     home = ca_certificate(home).parent
     try:
-        return CertStore.from_store(home, _BASENAME, _KEY_BITS)
-    except (OSError, ValueError, RuntimeError) as error:
+        return KeyPair.from_pem((home / _KEY).read_bytes())
+    except (OSError, ValueError, TypeError) as error:
         raise WiretapeError(
             f"the CA in {home} cannot be read: delete {_KEY} there to have a new one made"
         ) from error

@@ -120,7 +120,7 @@ def _convert(table: dict[str, Any]) -> Settings:
 
 def _warning(name: Any) -> str:
     spelled = str(name).strip().lower().replace("-", "_")
-    if spelled not in CallWarning:
+    if spelled not in list(CallWarning):
         raise ValueError(f"fail_on: {name!r} is not a warning: the warnings are {', '.join(CallWarning)}")
     return spelled
 

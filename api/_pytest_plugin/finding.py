@@ -101,11 +101,13 @@ def _files(start: Path, patterns: list[str], config: pytest.Config) -> Iterator[
     if os.path.isfile(start):
         yield start
     skipped = config.getini("norecursedirs")
-    for folder, inner, names in start.walk():
+    for folder, inner, names in os.walk(start):
         inner[:] = [name for name in inner if not any(fnmatch(name, pattern) for pattern in skipped)]
         if "pyvenv.cfg" in names or "conda-meta" in inner:
             inner.clear()
-        yield from (folder / name for name in names if any(fnmatch(name, pattern) for pattern in patterns))
+        yield from (
+            Path(folder, name) for name in names if any(fnmatch(name, pattern) for pattern in patterns)
+        )
 
 
 def _read(path: Path) -> bytes:
