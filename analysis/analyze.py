@@ -6,7 +6,7 @@ from dataclasses import asdict
 from msgspec import Struct
 
 from wiretape.analysis.link_keys import LinkKeys, link_keys
-from wiretape.analysis.parsed import Reading, read_exchange, read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.pricing import cost_usd, price_version
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.side_calls import is_retrieval, is_side_call
@@ -14,7 +14,6 @@ from wiretape.analysis.user_text import latest_message, searchable_text
 from wiretape.analysis.verdict import judge
 from wiretape.core.headers import header
 from wiretape.core.jsontext import storable
-from wiretape.core.parts import Exchange
 from wiretape.core.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.core.rules import CallWarning, Outcome, Rules
 from wiretape.providers.answer import Choice, label
@@ -76,8 +75,7 @@ class Analysis(Struct, frozen=True, kw_only=True):
 
 def analyze(recording: Recording, rules: Rules) -> Analysis:
     """Derive a call's text, usage, timings and verdict. The same arguments always give the same result."""
-    reading = read_recording(recording)
-    return analyze_reading(reading, read_exchange(reading.body), rules)
+    return analyze_call(ParsedCall(recording), rules)
 
 
 def analyze_in_steps(recording: Recording, rules: Rules) -> Generator[None, None, Analysis]:
@@ -85,20 +83,19 @@ def analyze_in_steps(recording: Recording, rules: Rules) -> Generator[None, None
 
     The caller can do other work at each yield. The analysis is the generator's return value.
     """
-    body = BodyReader(recording.request, recording.response)
-    for chunk in recording.chunks:
-        yield from body.feed_in_steps(chunk.data, chunk.at_us, [])
-    body.close()
-    return analyze_reading(Reading(recording, body), read_exchange(body), rules)
+    call = ParsedCall(recording)
+    yield from call.read_in_steps()
+    return analyze_call(call, rules)
 
 
-def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analysis:
-    recording, body = reading.recording, reading.body
+def analyze_call(call: ParsedCall, rules: Rules) -> Analysis:
+    """Do what `analyze` does, with whatever the call has parsed already."""
+    recording, body, timing = call.recording, call.body, call.timing
     response, end = recording.response, recording.end
     side_call = is_side_call(recording.request, body)
-    prompt = latest_message(exchange.prompt.parts)[-MAX_PROMPT_CHARACTERS:]
+    prompt = latest_message(call.prompt.parts)[-MAX_PROMPT_CHARACTERS:]
     answer = body.answer
-    outcome, reason, warnings, notice = judge(reading, rules)
+    outcome, reason, warnings, notice = judge(call, rules)
     first = answer.choices.get(0) or Choice()
     request_ids = (header(response.headers, name) for name in _REQUEST_ID_HEADERS) if response else ()
     return Analysis(
@@ -118,10 +115,10 @@ def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analy
         cost_usd=_cost(recording, body, rules),
         headers_ms=_arrival_ms(response),
         first_byte_ms=_arrival_ms(next(iter(recording.chunks), None)),
-        first_token_ms=_ms(body.pace.first_token_us),
-        first_text_ms=_ms(body.pace.first_text_us),
+        first_token_ms=_ms(timing.first_token_us),
+        first_text_ms=_ms(timing.first_text_us),
         duration_ms=_arrival_ms(end),
-        max_gap_ms=_ms(reading.max_gap_us),
+        max_gap_ms=_ms(timing.longest_gap.length_us) if timing.longest_gap else None,
         chunk_count=len(recording.chunks),
         byte_count=sum([len(chunk.data) for chunk in recording.chunks]),
         event_count=body.event_count,
@@ -129,8 +126,8 @@ def analyze_reading(reading: Reading, exchange: Exchange, rules: Rules) -> Analy
         price_version=price_version(rules),
         side_call=side_call,
         prompt=storable(prompt),
-        searchable=storable(searchable_text(exchange, prompt)),
-        link_keys=link_keys(recording, body, exchange, side_call=side_call),
+        searchable=storable(searchable_text(call, prompt)),
+        link_keys=link_keys(call, side_call=side_call),
         text=storable("".join(first.deltas)),
         reasoning=storable("".join(first.reasoning)),
         tool_calls=tuple(

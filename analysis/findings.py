@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from wiretape.analysis.defects import Finding, broken_arguments, defects_of
 from wiretape.analysis.notices import Notice
-from wiretape.analysis.parsed import Reading
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.core.recording import Mark
 from wiretape.core.rules import CallWarning, Rules
@@ -26,15 +26,16 @@ def body_findings(body: BodyReader, notice: Notice | None, *, delivered: bool) -
         yield from defects_of(body)
 
 
-def recording_findings(reading: Reading, rules: Rules) -> Iterator[Finding]:
-    gap_seconds = (reading.max_gap_us or 0) / 1e6
+def recording_findings(call: ParsedCall, rules: Rules) -> Iterator[Finding]:
+    gap = call.timing.longest_gap
+    gap_seconds = gap.length_us / 1e6 if gap else 0
     # A socket that is one call as a whole is silent whenever nobody has anything to say.
-    is_whole_socket = reading.recording.connection and not reading.recording.request.body
-    if reading.body.streamed and not is_whole_socket and gap_seconds >= rules.stall_seconds:
+    is_whole_socket = call.recording.connection and not call.recording.request.body
+    if call.body.streamed and not is_whole_socket and gap_seconds >= rules.stall_seconds:
         yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
-    if Mark.REDACTED in reading.recording.marks:
+    if Mark.REDACTED in call.recording.marks:
         yield Finding(CallWarning.REDACTED, "a credential in it was masked")
-    if reading.recording.end and reading.recording.end.lagged:
+    if call.recording.end and call.recording.end.lagged:
         yield Finding(CallWarning.RECORDER_LAG, "the recorder was too busy to time it well")
 
 

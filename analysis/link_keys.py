@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.user_text import last_answer, latest_message
 from wiretape.core.jsontext import sorted_json, without_spaces
-from wiretape.core.parts import Exchange, Part, PartKind, Prompt, Role
+from wiretape.core.parts import Part, PartKind, Prompt, Role
 from wiretape.core.recording import Recording
 from wiretape.providers.answer import label
 
@@ -56,8 +57,9 @@ class LinkKeys(Struct, frozen=True, array_like=True):
         return self.refers is not None and self.refers == self.name
 
 
-def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, side_call: bool) -> LinkKeys:
-    request, prompt = recording.request, exchange.prompt
+def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
+    recording, body, prompt = call.recording, call.body, call.prompt
+    request = recording.request
     thread = _thread(recording, body, prompt)
     refers = prompt.previous_response_id or thread
     if side_call or not (prompt.parts or refers):
@@ -70,7 +72,7 @@ def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, sid
     # An answer to a request that ends in the assistant's words goes on from them.
     begun = answered.start if answered.stop == len(said) else len(said)
     history.update(_spelled(said[answered.start : begun]))
-    offers = _joint([*said[begun:], *exchange.reply.parts], said[:begun], _number(history))
+    offers = _joint([*said[begun:], *call.reply.parts], said[:begun], _number(history))
     history.update(_spelled(said[begun:]))
     history.update(ascii([request.host, body.request_model, refers, instructions]).encode())
     if thread and not latest_message(said):
@@ -78,7 +80,7 @@ def link_keys(recording: Recording, body: BodyReader, exchange: Exchange, *, sid
         history.update(recording.uid.encode())
     name = thread or body.answer.thread_id
     if body.dialect.name in _CHAINED_DIALECTS:
-        name = name or exchange.reply.response_id
+        name = name or call.reply.response_id
     return LinkKeys(
         request=_number(history),
         instructions=instructions,

@@ -119,10 +119,10 @@ class BodyReader:
         fields: Payload | None = None,
     ) -> None:
         """`fields` is the request's JSON object, if the caller has parsed it already."""
-        self._on_event = on_event
+        self.on_event = on_event
         self._step_bytes = 0
         headers = response.headers if response else ()
-        self.request_fields = fields or request_fields(request)
+        self.request_fields = request_fields(request) if fields is None else fields
         self.request_model = requested_model(request, self.request_fields)
         self.answer = Answer(self.request_fields)
         self.pace = Pace()
@@ -292,8 +292,8 @@ class BodyReader:
     def _take(self, event: Event, events: list[Event]) -> None:
         self._read(event)
         events.append(event)
-        if self._on_event:
-            self._on_event(event)
+        if self.on_event:
+            self.on_event(event)
 
     def _read(self, event: Event) -> None:
         self.answer.event = self.event_count = self.event_count + 1

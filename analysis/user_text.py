@@ -14,8 +14,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.jsontext import parse_json
-from wiretape.core.parts import Exchange, Part, PartKind, Role
+from wiretape.core.parts import Part, PartKind, Role
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d{1,9})?)?(?: ?[AP]M)?(?:Z| UTC|[+-]\d\d:?\d\d)?"
@@ -161,12 +162,12 @@ def latest_message(parts: Sequence[Part]) -> str:
     return passed_over
 
 
-def searchable_text(exchange: Exchange, prompt: str) -> str:
+def searchable_text(call: ParsedCall, prompt: str) -> str:
     """The call's tool names and arguments, and what `prompt` lacks of its new results and last message."""
-    parts = exchange.prompt.parts
+    parts = call.prompt.parts
     texts: list[str] = []
     asked_at = next((part.place for part in reversed(parts) if part.role is Role.USER), None)
-    for part in (*exchange.reply.parts, *parts[last_answer(parts).stop :]):
+    for part in (*call.reply.parts, *parts[last_answer(parts).stop :]):
         is_asked = part.kind is PartKind.USER_TEXT and part.place == asked_at
         if part.kind is PartKind.TOOL_CALL:
             texts += part.name or "", "\n".join(argument_texts(part.text))

@@ -11,7 +11,7 @@ from wiretape.analysis.findings import (
     usage_promised,
 )
 from wiretape.analysis.notices import Notice, find_notice
-from wiretape.analysis.parsed import Reading
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.core.framing.base import Opaque
 from wiretape.core.jsontext import shorten
@@ -37,15 +37,15 @@ class Judgement(NamedTuple):
     notice: Notice | None
 
 
-def judge(reading: Reading, rules: Rules) -> Judgement:
-    body = reading.body
+def judge(call: ParsedCall, rules: Rules) -> Judgement:
+    body = call.body
     notice = notice_of(body, rules)
-    outcome, reason = _decide(reading, notice, rules)
-    findings = list(recording_findings(reading, rules))
+    outcome, reason = _decide(call, notice, rules)
+    findings = list(recording_findings(call, rules))
     if outcome is not Outcome.IN_PROGRESS:
         delivered = outcome.failed is False or outcome is Outcome.NOTICE
         findings += body_findings(body, notice, delivered=delivered)
-    if Mark.SCRUBBED in reading.recording.marks:
+    if Mark.SCRUBBED in call.recording.marks:
         # Filler is one character, over and over.
         findings = [finding for finding in findings if finding.warning is not CallWarning.REPETITION]
     findings = first_of_each(findings)
@@ -104,18 +104,18 @@ def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
     return min(filter(None, findings), key=lambda finding: finding.evidence is None, default=None)
 
 
-def _decide(reading: Reading, notice: Notice | None, rules: Rules) -> Verdict:
-    end = reading.recording.end
+def _decide(call: ParsedCall, notice: Notice | None, rules: Rules) -> Verdict:
+    end = call.recording.end
     if end is None:
         return Outcome.IN_PROGRESS, "The call is still open."
-    finished = reading.finished(rules)
-    if verdict := _reported_failure(reading, end) or _unjudgeable(reading, end, finished):
+    finished = call.finished(rules)
+    if verdict := _reported_failure(call, end) or _unjudgeable(call, end, finished):
         return verdict
-    return _finished(reading.body, notice) if finished else _unfinished(reading, end, rules)
+    return _finished(call.body, notice) if finished else _unfinished(call, end, rules)
 
 
-def _reported_failure(reading: Reading, end: End) -> Verdict | None:
-    response, body = reading.recording.response, reading.body
+def _reported_failure(call: ParsedCall, end: End) -> Verdict | None:
+    response, body = call.recording.response, call.body
     if end.ending is Ending.CONNECT_FAILED or (response is None and end.ending is Ending.UPSTREAM_CUT):
         return Outcome.UNREACHABLE, _sentence("No response came from the server", end.detail)
     if response and response.status >= 400:
@@ -133,12 +133,12 @@ def _failure_in_body(body: BodyReader) -> Verdict | None:
     return None
 
 
-def _unjudgeable(reading: Reading, end: End, finished: bool) -> Verdict | None:
+def _unjudgeable(call: ParsedCall, end: End, finished: bool) -> Verdict | None:
     for mark, reason in _UNJUDGEABLE.items():
-        if mark in reading.recording.marks:
+        if mark in call.recording.marks:
             return Outcome.UNKNOWN, reason
-    if reading.body.problem:
-        return Outcome.UNKNOWN, f"The body {reading.body.problem}."
+    if call.body.problem:
+        return Outcome.UNKNOWN, f"The body {call.body.problem}."
     if end.ending is Ending.RECORDER_STOPPED and not finished:
         if end.detail:
             return Outcome.UNKNOWN, _sentence("wiretape could not carry the call", end.detail)
@@ -146,9 +146,9 @@ def _unjudgeable(reading: Reading, end: End, finished: bool) -> Verdict | None:
     return None
 
 
-def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
-    body = reading.body
-    silence = (reading.final_silence_us or 0) / 1e6
+def _unfinished(call: ParsedCall, end: End, rules: Rules) -> Verdict:
+    body = call.body
+    silence = (call.timing.final_silence_us or 0) / 1e6
     if end.ending is Ending.TIMED_OUT:
         return Outcome.STALLED, f"The idle limit closed the connection after {silence:.1f} s without output."
     if end.ending is Ending.CLIENT_CLOSED:
@@ -175,7 +175,7 @@ def _unfinished(reading: Reading, end: End, rules: Rules) -> Verdict:
     else:
         where = f"after {plural(body.event_count, 'event')}"
     missing = f", without {body.dialect.terminal_marker}" if body.dialect.terminal_marker else ""
-    if reading.recording.connection:
+    if call.recording.connection:
         return Outcome.INCOMPLETE, _sentence(f"{what} {where}{missing}", end.detail)
     return Outcome.INCOMPLETE, f"{what} {where}{missing}."
 

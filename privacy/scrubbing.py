@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.verdict import notice_of
 from wiretape.core.framing.base import Span
@@ -46,7 +46,7 @@ _QUERY_VALUE = re.compile(
 def scrub(recording: Recording, rules: Rules) -> Recording:
     """The call with filler of the same size for its text. Times, ending, notices and errors stay."""
     failed = recording.response is not None and recording.response.status >= 400
-    scrubber = _Scrubber(read_recording(recording).body, rules, failed)
+    scrubber = _Scrubber(ParsedCall(recording).body, rules, failed)
     request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
     url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
     notes = tuple(map(scrubber.note, recording.notes))

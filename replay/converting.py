@@ -1,13 +1,13 @@
 """Turns a finished stream into the one JSON document that its provider would have sent instead."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from wiretape.analysis.reader import BodyReader
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.errors import WiretapeError
 from wiretape.core.framing.base import Event
 from wiretape.core.jsontext import parse_json
@@ -23,8 +23,8 @@ _JOINED = ("text", "thinking", "signature", "partial_json", "input", "content")
 
 def as_document(recording: Recording) -> Recording:
     """One that was not streamed, such as an HTTP error, comes back the same."""
-    reader = BodyReader(recording.request, recording.response)
-    events = [event for chunk in recording.chunks for event in reader.feed(chunk.data)] + reader.close()
+    call = ParsedCall(recording)
+    events, reader = call.events, call.body
     if not (recording.response and reader.streamed):
         return recording
     try:
@@ -35,7 +35,7 @@ def as_document(recording: Recording) -> Recording:
     return with_document(recording, response, json.dumps(document).encode())
 
 
-def _payloads(events: list[Event]) -> list[Payload]:
+def _payloads(events: Sequence[Event]) -> list[Payload]:
     payloads = []
     for event in events:
         with suppress(ValueError):

@@ -1,71 +1,21 @@
 """Breaks a recording on purpose. Each fault is a pure function from one recording to another."""
 
-from dataclasses import dataclass
 from http.client import responses
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from wiretape.analysis.parsed import read_recording
-from wiretape.analysis.reader import BodyReader, Progress
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.errors import WiretapeError
-from wiretape.core.framing.base import Event
 from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response
 from wiretape.net.websocket import NORMAL_CLOSURE, close_payload
 from wiretape.providers.answer import Answer
-from wiretape.providers.base import Dialect
 from wiretape.providers.bedrock import Bedrock
 from wiretape.providers.requests import request_fields
 from wiretape.providers.sockets import protocol_of_turn
 from wiretape.providers.writing import closing_frames, event_data, wrapped_for_bedrock
 from wiretape.replay.fault_specs import Fault
 from wiretape.replay.reshaping import decoded, later, with_chunks, with_close, with_document
-
-
-@dataclass(frozen=True)
-class Outline:
-    """A boundary is the number of events before it."""
-
-    #: After the whole body.
-    reader: BodyReader
-    events: list[Event]
-    #: The last boundary at which the stream is still unfinished.
-    last_open: int
-    #: Before the first token, inside tool arguments, before the finish and before the terminal marker.
-    telling: frozenset[int]
-
-    def offset(self, boundary: int) -> int:
-        return self.events[boundary - 1].end if boundary else 0
-
-    def dialect_at(self, recording: Recording, boundary: int) -> Dialect:
-        """The dialect as it stands after reading up to a boundary."""
-        reader = BodyReader(recording.request, recording.response)
-        left = self.offset(boundary)
-        for chunk in recording.chunks:
-            if left > 0:
-                reader.feed(chunk.data[:left])
-            left -= len(chunk.data)
-        kind = type(self.reader.dialect)
-        return reader.dialect if type(reader.dialect) is kind else kind(Answer())
-
-
-def outline(recording: Recording) -> Outline:
-    """The recording must not be compressed."""
-    stages: list[Progress] = []
-    reader = BodyReader(
-        recording.request, recording.response, on_event=lambda _: stages.append(reader.progress)
-    )
-    events = [event for chunk in recording.chunks for event in reader.feed(chunk.data)] + reader.close()
-    last_open = next((at for at, stage in enumerate(stages) if stage.ended), len(events))
-    stages = stages[: last_open + 1]
-    first_token = [at for at, stage in enumerate(stages) if stage.begun]
-    finish = [at for at, stage in enumerate(stages) if stage.stopped]
-    lengths = [0, *(stage.arguments for stage in stages)]
-    in_arguments = [at for at, (before, after) in enumerate(pairwise(lengths)) if after > before]
-    middle = in_arguments[len(in_arguments) // 2 :]
-    telling = frozenset([0, *first_token[:1], *middle[:1], *finish[:1], last_open])
-    return Outline(reader, events, last_open, telling)
-
 
 NOTICE = "[Error: generation failed, please try again]"
 ERROR_MESSAGE = "The server had an error while generating (injected by wiretape)."
@@ -88,9 +38,9 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
     if fault.kind == "split":
         return _split(recording, int(fault.amount))
     plain = decoded(recording)
-    shape = outline(plain)
-    boundary = _boundary(fault, last_boundary(plain, shape, fault.kind))
-    before, after = _divide(plain, shape.offset(boundary))
+    call = ParsedCall(plain)
+    boundary = _boundary(fault, last_boundary(call, fault.kind))
+    before, after = _divide(plain, call.offset_after(boundary))
     end = plain.end or End(Ending.RECORDER_STOPPED)
     # Whatever happens instead does so when the next event would have come.
     at_us = (after[0].at_us if after else end.at_us) or 0
@@ -98,7 +48,7 @@ def apply_fault(recording: Recording, fault: Fault) -> Recording:
         delay = round(fault.amount * 1e6)
         late = [later(chunk, delay) for chunk in after]
         return replace(with_chunks(plain, before + late), end=later(end, delay))
-    injected = [Chunk(at_us, data) for data in _closing_bytes(plain, shape, fault.kind, boundary)]
+    injected = [Chunk(at_us, data) for data in _closing_bytes(call, fault.kind, boundary)]
     ending = Ending.UPSTREAM_CUT if fault.kind == "cut" else Ending.CLEAN
     broken = _ended(with_chunks(plain, before + injected), End(ending, at_us), len(before))
     if broken.connection and fault.kind == "end":
@@ -113,11 +63,11 @@ def _as_reported(failed: Recording) -> Recording:
     return failed
 
 
-def last_boundary(plain: Recording, shape: Outline, kind: str) -> int:
+def last_boundary(call: ParsedCall, kind: str) -> int:
     """The largest N that a kind of fault can take. Raises UnfitFaultError if it can take none."""
-    reader = shape.reader
+    plain, events, reader = call.recording, call.events, call.body
     if kind == "stall":
-        return len(shape.events)
+        return len(events)
     if plain.response is None:
         raise UnfitFaultError("it got no response")
     if plain.response.status >= 300:
@@ -128,7 +78,24 @@ def last_boundary(plain: Recording, shape: Outline, kind: str) -> int:
         raise UnfitFaultError("it is not a stream")
     if kind != "cut" and reader.dialect.terminal_marker is None:
         raise UnfitFaultError("its dialect is unknown, so wiretape cannot spell that in it")
-    return shape.last_open
+    return last_open_boundary(call)
+
+
+def last_open_boundary(call: ParsedCall) -> int:
+    """The largest number of events after which the stream is still unfinished."""
+    return next((count for count, event in enumerate(call.events) if event.progress.ended), len(call.events))
+
+
+def notable_boundaries(call: ParsedCall) -> set[int]:
+    """Event counts at the start, in tool arguments, and before the first token, the finish and the end."""
+    last_open = last_open_boundary(call)
+    stages = [event.progress for event in call.events[: last_open + 1]]
+    first_token = [at for at, stage in enumerate(stages) if stage.begun]
+    finish = [at for at, stage in enumerate(stages) if stage.stopped]
+    lengths = [0, *(stage.arguments for stage in stages)]
+    in_arguments = [at for at, (before, after) in enumerate(pairwise(lengths)) if after > before]
+    middle = in_arguments[len(in_arguments) // 2 :]
+    return {0, *first_token[:1], *middle[:1], *finish[:1], last_open}
 
 
 def _boundary(fault: Fault, last: int) -> int:
@@ -149,15 +116,15 @@ def _divide(recording: Recording, offset: int) -> tuple[list[Chunk], list[Chunk]
     return chunks, []
 
 
-def _closing_bytes(plain: Recording, shape: Outline, kind: str, boundary: int) -> list[bytes]:
+def _closing_bytes(call: ParsedCall, kind: str, boundary: int) -> list[bytes]:
     if kind in ("cut", "end"):
         return []
-    dialect = shape.dialect_at(plain, boundary)
+    dialect = call.dialect_after(boundary)
     spelled = dialect.notice_events(NOTICE) if kind == "notice" else dialect.error_events(ERROR_MESSAGE)
-    framer = shape.reader.framer
+    framer = call.body.framer
     if spelled is None or framer is None:
         raise UnfitFaultError(f"{dialect.name} has no way to say that")
-    is_invoke_model = bool(shape.events) and shape.events[0].name == "chunk"
+    is_invoke_model = bool(call.events) and call.events[0].name == "chunk"
     if is_invoke_model and kind == "notice":
         spelled = wrapped_for_bedrock(spelled)
     elif is_invoke_model:
@@ -188,7 +155,7 @@ def _refused_turn(recording: Recording, fault: Fault) -> Recording:
 
 def _http_error(recording: Recording, status: int) -> Recording:
     reason = responses.get(status, "Error")
-    dialect = read_recording(recording).body.dialect
+    dialect = ParsedCall(recording).dialect
     body = event_data(dialect.error_body(status, f"{reason} (injected by wiretape)."))
     headers = (("Retry-After", "1"),) if status in _RETRY_AFTER_STATUSES else ()
     at_us = recording.response.at_us if recording.response else 0

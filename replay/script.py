@@ -13,7 +13,7 @@ from math import ceil
 from time import monotonic
 from typing import NamedTuple
 
-from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.core.recording import Ending, Mark, Recording, Request, Response
@@ -77,7 +77,7 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
 def _replayed_ending(recording: Recording, rules: Rules) -> Ending:
     if recording.end is None or unfaithful(recording):
         return Ending.UPSTREAM_CUT
-    if recording.end.ending is Ending.CLIENT_CLOSED and read_recording(recording).finished(rules):
+    if recording.end.ending is Ending.CLIENT_CLOSED and ParsedCall(recording).finished(rules):
         return Ending.CLEAN
     return recording.end.ending
 

@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.user_text import without_volatile
 from wiretape.core.recording import Recording
 from wiretape.replay.fault_specs import parse_fault
-from wiretape.replay.faults import UnfitFaultError, apply_fault, last_boundary, outline
+from wiretape.replay.faults import UnfitFaultError, apply_fault, last_boundary, notable_boundaries
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 from wiretape.replay.reshaping import at_speed, decoded
@@ -71,12 +72,12 @@ class Seen(Struct, frozen=True):
 def plan_trials(call: int, recording: Recording, kinds: Sequence[str], skipped: list[str]) -> list[Trial]:
     """What cannot be tried is added to `skipped`, with the reason."""
     plain = decoded(at_speed(recording, 0))
-    shape = outline(plain)
+    parsed = ParsedCall(plain)
     trials: list[Trial] = []
     unfit: dict[str, list[str]] = {}
     for kind in kinds:
         try:
-            boundaries = sample(last_boundary(plain, shape, kind), shape.telling)
+            boundaries = sample(last_boundary(parsed, kind), notable_boundaries(parsed))
             apply_fault(plain, parse_fault(f"{kind}@0"))
             trials += [Trial(call, recording.uid, kind, boundary) for boundary in boundaries]
         except UnfitFaultError as error:
@@ -86,12 +87,12 @@ def plan_trials(call: int, recording: Recording, kinds: Sequence[str], skipped: 
     return trials
 
 
-def sample(last: int, telling: frozenset[int]) -> list[int]:
-    """All the boundaries up to `last` or, of a long stream, the telling ones and others evenly spread."""
+def sample(last: int, notable: set[int]) -> list[int]:
+    """All the boundaries up to `last` or, of a long stream, the notable ones and others evenly spread."""
     if last < MAX_BOUNDARIES:
         return list(range(last + 1))
-    others = MAX_BOUNDARIES - len(telling)
-    return sorted({*telling, *(last * step // (others + 1) for step in range(1, others + 1))})
+    others = MAX_BOUNDARIES - len(notable)
+    return sorted({*notable, *(last * step // (others + 1) for step in range(1, others + 1))})
 
 
 def digest_output(lines: Iterable[bytes]) -> bytes:

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from wiretape.analysis.analyze import Analysis, analyze_reading
-from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.analyze import Analysis, analyze_call
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.jsontext import check_size, parse_json
-from wiretape.core.parts import Exchange, Part, Prompt, Reply, Role
+from wiretape.core.parts import Part, Role
 from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
 from wiretape.providers.base import Payload
@@ -23,15 +23,12 @@ _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-@dataclass(eq=False, slots=True)
-class RunCall:
+class RunCall(ParsedCall):
+    """A parsed call with its verdict and its place in a run. Its recording lacks the request's body."""
+
     #: Its id in the database, or its number in a file, from 1.
     id: int
-    #: Without the request's body, which `prompt` stands for.
-    recording: Recording
     analysis: Analysis
-    prompt: Prompt
-    reply: Reply
     previous: int | None = None
     retry_of: int | None = None
 
@@ -114,13 +111,17 @@ class RunReader:
         self._parts: dict[tuple[str, int], tuple[Payload, list[Part]]] = {}
 
     def read(self, call_id: int, recording: Recording, analysis: Analysis | None = None) -> RunCall:
-        """Without an analysis, the call is judged here."""
-        reading = read_recording(recording, fields=self._fields(recording))
-        prompt = read_prompt(reading.body.request_fields, _RememberingReader(self._parts))
-        reply = read_reply(reading.body.answer)
-        analysis = analysis or analyze_reading(reading, Exchange(prompt, reply), self._rules)
-        lean = replace(recording, request=replace(recording.request, body=b""))
-        return RunCall(call_id, lean, analysis, prompt, reply)
+        """Parse one call of the run, and judge it unless `analysis` is given."""
+        call = RunCall(recording)
+        call.id = call_id
+        call.request_fields = self._fields(recording) or call.request_fields
+        call.prompt = read_prompt(call.request_fields, _RememberingReader(self._parts))
+        call.reply = read_reply(call.answer)
+        call.analysis = analysis or analyze_call(call, self._rules)
+        # The prompt and the reply hold what a run needs of these, in far less memory.
+        call.recording = replace(recording, request=replace(recording.request, body=b""))
+        del call.body
+        return call
 
     def _fields(self, recording: Recording) -> Payload | None:
         """None for a request that is not plain JSON, which is then read in the usual way."""

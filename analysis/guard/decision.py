@@ -18,7 +18,7 @@ from typing import TypeVar
 from wiretape.analysis.guard.holdback import CompressedHoldback, Holdback, HoldBudget
 from wiretape.analysis.guard.plan import GuardPlan, changes_state, is_worth_retrying
 from wiretape.analysis.notices import could_be_notice
-from wiretape.analysis.parsed import Reading
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.verdict import judge, judge_finished
 from wiretape.core.compression import codings
@@ -174,7 +174,7 @@ class Guard:
         if body.terminal_marker is None:
             return self._pass("its format is not known")
         call = Recording("", "", 0, self._call.request, self._call.response, end=End(ending))
-        outcome, reason, _, _ = judge(Reading(call, body), self._plan.rules)
+        outcome, reason, _, _ = judge(ParsedCall(call, body), self._plan.rules)
         if outcome is Outcome.STALLED:
             self.decision = Decision.PASSED  # the cut that follows says it all
             return []

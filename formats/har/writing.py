@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from wiretape.analysis.analyze import analyze
-from wiretape.analysis.reader import BodyReader
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import UndecodableError, decode_body
 from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.headers import Headers, header
@@ -155,16 +155,19 @@ def _content(headers: Headers, body: bytes) -> Json:
 
 def _timed_events(recording: Recording) -> list[Json]:
     """What Chrome shows in its EventStream tab."""
-    reader = BodyReader(recording.request, recording.response)
-    events = [
+    call = ParsedCall(recording)
+    events = call.events
+    if not isinstance(call.body.framer, ServerSentEvents):
+        return []
+    if call.body.unterminated:
+        events = events[:-1]  # a browser drops it
+    return [
         {
-            "time": (recording.started_us + chunk.at_us) / 1e6,
+            "time": (recording.started_us + at_us) / 1e6,
             "eventName": event.name or "message",
             "eventId": event.id,
             "data": event.data.decode(errors="replace"),
         }
-        for chunk in recording.chunks
-        for event in reader.feed(chunk.data)
-        if chunk.at_us is not None
+        for event in events
+        if (at_us := recording.chunks[event.chunk].at_us) is not None
     ]
-    return events if isinstance(reader.framer, ServerSentEvents) else []

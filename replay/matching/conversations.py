@@ -15,11 +15,10 @@ from itertools import takewhile
 from typing import Any, TypeAlias, TypeVar
 
 from wiretape.analysis.analyze import analyze
-from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.user_text import without_volatile
 from wiretape.core.parts import PartKind, Reply
 from wiretape.core.rules import Rules
-from wiretape.providers.prompts import read_reply
 from wiretape.replay.matching.drift import Difference, compare, drift_size
 from wiretape.replay.matching.keys import Compared, Comparison
 from wiretape.replay.matching.library import Entry
@@ -83,9 +82,9 @@ class ConversationIndex:
             if not is_conversation(parts := comparison.parts(recording.request)):
                 continue
             position = _sharing(self._reader.read(parts, self._histories, remember=True), shared)
-            reading = read_recording(recording)
-            whole = not reading.body.streamed or (reading.finished(rules) and not reading.body.answer.error)
-            reply = read_reply(reading.body.answer)
+            call = ParsedCall(recording)
+            whole = not call.body.streamed or (call.finished(rules) and not call.answer.error)
+            reply = call.reply
             self._add(RecordedTurn(entry, position, reply, whole, rules), calls)
             calls |= {
                 p.call_id: call_step(p) for p in reply.parts if p.call_id and p.kind is PartKind.TOOL_CALL

@@ -11,7 +11,8 @@ from tests.support.command import command_line, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.forking import warm_python
 from tests.support.servers import wait_until
-from wiretape.replay.faults import outline
+from wiretape.analysis.parsed import ParsedCall
+from wiretape.replay.faults import last_open_boundary, notable_boundaries
 from wiretape.replay.sweep import MAX_BOUNDARIES, sample
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -107,11 +108,11 @@ def test_faults_that_do_not_fit_are_named_and_the_rest_tried(database):
 def test_a_long_stream_is_sampled_around_its_telling_points():
     arguments = [chat.delta(tool_calls=[{"index": 0, "function": {"arguments": "1"}}])] * 10
     events = [*[chat.delta(role="assistant")] * 3, *chat.WORDS * 100, *arguments, *chat.HEALTHY[-3:]]
-    shape = outline(chat.recording(events))
-    boundaries = sample(shape.last_open, shape.telling)
+    call = ParsedCall(chat.recording(events))
+    boundaries = sample(last_open_boundary(call), notable_boundaries(call))
     assert {0, 3, 308, 313, 315} <= set(boundaries)
     assert (len(boundaries), max(boundaries)) == (MAX_BOUNDARIES, 315)
-    assert len(outline(STREAMS["anthropic-tool"]).telling) == 5
+    assert len(notable_boundaries(ParsedCall(STREAMS["anthropic-tool"]))) == 5
 
 
 @pytest.mark.parametrize(("client", "status"), [("careless", 1), ("careful", 0)])

@@ -7,11 +7,12 @@ from tests.support.dialects import STREAMS, WHOLE, compressed
 from tests.support.raw import ask, fetch
 from wiretape import WiretapeError
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.headers import header
 from wiretape.core.rules import Rules
 from wiretape.privacy.compressed import recut
 from wiretape.replay.fault_specs import BREAKING_KINDS, parse_fault
-from wiretape.replay.faults import NOTICE, UnfitFaultError, apply_fault, outline
+from wiretape.replay.faults import NOTICE, UnfitFaultError, apply_fault, last_open_boundary
 from wiretape.replay.reshaping import at_speed, decoded
 
 MEANT = {"cut": "incomplete", "end": "incomplete", "notice": "notice", "error": "stream_error"}
@@ -31,7 +32,7 @@ def judge(recording):
 def test_each_fault_causes_its_outcome_in_every_dialect(name, data, coding, size):
     whole = STREAMS[name]
     recording = broken(compressed(whole, coding) if coding else whole, f"split:{size}")
-    boundary = data.draw(st.integers(0, outline(whole).last_open))
+    boundary = data.draw(st.integers(0, last_open_boundary(ParsedCall(whole))))
     kind = data.draw(st.sampled_from(BREAKING_KINDS))
     result = judge(broken(recording, f"{kind}@{boundary}"))
     assert (result.outcome, result.dialect) == (MEANT[kind], judge(whole).dialect)
@@ -109,7 +110,7 @@ def test_the_openai_sdk_meets_each_fault_once(serve, spec, result):
 
 
 def every_boundary(serve, name, kind):
-    for boundary in range(outline(STREAMS[name]).last_open + 1):
+    for boundary in range(last_open_boundary(ParsedCall(STREAMS[name])) + 1):
         yield serve(STREAMS[name], call="1", faults=(f"{kind}@{boundary}",), proxy=False).url
 
 

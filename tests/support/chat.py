@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from wiretape.analysis.analyze import analyze
-from wiretape.analysis.parsed import read_exchange, read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.recording import Chunk, End, Ending, Recording, Request, Response
 from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
@@ -124,4 +124,4 @@ def store(path, *recordings, rules=None):
 
 
 def exchange_of(recording):
-    return read_exchange(read_recording(recording).body)
+    return ParsedCall(recording)
