@@ -1,4 +1,4 @@
-"""Servers' addresses: those that users type, and those that clients ask for."""
+"""Parses and compares servers' addresses, and chooses the outbound proxy for each."""
 
 import base64
 import ipaddress
@@ -17,13 +17,13 @@ _ALIAS = re.compile(r"/-/(https?)/([^/?]+)(.*)")
 
 
 class Server(Struct, frozen=True):
-    """Where an API or a proxy is. `path` is the start that all its routes share."""
+    """The address of an API or a proxy. `path` is the prefix of all its routes."""
 
     scheme: str
     host: str
     port: int
     path: str = ""
-    #: The header value for the user and password that its URL held.
+    #: The Basic authentication header for the user and password in its URL.
     authorization: str | None = None
 
     @property
@@ -32,7 +32,7 @@ class Server(Struct, frozen=True):
 
     @property
     def authority(self) -> str:
-        """As a Host header spells it."""
+        """The value of the Host header, which omits a default port."""
         return self.address.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
     @property
@@ -41,11 +41,12 @@ class Server(Struct, frozen=True):
 
     @property
     def alias(self) -> str:
-        """The path under which wiretape's own port stands in for it, for clients that use no proxy."""
+        """The path prefix under which wiretape's port serves this server, for clients that use no proxy."""
         return f"/-/{self.scheme}/{self.authority}"
 
 
 def parse_server(url: str) -> Server:
+    """Parses a URL that a user gave. An error never quotes its password."""
     try:
         parts = urlsplit(url.strip())
         if parts.scheme not in _DEFAULT_PORTS:
@@ -71,13 +72,13 @@ def parse_server(url: str) -> Server:
 
 
 def split_alias(target: str) -> tuple[str, str] | None:
-    """The origin that a request target under an alias stands for, and the rest of the target."""
+    """Splits a request target that starts with an alias into the origin and the rest."""
     found = _ALIAS.fullmatch(target)
     return found and (f"{found[1]}://{found[2]}", "/" + found[3].removeprefix("/"))
 
 
 def ascii_target(raw: bytes) -> str:
-    """A request's path and query, with any byte that a URL may not hold escaped."""
+    """Percent-encodes the bytes of a path and query that a URL may not hold."""
     return quote(raw, safe=string.punctuation)
 
 
@@ -106,18 +107,18 @@ def refused_ca_warning(host: str) -> str:
 
 
 class ProxyChain(Struct, frozen=True):
-    """The proxies that the user's own environment names, through which upstream traffic has to go."""
+    """The outbound proxies that HTTP_PROXY and HTTPS_PROXY name."""
 
     by_scheme: dict[str, Server] = {}
     #: The entries of NO_PROXY.
-    exceptions: tuple[str, ...] = ()
+    no_proxy: tuple[str, ...] = ()
 
     def proxy_for(self, server: Server) -> Server | None:
-        direct = is_this_machine(server.host) or any(_excepts(each, server) for each in self.exceptions)
+        direct = is_this_machine(server.host) or any(_covers(each, server) for each in self.no_proxy)
         return None if direct else self.by_scheme.get(server.scheme)
 
 
-def _excepts(entry: str, server: Server) -> bool:
+def _covers(entry: str, server: Server) -> bool:
     try:
         return ipaddress.ip_address(server.host) in ipaddress.ip_network(entry, strict=False)
     except ValueError:

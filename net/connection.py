@@ -52,7 +52,7 @@ class Connection(asyncio.Protocol):
         return bool(self._waiting)
 
     async def read(self) -> bytes:
-        """b"" once the peer has finished."""
+        """Returns all the bytes that have arrived, or b"" once the peer has finished."""
         while not (self._waiting or self.ended.is_set()):
             self._readable.clear()
             await self._readable.wait()
@@ -64,8 +64,8 @@ class Connection(asyncio.Protocol):
         if data:
             self._waiting.insert(0, data)
 
-    def divert(self, sink: Callable[[bytes], None] | None, into: "Connection | None" = None) -> None:
-        """Give `sink` all that waits and all that comes. It is fed no faster than `into` is read."""
+    def set_sink(self, sink: Callable[[bytes], None] | None, into: "Connection | None" = None) -> None:
+        """Sends buffered and future bytes to `sink`, no faster than the peer of `into` reads."""
         self._sink = sink
         if into:
             into._source = self if sink else None
@@ -81,7 +81,7 @@ class Connection(asyncio.Protocol):
         await self._writable.wait()
 
     def finish_writing(self) -> None:
-        """TLS cannot close one direction alone."""
+        """Half-closes the connection, or closes it under TLS, which cannot close one direction alone."""
         if self.transport.is_closing() or not self.transport.can_write_eof():
             self.transport.close()
             return
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
-        """Without a name to check, this is the server's end."""
+        """Upgrades to TLS: as a client that verifies `server_name`, or without one as the server."""
         secured = await asyncio.get_running_loop().start_tls(
             self.transport, self, context, server_side=server_name is None, server_hostname=server_name
         )

@@ -33,7 +33,7 @@ def response_head(response: Response, headers: Headers) -> bytes:
 
 
 def encode_chunk(data: bytes) -> bytes:
-    """`data` must not be empty, which would end the body."""
+    """Frames data as one chunk of a chunked body. Empty data would end the body."""
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
@@ -50,7 +50,7 @@ def keeps_alive(asked: Headers, response: Response) -> bool:
 
 
 def json_response(status: int, body: object, extra: Headers = (), *, may_retry: bool = False) -> bytes:
-    """A whole answer of wiretape's own. The official SDKs heed what it says of retrying."""
+    """Builds a whole response of wiretape's own. The official SDKs obey its `x-should-retry`."""
     data = json.dumps(body).encode()
     headers = (
         ("Content-Type", "application/json"),
@@ -63,7 +63,7 @@ def json_response(status: int, body: object, extra: Headers = (), *, may_retry: 
 
 
 def error_response(status: int, code: str, message: str, extra: Headers = ()) -> bytes:
-    """In OpenAI's shape."""
+    """Builds an error response of wiretape's own, in the shape that most SDKs read."""
     error = {"message": f"wiretape: {message}", "type": "invalid_request_error", "param": None, "code": code}
     return json_response(status, {"error": error}, extra)
 
@@ -79,7 +79,7 @@ class BadResponseError(Exception):
 
 
 async def read_head(connection: Connection) -> Response | None:
-    """The next head, which may be an interim one. None if the server closed without a byte."""
+    """Reads the next response head, interim or final. Returns None if the server closed without a byte."""
     data = bytearray()
     searched = 0
     while not (end := _HEAD_END.search(data, searched, MAX_HEAD_BYTES)):
@@ -107,7 +107,7 @@ def _parse_head(text: str) -> Response:
 
 
 class ResponseBody:
-    """Takes the framing off one body. As it is, it reads one that ends when the connection does."""
+    """Removes a body's framing. This base class reads a body that ends when the connection closes."""
 
     chunked = False
     ends_with_connection = True
@@ -173,7 +173,7 @@ class _ChunkedBody(ResponseBody):
 
 
 def body_of(method: str, response: Response) -> ResponseBody:
-    """By RFC 9112, section 6.3."""
+    """Chooses the reader for a response's body, by RFC 9112, section 6.3."""
     if not can_have_body(method, response.status):
         return _CountedBody(0)
     coding, length = (header(response.headers, name) for name in ("transfer-encoding", "content-length"))

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def bind(host: str, port: int, option: str = "port") -> socket.socket:
-    """A socket that has its address but takes no connection yet, so that nobody thinks the server ready."""
+    """Binds a socket without listening, so that no client takes the server for ready."""
     # asyncio turns Nagle's algorithm off only on sockets that say that they are TCP.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
@@ -45,12 +45,14 @@ def listen(host: str, port: int, option: str = "port") -> socket.socket:
 
 
 def own_url(host: str, port: int) -> str:
-    """How a program on this machine reaches a server that listens there."""
+    """Returns the URL at which a program on this machine reaches a listening address."""
     reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host.strip("[]"))
     return f"http://{Server('http', reachable, port).address}"
 
 
 class LoopThread:
+    """Runs an event loop on a background thread."""
+
     def __init__(self, new_loop: Callable[[], asyncio.AbstractEventLoop] = uvloop.new_event_loop) -> None:
         self._loop = new_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="wiretape", daemon=True)
@@ -82,6 +84,7 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 def raise_file_limit() -> None:
+    """Raises the soft limit on open files as far as the system allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _WANTED:
         if hard != resource.RLIM_INFINITY:
@@ -93,13 +96,13 @@ def raise_file_limit() -> None:
 
 
 def restore_file_limit() -> None:
-    """For the user's own command, which may count on the limit that it was given."""
+    """Restores the limit on open files, for a wrapped command that may count on it."""
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, _AT_START)
 
 
 def exhausted_resource(failure: str | None) -> str | None:
-    """What this process had run out of, if that is why a connection could not be made."""
+    """Names the resource that this process ran out of, if that is why a connection failed."""
     for cause in map(os.strerror, _SHORTAGES):
         if cause in (failure or ""):
             return cause

@@ -1,4 +1,4 @@
-"""Where a request goes, with which headers, and who may use the forward proxy."""
+"""Decides where a request goes, with which headers, and who may use the forward proxy."""
 
 import base64
 import hmac
@@ -22,7 +22,7 @@ class Route(NamedTuple):
 
 
 def split_target(target: str) -> tuple[str | None, str]:
-    """The origin that a request's target names, if it is a whole URL, and its path and query."""
+    """Splits a request target into its origin, if it is an absolute URL, and its path and query."""
     if absolute := _ABSOLUTE_TARGET.fullmatch(target):
         return absolute[1], f"/{absolute[2]}"
     return None, "/" + target.removeprefix("/")

@@ -123,12 +123,12 @@ _BACKLOG = 4096
 _LINGER_SECONDS = 2
 
 #: Returns whether the connection can take another request.
-Answerer: TypeAlias = Callable[[RequestHead], Awaitable[bool]]
+Handler: TypeAlias = Callable[[RequestHead], Awaitable[bool]]
 
 
 class HttpServer:
-    def __init__(self, answerer_for: Callable[[Client], Answerer], idle_seconds: float) -> None:
-        self._answerer_for = answerer_for
+    def __init__(self, handler_for: Callable[[Client], Handler], idle_seconds: float) -> None:
+        self._handler_for = handler_for
         self._idle_seconds = idle_seconds
         self._clients: dict[asyncio.Task[None], Client] = {}
         self._listening = True
@@ -173,16 +173,16 @@ class HttpServer:
     async def _serve(self, client: Client) -> None:
         try:
             with suppress(OSError, EOFError):
-                await self._converse(client)
+                await self._serve_requests(client)
             await self._close(client)
         finally:
             client.transport.abort()
 
-    async def _converse(self, client: Client) -> None:
-        answer = self._answerer_for(client)
+    async def _serve_requests(self, client: Client) -> None:
+        handle = self._handler_for(client)
         try:
             while head := await client.next_head(self._idle_seconds):
-                if not (await answer(head) and self._listening):
+                if not (await handle(head) and self._listening):
                     return
         except BadRequestError as error:
             if not client.answered:
@@ -192,7 +192,7 @@ class HttpServer:
         """Flush, and then send FIN. A reset would lose the chunks before a cut."""
         if client.busy and client.sent_at is None:
             # Closing on a request that is still coming is a reset too.
-            client.divert(lambda _: None)
+            client.set_sink(lambda _: None)
             client.finish_writing()
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.ended.wait(), _LINGER_SECONDS)

@@ -28,11 +28,10 @@ class WireMessage(NamedTuple):
 class FrameReader:
     """Reads one direction of a socket: joins fragments, and undoes masking and compression."""
 
-    def __init__(self, accepted: Headers, *, from_client: bool) -> None:
-        """`accepted` are the headers of the server's 101."""
+    def __init__(self, response_headers: Headers, *, from_client: bool) -> None:
         side, sender = (Side.SERVER, "client") if from_client else (Side.CLIENT, "server")
         self._protocol = Protocol(side, state=State.OPEN, max_size=MAX_MESSAGE_BYTES, logger=_SILENT)
-        extensions = (header(accepted, "sec-websocket-extensions") or "").lower()
+        extensions = (header(response_headers, "sec-websocket-extensions") or "").lower()
         if "permessage-deflate" in extensions:
             # The largest window reads what any smaller one wrote.
             self._protocol.extensions = [
@@ -76,12 +75,13 @@ def server_frame(opcode: Opcode, data: bytes) -> bytes:
 
 
 def close_payload(reason: str, code: int = 1011) -> bytes:
+    """Builds the payload of a close frame. 1011 is an internal error."""
     return code.to_bytes(2) + reason.encode("ascii", "replace")[:_MAX_REASON_BYTES]
 
 
-def handshake_headers(asked: Headers, recorded: Response) -> Headers:
-    """The recorded headers, made to fit this handshake. No extension is accepted."""
-    own = (
+def handshake_headers(request: Headers, recorded: Response) -> Headers:
+    """Adapts a recorded 101's headers to a new handshake. No extension is accepted."""
+    replaced = (
         "sec-websocket-accept",
         "sec-websocket-extensions",
         "sec-websocket-protocol",
@@ -89,12 +89,12 @@ def handshake_headers(asked: Headers, recorded: Response) -> Headers:
         "connection",
     )
     headers = [
-        *without_headers(recorded.headers, *own, "content-length", "transfer-encoding"),
+        *without_headers(recorded.headers, *replaced, "content-length", "transfer-encoding"),
         ("Upgrade", "websocket"),
         ("Connection", "Upgrade"),
-        ("Sec-WebSocket-Accept", accept_key(header(asked, "sec-websocket-key") or "")),
+        ("Sec-WebSocket-Accept", accept_key(header(request, "sec-websocket-key") or "")),
     ]
-    offered = [name.strip() for name in (header(asked, "sec-websocket-protocol") or "").split(",")]
+    offered = [name.strip() for name in (header(request, "sec-websocket-protocol") or "").split(",")]
     chosen = header(recorded.headers, "sec-websocket-protocol")
     if chosen and any(offered):
         # One that held a credential was not stored.

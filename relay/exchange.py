@@ -30,7 +30,7 @@ from wiretape.net.http1 import (
 )
 from wiretape.net.pool import Pool, Upstream
 from wiretape.net.server import Client, RequestHead
-from wiretape.relay.tunnel import first_to_end, silence
+from wiretape.relay.tunnel import first_to_end, wait_idle
 
 
 class ClientWriter:
@@ -74,7 +74,7 @@ class ClientWriter:
 
 
 #: So much of a request is held: while its connection is made, and in case that turns out to be stale.
-_MAX_HELD_BYTES = MB
+_MAX_BUFFER_BYTES = MB
 _LAST_BYTES_SECONDS = 1
 _STALE = "the server had just closed the connection that wiretape kept for it, and nothing is sent twice"
 
@@ -93,17 +93,17 @@ class UpstreamRequest(NamedTuple):
 
 
 class RoundTrip:
-    def __init__(self, pool: Pool, onward: UpstreamRequest, outlet: ClientWriter, tap: Tap | None) -> None:
+    def __init__(self, pool: Pool, request: UpstreamRequest, writer: ClientWriter, tap: Tap | None) -> None:
         #: The connection, if the server has switched it to another protocol, and the head that said so.
         self.switched: tuple[Upstream, Response] | None = None
         self._pool = pool
-        self._onward = onward
-        self._outlet = outlet
-        self._client = outlet.client
+        self._request = request
+        self._writer = writer
+        self._client = writer.client
         self._tap = tap
         self._upstream: Upstream | None = None
         #: All of the request so far, or None once it has been let go.
-        self._held: bytearray | None = bytearray(pool.head_for(*onward))
+        self._buffer: bytearray | None = bytearray(pool.head_for(*request))
         self._connected = asyncio.Event()
         self._uploaded = asyncio.Event()
         self._body = ResponseBody()
@@ -113,24 +113,24 @@ class RoundTrip:
         end = End(Ending.CLIENT_CLOSED)
         try:
             jobs = [self._upload(body), self._idle(idle_seconds), self._download()]
-            if self._outlet.dismissed:
-                jobs.insert(0, _dismissal(self._outlet.dismissed))
+            if self._writer.dismissed:
+                jobs.insert(0, _dismissal(self._writer.dismissed))
             end = await first_to_end(*jobs)
         except asyncio.CancelledError:
             end = End(Ending.RECORDER_STOPPED)
             raise
         finally:
             if self._upstream and not self.switched:
-                self._upstream.divert(None, self._client)
+                self._upstream.set_sink(None, self._client)
                 self._upstream.transport.abort()
-            guard = self._outlet.conclude(end.ending)
+            guard = self._writer.conclude(end.ending)
             if self._tap and not self.switched:
                 self._tap.held_back = self._client.is_full or self._client.ended_full
                 self._tap.end(end.ending, end.detail, guard)
         return end
 
     async def _upload(self, body: AsyncIterator[bytes]) -> End:
-        chunked = is_chunked(self._onward.headers)
+        chunked = is_chunked(self._request.headers)
         with suppress(EOFError):
             async for piece in body:
                 await self._write(encode_chunk(piece) if chunked else piece)
@@ -145,50 +145,50 @@ class RoundTrip:
         return End(Ending.CLIENT_CLOSED)
 
     async def _write(self, data: bytes) -> None:
-        if self._held is not None and len(self._held) + len(data) > _MAX_HELD_BYTES:
+        if self._buffer is not None and len(self._buffer) + len(data) > _MAX_BUFFER_BYTES:
             while not self._connected.is_set():
                 await self._connected.wait()
-            self._held = None
-        if self._held is not None:
-            self._held += data
+            self._buffer = None
+        if self._buffer is not None:
+            self._buffer += data
         if self._upstream:
             self._upstream.write(data)
             await self._upstream.drain()
 
     async def _idle(self, seconds: float) -> End:
-        await silence(seconds, lambda: max(self._client.arrived, (self._upstream or self._client).arrived))
+        await wait_idle(seconds, lambda: max(self._client.arrived, (self._upstream or self._client).arrived))
         return End(Ending.TIMED_OUT)
 
     async def _download(self) -> End:
         try:
-            upstream, response = await self._ask()
-            self._body = body_of(self._onward.method, response)
+            upstream, response = await self._send_request()
+            self._body = body_of(self._request.method, response)
         except (OSError, BadResponseError) as error:
             end = self._failure(error)
             # The rest of the request is read, so that the recording has it.
             await self._uploaded.wait()
             return end
-        self._outlet.begin(response, self._body)
+        self._writer.begin(response, self._body)
         if response.status == 101:
             await self._uploaded.wait()
             self.switched = upstream, response
             return End(Ending.CLEAN)
         if self._tap and not self._tap.respond(response):
             self._tap = None
-        return await self._pass_body(upstream, response)
+        return await self._relay_body(upstream, response)
 
-    async def _ask(self) -> tuple[Upstream, Response]:
+    async def _send_request(self) -> tuple[Upstream, Response]:
         upstream = await self._send_on(self._pool.take)
         response = await self._final_head(upstream)
         if response is None and upstream.reused:
             unread = await upstream.left_request_unread()
-            if unread and self._held is not None:
+            if unread and self._buffer is not None:
                 upstream.transport.abort()
                 upstream = await self._send_on(self._pool.connect)
                 response = await self._final_head(upstream)
             elif unread or upstream.was_reset:
                 raise _StaleError
-        self._held = None
+        self._buffer = None
         if response is None:
             raise ConnectionResetError("the server closed the connection")
         return upstream, response
@@ -197,9 +197,9 @@ class RoundTrip:
         self._upstream = None
         self._connected.clear()
         try:
-            self._upstream = upstream = await connect(self._onward.server)
-            assert self._held
-            upstream.write(bytes(self._held))
+            self._upstream = upstream = await connect(self._request.server)
+            assert self._buffer
+            upstream.write(bytes(self._buffer))
             return upstream
         finally:
             self._connected.set()
@@ -207,7 +207,7 @@ class RoundTrip:
     async def _final_head(self, upstream: Upstream) -> Response | None:
         while (response := await read_head(upstream)) and response.status < 200 and response.status != 101:
             upstream.reused = False
-            self._outlet.interim(response)
+            self._writer.interim(response)
             await self._client.drain()
         return response
 
@@ -220,33 +220,33 @@ class RoundTrip:
             return End(Ending.CONNECT_FAILED, detail=f"its certificate was refused: {error.verify_message}")
         return End(Ending.CONNECT_FAILED, detail=str(error) or type(error).__name__)
 
-    async def _pass_body(self, upstream: Upstream, response: Response) -> End:
+    async def _relay_body(self, upstream: Upstream, response: Response) -> End:
         body = self._body
         if not body.complete:
-            upstream.divert(self._on_data, self._client)
+            upstream.set_sink(self._on_data, self._client)
         if not body.complete:
             await first_to_end(self._body_over.wait(), upstream.ended.wait())
         if not (body.complete or body.ends_with_connection):
             why = "its chunked body is malformed" if body.overrun else "the server closed the connection"
             return End(Ending.UPSTREAM_CUT, detail=why)
-        upstream.divert(None, self._client)
-        self._outlet.finish(body.trailers)
+        upstream.set_sink(None, self._client)
+        self._writer.finish(body.trailers)
         whole = body.complete and not body.overrun and self._uploaded.is_set()
-        if whole and keeps_alive(self._onward.headers, response):
-            self._pool.keep(self._onward.server, upstream, response.headers)
+        if whole and keeps_alive(self._request.headers, response):
+            self._pool.keep(self._request.server, upstream, response.headers)
             self._upstream = None
         return End(Ending.CLEAN)
 
     def _on_data(self, data: bytes) -> None:
         body = self._body
         if pieces := body.feed(data):
-            self._outlet.send(pieces)
+            self._writer.send(pieces)
             if tap := self._tap:
                 for piece in pieces:
                     tap.chunk(piece)
         if body.complete or body.overrun:
             assert self._upstream
-            self._upstream.divert(None)
+            self._upstream.set_sink(None)
             self._body_over.set()
 
 

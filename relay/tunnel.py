@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
-    """The result of the first job to end, or of the last listed if several do at once."""
+    """Returns the result of the first job to end, and cancels the rest. In a tie, the last listed wins."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -26,7 +26,7 @@ async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
 
-async def silence(seconds: float, last_heard: Callable[[], float]) -> None:
+async def wait_idle(seconds: float, last_heard: Callable[[], float]) -> None:
     """Returns once nothing has been heard for this long. `last_heard` gives a time of the monotonic clock."""
     left = seconds
     while left > 0:
@@ -37,7 +37,7 @@ async def silence(seconds: float, last_heard: Callable[[], float]) -> None:
 async def tunnel(
     client: Connection, upstream: Connection, idle_seconds: float, tap: SocketTap | None = None
 ) -> None:
-    """Until the server closes, the client is lost, or neither has sent anything for too long."""
+    """Copies bytes both ways until the server closes, the client is lost, or both are idle for too long."""
 
     def pass_on(receiver: Connection, data: bytes) -> None:
         if tap:
@@ -58,13 +58,13 @@ async def tunnel(
         return Ending.UPSTREAM_CUT
 
     async def idle() -> Ending:
-        await silence(idle_seconds, lambda: max(client.arrived, upstream.arrived))
+        await wait_idle(idle_seconds, lambda: max(client.arrived, upstream.arrived))
         return Ending.TIMED_OUT
 
     ending = Ending.RECORDER_STOPPED
     try:
-        upstream.divert(partial(pass_on, client), client)
-        client.divert(partial(pass_on, upstream), upstream)
+        upstream.set_sink(partial(pass_on, client), client)
+        client.set_sink(partial(pass_on, upstream), upstream)
         ending = await first_to_end(from_the_client(), from_the_server(), idle())
     finally:
         upstream.transport.close()
