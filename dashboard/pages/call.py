@@ -4,15 +4,15 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.analysis.analyze import ANALYZER_VERSION, analyze
-from wiretape.analysis.parsed import read_exchange
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.user_text import last_answer
 from wiretape.core.compression import codings
-from wiretape.core.parts import Exchange, Part
+from wiretape.core.parts import Part
 from wiretape.core.recording import Mark, NoteKind, Recording, SocketNote, to_unix_us
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.dashboard.rendering import ENDINGS
 from wiretape.dashboard.scope import Scope
-from wiretape.dashboard.timeline import chart_spec, trace
+from wiretape.dashboard.timeline import chart_points, chart_spec
 from wiretape.db.connection import snapshot
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.reports.browsing import neighbours
@@ -66,6 +66,7 @@ NOTES = {
 
 CHUNKS_PER_PAGE = 200
 MAX_BYTES_SHOWN = 2000
+MAX_EVENTS_SHOWN = 1000
 MAX_CHOICES = 16
 MAX_NOTES = 200
 
@@ -83,9 +84,10 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         analysis = analyze(recording, scope.rules)
     first = min(scope.position or 0, max(len(recording.chunks) - 1, 0)) // CHUNKS_PER_PAGE * CHUNKS_PER_PAGE
     shown = range(first, min(first + CHUNKS_PER_PAGE, len(recording.chunks)))
-    timeline = trace(recording, shown)
-    body = timeline.reading.body
-    said = _conversation(read_exchange(body), pair[:1])
+    parsed = ParsedCall(recording)
+    points = chart_points(parsed)
+    events = [(each.progress.events, each.chunk, each) for each in parsed.events if each.chunk in shown]
+    said = _conversation(parsed, pair[:1])
     is_pruned = Mark.PRUNED in recording.marks
     return {
         "call": call,
@@ -96,14 +98,14 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         "is_outdated": call["analyzer_version"] < ANALYZER_VERSION and not is_pruned,
         "ending": recording.end and ENDINGS[recording.end.ending],
         "remarks": {name: text for name, text in REMARKS.items() if name in call["warnings"] + call["marks"]},
-        "playable": bool(timeline.points) and said["first_choice_is_whole"] and not is_open,
+        "playable": bool(points) and said["first_choice_is_whole"] and not is_open,
         "cache_miss": pair and cache_miss(pair[0], pair[1], scope.rules),
-        "timeline": chart_spec(timeline, analysis, to_unix_us(scope.now)),
+        "timeline": chart_spec(parsed, points, analysis, to_unix_us(scope.now)),
         "shown": shown,
         "page_size": CHUNKS_PER_PAGE,
         "chunks": [(seq, recording.chunks[seq]) for seq in shown],
-        "events": timeline.events,
-        "has_more_events": timeline.has_more_events,
+        "events": events[:MAX_EVENTS_SHOWN],
+        "has_more_events": len(events) > MAX_EVENTS_SHOWN,
         "format_bytes": lambda data: format_bytes(data, MAX_BYTES_SHOWN),
         "codings": codings(recording.response.headers) if recording.response else [],
         "request_body": request_text(recording.request),
@@ -113,10 +115,10 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
     }
 
 
-def _conversation(exchange: Exchange, earlier: list[RunCall]) -> dict[str, Any]:
-    prompt, reply = exchange.prompt, exchange.reply
+def _conversation(parsed: ParsedCall, earlier: list[RunCall]) -> dict[str, Any]:
+    prompt, reply = parsed.prompt, parsed.reply
     # Where the provider keeps the history, a result's call is only in the answer before.
-    display = Display([*(part for call in earlier for part in call.reply.parts), *exchange.parts])
+    display = Display([*(part for call in earlier for part in call.reply.parts), *parsed.parts])
     choices = [
         [display.show(part, None if number else MAX_TEXT_CHARACTERS) for part in parts[:MAX_PARTS]]
         for number, parts in enumerate(reply.choices[:MAX_CHOICES])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from wiretape.analysis.parsed import read_recording
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import UndecodableError, decode_body
 from wiretape.core.recording import Mark, Recording, to_timestamp
 from wiretape.core.rules import Rules
@@ -42,7 +42,7 @@ def draw_timeline(recording: Recording) -> TimelinePicture:
         return at_us * WIDTH // length_us
 
     strokes = "".join(f"M{x} 4v20" for x in sorted(set(map(place, times))))
-    gap = read_recording(recording).longest_gap
+    gap = ParsedCall(recording).timing.longest_gap
     silence = (place(gap.start_us), place(gap.length_us)) if gap else None
     return TimelinePicture(strokes, silence, _last_bytes(recording))
 
