@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from wiretape.core.headers import Headers
+from wiretape.core.script import Script
 from wiretape.core.tags import Tags
 
 MB = 1024 * 1024
@@ -142,6 +143,10 @@ class Recording(Struct, frozen=True):
     connection: str | None = None
     notes: tuple[SocketNote, ...] = ()
     tags: Tags = ()
+    #: The tests that use this call. Only tapes keep them.
+    tests: tuple[str, ...] = ()
+    #: What a tape's author wrote, if the call is scripted. The fields above then hold a sample of it.
+    script: Script | None = None
 
     @property
     def transport(self) -> str:

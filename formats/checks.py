@@ -1,4 +1,4 @@
-"""What a call from a file must satisfy before it is stored or served.
+"""Checks a call from a file before it is stored or served.
 
 Replay writes a recording's status line and headers to a socket as they are, so nothing in them may end a
 line, and nothing in the body may run past the response's end.
@@ -32,7 +32,7 @@ _NAME = re.compile(f"[^\0\ud800-\udfff]{{1,{MAX_NAME_CHARACTERS}}}")
 
 
 def check_recording(recording: Recording) -> None:
-    """Raises ValueError with the cause. No message quotes a header's value or a URL, which can be secret."""
+    """Raises ValueError for an unsound call. No message quotes a URL or a header's value."""
     _require(_UID.fullmatch(recording.uid), "the uid should be 1 to 128 letters, digits or any of _.:-")
     _check_name(recording.session, "session")
     if recording.machine:
@@ -53,7 +53,7 @@ def check_recording(recording: Recording) -> None:
 
 
 def unfolded(recording: Recording) -> Recording:
-    """With each header on one line, so that it passes the checks."""
+    """Puts each header on one line, so that it passes the checks."""
     request, response = recording.request, recording.response
     return replace(
         recording,
@@ -71,7 +71,7 @@ def _check_name(name: str, what: str) -> None:
 
 
 def describe_invalid(error: Exception) -> str:
-    """A validation error with the field first."""
+    """Describes a validation error, with the field first."""
     return shorten(re.sub(r"(?s)(.*) - at `\$\.(.*)`", r"\2: \1", str(error)), 200)
 
 
@@ -124,7 +124,7 @@ def _check_socket(recording: Recording) -> None:
     if recording.connection is None:
         _require(not recording.notes, "there are notes but no connection")
         return
-    _require(_UID.fullmatch(recording.connection), "the connection should be spelled as a uid is")
+    _require(_UID.fullmatch(recording.connection), "the connection should have the form of a uid")
     accepted = recording.response and recording.response.status == 101
     _require(accepted and is_websocket(recording.request.headers), "a connection needs a WebSocket handshake")
     _require(

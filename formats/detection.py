@@ -11,11 +11,12 @@ from typing import Any
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Recording
 from wiretape.core.sessions import session_from_header
-from wiretape.formats.files import reading
+from wiretape.formats.files import Spilled, SpilledCall, SpillFile, reading
 from wiretape.formats.har.reading import har_calls
-from wiretape.formats.inert_yaml import load_yaml
-from wiretape.formats.tape.reading import NOT_UTF_8, damage_in, parse_tape
+from wiretape.formats.tape.reading import NOT_UTF_8, damage_in, parse_tape, spill_tape
 from wiretape.formats.vcr import cassette_calls
+from wiretape.privacy.redaction import redact
+from wiretape.providers.requests import split_request
 
 #: A HAR file or a cassette is one document, which has to be in memory whole.
 MAX_DOCUMENT_BYTES = 512 * MB
@@ -32,22 +33,51 @@ _SIGNATURES = {
 
 
 def read_calls(path: Path) -> Iterator[Recording | None]:
-    """None stands for traffic that is neither an LLM call nor a stream."""
+    """Yields a file's calls, and None for traffic that is neither an LLM call nor a stream."""
     with reading(path) as file:
-        if _TAPE.search(file.peek()[:4096]):
-            yield from parse_tape(file, path)
-            return
-        try:
-            yield from _document_calls(file, session_from_header(path.stem) or "imported")
-        except RecursionError:
-            raise WiretapeError(f"{path}: it is nested too deeply") from None
-        except ValueError as error:
-            if re.match(r"(line|entry|interaction) \d", str(error)):
-                raise WiretapeError(f"{path}, {error}") from error
-            raise WiretapeError(f"{path}: {error}") from error
+        yield from parse_tape(file, path) if _is_json_lines(file) else _read_document(file, path)
 
 
-def _document_calls(file: BufferedReader, session: str) -> Iterable[Recording | None]:
+def file_calls(path: Path) -> Iterator[Recording]:
+    return filter(None, read_calls(path))
+
+
+def spill_calls(path: Path) -> list[SpilledCall]:
+    """Reads and checks a whole file once, so that it may be a pipe, or be replaced afterwards."""
+    with reading(path) as file:
+        if _is_json_lines(file):
+            return spill_tape(file, path)
+        return _spilled(filter(None, _read_document(file, path)))
+
+
+def _spilled(recordings: Iterable[Recording]) -> list[SpilledCall]:
+    spill, calls = SpillFile(), []
+    shared: dict[bytes, Spilled] = {}
+    for recording in recordings:
+        parts = split_request(recording.request.body)
+        shared |= {part: spill.put(part) for part in parts if part not in shared}
+        calls.append(SpilledCall(recording, spill, [shared[part] for part in parts]))
+    return calls
+
+
+def _is_json_lines(file: BufferedReader) -> bool:
+    return _TAPE.search(file.peek()[:4096]) is not None
+
+
+def _read_document(file: BufferedReader, path: Path) -> Iterator[Recording | None]:
+    try:
+        for call in _foreign_calls(file, session_from_header(path.stem) or "imported"):
+            # Another program's file can hold credentials, which must be neither stored nor printed.
+            yield call and redact(call)
+    except RecursionError:
+        raise WiretapeError(f"{path}: it is nested too deeply") from None
+    except ValueError as error:
+        if re.match(r"(line|entry|interaction) \d", str(error)):
+            raise WiretapeError(f"{path}, {error}") from error
+        raise WiretapeError(f"{path}: {error}") from error
+
+
+def _foreign_calls(file: BufferedReader, session: str) -> Iterable[Recording | None]:
     saved_us = os.fstat(file.fileno()).st_mtime_ns // 1000
     document = _parse(_text(file))
     if isinstance(document, dict) and "log" in document:
@@ -82,6 +112,9 @@ def _parse(text: str) -> Any:
     if re.match(r"\s*\{", text):
         return _parse_json(text)
     if _CASSETTE.search(text):
+        # PyYAML is slow to load, and a tape in JSON Lines does not need it.
+        from wiretape.formats.inert_yaml import load_yaml
+
         return load_yaml(text)
     raise ValueError(_UNKNOWN)
 

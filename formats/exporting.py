@@ -46,7 +46,7 @@ class Exporter:
     rejudged: list[int] = field(default_factory=list)
 
     def write(self, rows: Iterable[Row], file: IO[bytes], *, has_sockets: bool) -> None:
-        """`rows` are those of `calls`."""
+        """Writes the calls that these rows of the `calls` table describe."""
         match self.format:
             case Format.TAPE:
                 write_tape(self._recordings(rows), file, has_sockets=has_sockets)

@@ -10,9 +10,12 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO, TypeAlias
 
+import msgspec
+from msgspec.structs import replace
+
 from wiretape.core.compression import zstd
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import MB
+from wiretape.core.recording import MB, Recording, Request
 from wiretape.db.connection import SQLITE_HEADER
 
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
@@ -29,14 +32,14 @@ def reading(path: Path) -> Iterator[BufferedReader]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` if the block succeeds. It never takes a database's."""
+    """Opens a file that replaces `path` if the block succeeds. It never replaces a database."""
     try:
         if path.exists() and not path.is_file():
             # A device or a pipe, such as /dev/null, must be written to rather than replaced.
             with path.open("wb") as file:
                 yield file
         else:
-            with _swapping(Path(os.path.realpath(path)), path) as file:
+            with _atomic_write(Path(os.path.realpath(path)), path) as file:
                 yield file
     except OSError as error:
         raise WiretapeError(f"cannot write {path}: {error.strerror}") from error
@@ -50,23 +53,23 @@ def is_database(path: Path) -> bool:
 
 
 @contextmanager
-def _swapping(target: Path, shown: Path) -> Iterator[IO[bytes]]:
+def _atomic_write(target: Path, shown: Path) -> Iterator[IO[bytes]]:
     if any(is_database(Path(str(target).removesuffix(suffix))) for suffix in _SQLITE_SIDE_FILES):
         raise WiretapeError(f"{shown} is a database or part of one, so it is not overwritten")
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".wiretape-{os.urandom(8).hex()}.tmp")
+    temporary = target.with_name(f".wiretape-{os.urandom(8).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
-            mode = (target if target.exists() else draft).stat().st_mode
-            # A kill would leave the draft behind, so it is private until it is whole.
-            _set_mode(draft, 0o600)
+        with temporary.open("xb") as file:
+            mode = (target if target.exists() else temporary).stat().st_mode
+            # A kill would leave the temporary behind, so it is private until it is whole.
+            _set_mode(temporary, 0o600)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _set_mode(draft, mode)
-        draft.replace(target)
+        _set_mode(temporary, mode)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _set_mode(path: Path, mode: int) -> None:
@@ -82,7 +85,7 @@ Spilled: TypeAlias = Callable[[], bytes]
 
 
 class SpillFile:
-    """The file has no name, so nobody else can read or change it. It goes with the last `Spilled`."""
+    """Keeps bytes in memory up to a limit, and then in an unnamed file that goes with the last `Spilled`."""
 
     def __init__(self) -> None:
         self._held_bytes = 0
@@ -112,3 +115,28 @@ class SpillFile:
 
     def _read(self, offset: int, size: int) -> bytes:
         return zstd.decompress(os.pread(self._descriptor, size, offset))
+
+
+class SpilledCall:
+    """A file's call, whose bodies are read back when they are needed."""
+
+    def __init__(self, recording: Recording, spill: SpillFile, body: list[Spilled]) -> None:
+        """`body` is the request's body in parts, which other calls may share."""
+        self.uid, self.session, self.marks = recording.uid, recording.session, recording.marks
+        self.tests, self.script = recording.tests, recording.script
+        self._body = body
+        self._head = spill.put(msgspec.msgpack.encode(replace(recording.request, body=b"")))
+        self._rest = spill.put(msgspec.msgpack.encode(replace(recording, request=Request("", ""))))
+
+    def head(self) -> Request:
+        """The request without its body."""
+        return msgspec.msgpack.decode(self._head(), type=Request)
+
+    def body_parts(self) -> list[bytes]:
+        return [part() for part in self._body]
+
+    def request(self) -> Request:
+        return replace(self.head(), body=b"".join(self.body_parts()))
+
+    def recording(self) -> Recording:
+        return replace(msgspec.msgpack.decode(self._rest(), type=Recording), request=self.request())

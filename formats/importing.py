@@ -30,7 +30,7 @@ Progress: TypeAlias = Callable[[Iterable[Any], str, int | None], AbstractContext
 def import_files(
     paths: Sequence[Path], database: Path, session: str | None, rules: Rules, progress: Progress
 ) -> list[Imported]:
-    """Tapes, HAR files and cassettes go in together or not at all. Databases are merged after them."""
+    """Imports tapes, HAR files and cassettes, all or none of them, and then merges the databases."""
     if session is not None:
         session = checked_session(session)
     results = [Imported(path) for path in paths]
@@ -38,9 +38,9 @@ def import_files(
         sources = {path: stack.enter_context(in_current_format(path)) for path in paths if is_database(path)}
         listings = {path: list_source(source) for path, source in sources.items()}
         # Reading and judging come first, so that a fault in any file is found before anything is written.
-        shelf = SpillFile()
+        spill = SpillFile()
         staged = [
-            (result, _stage(result, session, rules, progress, shelf))
+            (result, _stage(result, session, rules, progress, spill))
             for result in results
             if result.path not in sources
         ]
@@ -51,21 +51,23 @@ def import_files(
             calls, result.still_open = listings[result.path]
             missing = missing_calls(target, calls, result)
             with progress(missing, "Merging", len(missing)) as tracked:
-                vetted = source_calls(sources[result.path], tracked, result, partial(_vet, session=session))
-                add_calls(target, vetted, result, pause, [])
+                checked = source_calls(
+                    sources[result.path], tracked, result, partial(_checked, session=session)
+                )
+                add_calls(target, checked, result, pause, [])
     return results
 
 
 def _stage(
-    result: Imported, session: str | None, rules: Rules, progress: Progress, shelf: SpillFile
+    result: Imported, session: str | None, rules: Rules, progress: Progress, spill: SpillFile
 ) -> list[Spilled]:
     with progress(_wanted_calls(result), "Reading", None) as recordings:
-        calls = (_admit(recording, session) for recording in recordings)
-        return [shelf.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
+        calls = (_prepared(recording, session) for recording in recordings)
+        return [spill.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
 
 
 def _add_staged(target: Connection, staged: list[tuple[Imported, list[Spilled]]], pause: Pause) -> None:
-    """One transaction would keep a recorder out for too long, so a failure deletes what was committed."""
+    """Stores the calls in batches, so that a recorder can write too. A failure deletes those committed."""
     added: list[int] = []
     try:
         for result, calls in staged:
@@ -83,12 +85,12 @@ def _wanted_calls(result: Imported) -> Iterator[Recording]:
             yield recording
 
 
-def _admit(recording: Recording, session: str | None) -> Recording:
+def _prepared(recording: Recording, session: str | None) -> Recording:
     return redact(replace(recording, session=session or recording.session))
 
 
-def _vet(recording: Recording, session: str | None) -> Recording:
-    """A database can be a stranger's just as a tape can, and replay will serve what it holds."""
+def _checked(recording: Recording, session: str | None) -> Recording:
+    """Checks a call from a database, which can be a stranger's just as a tape can."""
     recording = unfolded(recording)
     check_recording(recording)
-    return _admit(recording, session)
+    return _prepared(recording, session)

@@ -15,7 +15,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 def load_yaml(text: str) -> Any:
-    """Raises ValueError."""
+    """Parses one document into dicts, lists and scalars. Raises ValueError."""
     try:
         _check_size(text)
         return yaml.load(text, _Loader)
@@ -29,7 +29,7 @@ def load_yaml(text: str) -> Any:
 
 
 def _check_size(text: str) -> None:
-    """Before the tree is built, because libyaml's binding builds it by recursion in C, and would crash."""
+    """Checks nesting and aliases first, because libyaml's binding builds the tree by recursion in C."""
     size = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -54,7 +54,7 @@ def _check_size(text: str) -> None:
 
 
 def _python_value(loader: _Loader, tag: str, node: yaml.Node) -> Any:
-    """The data inside what VCR.py pickled: a tuple, a header's name as `istr`, or a body as `BytesIO`."""
+    """Extracts the data from what VCR.py pickled: a tuple, a header name as `istr`, a body as `BytesIO`."""
     if isinstance(node, yaml.ScalarNode):
         return loader.construct_yaml_binary(node) if tag == "bytes" else node.value
     if isinstance(node, yaml.SequenceNode):

@@ -47,7 +47,7 @@ class _Interaction(Struct):
 
 
 def cassette_calls(document: dict[str, Any], session: str, saved_us: int) -> list[Recording | None]:
-    """None stands for an interaction that is left out. Raises ValueError.
+    """Reads a cassette's calls, with None for an interaction that is left out. Raises ValueError.
 
     A call starts at its response's Date, or at `saved_us` if the cassette has no date at all.
     """
@@ -79,7 +79,7 @@ def _call(interaction: _Interaction, session: str, completer: foreign.CallComple
 
 
 def _in_order(calls: list[Recording | None], saved_us: int) -> Iterator[Recording | None]:
-    """No call starts before the one above it, so that equal requests replay in the cassette's order."""
+    """Starts no call before the one above it, so that equal requests replay in the cassette's order."""
     started_us = next((call.started_us for call in calls if call and call.started_us), saved_us)
     for call in calls:
         if call:
@@ -120,7 +120,7 @@ def _bytes(body: Any) -> bytes:
 
 
 def _unix_us(date: str) -> int:
-    """0 if there is no date."""
+    """Parses an HTTP date, or returns 0 if it is none."""
     try:
         moment = parsedate_to_datetime(date)
     except (ValueError, OverflowError):

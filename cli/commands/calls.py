@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -13,7 +14,6 @@ from wiretape.cli.options import (
     database_option,
     filter_options,
     json_option,
-    recorded_calls,
     session_filter,
     since_filter,
 )
@@ -26,20 +26,24 @@ from wiretape.cli.output import (
     say,
     to_json,
 )
+from wiretape.cli.run_sources import resolver
 from wiretape.cli.wording import call_line, explanation, model_label, warn_of_outdated_verdicts
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Outcome
 from wiretape.core.units import format_count, format_ms
 from wiretape.db.connection import snapshot
+from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
 from wiretape.db.reports.searching import with_open_calls
+from wiretape.formats.sources import Resolver
 
 _DEFAULT_LIMIT = 50
 _POLL_SECONDS = 0.25
 
 
 @click.command("calls")
+@click.argument("name", metavar="[SESSION | FILE]", required=False)
 @session_filter
 @since_filter
 @filter_options
@@ -58,18 +62,24 @@ _POLL_SECONDS = 0.25
     "--full", is_flag=True, help="With --json, add each call's request, text, tool calls and chunks."
 )
 @database_option
-def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: bool, database: Path) -> None:
-    """List calls and their verdicts.
+def command(
+    name: str | None, filters: Filters, limit: int, follow: bool, as_json: bool, full: bool, database: Path
+) -> None:
+    """List calls and their verdicts, in the database, a tape or a HAR file.
 
     \b
     Example:
       wiretape calls --failed --since 1h
       wiretape calls --grep "refund policy" --json --full
+      wiretape calls bug.yaml
     """
     if full and not as_json:
         raise WiretapeError("--full goes with --json: to read one call in full, use `wiretape show ID`")
-    # A session that is being followed may not have its first call yet.
-    with recorded_calls(database, None if follow else filters.session) as connection:
+    with resolver(database) as found:
+        connection, filters = _open(found, name, filters)
+        # A session that is being followed may not have its first call yet.
+        if filters.session is not None and not follow:
+            check_session(connection, filters.session)
         if follow:
             with suppress(KeyboardInterrupt):
                 _print_each(_with_details(connection, _follow(connection, filters, limit), full), as_json)
@@ -84,6 +94,17 @@ def command(filters: Filters, limit: int, follow: bool, as_json: bool, full: boo
                 warn_of_outdated_verdicts(connection, database)
             if limit and (total := count_calls(connection, filters)) > limit:
                 say(f"These are the latest {limit:,} of {total:,}: --limit 0 lists all.", "dim")
+
+
+def _open(found: Resolver, name: str | None, filters: Filters) -> tuple[Connection, Filters]:
+    if name is None:
+        return found.connection, filters
+    source = found.resolve(name)
+    if isinstance(source, Path):
+        return found.open_as_database(source), filters
+    if filters.session not in (None, source):
+        raise click.UsageError("Name one session.")
+    return found.connection, replace(filters, session=source)
 
 
 def _with_details(connection: Connection, calls: Iterable[CallRow], full: bool) -> Iterable[CallRow]:

@@ -11,8 +11,9 @@ from rich.text import Text
 
 from wiretape.cli.options import configuration, database_option, json_option, sessions_option
 from wiretape.cli.output import console, print_json, print_table, printable, say, warn
-from wiretape.cli.run_sources import NamedRun, two_runs
+from wiretape.cli.run_sources import two_runs
 from wiretape.core.units import format_cost, format_count, format_ms, plural
+from wiretape.formats.sources import NamedRun
 from wiretape.runs.calls import RunTotals
 from wiretape.runs.describing import describe_diff
 from wiretape.runs.diffing import Change, RunDiff, Subject, diff_runs

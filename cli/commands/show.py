@@ -12,8 +12,9 @@ from rich.text import Text
 
 from wiretape.analysis.analyze import ANALYZER_VERSION
 from wiretape.analysis.user_text import question
-from wiretape.cli.options import configuration, database_option, json_option, recorded_calls
+from wiretape.cli.options import configuration, database_option, json_option
 from wiretape.cli.output import console, local_time, outcome_label, print_json, printable, say, say_command
+from wiretape.cli.run_sources import resolver
 from wiretape.cli.transcript import TranscriptPrinter
 from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.core.errors import WiretapeError
@@ -23,68 +24,94 @@ from wiretape.core.rules import Outcome
 from wiretape.core.tags import format_tags
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.db.connection import snapshot
-from wiretape.db.load import find_call, holds_session, load_recording
+from wiretape.db.load import UnknownCallError, find_call, load_recording
 from wiretape.db.reports.listing import CallRow, call_details, get_call
-from wiretape.db.runs import load_run, load_transcript
+from wiretape.db.runs import load_run
+from wiretape.formats.files import is_database
+from wiretape.formats.sources import NamedRun, Resolver, Source
 from wiretape.runs.caching import CacheMiss, cache_miss
 from wiretape.runs.describing import describe_transcript
+from wiretape.runs.transcript import build_transcript
 
 _SHOWN_CHARACTERS = 6000
 _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replayed."
 
 
 @click.command("show")
-@click.argument("reference", metavar="[ID]", required=False)
+@click.argument("names", nargs=-1, metavar="[SESSION | FILE] [ID]")
 @click.option("--session", metavar="NAME", help="Show this session turn by turn.")
 @click.option("--full", is_flag=True, help="Show long texts whole.")
 @json_option
 @click.option("--raw", is_flag=True, help="Write the response's body as it was received.")
 @database_option
 def command(
-    reference: str | None, session: str | None, full: bool, as_json: bool, raw: bool, database: Path
+    names: tuple[str, ...], session: str | None, full: bool, as_json: bool, raw: bool, database: Path
 ) -> None:
-    """Show one call in full, or a session as a transcript.
+    """Show one call in full, or a session, a tape or a HAR file as a transcript.
 
-    ID is the call's number, its uid, or the first eight or more characters of its uid.
+    ID is the call's number, its uid, or the first eight or more characters of its uid. The calls of a file
+    count from 1.
 
     \b
     Example:
       wiretape show 42
       wiretape show 42 --raw > response.sse
       wiretape show --session checkout
+      wiretape show bug.yaml
+      wiretape show bug.yaml 2
     """
     if as_json and raw:
         raise WiretapeError("choose one of --json and --raw")
-    if (reference is None) == (session is None):
-        raise click.UsageError("Give a call's ID, or --session NAME.")
-    if reference is not None:
-        _show_call(reference, database, as_json=as_json, raw=raw, full=full)
-    elif raw:
-        raise click.UsageError("--raw is for one call.")
-    elif session is not None:
-        _show_session(session, database, as_json=as_json, full=full)
+    with resolver(database) as found:
+        source, reference = _source_and_call(found, names, session)
+        if reference is not None:
+            _show_call(found, source, reference, as_json=as_json, raw=raw, full=full)
+        elif raw:
+            raise click.UsageError("--raw is for one call.")
+        elif source is not None:
+            run = found.run(str(source)) if isinstance(source, Path) else found.session_run(source)
+            _show_run(run, as_json=as_json, full=full)
 
 
-def _show_session(session: str, database: Path, *, as_json: bool, full: bool) -> None:
-    with recorded_calls(database) as connection:
-        transcript = load_transcript(connection, session, configuration().settings.rules)
+def _source_and_call(
+    found: Resolver, names: tuple[str, ...], session: str | None
+) -> tuple[Source | None, str | None]:
+    match names, session:
+        case (), str():
+            return found.resolve(session), None
+        case (name,), None:
+            source = found.resolve(name)
+            is_run = not name.isdecimal() and (isinstance(source, Path) or found.exists(source))
+            return (source, None) if is_run else (None, name)
+        case (name, reference), None if isinstance(file := found.resolve(name), Path):
+            return file, reference
+    raise click.UsageError("Give a call's ID, --session NAME, a file, or a file and an ID.")
+
+
+def _show_run(run: NamedRun, *, as_json: bool, full: bool) -> None:
+    transcript = build_transcript(run.calls, configuration().settings.rules)
     if as_json:
-        print_json(describe_transcript(session, transcript))
+        print_json(describe_transcript(run.name, transcript))
         return
     printer = TranscriptPrinter(full=full)
-    printer.print(session, transcript)
+    printer.print(run.name, transcript)
     if printer.abridged:
         sys.stdout.flush()
         say("\nLong texts are abridged: --full shows them whole.", "dim")
 
 
-def _show_call(reference: str, database: Path, *, as_json: bool, raw: bool, full: bool) -> None:
-    with recorded_calls(database) as connection, snapshot(connection):
-        if holds_session(connection, reference) and not reference.isdecimal():
-            raise WiretapeError(
-                f"{reference} is a session: {command_line(database, 'show', '--session', reference)}"
-            )
-        call_id = find_call(connection, reference)
+def _show_call(
+    found: Resolver, file: Source | None, reference: str, *, as_json: bool, raw: bool, full: bool
+) -> None:
+    connection = found.open_as_database(file) if isinstance(file, Path) else found.connection
+    database = file if isinstance(file, Path) and is_database(file) else found.database
+    with snapshot(connection):
+        try:
+            call_id = find_call(connection, reference)
+        except UnknownCallError:
+            if file is None:
+                raise
+            raise WiretapeError(f"there is no call {reference}: `wiretape calls {file}` lists them") from None
         call = get_call(connection, call_id)
         if raw and Mark.PRUNED in call["marks"]:
             raise WiretapeError(f"call {call_id} has no body to write: its bytes were pruned")
@@ -95,7 +122,9 @@ def _show_call(reference: str, database: Path, *, as_json: bool, raw: bool, full
     elif as_json:
         print_json(shown)
     else:
-        _print_call(console(), shown | context, database, full=full)
+        tape = [] if file in (None, database) else [file]
+        replay = command_line(database, "replay", *tape, "--call", call_id)
+        _print_call(console(), shown | context, replay, full=full)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             reanalyze = command_line(database, "reanalyze")
             say_command("Older rules gave this verdict. To apply today's:", reanalyze, "yellow")
@@ -116,7 +145,7 @@ def _write_raw(body: bytes) -> None:
         sys.stdout.buffer.write(body)
 
 
-def _print_call(screen: Console, call: CallRow, database: Path, *, full: bool) -> None:
+def _print_call(screen: Console, call: CallRow, replay: str, *, full: bool) -> None:
     screen.print(Text.assemble((f"Call {call['id']}  ", "bold"), outcome_label(call["outcome"])))
     screen.print(printable(call["reason"]), end="\n\n")
     facts = Table.grid(padding=(0, 2))
@@ -146,7 +175,6 @@ def _print_call(screen: Console, call: CallRow, database: Path, *, full: bool) -
     if Mark.PRUNED in call["marks"]:
         screen.print(f"\n{_PRUNED}")
     else:
-        replay = command_line(database, "replay", "--call", call["id"])
         screen.print(Text.assemble(("\nReplay it:\n", "bold"), f"  {printable(replay)}"), soft_wrap=True)
 
 

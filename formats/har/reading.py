@@ -34,8 +34,8 @@ class HarContent(Struct, rename="camel"):
     is_binary: bool | None = field(default=None, name="_isBinary")
 
 
-def body_of(content: HarContent | None, *, maybe_hex: bool = False) -> bytes:
-    """`maybe_hex` allows for the oldest Polly.js, which marked nothing. Raises ValueError."""
+def _body(content: HarContent | None, *, maybe_hex: bool = False) -> bytes:
+    """Decodes a body. `maybe_hex` is for the oldest Polly.js, which marked no encoding. Raises ValueError."""
     if content is None or not content.text:
         return b""
     encoding = (content.encoding or "").lower()
@@ -61,7 +61,7 @@ def _pieces(text: str) -> list[str]:
         return [text]
 
 
-def as_sent(body: bytes, content_type: str) -> bytes:
+def _undo_charset(body: bytes, content_type: str) -> bytes:
     """Without a charset, Chrome reads a stream as windows-1252 and mitmproxy as Latin-1. This undoes both."""
     kind = content_type.strip().lower()
     is_binary = "amazon.eventstream" in kind
@@ -146,7 +146,7 @@ class _HarEntry(Struct, rename="camel"):
 
 
 def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | None]:
-    """None stands for an entry that is left out. Raises ValueError."""
+    """Reads the entries as calls, with None for one that is left out. Raises ValueError."""
     log = document["log"]
     if not isinstance(log, dict) or not isinstance(log.get("entries"), list):
         raise ValueError("this HAR file has no list at log.entries")
@@ -166,7 +166,7 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
 
 
 def _is_other_traffic(value: Any) -> bool:
-    """Whether that is plain before it is validated, so that no oddity in it stops the import."""
+    """Tells a page or a script before it is validated, so that no oddity in it stops the import."""
     try:
         request, response = value["request"], value["response"]
         # A model is supposed here, since the body has not been read yet.
@@ -182,10 +182,10 @@ def _is_other_traffic(value: Any) -> bool:
 
 def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, creator: str) -> Recording | None:
     sent, received, own = entry.request, entry.response, entry.own
-    request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), body_of(sent.post_data))
+    request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
     response = _response(entry)
     is_compressed = bool(response and header(response.headers, "content-encoding"))
-    body = body_of(received.content, maybe_hex=own is None and (is_compressed or "polly" in creator))
+    body = _body(received.content, maybe_hex=own is None and (is_compressed or "polly" in creator))
     if own is None:
         declared_type = response and header(response.headers, "content-type")
         content_type = declared_type or received.content.mime_type or ""
@@ -193,7 +193,7 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
             return None
         marks = tuple(_losses(entry, response, body, creator))
         own = WiretapeFields("", session, *_ending(received), marks=marks)
-        body = as_sent(body, content_type)
+        body = _undo_charset(body, content_type)
     detail, guard = own.detail and storable(own.detail), own.guard.get(own.uid)
     draft = Recording(
         uid=own.uid,
@@ -262,7 +262,7 @@ def _ending(response: _HarResponse) -> tuple[Ending, str | None]:
 
 
 def _losses(entry: _HarEntry, response: Response | None, body: bytes, creator: str) -> Iterator[Mark]:
-    """A body that the tool did not keep says nothing about the one that the server sent."""
+    """Yields a mark for each body that the tool did not keep whole."""
     sent, content = entry.request, entry.response.content
     sent_size = max(sent.body_size or 0, declared_length(_headers(sent.headers)) or 0)
     if sent_size > 0 and not (sent.post_data and sent.post_data.text):

@@ -1,4 +1,4 @@
-"""Reads tapes. A tape may be a stranger's.
+"""Reads tapes in JSON Lines. A tape may be a stranger's.
 
 No call is yielded before its end record is read and it passes `check_recording`. Lines, requests and repeated
 parts are bounded. A tape that is cut off anywhere, even between two calls, is an error.
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 import msgspec
-from msgspec.structs import replace
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.jsontext import shorten
@@ -25,7 +24,7 @@ from wiretape.core.recording import (
     SocketNote,
 )
 from wiretape.formats.checks import check_recording, describe_invalid
-from wiretape.formats.files import Spilled, SpillFile, reading
+from wiretape.formats.files import Spilled, SpilledCall, SpillFile, reading
 from wiretape.formats.tape import records
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 
@@ -37,34 +36,15 @@ _decode_record = msgspec.json.Decoder(Record).decode
 
 
 def read_tape(path: Path) -> Iterator[Recording]:
-    """The tape's calls, each with its end. A fault late in the file is raised after the calls before it."""
+    """Yields a tape's calls. An error late in the file is raised after the calls before it."""
     with reading(path) as file:
         yield from parse_tape(file, path)
 
 
-class SpilledCall:
-    """A tape's call, whose bodies are read when they are wanted."""
-
-    def __init__(self, recording: Recording, body: list[Spilled], shelf: SpillFile) -> None:
-        self.uid, self.marks = recording.uid, recording.marks
-        head = replace(recording.request, body=b"")
-        self._body = body
-        self._head = shelf.put(msgspec.msgpack.encode(head))
-        self._rest = shelf.put(msgspec.msgpack.encode(replace(recording, request=Request("", ""))))
-
-    def request(self) -> Request:
-        head = msgspec.msgpack.decode(self._head(), type=Request)
-        return replace(head, body=b"".join([part() for part in self._body]))
-
-    def recording(self) -> Recording:
-        return replace(msgspec.msgpack.decode(self._rest(), type=Recording), request=self.request())
-
-
-def spill_tape(path: Path) -> list[SpilledCall]:
-    """The file is read once and checked whole, so it may be a pipe, or be replaced afterwards."""
+def spill_tape(file: BinaryIO, path: Path) -> list[SpilledCall]:
+    """Reads a tape without holding it in memory. A part that requests share is kept once."""
     reader = _TapeReader()
-    with reading(path) as file:
-        return [SpilledCall(each, reader.body, reader.shelf) for each in _read(reader, file, path)]
+    return [SpilledCall(each, reader.spill, reader.body) for each in _read(reader, file, path)]
 
 
 def parse_tape(file: BinaryIO, path: Path) -> Iterator[Recording]:
@@ -81,13 +61,13 @@ def _read(reader: "_TapeReader", file: BinaryIO, path: Path) -> Iterator[Recordi
 
 
 class _TapeReader:
-    """Raises ValueError, with `line_number` at the line to blame."""
+    """Turns records into recordings. Raises ValueError, with `line_number` at the line to blame."""
 
     def __init__(self) -> None:
         self.line_number = 0
         self._characters = 0
         self._expanded_bytes = 0
-        self.shelf = SpillFile()
+        self.spill = SpillFile()
         #: The parts of the latest call's request.
         self.body: list[Spilled] = []
         self._parts: dict[str, Spilled] = {}
@@ -147,8 +127,8 @@ class _TapeReader:
     def _body(self, parts: tuple[BodyPart | str, ...]) -> bytes:
         self.body, pieces, size = [], [], 0
         for part in parts:
-            self.body.append(shelved := self._shelve(part))
-            pieces.append(piece := shelved())
+            self.body.append(spilled := self._spill_part(part))
+            pieces.append(piece := spilled())
             size += len(piece)
             if isinstance(part, str):
                 self._expanded_bytes += len(piece)
@@ -159,12 +139,12 @@ class _TapeReader:
             raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
         return b"".join(pieces)
 
-    def _shelve(self, part: BodyPart | str) -> Spilled:
+    def _spill_part(self, part: BodyPart | str) -> Spilled:
         if isinstance(part, BodyPart):
-            shelved = self.shelf.put(_content(part))
+            spilled = self.spill.put(_content(part))
             if part.id is not None:
-                self._parts[part.id] = shelved
-            return shelved
+                self._parts[part.id] = spilled
+            return spilled
         if part not in self._parts:
             raise ValueError(f"the request uses the part {shorten(part, 40)!r}, which no earlier line holds")
         return self._parts[part]
@@ -187,7 +167,7 @@ def _parse(line: str, started: bool) -> Record:
 
 
 def damage_in(line: str) -> str | None:
-    """What git or an editor did to a line of any text file, if that shows."""
+    """Describes what git or an editor did to a line of any text file, if that shows."""
     if line.startswith(_CONFLICT_MARKERS):
         return "this is a merge conflict marker: keep one side's file, or record it again"
     if line.startswith("version https://git-lfs"):
@@ -236,4 +216,5 @@ def _recording(
         connection=call.connection,
         tags=tuple(sorted(call.tags.items())),
         notes=tuple(notes),
+        tests=call.tests,
     )

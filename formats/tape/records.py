@@ -54,6 +54,7 @@ class CallRecord(Struct, tag="call", omit_defaults=True, kw_only=True):
     marks: tuple[Mark, ...] = ()
     connection: str | None = None
     tags: dict[str, str] = {}
+    tests: tuple[str, ...] = ()
     request: RequestRecord
     response: ResponseRecord | None = None
 

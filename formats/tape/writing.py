@@ -14,6 +14,7 @@ from wiretape.core.recording import Recording
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.files import replacing
 from wiretape.formats.tape import records
+from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 from wiretape.privacy.masking import mask_keys
 from wiretape.providers.requests import split_request
@@ -26,10 +27,19 @@ _FRAGILE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
 def save_tape(recordings: Iterable[Recording], path: Path) -> None:
-    """Mask the calls and write them. If that fails, a tape that was there stays as it was."""
+    """Masks the calls and writes them. If that fails, a tape that was there stays as it was."""
     with replacing(path) as file:
         masked = [mask_keys(each) for each in recordings]
         write_tape(masked, file, has_sockets=any(each.connection for each in masked))
+
+
+def check_is_tape(path: Path) -> None:
+    """Refuses a file that calls cannot be added to, such as a HAR file. One that is not there may be made."""
+    try:
+        if path.is_file():
+            next(read_tape(path), None)
+    except WiretapeError as error:
+        raise WiretapeError(f"calls can be recorded only into a tape: {error}") from error
 
 
 def write_tape(recordings: Iterable[Recording], file: IO[bytes], *, has_sockets: bool = False) -> None:
@@ -61,7 +71,7 @@ class _TapeWriter:
         self._file.write(line.encode())
 
     def write_call(self, recording: Recording) -> EndRecord:
-        """Writes all but the call's last record, which it returns."""
+        """Writes a call's records, except the last, which is returned."""
         if recording.end is None:
             raise ValueError("it is still open")
         check_recording(recording)
@@ -75,21 +85,24 @@ class _TapeWriter:
             marks=tuple(sorted(recording.marks)),
             connection=recording.connection,
             tags=dict(recording.tags),
+            tests=recording.tests,
             request=records.RequestRecord(request.method, request.url, request.headers, parts),
             response=records.ResponseRecord(**asdict(response)) if response else None,
         )
         self.write(call)
         for chunk in recording.chunks:
-            self.write(ChunkRecord(chunk.at_us, **_spelled(chunk.data)))
+            self.write(ChunkRecord(chunk.at_us, **_content_fields(chunk.data)))
         for note in recording.notes:
             self.write(
-                records.NoteRecord(note.kind, note.after, note.at_us, note.binary, **_spelled(note.data))
+                records.NoteRecord(
+                    note.kind, note.after, note.at_us, note.binary, **_content_fields(note.data)
+                )
             )
         return EndRecord(**asdict(recording.end))
 
     def _part(self, content: bytes) -> BodyPart | str:
         if len(content) < _MIN_NAMED_BYTES:
-            return BodyPart(**_spelled(content))
+            return BodyPart(**_content_fields(content))
         digest = hashlib.sha256(content).digest()
         part_id = digest[:_ID_BYTES].hex()
         affordable = self._expanded_bytes + len(content) <= records.expansion_allowed(self._characters)
@@ -97,10 +110,10 @@ class _TapeWriter:
             self._expanded_bytes += len(content)
             return part_id
         self._digests[part_id] = digest
-        return BodyPart(part_id, **_spelled(content))
+        return BodyPart(part_id, **_content_fields(content))
 
 
-def _spelled(content: bytes) -> dict[str, Any]:
+def _content_fields(content: bytes) -> dict[str, Any]:
     try:
         return {"text": content.decode()}
     except UnicodeDecodeError:

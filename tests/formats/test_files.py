@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.support import chat
 from wiretape.core.recording import MB
 from wiretape.formats import files
-from wiretape.formats.tape.reading import spill_tape
+from wiretape.formats.detection import spill_calls
 from wiretape.formats.tape.writing import save_tape
 
 
@@ -15,9 +15,9 @@ def test_a_large_tape_is_not_held_in_memory_and_may_be_deleted_once_read(monkeyp
     calls = [chat.recording([chat.content(text)], body=chat.question(text)) for text in texts * 2]
     save_tape(calls, tape := Path("large.jsonl"))
     tracemalloc.start()
-    shelved = spill_tape(tape)
+    spilled = spill_calls(tape)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < tape.stat().st_size / 5
     tape.unlink()
-    assert [each.recording() for each in shelved] == calls
+    assert [each.recording() for each in spilled] == calls
