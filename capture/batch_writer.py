@@ -1,4 +1,4 @@
-"""Turns one recorder's batches into rows, and knows which rows are its open calls'."""
+"""Turns one recorder's batches into rows, and keeps the ids of its open calls."""
 
 import sqlite3
 from contextlib import suppress
@@ -9,9 +9,10 @@ from wiretape.analysis.analyze import Analysis
 from wiretape.capture.messages import Batch, Lost, Setup, Update
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Recording
+from wiretape.core.steps import run_steps
 from wiretape.db import store
 from wiretape.db.connection import transaction
-from wiretape.db.judging import analyze_or_give_up
+from wiretape.db.judging import analyze_safely
 from wiretape.db.leases import lease_call, leased_calls
 from wiretape.db.load import holds_uid, load_recording
 
@@ -22,14 +23,14 @@ class BatchWriter:
         self._connection = connection
         self._setup = setup
         if carried:
-            self._take_in(carried)
+            self._add_carried(carried)
         calls = leased_calls(connection, setup.recorder)
         self._open: dict[str, int] = {call["uid"]: call["id"] for call in calls if call["ending"] is None}
         #: The calls that had ended when an earlier writer left them.
         self.inherited: list[int] = [call["id"] for call in calls if call["ending"] is not None]
 
     def commit(self, batch: Batch) -> tuple[list[int], Lost]:
-        """Returns the calls that have ended, and what belonged to calls that the database no longer holds."""
+        """Store a batch in one transaction. Returns the ids of the calls that ended, and what was dropped."""
         opened = [(each.opened, self._first_analysis(each.opened)) for each in batch.updates if each.opened]
         ids = dict(self._open)
         try:
@@ -37,7 +38,7 @@ class BatchWriter:
                 for recording, analysis in opened:
                     if not holds_uid(self._connection, recording.uid):
                         ids[recording.uid] = self._add(recording, analysis)
-                lost = self._apply_strays([each for each in batch.updates if each.uid not in ids])
+                lost = self._apply_late([each for each in batch.updates if each.uid not in ids])
                 updates = [(ids[each.uid], each) for each in batch.updates if each.uid in ids]
                 self._apply(updates)
         except sqlite3.IntegrityError:
@@ -62,8 +63,8 @@ class BatchWriter:
                 # Once more, in case another process took this recorder for dead, and has judged the call.
                 self._lease(call_id)
 
-    def _apply_strays(self, updates: list[Update]) -> Lost:
-        """These are of calls that have ended, if the batch has come twice, or else of calls that are gone."""
+    def _apply_late(self, updates: list[Update]) -> Lost:
+        """Apply the updates of calls that are not open: those that have ended, or have been deleted."""
         lost = Lost()
         for update in updates:
             if holds_uid(self._connection, update.uid):
@@ -73,7 +74,7 @@ class BatchWriter:
                 lost.chunks += len(update.chunks)
         return lost
 
-    def _take_in(self, carried: list[Recording]) -> None:
+    def _add_carried(self, carried: list[Recording]) -> None:
         connection = self._connection
         with transaction(connection):
             # A backup can hold calls that were open when it was made. They are left to be found as orphans.
@@ -85,7 +86,7 @@ class BatchWriter:
                 self._add(recording, self._first_analysis(recording))
 
     def _first_analysis(self, recording: Recording) -> Analysis:
-        return analyze_or_give_up(replace(recording, chunks=(), end=None), self._setup.rules)
+        return run_steps(analyze_safely(replace(recording, chunks=(), end=None), self._setup.rules))
 
     def _add(self, recording: Recording, analysis: Analysis) -> int:
         call_id = store.add_call(self._connection, recording, analysis)
@@ -98,7 +99,7 @@ class BatchWriter:
 
 
 def unjudged_recordings(connection: sqlite3.Connection, recorder: str) -> list[Recording]:
-    """As many as can still be read."""
+    """Load a recorder's unjudged calls, or as many as can still be read."""
     recordings = []
     with suppress(sqlite3.Error, WiretapeError):
         for call in leased_calls(connection, recorder):

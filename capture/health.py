@@ -1,4 +1,4 @@
-"""What a recorder knows of its own state, and whether its loop is too late to time chunks well."""
+"""A recorder's health counters, and the watch on its event loop's lag."""
 
 import asyncio
 from collections.abc import Callable
@@ -36,13 +36,15 @@ _TICK_SECONDS = 0.02
 
 
 class LagWatch:
+    """Notices when the event loop runs too late to time chunks well."""
+
     def __init__(self, is_needed: Callable[[], bool]) -> None:
         self._is_needed = is_needed
         self._due: float | None = None
         self._last_late = 0.0
 
     def start(self) -> None:
-        """It stops by itself, so that an idle recorder does not wake."""
+        """Start ticking. It stops once it is not needed, so that an idle recorder does not wake."""
         if self._due is None:
             self._due = monotonic() + _TICK_SECONDS
             asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)

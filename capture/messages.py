@@ -1,4 +1,4 @@
-"""What a recorder and its writer process say to each other."""
+"""The messages between a recorder and its writer process."""
 
 from typing import Any, TypeAlias
 
@@ -41,18 +41,24 @@ class Update(Struct, array_like=True):
 
 
 class Batch(Struct, tag=True):
-    """Applying a batch twice changes nothing, so it can be sent again. An empty one asks for an answer."""
+    """Updates to commit together. A batch can safely be sent twice, and an empty one is a ping."""
 
     updates: list[Update] = []
 
 
+class Stop(Struct, tag=True):
+    """The last message to a writer."""
+
+
 class Stored(Struct, tag=True):
-    """The answer to a setup or a batch. With a problem, none of the batch was stored."""
+    """The reply to a setup or a batch. With a problem, none of the batch was stored."""
 
     problem: str | None = None
 
 
 class Judged(Struct, tag=True):
+    """A call that has its verdict, as its row in `calls`."""
+
     call: dict[str, Any]
     traceparent: str | None
 
@@ -62,7 +68,7 @@ class WriterWarning(Struct, tag=True):
 
 
 class Lost(Struct, tag=True):
-    """These came for calls that the database does not hold."""
+    """Counts what was dropped because its call is no longer in the database."""
 
     calls: int = 0
     chunks: int = 0
@@ -72,9 +78,9 @@ class Replaced(Struct, tag=True):
     change: FileChange
 
 
-class Alive(Struct, tag=True):
-    pass
+class Heartbeat(Struct, tag=True):
+    """Sent during a long query."""
 
 
-News: TypeAlias = Judged | WriterWarning | Lost | Replaced
-FromWriter: TypeAlias = Stored | Alive | News
+Report: TypeAlias = Judged | WriterWarning | Lost | Replaced
+FromWriter: TypeAlias = Stored | Heartbeat | Report

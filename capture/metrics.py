@@ -2,14 +2,12 @@
 
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from socketserver import ThreadingMixIn
+from http.server import ThreadingHTTPServer
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, make_wsgi_app
+from prometheus_client import CollectorRegistry, Counter, Histogram, MetricsHandler, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from wiretape.capture.health import Health
@@ -124,43 +122,45 @@ class _GuardCollector:
         yield counter("wiretape_guard_retry_cost_usd", "Cost of the retries.", totals.retry_cost_usd or 0)
 
 
-class _QuietHandler(WSGIRequestHandler):
+class _Handler(MetricsHandler):
+    server: "MetricsServer"
     timeout = 10
 
-    def log_message(self, *_: Any, **__: Any) -> None:
-        pass
+    def do_GET(self) -> None:
+        metrics, path = self.server.metrics, self.path.partition("?")[0]
+        if path == "/metrics":
+            self.registry = metrics.registry
+            super().do_GET()
+        elif path != "/healthz":
+            self._send_text(404, "this port serves /metrics and /healthz")
+        elif problem := metrics.health.problem:
+            self._send_text(503, f"not recording: {problem}")
+        else:
+            self._send_text(200, "ok")
+
+    # Load balancers' health checks use it.
+    do_HEAD = do_GET
+
+    def _send_text(self, status: int, text: str) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.end_headers()
+        self.wfile.write(f"{text}\n".encode())
 
 
-class MetricsServer(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
+class MetricsServer(ThreadingHTTPServer):
+    """Serves /metrics and /healthz from a thread, on a socket that is already listening."""
 
     def __init__(self, listener: socket.socket, metrics: Metrics) -> None:
-        super().__init__(listener.getsockname()[:2], _QuietHandler, bind_and_activate=False)
+        super().__init__(listener.getsockname()[:2], _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
-        self.server_name, self.server_port = listener.getsockname()[:2]
-        self.setup_environ()
-        self.set_app(self._route)
-        self._health = metrics.health
-        self._metrics = make_wsgi_app(metrics.registry)
+        self.metrics = metrics
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A scraper that hangs up is no news."""
+        """Ignore a scraper that hangs up."""
 
     def close(self) -> None:
         self.shutdown()
         self.server_close()
-
-    def _route(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if environ["PATH_INFO"] == "/metrics":
-            body: Iterable[bytes] = self._metrics(environ, start_response)
-            return body
-        if environ["PATH_INFO"] != "/healthz":
-            status, text = "404 Not Found", "this port serves /metrics and /healthz"
-        elif problem := self._health.problem:
-            status, text = "503 Service Unavailable", f"not recording: {problem}"
-        else:
-            status, text = "200 OK", "ok"
-        start_response(status, [("Content-Type", "text/plain; charset=utf-8")])
-        return [f"{text}\n".encode()]

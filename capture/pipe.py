@@ -1,130 +1,103 @@
 """The pipe between a recorder and its writer process, and both of its ends.
 
-They talk over a socket that is the child's stdin. Its stdout would not do, because anything may print there,
-such as a `sitecustomize`.
+The pipe is the child's stdin. Its stdout would not do, because anything may print there, such as a
+`sitecustomize`.
 """
 
 import os
 import queue
-import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from wiretape.capture.messages import Alive, Batch, FromWriter, News, Setup, Stored
-
-_encoder = msgspec.msgpack.Encoder()
+from wiretape.capture.messages import Batch, FromWriter, Heartbeat, Report, Setup, Stop, Stored
 
 
 class Channel:
-    """One end. A peer that has gone raises nothing: its messages just end."""
+    """One end of a pipe for typed messages. A peer that has gone raises nothing: its messages just end."""
 
-    def __init__(self, end: socket.socket) -> None:
-        self._socket = end
-        self._incoming = end.makefile("rb")
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self.poll = connection.poll
 
     @classmethod
     def to_parent(cls) -> "Channel":
-        return cls(socket.socket(fileno=os.dup(0)))
+        return cls(Connection(os.dup(0)))
 
     def send(self, message: Struct) -> None:
-        data = bytearray(4)
-        _encoder.encode_into(message, data, 4)
-        data[:4] = (len(data) - 4).to_bytes(4)
-        with suppress(OSError):
-            self._socket.sendall(data)
+        with self._sending, suppress(OSError):
+            self._connection.send_bytes(msgpack.encode(message))
 
     def receive(self, kinds: Any) -> Iterator[Any]:
-        """A message that its sender died in the middle of is dropped."""
-        decoder = msgspec.msgpack.Decoder(kinds)
-        while len(prefix := self._read(4)) == 4:
-            size = int.from_bytes(prefix)
-            if len(data := self._read(size)) < size:
-                return
-            yield decoder.decode(data)
-
-    def finish_sending(self) -> None:
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
+        """Yield each message, as one of the types in `kinds`."""
+        decoder = msgpack.Decoder(kinds)
+        with suppress(EOFError, OSError):
+            while True:
+                yield decoder.decode(self._connection.recv_bytes())
 
     def close(self) -> None:
-        self._incoming.close()
-        self._socket.close()
-
-    def _read(self, size: int) -> bytes:
-        try:
-            return self._incoming.read(size)
-        except OSError:
-            return b""
+        with self._sending:
+            self._connection.close()
 
 
 def start_module(module: str) -> tuple[subprocess.Popen[bytes], Channel]:
-    ours, theirs = socket.socketpair()
-    # The program may have set a default timeout for every socket.
-    for end in (ours, theirs):
-        end.setblocking(True)
+    """Run a module in a child process, which finds its end of the pipe with `Channel.to_parent`."""
+    ours, theirs = Pipe()
     with theirs:
-        try:
-            # In a session of its own, so that Ctrl-C leaves it to its parent to stop it. -P keeps the user's
-            # folder, which may hold modules of any name, off the import path.
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONUTF8": str(sys.flags.utf8_mode)},
-                start_new_session=True,
-            )
-        except OSError:
-            ours.close()
-            raise
+        # In a session of its own, so that Ctrl-C leaves it to its parent to stop it. -P keeps the user's
+        # folder, which may hold modules of any name, off the import path.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONUTF8": str(sys.flags.utf8_mode)},
+            start_new_session=True,
+        )
     return process, Channel(ours)
 
 
 class RecorderLink:
+    """The writer's end of the pipe."""
+
     def __init__(self) -> None:
         self._channel = Channel.to_parent()
         self.setup: Setup = next(self._channel.receive(Setup), None) or sys.exit()
         #: No more batches will come.
         self.closed = False
-        self._inbox: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
+        self._messages = self._channel.receive(Batch | Stop)
         self._batch: Batch | None = None
-        threading.Thread(target=self._read, daemon=True).start()
 
-    def waiting_batch(self, seconds: float) -> Batch | None:
-        """The same one, until it has been answered."""
-        if self._batch is None and not self.closed:
-            try:
-                self._batch = self._inbox.get(timeout=seconds)
-            except queue.Empty:
-                return None
-            self.closed = self._batch is None
+    def next_batch(self, seconds: float) -> Batch | None:
+        """Wait this long for a batch. The same one is returned until it has had its `reply`."""
+        if self._batch is None and not self.closed and self._channel.poll(seconds):
+            message = next(self._messages, Stop())
+            if isinstance(message, Batch):
+                self._batch = message
+            else:
+                self.closed = True
         return self._batch
 
-    def answer(self, stored: Stored) -> None:
+    def reply(self, stored: Stored) -> None:
         self._batch = None
-        self.say(stored)
+        self.send(stored)
 
-    def say(self, message: FromWriter) -> None:
+    def send(self, message: FromWriter) -> None:
         self._channel.send(message)
 
-    def show_life(self) -> int:
-        """A progress handler for SQLite, so that a long query is not taken for a hang."""
-        self.say(Alive())
+    def send_heartbeat(self) -> int:
+        """SQLite's progress handler, so that a long query is not taken for a hang."""
+        self.send(Heartbeat())
         return 0
 
-    def _read(self) -> None:
-        for batch in self._channel.receive(Batch):
-            self._inbox.put(batch)
-        self._inbox.put(None)
 
-
-#: So long without a word while a batch waits, and the writer is reported. It waits 2 s at a time for a lock.
+#: A writer that is silent this long while a batch waits is reported. It waits 2 s at a time for a lock.
 SILENT_SECONDS = 5
 HUNG_SECONDS = 10
 _STARTING_SECONDS = 30
@@ -136,13 +109,17 @@ class WriterDiedError(Exception):
 
 
 class WriterProcess:
-    def __init__(self, setup: Setup, on_news: Callable[[News], None], on_silence: Callable[[], None]) -> None:
+    """The recorder's end of the pipe. It starts the writer, and kills one that hangs."""
+
+    def __init__(
+        self, setup: Setup, on_report: Callable[[Report], None], on_silence: Callable[[], None]
+    ) -> None:
         self._process, self._channel = start_module("wiretape.capture.writer")
         self._replies: queue.SimpleQueue[Stored | None] = queue.SimpleQueue()
         self._ready = False
         self._owes_reply = True
         self._heard = 0
-        self._listener = threading.Thread(target=self._listen, args=[on_news], daemon=True)
+        self._listener = threading.Thread(target=self._listen, args=[on_report], daemon=True)
         self._listener.start()
         threading.Thread(target=self._watch, args=[on_silence], daemon=True).start()
         self._channel.send(setup)
@@ -157,15 +134,15 @@ class WriterProcess:
             self._ready = True
 
     def store(self, batch: Batch) -> str | None:
-        """Blocks until the batch is committed. Returns the reason if it could not be."""
+        """Send a batch, and wait until it is committed. Returns the reason if it could not be."""
         self.wait_until_ready()
         self._owes_reply = True
         self._channel.send(batch)
         return self._reply().problem
 
     def close(self, timeout: float) -> None:
-        """Let it judge what is left, and wait for it."""
-        self._channel.finish_sending()
+        """Let the writer judge the calls that are left, and wait for it to exit."""
+        self._channel.send(Stop())
         try:
             self._process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -180,15 +157,15 @@ class WriterProcess:
             raise WriterDiedError
         return reply
 
-    def _listen(self, on_news: Callable[[News], None]) -> None:
+    def _listen(self, on_report: Callable[[Report], None]) -> None:
         try:
             for message in self._channel.receive(FromWriter):
                 self._heard += 1
                 if isinstance(message, Stored):
                     self._owes_reply = False
                     self._replies.put(message)
-                elif not isinstance(message, Alive):
-                    on_news(message)
+                elif not isinstance(message, Heartbeat):
+                    on_report(message)
         finally:
             self._replies.put(None)
 

@@ -1,10 +1,10 @@
 """The queue between live traffic and the database.
 
-Neither needs a lock: each field has one writer, and a list can be appended to while its start is deleted.
-
 The engine's thread only appends to it, and never waits. A second thread redacts what is queued and hands it
 to the writer process in batches. A batch is kept until it is committed, so a locked database, a full disk
 or a killed writer loses nothing for as long as the queue has room. After that, calls are marked `lost`.
+
+Neither thread needs a lock: each field has one writer, and a list can grow while its start is deleted.
 """
 
 import threading
@@ -23,8 +23,8 @@ from wiretape.capture.messages import (
     CaptureSettings,
     Judged,
     Lost,
-    News,
     Replaced,
+    Report,
     Setup,
     Update,
     WriterWarning,
@@ -49,12 +49,12 @@ Observation: TypeAlias = Recording | Response | Chunk | SocketNote | Mark | End
 class OpenCall:
     uid: str
     queue: list[Observation] = field(default_factory=list)
-    #: Whether the spool knows that the queue holds something.
-    announced: bool = False
+    #: Whether the call is in the spool's list of those with something to send.
+    is_queued: bool = False
     # The engine's thread alone uses these,
     bytes_seen: int = 0
     chunks_seen: int = 0
-    given_up: Mark | None = None
+    stopped_by: Mark | None = None
     # and the spool's these.
     redactor: Redactor | None = None
     is_socket: bool = False
@@ -63,7 +63,7 @@ class OpenCall:
     marks_sent: set[Mark] = field(default_factory=set)
 
     def take(self) -> tuple[Update, int]:
-        """The start of the queue, not yet redacted, and the room that it took."""
+        """Remove the start of the queue. Returns it, not yet redacted, and the bytes that this frees."""
         taken = self.queue[:_MAX_TAKEN]
         del self.queue[: len(taken)]
         update, size = Update(self.uid, first_seq=self.chunks_sent, first_note_seq=self.notes_sent), 0
@@ -112,7 +112,7 @@ class OpenCall:
 
 
 def as_lost(update: Update) -> Update:
-    """Nothing but that the call has lost something, and that it has ended if it has."""
+    """Reduce an update to the mark `lost`, and the call's end if it has one."""
     return Update(update.uid, marks=[Mark.LOST], end=update.end and replace(update.end, detail=None))
 
 
@@ -134,7 +134,7 @@ _MAX_DEATHS_PER_BATCH = 3
 
 
 class Spool:
-    """The callbacks run on background threads, and must not block."""
+    """Queues observations for the writer. The callbacks run on other threads, and must not block."""
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class Spool:
         self._queue: deque[OpenCall] = deque()
         self._closing = threading.Event()
         self._abandoned = threading.Event()
-        self._writer = WriterProcess(self._setup, self._hear, self._note_silence)
+        self._writer = WriterProcess(self._setup, self._on_report, self._note_silence)
         self._sender = threading.Thread(target=self._send_batches, name="wiretape-spool", daemon=True)
 
     def start(self) -> None:
@@ -167,7 +167,7 @@ class Spool:
         self._sender.start()
 
     def open(self, recording: Recording) -> OpenCall | None:
-        """None means that there is no room even to note the call."""
+        """Queue a new call. Returns None if there is no room even to note it."""
         call = OpenCall(recording.uid)
         health = self.health
         size = len(recording.request.body)
@@ -191,15 +191,15 @@ class Spool:
         call.bytes_seen += size
         call.chunks_seen += 1
         # What is kept of a call is always its start, so that it never has a hole.
-        if call.given_up is None:
+        if call.stopped_by is None:
             if call.bytes_seen > self._max_call_bytes or call.chunks_seen > MAX_CHUNKS_PER_CALL:
-                self._give_up(call, Mark.CAPPED, "a response passed the capture limit")
+                self._stop_recording(call, Mark.CAPPED, "a response passed the capture limit")
             elif health.bytes_in - health.bytes_out > self.max_queue_bytes:
-                self._give_up(call, Mark.LOST, "the queue to the database is full")
+                self._stop_recording(call, Mark.LOST, "the queue to the database is full")
             else:
                 self._put(call, piece, size + CHUNK_OVERHEAD_BYTES)
                 return
-        health.lost_chunks += call.given_up is Mark.LOST
+        health.lost_chunks += call.stopped_by is Mark.LOST
 
     def mark(self, call: OpenCall, mark: Mark) -> None:
         self._put(call, mark, 0)
@@ -232,7 +232,7 @@ class Spool:
         self._lease.release()
 
     def warn(self, text: str) -> None:
-        """Each text at most once in WARNING_INTERVAL_SECONDS."""
+        """Report a warning, but each text at most once in WARNING_INTERVAL_SECONDS."""
         now = time.monotonic()
         if now - self._warned_at.get(text, -WARNING_INTERVAL_SECONDS) >= WARNING_INTERVAL_SECONDS:
             # Several threads warn, so the table is copied and replaced, never changed in place.
@@ -244,18 +244,18 @@ class Spool:
     def _put(self, call: OpenCall, observation: Observation, size: int) -> None:
         self.health.bytes_in += size
         call.queue.append(observation)
-        if not call.announced:
-            call.announced = True
+        if not call.is_queued:
+            call.is_queued = True
             self._queue.append(call)
 
-    def _give_up(self, call: OpenCall, mark: Mark, why: str) -> None:
-        call.given_up = mark
+    def _stop_recording(self, call: OpenCall, mark: Mark, why: str) -> None:
+        call.stopped_by = mark
         self._put(call, mark, 0)
         self.warn(f"{why}: traffic is unharmed, and the recording is marked {mark}")
 
-    def _hear(self, news: News) -> None:
+    def _on_report(self, report: Report) -> None:
         health = self.health
-        match news:
+        match report:
             case WriterWarning(text):
                 self.warn(text)
             case Replaced(change):
@@ -268,7 +268,7 @@ class Spool:
                 self.warn("an open call is not in the database, so the rest of it is lost")
             case Judged():
                 try:
-                    self._on_judged(news)
+                    self._on_judged(report)
                 except Exception as error:
                     self.warn(f"could not report a call: {error!r}")
                 health.judged_calls += 1
@@ -300,7 +300,7 @@ class Spool:
         batch, total = Batch(), 0
         calls = [self._queue.popleft() for _ in range(len(self._queue))]
         for number, call in enumerate(calls, 1):
-            call.announced = False
+            call.is_queued = False
             while call.queue and total < MAX_BATCH_BYTES:
                 update, size = call.take()
                 total += size
@@ -351,7 +351,7 @@ class Spool:
         self.health.writer_restarts += 1
         self.warn("the writer process stopped, so another is starting")
         try:
-            self._writer = WriterProcess(self._setup, self._hear, self._note_silence)
+            self._writer = WriterProcess(self._setup, self._on_report, self._note_silence)
             self._writer.wait_until_ready()
         except (WriterDiedError, OSError):
             self._abandoned.wait(1)

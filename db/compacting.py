@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from sqlite3 import Connection, Row
 
 from wiretape.core.recording import MB, Chunk
+from wiretape.core.steps import Steps
 from wiretape.db.bodies import MAX_PACKED_BYTES, pack
 from wiretape.db.connection import transaction
 from wiretape.db.load import load_chunks
-from wiretape.db.space import Pause, file_bytes, shrink
+from wiretape.db.space import file_bytes, shrink
 from wiretape.db.store import add_chunks
 
-_BYTES_PER_TURN = 2 * MB
+_BYTES_PER_BATCH = 2 * MB
 _BYTES_PER_ROW = 100
 _CHOSEN = """SELECT id, chunk_count, byte_count FROM calls
     WHERE started_at < ? AND id NOT IN (SELECT call_id FROM _leases) AND byte_count <= ?
@@ -31,31 +32,31 @@ class Compacted:
     damaged: list[int] = field(default_factory=list)
 
 
-def compact(connection: Connection, before: str | None, pause: Pause, *, undo: bool = False) -> Compacted:
-    """`before` is a timestamp. Calls that started later are left alone."""
+def compact(connection: Connection, before: str | None, *, undo: bool = False) -> Steps[Compacted]:
+    """Pack, or with `undo` unpack, the calls that started before a timestamp. A step is one transaction."""
     result = Compacted(file_bytes(connection))
     query = _CHOSEN.format(table="_packed_chunks" if undo else "chunks")
     chosen = connection.execute(query, [before or "~", MAX_PACKED_BYTES]).fetchall()
     change = _restore_rows if undo else _pack_rows
-    for call_ids in _turns(chosen):
+    for call_ids in _batches(chosen):
         result.calls += change(connection, dict(_readable(connection, call_ids, result)))
-        pause()
+        yield
     # Also with nothing to pack, since an earlier run may have been killed before this step.
-    shrink(connection, pause)
+    yield from shrink(connection)
     result.bytes_after = file_bytes(connection)
     return result
 
 
-def _turns(calls: Iterable[Row]) -> Iterator[list[int]]:
-    turn, size = [], 0
+def _batches(calls: Iterable[Row]) -> Iterator[list[int]]:
+    batch, size = [], 0
     for call in calls:
-        turn.append(call["id"])
+        batch.append(call["id"])
         size += call["byte_count"] + _BYTES_PER_ROW * call["chunk_count"]
-        if size >= _BYTES_PER_TURN:
-            yield turn
-            turn, size = [], 0
-    if turn:
-        yield turn
+        if size >= _BYTES_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _readable(

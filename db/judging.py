@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,37 +14,27 @@ from msgspec.structs import replace
 from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
+from wiretape.core.steps import Steps, run_steps
 from wiretape.db.connection import busy_timeout, transaction
-from wiretape.db.leases import attempt, dead_recorders, stop_calls
+from wiretape.db.leases import crash_marker, dead_recorders, stop_calls
 from wiretape.db.load import UnknownCallError, load_analysis, load_recording
 from wiretape.db.store import ANSWER_COLUMNS, drop_bodies, set_answer, set_figures
 
 
-def analyze_or_give_up(
-    recording: Recording, rules: Rules, pause: Callable[[], None] | None = None
-) -> Analysis:
-    """A bug in a parser has to cost one verdict, and not the writer, which would meet it again and again."""
-    steps = analyze_in_steps(recording, rules)
+def analyze_safely(recording: Recording, rules: Rules) -> Steps[Analysis]:
+    """Analyze a call. A bug in a parser costs one verdict, and not the writer, which would meet it again."""
     try:
-        while True:
-            next(steps)
-            if pause:
-                pause()
-    except StopIteration as finished:
-        analysis: Analysis = finished.value
-        return analysis
+        return (yield from analyze_in_steps(recording, rules))
     except Exception as error:
-        return _given_up(recording, rules, f"because of a bug ({type(error).__name__})")
+        return _unknown(recording, rules, f"because of a bug ({type(error).__name__})")
 
 
-def analyze_left_over(
-    database: Path, recording: Recording, rules: Rules, pause: Callable[[], None] | None = None
-) -> Analysis:
-    """For a call whose writer died, which may be this call's doing. It can kill one more process at most."""
-    with attempt(database, hashlib.sha256(recording.uid.encode()).hexdigest()[:16]) as died:
-        if died:
-            return _given_up(recording, rules, "because the process that tried to was killed")
-        return analyze_or_give_up(recording, rules, pause)
+def analyze_orphan(database: Path, recording: Recording, rules: Rules) -> Steps[Analysis]:
+    """Analyze a call whose writer died. If the call was the cause, it kills one more process at most."""
+    with crash_marker(database, hashlib.sha256(recording.uid.encode()).hexdigest()[:16]) as crashed:
+        if crashed:
+            return _unknown(recording, rules, "because the process that tried to was killed")
+        return (yield from analyze_safely(recording, rules))
 
 
 def store_verdicts(connection: sqlite3.Connection, verdicts: dict[int, Analysis]) -> None:
@@ -63,11 +53,9 @@ def store_verdicts(connection: sqlite3.Connection, verdicts: dict[int, Analysis]
                     set_answer(connection, call_id, analysis)
 
 
-def judge_call(connection: sqlite3.Connection, call_id: int, rules: Rules) -> None:
-    database = Path(connection.execute("PRAGMA database_list").fetchone()["file"])
-    store_verdicts(
-        connection, {call_id: analyze_left_over(database, load_recording(connection, call_id), rules)}
-    )
+def judge_orphan(connection: Connection, database: Path, call_id: int, rules: Rules) -> None:
+    steps = analyze_orphan(database, load_recording(connection, call_id), rules)
+    store_verdicts(connection, {call_id: run_steps(steps)})
 
 
 def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:
@@ -77,10 +65,10 @@ def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules
             for call_id in stop_calls(connection, recorder):
                 # Another process may have judged and pruned it meanwhile.
                 with suppress(UnknownCallError):
-                    judge_call(connection, call_id, rules)
+                    judge_orphan(connection, database, call_id, rules)
 
 
-def _given_up(recording: Recording, rules: Rules, why: str) -> Analysis:
+def _unknown(recording: Recording, rules: Rules, why: str) -> Analysis:
     request = replace(recording.request, body=b"")
     bare = replace(recording, request=request, chunks=(), marks=frozenset([Mark.LOST]))
     return replace(

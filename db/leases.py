@@ -60,7 +60,7 @@ _TURN_SECONDS = 0.05
 
 
 class Lease:
-    """Held by a recorder for as long as it runs."""
+    """The lock file that a recorder holds for as long as it runs."""
 
     def __init__(self, database: Path) -> None:
         self.recorder = uuid.uuid4().hex[:12]
@@ -123,30 +123,30 @@ def dead_recorders(connection: Connection, database: Path, *, besides: str = "")
 
 
 def yield_to_recorders(database: Path) -> None:
-    """Call it between the transactions of a long job. It waits only if a recorder may be running."""
+    """Wait a moment if a recorder may be running. A long job calls this between its transactions."""
     if any(lock_files(database)):
         time.sleep(_TURN_SECONDS)
 
 
 @contextmanager
-def attempt(database: Path, name: str) -> Iterator[bool]:
-    """Yields whether a process has died within such a block, of the same name."""
+def crash_marker(database: Path, name: str) -> Iterator[bool]:
+    """Keep a marker file while the block runs. Yields whether a process died in a block of this name."""
     path = lock_file(database, name)
     with ExitStack() as stack:
-        died = False
+        crashed = False
         # If the note cannot be made, or another process is at it too, the attempt goes unnoted.
         with suppress(OSError):
             note = stack.enter_context(path.open("a+b", buffering=0))
             fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback(path.unlink, missing_ok=True)
             stack.callback(note.truncate, 0)
-            died = os.fstat(note.fileno()).st_size > 0
+            crashed = os.fstat(note.fileno()).st_size > 0
             note.write(b"1")
-        yield died
+        yield crashed
 
 
 def _clear_stale_locks(database: Path) -> None:
-    """A recorder that was killed with no call open leaves a file that nothing else would look at."""
+    """Delete the files of recorders that were killed with no call open, which nothing else looks at."""
     for path in lock_files(database):
         # A new one may be about to be locked.
         with suppress(FileNotFoundError):

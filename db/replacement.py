@@ -82,8 +82,8 @@ class FileWatch:
             return FileChange.WAL_GONE
         return None
 
-    def let_go(self, connection: Connection, change: FileChange) -> None:
-        """Afterwards the connection can be closed, and the name opened again."""
+    def release(self, connection: Connection, change: FileChange) -> None:
+        """Detach from the changed file, so that the connection can be closed and the name opened again."""
         if change is FileChange.GONE:
             self._remove_side_files()
         if change is not FileChange.OVERWRITTEN:

@@ -14,10 +14,11 @@ from msgspec import Struct
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import to_timestamp, to_unix_us
+from wiretape.core.steps import Steps
 from wiretape.core.units import parse_duration, parse_size
 from wiretape.db.connection import transaction
 from wiretape.db.reports.filters import ALL_CALLS, Filters
-from wiretape.db.space import PAGES_PER_STEP, Pause, file_bytes, shrink, used_bytes
+from wiretape.db.space import PAGES_PER_STEP, file_bytes, shrink, used_bytes
 from wiretape.db.store import delete_call, drop_bodies
 
 # Each transaction stays short, so that a recorder can write in between.
@@ -70,27 +71,29 @@ def prune(
     sessions: tuple[str, ...] = (),
     filters: Filters = ALL_CALLS,
     dry_run: bool = False,
-    pause: Pause,
-) -> Pruned:
-    """`sessions` and `filters` narrow the limits to some calls or, without limits, prune all of those."""
+) -> Steps[Pruned]:
+    """Delete the calls that are past the limits. A step is one short transaction.
+
+    `sessions` and `filters` narrow the limits to some calls or, without limits, prune all of those.
+    """
     before = file_bytes(connection)
-    doomed = _choose(connection, retention, now, sessions, filters)
+    chosen = _choose(connection, retention, now, sessions, filters)
     if dry_run:
-        freed = sum(row["weight"] for row in doomed) * _bytes_per_weight(connection)
-        return Pruned(len(doomed), _failures(doomed), before, max(before - int(freed), 0))
+        freed = sum(row["weight"] for row in chosen) * _bytes_per_weight(connection)
+        return Pruned(len(chosen), _failures(chosen), before, max(before - int(freed), 0))
     calls = failed = 0
     wiped = True
     # Sizes are estimates, so one round can fall short of a size limit.
-    while doomed:
-        doomed = _delete(connection, doomed, retention, pause)
-        wiped = _reclaim(connection, pause)
-        calls += len(doomed)
-        failed += _failures(doomed)
+    while chosen:
+        chosen = yield from _delete(connection, chosen, retention)
+        wiped = yield from wipe_deleted_text(connection)
+        calls += len(chosen)
+        failed += _failures(chosen)
         if not retention.max_size:
             break
-        doomed = _choose(connection, retention, now, sessions, filters)
+        chosen = _choose(connection, retention, now, sessions, filters)
     if not calls:
-        wiped = shrink(connection, pause)
+        wiped = yield from shrink(connection)
     return Pruned(calls, failed, before, file_bytes(connection), wiped)
 
 
@@ -120,7 +123,7 @@ def _choose(
     excess = 0.0
     if retention.max_size and (over := used_bytes(connection) - parse_size(retention.max_size)) > 0:
         excess = over / _bytes_per_weight(connection)
-    doomed = []
+    chosen = []
     rows = connection.execute(
         f"SELECT id, failed, started_at < :old AS expired, {_WEIGHT} AS weight FROM calls"
         f" WHERE {' AND '.join(conditions)} ORDER BY started_at",
@@ -129,32 +132,33 @@ def _choose(
     for row in rows:
         if retention.has_limits and not row["expired"] and excess <= 0:
             break
-        doomed.append(row)
+        chosen.append(row)
         excess -= row["weight"]
     rows.close()
-    return doomed
+    return chosen
 
 
-def _delete(connection: Connection, doomed: list[Row], retention: Retention, pause: Pause) -> list[Row]:
-    """Returns those that went, which are fewer if a size limit is met sooner than was estimated."""
+def _delete(connection: Connection, chosen: list[Row], retention: Retention) -> Steps[list[Row]]:
+    """Delete calls, and return those that went: fewer if a size limit is met sooner than was estimated."""
     remove = drop_bodies if retention.bodies_only else delete_call
     max_bytes = parse_size(retention.max_size) if retention.max_size else -1
     done = 0
-    while done < len(doomed):
+    while done < len(chosen):
         weight = 0
         with transaction(connection):
-            while done < len(doomed) and weight < _WEIGHT_PER_TRANSACTION:
-                row = doomed[done]
+            while done < len(chosen) and weight < _WEIGHT_PER_TRANSACTION:
+                row = chosen[done]
                 if not row["expired"] and used_bytes(connection) <= max_bytes:
-                    return doomed[:done]
+                    return chosen[:done]
                 remove(connection, row["id"])
                 weight += row["weight"] + 5000
                 done += 1
-        pause()
-    return doomed
+        yield
+    return chosen
 
 
-def _reclaim(connection: Connection, pause: Pause) -> bool:
+def wipe_deleted_text(connection: Connection) -> Steps[bool]:
+    """Clear deleted text from the search index, free pages and WAL. False if a reader holds the WAL."""
     # The search index keeps a deleted row's words until its segments are merged. A negative count asks
     # for all of them to be, and SQLite counts two changes or more while there was work to do.
     pages = -PAGES_PER_STEP
@@ -163,9 +167,9 @@ def _reclaim(connection: Connection, pause: Pause) -> bool:
         with transaction(connection):
             connection.execute("INSERT INTO answers_fts (answers_fts, rank) VALUES ('merge', ?)", [pages])
         if connection.total_changes - changes < 2:
-            return shrink(connection, pause)
+            return (yield from shrink(connection))
         pages = PAGES_PER_STEP
-        pause()
+        yield
 
 
 def _bytes_per_weight(connection: Connection) -> float:

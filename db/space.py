@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TypeAlias
 
+from wiretape.core.steps import Steps
 from wiretape.db.connection import WAL_LIMIT_BYTES, busy_timeout
 
-#: Called between the short transactions of a long job, so that a recorder can write.
-Pause: TypeAlias = Callable[[], None]
+#: Called between the short transactions of a merge, so that a recorder can write.
+Pause = Callable[[], None]
 
 PAGES_PER_STEP = 500
 _WAL_ATTEMPTS = 20
@@ -31,24 +31,24 @@ def wal_bytes(database: Path | str) -> int:
 
 
 def wal_is_overgrown(database: Path | str) -> bool:
-    """Readers that always overlap keep SQLite's own checkpoints from ever restarting the WAL."""
+    """Whether the WAL is far past its limit, as when readers always overlap and it is never restarted."""
     return wal_bytes(database) > 2 * WAL_LIMIT_BYTES
 
 
-def shrink(connection: Connection, pause: Pause) -> bool:
-    """Returns False if a reader kept the WAL from being emptied."""
+def shrink(connection: Connection) -> Steps[bool]:
+    """Give the free pages back and empty the WAL. Returns False if a reader holds the WAL."""
     for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], PAGES_PER_STEP):
         connection.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_STEP})")
-        pause()
+        yield
     for _ in range(_WAL_ATTEMPTS):
         if empty_wal(connection):
             return True
-        pause()
+        yield
     return False
 
 
 def empty_wal(connection: Connection) -> bool:
-    """Writers wait while this waits for readers, so it gives up quickly."""
+    """Checkpoint and truncate the WAL. Writers wait while this waits for readers, so it gives up quickly."""
     with busy_timeout(connection, 100):
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 

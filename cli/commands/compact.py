@@ -9,6 +9,7 @@ import click
 from wiretape.cli.options import database_option, recorded_calls
 from wiretape.cli.output import console
 from wiretape.core.errors import WiretapeError
+from wiretape.core.steps import run_steps
 from wiretape.core.units import format_size, plural
 from wiretape.db.compacting import compact
 from wiretape.db.leases import yield_to_recorders
@@ -36,7 +37,7 @@ def command(older_than: str | None, undo: bool, database: Path) -> None:
         raise WiretapeError(f"--older-than: {error}") from None
     verb = "Unpack" if undo else "Pack"
     with recorded_calls(database) as connection, console(stderr=True).status(f"{verb}ing"):
-        result = compact(connection, before, partial(yield_to_recorders, database), undo=undo)
+        result = run_steps(compact(connection, before, undo=undo), partial(yield_to_recorders, database))
     sizes = f"from {format_size(result.bytes_before)} to {format_size(result.bytes_after)}"
     console().print(f"{verb}ed {plural(result.calls, 'call')}. The database went {sizes}.")
     if result.damaged:

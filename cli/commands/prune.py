@@ -10,6 +10,7 @@ import click
 from wiretape.cli.options import configuration, database_option, filter_options, recorded_calls, since_filter
 from wiretape.cli.output import console, warn
 from wiretape.core.errors import WiretapeError
+from wiretape.core.steps import run_steps
 from wiretape.core.units import format_size, plural
 from wiretape.db.leases import yield_to_recorders
 from wiretape.db.load import check_session
@@ -63,15 +64,9 @@ def command(
     with recorded_calls(database) as connection, console(stderr=True).status("Pruning"):
         for session in sessions:
             check_session(connection, session)
-        result = prune(
-            connection,
-            retention,
-            datetime.now(UTC),
-            sessions=sessions,
-            filters=filters,
-            dry_run=dry_run,
-            pause=partial(yield_to_recorders, database),
-        )
+        now = datetime.now(UTC)
+        steps = prune(connection, retention, now, sessions=sessions, filters=filters, dry_run=dry_run)
+        result = run_steps(steps, partial(yield_to_recorders, database))
     what = f"{plural(result.calls, 'call')} ({result.failed:,} failed)"
     if retention.bodies_only:
         what = f"the bytes of {what}"

@@ -158,7 +158,7 @@ def test_a_call_that_kills_its_judge_becomes_unknown(database):
     (call_id,) = chat.store(database, chat.recording(ending=None))
     with open_database(database) as connection:
         lease_call(connection, call_id, "-")
-    deadly = "import os; from wiretape.db import judging; judging.analyze = lambda *_: os._exit(9); "
+    deadly = "import os; from wiretape.db import judging; judging.analyze_in_steps = lambda *_: os._exit(9); "
     command = [python_with_wiretape(), "-c", deadly + "from wiretape.cli.main import main; main(['calls'])"]
     assert subprocess.run(command).returncode == 9
     (call,) = calls()

@@ -14,8 +14,9 @@ from tests.support import chat
 from tests.support.known_calls import OTHER_URL, RULES, START, answer, call, limited, store_known_calls
 from wiretape.core.recording import End, Ending
 from wiretape.core.rules import Outcome, Price, Rules
+from wiretape.core.steps import run_steps
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.judging import judge_call, reanalyze
+from wiretape.db.judging import judge_orphan, reanalyze
 from wiretape.db.leases import lease_call
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import (
@@ -65,7 +66,7 @@ def worn(tmp_path_factory):
         ).fetchall():
             lease_call(connection, call_id, "recorder")
             set_end(connection, call_id, End(Ending.UPSTREAM_CUT, 10**6))
-            judge_call(connection, call_id, RULES)
+            judge_orphan(connection, path, call_id, RULES)
         rules = Rules(prices={"tai-4*": Price(input=0.7, output=0.1)}, notice_patterns=("is",))
         assert reanalyze(connection, random.sample(ids, 100), rules).outcomes
         with transaction(connection):
@@ -178,6 +179,6 @@ def test_pruned_calls_leave_nothing_in_the_file(database):
     chat.store(database, call(0, notice, **traces), call(2000, answer(1, 1)))
     assert b"SECRET error" in database.read_bytes()
     with open_database(database) as connection:
-        prune(connection, Retention(), START, sessions=("SECRET-SESSION",), pause=lambda: None)
+        run_steps(prune(connection, Retention(), START, sessions=("SECRET-SESSION",)))
         assert totals(connection, Filters()).calls == 1
     assert b"SECRET" not in database.read_bytes()
