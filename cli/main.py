@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from wiretape.core.errors import Option, WiretapeError, format_error
+from wiretape.core.installation import installed
 
 
 def use_utf_8() -> None:
@@ -133,10 +134,23 @@ def _hint(error: click.UsageError, command: str | None) -> str | None:
     return None
 
 
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        click.echo(f"wiretape {installed().version}")
+        context.exit()
+
+
 @click.group(
     cls=_RootGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-@click.version_option(package_name="wiretape", message="wiretape %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Record LLM streams chunk by chunk, see how each really ended, and replay them offline.
 

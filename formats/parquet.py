@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
+from wiretape.core.installation import extra_install_command
 from wiretape.db.schema import ColumnDescription, public_tables
 from wiretape.privacy.masking import mask_text
 
@@ -19,7 +20,7 @@ def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise WiretapeError("Parquet needs pyarrow: pip install 'wiretape[parquet]'") from None
+        raise WiretapeError(f"Parquet needs pyarrow: {extra_install_command('parquet')}") from None
 
     (columns,) = (table.columns for table in public_tables() if table.name == "calls")
     schema = pyarrow.schema([(column.name, _arrow_type(pyarrow, column)) for column in columns])

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
 from wiretape.core.errors import Option, OptionError
+from wiretape.core.installation import extra_install_command
 from wiretape.net.listening import listen, own_url
 
 _OTLP_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -23,9 +24,8 @@ class Monitoring:
         self._sinks: list[Callable[[Judged], None]] = []
         if metrics_port is not None:
             if not find_spec("prometheus_client"):
-                raise OptionError(
-                    Option("metrics_port"), " needs an extra: pip install 'wiretape[prometheus]'"
-                )
+                remedy = extra_install_command("prometheus")
+                raise OptionError(Option("metrics_port"), f" needs an extra: {remedy}")
             self._listener = stack.enter_context(listen(host, metrics_port, "metrics_port"))
             self.metrics_url = f"{own_url(host, self._listener.getsockname()[1])}/metrics"
 
@@ -41,7 +41,8 @@ class Monitoring:
             try:
                 from wiretape.capture.spans import SpanExporter
             except ImportError:
-                spool.warn("OTEL_* is set, but exporting spans needs an extra: pip install 'wiretape[otel]'")
+                remedy = extra_install_command("otel")
+                spool.warn(f"OTEL_* is set, but exporting spans needs an extra: {remedy}")
                 return
             spans = SpanExporter(spool.warn)
             self._stack.callback(spans.close)

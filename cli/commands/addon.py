@@ -4,6 +4,8 @@ from importlib.resources import files
 
 import click
 
+from wiretape.core.installation import require_full
+
 
 @click.command("addon")
 def command() -> None:
@@ -16,4 +18,5 @@ def command() -> None:
     Example:
       mitmdump -s "$(wiretape addon)" --set wiretape_db=calls.db --set wiretape_session=checkout
     """
+    require_full("the addon", "mitmproxy")
     print(files("wiretape") / "_mitmdump.py")

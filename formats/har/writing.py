@@ -4,7 +4,6 @@ import base64
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.metadata import version
 from typing import IO, Any, TypeAlias
 from urllib.parse import parse_qsl
 
@@ -16,6 +15,7 @@ from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import UndecodableError, decode_body
 from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.headers import Headers, header
+from wiretape.core.installation import installed
 from wiretape.core.recording import (
     End,
     Ending,
@@ -36,7 +36,7 @@ _NO_RESPONSE = Response(0, http_version="")
 
 
 def write_har(recordings: Iterable[Recording], file: IO[bytes], rules: Rules) -> None:
-    creator = json.dumps({"name": "wiretape", "version": version("wiretape")})
+    creator = json.dumps({"name": "wiretape", "version": installed().version})
     file.write(f'{{"log": {{"version": "1.2", "creator": {creator}, "entries": ['.encode())
     for number, entry in enumerate(_entries(recordings, rules)):
         file.write(b",\n" if number else b"\n")
