@@ -27,7 +27,6 @@ from wiretape.analysis.user_text import latest_message
 from wiretape.core.jsontext import compact_json, storable
 from wiretape.core.rules import CallWarning
 from wiretape.providers.answer import Answer, Choice, ToolCallDraft
-from wiretape.providers.openai.chat import OpenAIChat
 from wiretape.providers.prompts import read_prompt
 from wiretape.providers.requests import token_limit
 from wiretape.providers.stops import FOR_A_TOOL, Stop
@@ -201,7 +200,7 @@ def _violations(body: BodyReader, asked: _Asked) -> Iterator[Finding]:
     answer = body.answer
     if answer.violation:
         yield Finding(CallWarning.PROTOCOL_VIOLATION, *answer.violation)
-    if type(body.dialect) is OpenAIChat and answer.piecewise and "messages" in asked.fields:
+    if body.dialect.sdk_indexes_choices and answer.piecewise and "messages" in asked.fields:
         for index, choice in answer.choices.items():
             if not 0 <= index < asked.choices:
                 what = "it has a choice that was not asked for, so an SDK raises or splits the answer"

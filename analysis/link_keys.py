@@ -6,7 +6,6 @@ the first and drop the second as they like.
 """
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -18,13 +17,11 @@ from wiretape.core.jsontext import sorted_json, without_spaces
 from wiretape.core.parts import Part, PartKind, Prompt, Role
 from wiretape.core.recording import Recording
 from wiretape.providers.answer import label
+from wiretape.providers.base import Chaining
+from wiretape.providers.requests import thread_in_path
 
 #: A shorter answer, such as "Yes.", is given in many conversations.
 MIN_TELLING_CHARACTERS = 40
-# A run at /threads/runs and Mistral's restart each begin a new thread, which the answer names.
-_THREAD_IN_PATH = re.compile(r"/(?:conversations|threads)/(?!runs$|[^/]+/restart$)([^/]+)")
-_CHAINED_DIALECTS = ("openai-responses", "gemini-interactions")
-_SOCKET_DIALECTS = ("openai-realtime", "gemini-live")
 _ANSWER_KINDS = (PartKind.ASSISTANT_TEXT, PartKind.REFUSAL)
 
 
@@ -79,7 +76,7 @@ def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
         # What was asked is speech, or was added to the thread apart. Nothing shows that it is asked again.
         history.update(recording.uid.encode())
     name = thread or body.answer.thread_id
-    if body.dialect.name in _CHAINED_DIALECTS:
+    if body.dialect.chaining is Chaining.RESPONSE_ID:
         name = name or call.reply.response_id
     return LinkKeys(
         request=_number(history),
@@ -93,11 +90,11 @@ def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
 
 def _thread(recording: Recording, body: BodyReader, prompt: Prompt) -> str | None:
     """What holds the history, if the provider keeps it under one id for all turns."""
-    if body.dialect.name in _SOCKET_DIALECTS:
+    if body.dialect.chaining is Chaining.CONNECTION:
         is_out_of_band = prompt.settings.get("conversation") == "none"
         return None if is_out_of_band else recording.connection
-    if in_path := _THREAD_IN_PATH.search(recording.request.path):
-        return in_path[1]
+    if in_path := thread_in_path(recording.request.path):
+        return in_path
     named = prompt.settings.get("conversation") or prompt.settings.get("conversation_id")
     if type(named) is dict:
         named = named.get("id")

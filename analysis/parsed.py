@@ -11,9 +11,10 @@ from wiretape.core.recording import Ending, Recording, Request
 from wiretape.core.rules import Rules
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Dialect, Payload
-from wiretape.providers.embeddings import Embeddings
 from wiretape.providers.prompts import read_prompt, read_reply
+from wiretape.providers.registry import find_route
 from wiretape.providers.requests import request_fields
+from wiretape.providers.routes import Route
 
 
 class ParsedEvent(Event, kw_only=True, gc=False):
@@ -46,6 +47,11 @@ class ParsedCall:
         self.recording = recording
         if body:
             self.body, self.request_fields = body, body.request_fields
+
+    @property
+    def route(self) -> Route | None:
+        """The LLM API route that the request is on."""
+        return find_route(self.recording.request.method, self.recording.request.path)
 
     @cached_property
     def request_fields(self) -> Payload:
@@ -132,9 +138,8 @@ class ParsedCall:
             return True
         if body.dialect.terminal_marker is None:
             lacks_body = body.expectation.body_is_due and not body.opening.strip()
-            return clean and not (
-                lacks_body or (isinstance(body.dialect, Embeddings) and body.ends_mid_event)
-            )
+            is_cut_document = type(body.dialect) is not Dialect and body.ends_mid_event
+            return clean and not (lacks_body or is_cut_document)
         return clean and self.lacks_only_done and omits_done(self.recording.request, rules)
 
     @property
@@ -157,15 +162,16 @@ class ParsedCall:
                 reader.feed(chunk.data[:left])
             left -= len(chunk.data)
         kind = type(self.dialect)
-        return reader.dialect if type(reader.dialect) is kind else kind(Answer())
+        return reader.dialect if type(reader.dialect) is kind else kind(Answer(self.request_fields))
 
     def _new_reader(self) -> BodyReader:
         return BodyReader(self.recording.request, self.recording.response, fields=self.request_fields)
 
 
 def omits_done(request: Request, rules: Rules) -> bool:
-    """Whether a healthy answer to this request ends without [DONE]. On any host, watsonx's chat does."""
-    return rules.omits_done(request.host) or request.path.endswith("/text/chat_stream")
+    """Whether a healthy answer to this request ends without [DONE], by its host or its route."""
+    route = find_route(request.method, request.path)
+    return rules.omits_done(request.host) or (route is not None and route.omits_terminal_marker)
 
 
 class Reading(ParsedCall):

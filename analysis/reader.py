@@ -22,11 +22,10 @@ from wiretape.core.jsontext import JsonLimitError, count_brackets, parse_json
 from wiretape.core.recording import Request, Response
 from wiretape.providers.answer import Answer, Choice, OverLimitError, describe_error, is_error
 from wiretape.providers.base import Dialect, Payload
+from wiretape.providers.bedrock import unwrap_event
 from wiretape.providers.expectation import expectation_of
-from wiretape.providers.gemini.content import Gemini
 from wiretape.providers.registry import dialect_of_payload
 from wiretape.providers.requests import request_fields, requested_model
-from wiretape.providers.writing import unwrapped_from_bedrock
 
 
 class Progress(NamedTuple):
@@ -104,7 +103,6 @@ MAX_EVENTS = 1_000_000
 _SLICE_BYTES = 16 * 1024
 MAX_BRACKETS = 5_000_000
 _OPENING_BYTES = 4096
-_BEDROCK_METRICS = "amazon-bedrock-invocationMetrics"
 # What a dialect raises on a payload of the wrong shape.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError)
 
@@ -144,7 +142,6 @@ class BodyReader:
             request, self.request_fields, self.request_model, status, self._content_type
         )
         self.dialect = (self.expectation.dialect or Dialect)(self.answer)
-        self._metrics_came = False
         self._recognised = self.expectation.certain
         self._brackets = 0
         self._broken_off = False
@@ -209,7 +206,7 @@ class BodyReader:
             first.arguments_length,
             begun=answer.outputs > 0,
             stopped=any(choice.stop for choice in answer.choices.values()),
-            ended=answer.terminal or self._metrics_came or self.whole_json,
+            ended=answer.terminal or bool(answer.envelope_marker) or self.whole_json,
         )
 
     @property
@@ -226,13 +223,13 @@ class BodyReader:
     def terminal(self) -> bool:
         """Whether the dialect's terminal marker has arrived."""
         unclosed = isinstance(self.framer, JsonArray) and not self.framer.closed
-        return self._metrics_came or (self.answer.terminal and not unclosed)
+        return bool(self.answer.envelope_marker) or (self.answer.terminal and not unclosed)
 
     @property
     def terminal_marker(self) -> str | None:
         """How a verdict names the marker that came, or should have come."""
-        if self._metrics_came and not self.answer.terminal:
-            return _BEDROCK_METRICS
+        if self.answer.envelope_marker and not self.answer.terminal:
+            return self.answer.envelope_marker
         return self.dialect.terminal_marker
 
     @property
@@ -271,7 +268,7 @@ class BodyReader:
         if framer is None:
             piece = self.opening + piece
             self.opening = piece[:_OPENING_BYTES]
-            arrays_stream = self.expectation.dialect is Gemini
+            arrays_stream = self.dialect.streams_arrays
             framer = self.framer = choose_framer(
                 piece, self._content_type, arrays_stream=arrays_stream, ended=ended
             )
@@ -318,8 +315,8 @@ class BodyReader:
             self.problem = self.problem or problem
 
     def _read_payload(self, name: str, payload: Payload) -> None:
-        if name == "chunk" and "bytes" in payload:
-            name, payload = "", self._unwrap_bedrock(payload)
+        if name:
+            name, payload = unwrap_event(name, payload, self.answer)
         failed = (
             ("error" in payload and is_error(payload["error"]))
             or (name and names_error(name))
@@ -338,17 +335,6 @@ class BodyReader:
                 Dialect.read(self.dialect, name, payload)
                 return
         self.dialect.read(name, payload)
-
-    def _unwrap_bedrock(self, wrapper: Payload) -> Payload:
-        """InvokeModel wraps a model's own events, drops any [DONE], and adds metrics to the last one."""
-        payload = unwrapped_from_bedrock(wrapper)
-        if metrics := payload.get(_BEDROCK_METRICS):
-            self._metrics_came = True
-            if self.answer.usage.input_tokens is None:
-                self.answer.set_usage(
-                    input_tokens=metrics.get("inputTokenCount"), output_tokens=metrics.get("outputTokenCount")
-                )
-        return payload
 
     def _read_plain(self, name: str, data: bytes) -> None:
         if names_error(name):

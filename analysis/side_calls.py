@@ -5,17 +5,20 @@ from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.providers.base import Dialect
 from wiretape.providers.json_rpc import is_json_rpc
-from wiretape.providers.requests import has_llm_path, is_side_path
+from wiretape.providers.registry import find_route
+from wiretape.providers.routes import Action
 from wiretape.providers.stops import NOTHING_GENERATED
 
 
 def is_side_call(request: Request, body: BodyReader) -> bool:
     """In doubt it is not one, so that a failure still counts."""
-    if is_retrieval(request, body) or is_json_rpc(body.request_fields) or is_side_path(request.path):
+    if is_retrieval(request, body) or is_json_rpc(body.request_fields):
         return True
+    if route := find_route(request.method, request.path):
+        return route.action not in (Action.GENERATE, Action.FETCH)
     if type(body.dialect) is not Dialect or body.streamed or body.request_model:
         return False
-    return not (has_llm_path(request.method, request.path) or _asks_for_an_answer(body))
+    return not _asks_for_an_answer(body)
 
 
 def is_retrieval(request: Request, body: BodyReader) -> bool:

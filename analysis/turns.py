@@ -23,7 +23,8 @@ from msgspec.structs import replace
 
 from wiretape.core.recording import MB, Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
 from wiretape.providers.base import Payload
-from wiretape.providers.sockets import SocketRole, TurnState, payload_of, protocol_of_path
+from wiretape.providers.registry import protocol_of_path
+from wiretape.providers.sockets import SocketRole, TurnState, payload_of
 
 #: Past this the oldest are dropped, as when a microphone is open for long and nothing is asked.
 MAX_PENDING_BYTES = 16 * MB

@@ -17,8 +17,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import to_unix_us
-from wiretape.core.rules import host_matches
 from wiretape.db.reports.listing import CallRow
+from wiretape.providers.registry import dialect_named, provider_of_host
 
 #: How long a recorder that is stopping waits for a collector.
 FLUSH_SECONDS = 3
@@ -54,34 +54,6 @@ ATTRIBUTES = {
     "wiretape.connection": "connection",
 }
 TAG_PREFIX = "wiretape.tag."
-_OPERATIONS = {
-    "openai-completions": "text_completion",
-    "anthropic-complete": "text_completion",
-    "bedrock-text": "text_completion",
-    "watsonx": "text_completion",
-    "gemini": "generate_content",
-    "gemini-interactions": "generate_content",
-    "gemini-live": "generate_content",
-    "images": "generate_content",
-    "transcription": "generate_content",
-    "openai-assistants": "invoke_agent",
-    "embeddings": "embeddings",
-}
-_PROVIDERS = {
-    "api.openai.com": "openai",
-    "api.anthropic.com": "anthropic",
-    "*.openai.azure.com": "azure.ai.openai",
-    "bedrock-runtime.*.amazonaws.com": "aws.bedrock",
-    "generativelanguage.googleapis.com": "gcp.gemini",
-    "*aiplatform.googleapis.com": "gcp.vertex_ai",
-    "api.cohere.*": "cohere",
-    "api.deepseek.com": "deepseek",
-    "api.groq.com": "groq",
-    "api.mistral.ai": "mistral_ai",
-    "api.perplexity.ai": "perplexity",
-    "*.ml.cloud.ibm.com": "ibm.watsonx.ai",
-    "api.x.ai": "x_ai",
-}
 
 
 class SpanExporter:
@@ -132,13 +104,13 @@ class SpanExporter:
 
 def _derived(call: CallRow) -> dict[str, Any]:
     url = urlsplit(call["url"])
-    known = (name for host, name in _PROVIDERS.items() if host_matches(call["host"], [host]))
+    provider = provider_of_host(call["host"])
     first_chunk_seconds = None
     if call["streamed"] and call["first_byte_ms"] is not None:
         first_chunk_seconds = call["first_byte_ms"] / 1000
     return {
-        "operation": _OPERATIONS.get(call["dialect"], "chat"),
-        "provider": next(known, url.hostname),
+        "operation": dialect_named(call["dialect"]).operation,
+        "provider": (provider and provider.span_name) or url.hostname,
         "finish_reasons": [call["finish_reason"]] if call["finish_reason"] else None,
         "first_chunk_seconds": first_chunk_seconds,
         "address": url.hostname,

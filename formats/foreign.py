@@ -23,7 +23,7 @@ from wiretape.core.jsontext import storable
 from wiretape.core.recording import Chunk, Ending, Recording, Request
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.privacy.names import redact_url
-from wiretape.providers.requests import is_llm_call
+from wiretape.providers.requests import is_worth_recording
 
 _URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))
 
@@ -33,7 +33,7 @@ def is_wanted(request: Request, content_type: str) -> bool:
     if request.method == "OPTIONS" or not request.url.lower().startswith(("http://", "https://")):
         return False
     try:
-        return is_stream_type(content_type) or is_llm_call(request)
+        return is_stream_type(content_type) or is_worth_recording(request)
     except ValueError:
         return False
 

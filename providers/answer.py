@@ -1,10 +1,10 @@
 """What a response said, in terms that are the same for every dialect."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wiretape.core.jsontext import compact_json, shorten
+from wiretape.core.jsontext import compact_json, parse_json, shorten
 from wiretape.providers.stops import Stop, stop_of
 from wiretape.providers.usage import Bill, Usage, token_count
 
@@ -12,6 +12,7 @@ MAX_CHOICES = 256
 MAX_TOOL_CALLS = 4096
 MAX_LABEL_CHARACTERS = 200
 MAX_MESSAGE_CHARACTERS = 500
+_ARGUMENT_DELTA = 12
 _MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
 
 
@@ -27,6 +28,43 @@ class ToolCallDraft:
     call_id: str | None = None
     #: The event that last added to it.
     event: int = 0
+
+
+@dataclass(frozen=True)
+class ScriptedToolCall:
+    name: str
+    #: The text of its arguments, which need not be valid JSON.
+    arguments: str
+    call_id: str
+
+    @property
+    def arguments_value(self) -> Any:
+        """The arguments for a format that sends an object. Broken ones stay text."""
+        try:
+            return parse_json(self.arguments.encode())
+        except ValueError:
+            return self.arguments
+
+    @property
+    def argument_deltas(self) -> list[str]:
+        text = self.arguments
+        return [text[start : start + _ARGUMENT_DELTA] for start in range(0, len(text), _ARGUMENT_DELTA)]
+
+
+@dataclass(frozen=True)
+class ScriptedAnswer:
+    """An answer for a dialect to write. Text and reasoning are given delta by delta."""
+
+    text: Sequence[str] = ()
+    reasoning: Sequence[str] = ()
+    tool_calls: Sequence[ScriptedToolCall] = ()
+    #: NORMAL, TOKEN_LIMIT or FILTERED.
+    stop: Stop = Stop.NORMAL
+    #: With None, the stream reports as little as its format allows.
+    usage: Usage | None = None
+    model: str = "unknown"
+    #: What the ids of the response and its items end in.
+    id_suffix: str = "wiretape"
 
 
 @dataclass(slots=True)
@@ -51,6 +89,10 @@ class Choice:
     reasoning_length: int = 0
     arguments_length: int = 0
 
+    @property
+    def text(self) -> str:
+        return "".join(self.deltas)
+
 
 @dataclass(slots=True)
 class Answer:
@@ -68,6 +110,8 @@ class Answer:
     error: str | None = None
     #: The dialect's terminal marker has arrived.
     terminal: bool = False
+    #: What the envelope around the dialect's events ended the stream with, if it did.
+    envelope_marker: str | None = None
     #: A payload showed itself to be part of a stream, so it cannot be a whole JSON answer.
     piecewise: bool = False
     #: Output that is neither text nor a tool call: audio, an image, a vector.

@@ -1,14 +1,29 @@
 """Anthropic's Messages API, and its legacy Text Completions."""
 
-import re
+import json
+from collections.abc import Iterator
 from typing import Any
 
-from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, typed_events
-from wiretape.providers.event_order import MessageOrder
+from wiretape.core.headers import header
+from wiretape.core.recording import Request
+from wiretape.providers.answer import Answer, ScriptedAnswer, label
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
 from wiretape.providers.openai.usage import reported_cost
-from wiretape.providers.usage import Units, known_counts, token_sum
+from wiretape.providers.routes import Action, Provider, Route
+from wiretape.providers.stops import Stop
+from wiretape.providers.usage import Units, Usage, known_counts, token_sum
 
+ANTHROPIC = Provider(
+    "anthropic",
+    ("api.anthropic.com",),
+    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+    ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+    "https://api.anthropic.com",
+    sdk_paths=r"/v1/messages(/count_tokens)?$",
+    key_header=("x-api-key", ""),
+    span_name="anthropic",
+)
+_STOP_REASONS = {Stop.TOKEN_LIMIT: "max_tokens", Stop.FILTERED: "refusal"}
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -18,11 +33,76 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+_BLOCK_OF_DELTA = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "input_json_delta": ("tool_use", "partial_json"),
+}
+_MESSAGE_EVENTS = (
+    "content_block_start",
+    "content_block_delta",
+    "content_block_stop",
+    "message_delta",
+    "message_stop",
+)
+
+
+class MessageOrder:
+    """Names the rule of order that an event breaks.
+
+    Anthropic's SDKs append each block to a list, and look it up there by its index.
+    """
+
+    def __init__(self) -> None:
+        self.started = False
+        #: The type of each block so far.
+        self.blocks: list[str] = []
+
+    def check(self, kind: str, payload: Payload) -> str | None:
+        if kind == "content_block_delta" and self.started:
+            return self._check_block(kind, payload.get("index"), payload.get("delta") or {})
+        if kind == "message_start":
+            return self._start(payload.get("message") or {})
+        if kind == "content_block_start":
+            self.blocks.append(str((payload.get("content_block") or {}).get("type")))
+        if kind in _MESSAGE_EVENTS and not self.started:
+            return f"{kind} comes before any message_start"
+        if kind == "content_block_start" and payload.get("index") != len(self.blocks) - 1:
+            return "a content block's index is not the next in order"
+        if kind == "content_block_stop":
+            return self._check_block(kind, payload.get("index"), {})
+        if kind == "message_delta" and payload.get("usage") is None:
+            return "message_delta has no usage"
+        return None
+
+    def _check_block(self, kind: str, index: Any, delta: Payload) -> str | None:
+        if type(index) is not int or not 0 <= index < len(self.blocks):
+            return f"{kind} is for a block that never started"
+        suffix, field = _BLOCK_OF_DELTA.get(delta.get("type", ""), ("", ""))
+        if not self.blocks[index].endswith(suffix) and delta.get(field):
+            return f"a {delta['type']} is addressed to a block of another type"
+        return None
+
+    def _start(self, message: Payload) -> str | None:
+        if self.started:
+            return "a second message_start comes"
+        self.started = True
+        self.blocks += [str(block.get("type")) for block in message.get("content") or ()]
+        if message.get("usage") is None:
+            return "message_start has no usage"
+        return None
 
 
 class Anthropic(Dialect):
     name = "anthropic"
-    path = re.compile(r"/messages$")
+    providers = (ANTHROPIC,)
+    routes = (
+        Route("/v1/messages"),
+        Route("/messages", ambiguous=True),
+        Route("/count_tokens|count-tokens:rawPredict", Action.COUNT),
+        # Vertex AI passes on any publisher's format here.
+        Route(":(?P<stream>stream)?[Rr]awPredict", answers_in_dialect=False),
+    )
     terminal_marker = "message_stop"
     always_reports_usage = True
     separates_reasoning = True
@@ -127,24 +207,51 @@ class Anthropic(Dialect):
         if iterations := update.get("iterations"):
             read_iterations(self.answer, iterations)
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        return bool(header(request.headers, "anthropic-version")) or "/messages/" in request.path
+
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
         events: list[Payload] = []
-        usage = {"output_tokens": self.answer.usage.output_tokens or 0}
+        usage = scripted.usage or self.answer.usage
         if not self._order.started:
-            message = {"id": "msg_wiretape", "type": "message", "role": "assistant", "model": "unknown"}
-            blank: Payload = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, **usage}}
-            events.append({"type": "message_start", "message": {**message, **blank}})
+            events.append({"type": "message_start", "message": _empty_message(scripted, usage)})
         if self._open_block is not None:
             events.append({"type": "content_block_stop", "index": self._open_block})
-        index = len(self._order.blocks)
-        events += [
-            {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}},
-            {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}},
-            {"type": "content_block_stop", "index": index},
-            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
-            {"type": "message_stop"},
-        ]
-        return typed_events(*events)
+        for index, (block, deltas) in enumerate(_blocks(scripted), len(self._order.blocks)):
+            events.append({"type": "content_block_start", "index": index, "content_block": block})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        reason = _STOP_REASONS.get(scripted.stop, "tool_use" if scripted.tool_calls else "end_turn")
+        ending = {"delta": {"stop_reason": reason}, "usage": {"output_tokens": usage.output_tokens or 0}}
+        return typed_events(*events, {"type": "message_delta", **ending}, {"type": "message_stop"})
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        message: Payload = {}
+        blocks: dict[int, Payload] = {}
+        for payload in payloads:
+            match payload:
+                case {"type": "message_start"}:
+                    message = dict(payload["message"])
+                case {"type": "content_block_start"}:
+                    blocks[payload["index"]] = payload["content_block"]
+                case {"type": "content_block_delta", "delta": {"citation": citation}}:
+                    block = blocks[payload["index"]]
+                    block["citations"] = [*(block.get("citations") or ()), citation]
+                case {"type": "content_block_delta"}:
+                    extend_block(blocks[payload["index"]], payload["delta"])
+                case {"type": "message_delta"}:
+                    usage = latest([message.get("usage") or {}, payload.get("usage") or {}])
+                    message |= {**payload["delta"], "usage": usage}
+        for block in blocks.values():
+            arguments = block.pop("partial_json", "")
+            try:
+                block["input"] = json.loads(arguments)
+            except ValueError:
+                # The API leaves out arguments that the token limit cut short. Other broken ones stay broken.
+                if arguments and message.get("stop_reason") != "max_tokens":
+                    block["input"] = arguments
+        return {**message, "content": [*(message.get("content") or ()), *blocks.values()]}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("error", self.error_body(529, message))]
@@ -152,6 +259,31 @@ class Anthropic(Dialect):
     @staticmethod
     def error_body(status: int, message: str) -> Payload:
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
+
+
+def _empty_message(scripted: ScriptedAnswer, usage: Usage) -> Payload:
+    counts = {"input_tokens": (usage.input_tokens or 0) - (usage.cached_tokens or 0), "output_tokens": 0}
+    if usage.cached_tokens is not None:
+        counts["cache_read_input_tokens"] = usage.cached_tokens
+    identity = {
+        "id": f"msg_{scripted.id_suffix}",
+        "type": "message",
+        "role": "assistant",
+        "model": scripted.model,
+    }
+    return {**identity, "content": [], "stop_reason": None, "stop_sequence": None, "usage": counts}
+
+
+def _blocks(scripted: ScriptedAnswer) -> Iterator[tuple[Payload, list[Payload]]]:
+    """Yield each content block as it starts, with its deltas."""
+    if scripted.reasoning:
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in scripted.reasoning]
+        yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
+    if scripted.text:
+        yield {"type": "text", "text": ""}, [{"type": "text_delta", "text": piece} for piece in scripted.text]
+    for call in scripted.tool_calls:
+        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in call.argument_deltas]
+        yield {"type": "tool_use", "id": call.call_id, "name": call.name, "input": {}}, deltas
 
 
 MAX_ITERATIONS = 256
@@ -200,7 +332,9 @@ def _units(usage: Payload) -> Units:
 
 class AnthropicComplete(Dialect):
     name = "anthropic-complete"
-    path = re.compile(r"/v1/complete$")
+    routes = (Route("/v1/complete", ambiguous=True),)
+    operation = "text_completion"
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop_reason"
     error_body = staticmethod(Anthropic.error_body)
@@ -224,3 +358,6 @@ class AnthropicComplete(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return typed_events(self.error_body(529, message))
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        return {**latest(payloads), "type": "completion", "completion": self.answer.choice().text}

@@ -1,24 +1,43 @@
 """The interface that every dialect implements."""
 
 import re
-from typing import Any, ClassVar, TypeAlias
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from wiretape.providers.answer import Answer, label
+from wiretape.core.headers import Headers
+from wiretape.core.recording import Request
+from wiretape.providers.answer import Answer, ScriptedAnswer, label
+from wiretape.providers.routes import Provider, Route
+
+if TYPE_CHECKING:
+    from wiretape.providers.sockets import SocketProtocol
 
 Payload: TypeAlias = dict[str, Any]
 #: An event's name and its payload, or its literal data such as "[DONE]".
 NamedEvent: TypeAlias = tuple[str, Payload | str]
 
 DONE: NamedEvent = ("", "[DONE]")
+EVENT_STREAM = "text/event-stream"
+
+
+class Chaining(Enum):
+    """How a call continues the one before it, besides resending the history or naming a thread."""
+
+    HISTORY_ONLY = auto()
+    RESPONSE_ID = auto()
+    #: The server keeps the history of a socket.
+    CONNECTION = auto()
+    #: Its calls make no conversation.
+    NEVER = auto()
 
 
 def typed_events(*payloads: Payload) -> list[NamedEvent]:
-    """Events that are named after their payload's type."""
+    """Name each event after its payload's type."""
     return [(payload["type"], payload) for payload in payloads]
 
 
 class Dialect:
-    """Reads one response into an `Answer`, and spells failures the way its provider would.
+    """One API's format: where it is spoken, how to read a response into an `Answer`, and how to write one.
 
     `read` gets every JSON object of the body: each event of a stream, or the one whole document. It may
     assume the provider's types, since the caller turns a TypeError and its like into a verdict.
@@ -27,10 +46,20 @@ class Dialect:
     """
 
     name: ClassVar[str] = "generic"
-    #: Matches the URL paths that speak this dialect.
-    path: ClassVar[re.Pattern[str] | None] = None
-    #: Whether other formats use such paths too, so that only a payload can confirm the dialect.
+    providers: ClassVar[tuple[Provider, ...]] = ()
+    #: The first that matches wins.
+    routes: ClassVar[tuple[Route, ...]] = ()
+    #: Whether other formats answer on these routes too, so that only a payload can confirm the dialect.
     path_is_shared: ClassVar[bool] = False
+    #: Its first group is the model, where the URL names one.
+    model_in_url: ClassVar[re.Pattern[str] | None] = None
+    socket: ClassVar["SocketProtocol | None"] = None
+    chaining: ClassVar[Chaining] = Chaining.HISTORY_ONLY
+    #: OpenTelemetry's `gen_ai.operation.name`.
+    operation: ClassVar[str] = "chat"
+    #: The parts of the contract in tests/providers/test_contract.py that it does not meet.
+    gaps: ClassVar[tuple[str, ...]] = ()
+
     #: How a verdict names the terminal marker. None if the dialect has none.
     terminal_marker: ClassVar[str | None] = None
     #: Whether a healthy answer always reports its usage.
@@ -40,6 +69,20 @@ class Dialect:
     separates_reasoning: ClassVar[bool] = False
     #: Whether what comes before the terminal marker is a model's answer.
     generates: ClassVar[bool] = True
+    #: Whether its calls have something to show in a transcript.
+    has_transcript: ClassVar[bool] = True
+    #: Whether a body that is a JSON array is a stream of its elements.
+    streams_arrays: ClassVar[bool] = False
+    #: Whether its SDKs look each choice up in a list as long as the request's `n`.
+    sdk_indexes_choices: ClassVar[bool] = False
+    #: Whether a prompt is cached without the request asking for it.
+    caches_unasked: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        for route in vars(cls).get("routes", ()):
+            route.dialect = cls
+        if socket := vars(cls).get("socket"):
+            socket.dialect = cls
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
@@ -73,16 +116,58 @@ class Dialect:
         else:
             self.answer.piecewise = True
 
-    def notice_events(self, text: str) -> list[NamedEvent] | None:
-        """The events that end the stream read so far with this text and a normal stop."""
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        """Whether a request that is on no generating route expects errors in this dialect's shape."""
+        return False
+
+    @staticmethod
+    def stream_type(request: Request) -> str:
+        """The Content-Type of a stream that answers this request."""
+        return EVENT_STREAM
+
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent] | None:
+        """Write the events that end the stream read so far, which may be none, with this answer."""
         return None
 
+    def notice_events(self, text: str) -> list[NamedEvent] | None:
+        """Write the events that end the stream read so far with this text and a normal stop."""
+        return self.answer_events(ScriptedAnswer(text=(text,)))
+
     def error_events(self, message: str) -> list[NamedEvent] | None:
-        """The events that end the stream read so far with an in-band error."""
+        """Write the events that end the stream read so far with an in-band error."""
         return None
+
+    def document(self, payloads: list[Payload]) -> Payload | None:
+        """Join the payloads of the stream that it has read into the one document that says the same."""
+        return None
+
+    @staticmethod
+    def error_headers(status: int) -> Headers:
+        return ()
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         code = "rate_limit_exceeded" if status == 429 else None
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def latest(payloads: list[Payload]) -> Payload:
+    """Take the last value that each field had."""
+    return {key: value for payload in payloads for key, value in payload.items() if value not in (None, "")}
+
+
+# The strings that come in pieces. Any other replaces the one before it.
+_JOINED = ("text", "thinking", "signature", "partial_json", "input", "content", "arguments")
+
+
+def extend_block(block: Payload, delta: Payload) -> None:
+    """Apply a delta to the content block that it continues."""
+    for key, value in delta.items():
+        if type(value) is dict and type(block.get(key)) is dict:
+            extend_block(block[key], value)
+        elif key in _JOINED and type(value) is str:
+            block[key] = (block.get(key) or "") + value
+        elif key != "type":
+            block[key] = value

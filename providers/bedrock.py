@@ -1,16 +1,58 @@
 """Amazon Bedrock: the Converse API, and the models' own formats under InvokeModel."""
 
+import base64
+import json
 import re
-from typing import Any
+from typing import Any, ClassVar
 
+from wiretape.core.headers import Headers
+from wiretape.core.jsontext import compact_json, parse_json
+from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest
+from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.usage import first_count, token_sum
+
+BEDROCK = Provider(
+    "bedrock",
+    ("bedrock-runtime.*.amazonaws.com",),
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
+    span_name="aws.bedrock",
+)
+_METRICS = "amazon-bedrock-invocationMetrics"
+_ERROR_TYPES = {400: "ValidationException", 404: "ResourceNotFoundException", 429: "ThrottlingException"}
+
+
+def wrap_events(events: list[NamedEvent]) -> list[NamedEvent]:
+    """Put a model's own events into the envelope in which InvokeModel sends them. It drops any [DONE]."""
+    texts = [compact_json(payload) for _, payload in events if isinstance(payload, dict)]
+    return [("chunk", {"bytes": base64.b64encode(text.encode(errors="replace")).decode()}) for text in texts]
+
+
+def unwrap_event(name: str, payload: Payload, answer: Answer) -> tuple[str, Payload]:
+    """Take a model's own event out of InvokeModel's envelope, if it is in one. The last has the metrics."""
+    if name != "chunk" or "bytes" not in payload:
+        return name, payload
+    payload = parse_json(base64.b64decode(payload["bytes"]))
+    if metrics := payload.get(_METRICS):
+        answer.envelope_marker = _METRICS
+        if answer.usage.input_tokens is None:
+            answer.set_usage(
+                input_tokens=metrics.get("inputTokenCount"), output_tokens=metrics.get("outputTokenCount")
+            )
+    return "", payload
 
 
 class Bedrock(Dialect):
     name = "bedrock"
-    path = re.compile(r"/model/.+/converse(-stream)?$")
+    providers = (BEDROCK,)
+    routes: ClassVar[tuple[Route, ...]] = (
+        Route("/model/.+/converse(?P<stream>-stream)?"),
+        Route("/model/.+/count-tokens", Action.COUNT),
+    )
+    model_in_url = re.compile(r"/model/(.+)/(?:converse|invoke)")
+    gaps = ("scripted answers",)
     terminal_marker = "messageStop"
     always_reports_usage = True
 
@@ -86,6 +128,28 @@ class Bedrock(Dialect):
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("modelStreamErrorException", {"message": message})]
 
+    def document(self, payloads: list[Payload]) -> Payload:
+        blocks: dict[int, Payload] = {}
+        for payload in payloads:
+            if piece := payload.get("start") or payload.get("delta"):
+                extend_block(blocks.setdefault(payload["contentBlockIndex"], {}), piece)
+        for block in blocks.values():
+            if tool := block.get("toolUse"):
+                tool["input"] = json.loads(tool.get("input") or "{}")
+            if (reasoning := block.get("reasoningContent")) and "redactedContent" not in reasoning:
+                block["reasoningContent"] = {"reasoningText": reasoning}
+        last = latest(payloads)
+        ending: Payload = {key: last[key] for key in ("stopReason", "usage", "metrics") if key in last}
+        return {"output": {"message": {"role": "assistant", "content": list(blocks.values())}}, **ending}
+
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        return request.path.startswith("/model/")
+
+    @staticmethod
+    def error_headers(status: int) -> Headers:
+        return (("x-amzn-ErrorType", _ERROR_TYPES.get(status, "InternalServerException")),)
+
     @staticmethod
     def error_body(status: int, message: str) -> Payload:
         return {"message": message}
@@ -105,7 +169,7 @@ class BedrockNova(Bedrock):
     """Converse's events, each under a key that names it."""
 
     name = "bedrock-nova"
-    path = re.compile(r"/model/[^/]*amazon\.nova[^/]*/invoke-with-response-stream$")
+    routes = (Route(r"/model/[^/]*amazon\.nova[^/]*/invoke(?P<stream>-with-response-stream)"),)
     path_is_shared = True
 
     @staticmethod
@@ -120,15 +184,21 @@ class BedrockNova(Bedrock):
     def notice_events(self, text: str) -> list[NamedEvent]:
         return [("", {name: payload}) for name, payload in super().notice_events(text)]
 
+    def document(self, payloads: list[Payload]) -> Payload:
+        return super().document([each[kind] for each in payloads for kind in _NOVA_EVENTS if kind in each])
+
 
 class BedrockText(Dialect):
     """Plain text with a stop reason at its end, as Titan, Llama and Mistral each spell it."""
 
     name = "bedrock-text"
-    path = re.compile(r"/model/.+/invoke(-with-response-stream)?$")
+    routes = (Route("/model/.+/invoke(?P<stream>-with-response-stream)?"),)
+    operation = "text_completion"
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop reason"
     error_body = staticmethod(Bedrock.error_body)
+    error_headers = staticmethod(Bedrock.error_headers)
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -161,3 +231,17 @@ class BedrockText(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("modelStreamErrorException", {"message": message})]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choice, usage = self.answer.choice(), self.answer.usage
+        if "generation" in payloads[0]:
+            last = {key: value for key, value in latest(payloads).items() if key != _METRICS}
+            return {**last, "generation": choice.text}
+        if "outputs" in payloads[0]:
+            return {"outputs": [{"text": choice.text, "stop_reason": choice.finish_reason}]}
+        result = {
+            "outputText": choice.text,
+            "tokenCount": usage.output_tokens,
+            "completionReason": choice.finish_reason,
+        }
+        return {"inputTextTokenCount": usage.input_tokens, "results": [result]}

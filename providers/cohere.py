@@ -2,13 +2,27 @@
 
 import re
 
+from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.openai.chat import whole_tool_calls
+from wiretape.providers.routes import Provider, Route
+
+COHERE = Provider(
+    "cohere",
+    ("api.cohere.*",),
+    ("CO_API_KEY", "COHERE_API_KEY"),
+    ("CO_API_URL",),
+    "https://api.cohere.com",
+    span_name="cohere",
+)
 
 
 class Cohere(Dialect):
     name = "cohere"
-    path = re.compile(r"/v2/chat$")
+    providers = (COHERE,)
+    routes = (Route("/v2/chat"),)
+    gaps = ("scripted answers",)
     terminal_marker = "message-end"
     always_reports_usage = True
 
@@ -68,6 +82,21 @@ class Cohere(Dialect):
     def error_events(self, message: str) -> list[NamedEvent]:
         return _message_end(finish_reason="ERROR", error=message)
 
+    def document(self, payloads: list[Payload]) -> Payload:
+        choice = self.answer.choice()
+        message: Payload = {"role": "assistant", "content": []}
+        if choice.tool_calls:
+            message |= {"tool_calls": whole_tool_calls(choice), "tool_plan": "".join(choice.reasoning)}
+        elif choice.reasoning:
+            message["content"].append({"type": "thinking", "thinking": "".join(choice.reasoning)})
+        if choice.deltas:
+            message["content"].append({"type": "text", "text": choice.text})
+        return {"id": self.answer.response_id, "message": message, **payloads[-1]["delta"]}
+
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        return re.fullmatch(r"/v[12]/(chat|embed|rerank)", request.path) is not None
+
     @staticmethod
     def error_body(status: int, message: str) -> Payload:
         return {"id": "wiretape", "message": message}
@@ -97,7 +126,8 @@ def _message_end(**delta: str) -> list[NamedEvent]:
 
 class CohereV1(Dialect):
     name = "cohere-v1"
-    path = re.compile(r"/v1/(chat|generate)$")
+    routes = (Route("/v1/(chat|generate)", ambiguous=True),)
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "stream-end"
     error_body = staticmethod(Cohere.error_body)
@@ -155,6 +185,12 @@ class CohereV1(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [_stream_end(finish_reason="ERROR", err=message)]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        response: Payload = payloads[-1]["response"]
+        if "generations" in response:
+            return response
+        return {**response, "text": self.answer.choice().text, "finish_reason": payloads[-1]["finish_reason"]}
 
 
 def _stream_end(**fields: str) -> NamedEvent:

@@ -1,14 +1,20 @@
 """Embeddings, from any provider. They give usage and no text."""
 
-import re
-
-from wiretape.providers.base import Dialect, Payload
+from wiretape.providers.base import Chaining, Dialect, Payload
+from wiretape.providers.routes import Route
 from wiretape.providers.usage import first_count
 
 
 class Embeddings(Dialect):
     name = "embeddings"
-    path = re.compile(r"(/embeddings|/embed|:embedContent|:batchEmbedContents)$")
+    routes = (
+        Route("/embeddings|/v1/embed|:embedContent|:batchEmbedContents"),
+        Route("/embed", ambiguous=True),
+        Route("/rerank", answers_in_dialect=False),
+    )
+    chaining = Chaining.NEVER
+    has_transcript = False
+    operation = "embeddings"
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:

@@ -6,9 +6,8 @@ from wiretape.core.recording import Request
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.json_rpc import JsonRpc, is_json_rpc
 from wiretape.providers.openai.media import Transcription
-from wiretape.providers.registry import dialect_of_path
-from wiretape.providers.requests import has_llm_path, is_ambiguous_path, names_a_model
-from wiretape.providers.sockets import protocol_of_turn
+from wiretape.providers.registry import dialect_of_path, find_route, protocol_of_turn
+from wiretape.providers.requests import names_a_model
 
 
 class Expectation(NamedTuple):
@@ -40,8 +39,9 @@ def expectation_of(
     dialect = dialect_of_path(request.method, request.path)
     if dialect is Transcription and content_type.startswith("text/") and not is_sse:
         return Expectation()  # Plain text or subtitles, which for silence are empty.
-    maybe_an_app = is_ambiguous_path(request.path) and not names_a_model(fields)
-    known = request.method in ("GET", "POST") and has_llm_path(request.method, request.path)
+    route = find_route(request.method, request.path)
+    maybe_an_app = route is not None and route.ambiguous and not names_a_model(fields)
+    known = route is not None and request.method in ("GET", "POST")
     return Expectation(
         dialect,
         trusted=bool(model) and not (dialect and dialect.path_is_shared),

@@ -1,7 +1,9 @@
 """A JSON-RPC request that is answered in a stream, as in MCP and A2A. Its request tells it from others."""
 
+import re
 from typing import Any
 
+from wiretape.core.headers import Headers, header
 from wiretape.providers.base import Dialect, NamedEvent, Payload
 
 # A2A answers these many times over, and only the last answer ends the stream.
@@ -14,10 +16,34 @@ _A2A_STREAMS = (
 )
 _UNDER_WAY = ("", "submitted", "working", "unknown", "unspecified")
 _INTERNAL_ERROR = -32603
+_SERVER_ERROR = -32000
+_MCP_METHOD = re.compile(
+    r"initialize|ping|(tools|resources|prompts|completion|logging|notifications|tasks|server)/[\w/]+"
+)
 
 
-def is_json_rpc(fields: Payload) -> bool:
-    return fields.get("jsonrpc") == "2.0"
+def is_json_rpc(value: Any) -> bool:
+    """Whether a JSON value is one JSON-RPC message: a request, a notification or an answer."""
+    return type(value) is dict and value.get("jsonrpc") == "2.0"
+
+
+def json_rpc_requests(body: Any) -> list[Payload]:
+    """List the requests and notifications in a body, which may be a batch."""
+    messages = body if type(body) is list else [body]
+    return [message for message in messages if is_json_rpc(message) and "method" in message]
+
+
+def has_mcp_header(headers: Headers) -> bool:
+    return any(header(headers, name) for name in ("mcp-session-id", "mcp-protocol-version"))
+
+
+def calls_mcp(body: Any) -> bool:
+    """Whether a body's JSON-RPC is MCP's, and not, say, a wallet's."""
+    return any(_MCP_METHOD.fullmatch(str(request["method"])) for request in json_rpc_requests(body)[:1])
+
+
+def json_rpc_error(request: Payload, message: str, code: int = _SERVER_ERROR) -> Payload:
+    return {"jsonrpc": "2.0", "id": request.get("id"), "error": {"code": code, "message": message}}
 
 
 class JsonRpc(Dialect):
@@ -44,5 +70,4 @@ class JsonRpc(Dialect):
         return bool(update.get("final")) or state not in _UNDER_WAY
 
     def error_events(self, message: str) -> list[NamedEvent]:
-        error = {"code": _INTERNAL_ERROR, "message": message}
-        return [("message", {"jsonrpc": "2.0", "id": self.answer.request_fields.get("id"), "error": error})]
+        return [("message", json_rpc_error(self.answer.request_fields, message, _INTERNAL_ERROR))]

@@ -1,16 +1,18 @@
 """Mistral's Conversations API, which its agents speak. It gives no stop reason."""
 
-import re
 from typing import Any
 
 from wiretape.providers.answer import label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, typed_events
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
 from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.routes import Provider, Route
 
 
 class MistralConversations(Dialect):
     name = "mistral-conversations"
-    path = re.compile(r"/v1/conversations(/[^/]+(/restart)?)?$")
+    providers = (Provider("mistral", ("api.mistral.ai",), ("MISTRAL_API_KEY",), span_name="mistral_ai"),)
+    routes = (Route("/v1/conversations(/[^/]+(/restart)?)?", ambiguous=True, changes_state=True),)
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "conversation.response.done"
     always_reports_usage = True
@@ -68,6 +70,22 @@ class MistralConversations(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return typed_events({"type": "conversation.response.error", "message": message, "code": 500})
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        entries: dict[Any, Payload] = {}
+        for payload in payloads:
+            kind, _, stage = str(payload.get("type")).rpartition(".")
+            if stage in ("delta", "done") and not kind.startswith("conversation."):
+                entry = entries.setdefault(
+                    (kind, payload.get("output_index")), {"object": "entry", "type": kind}
+                )
+                extend_block(entry, {key: value for key, value in payload.items() if key != "content"})
+                if part := payload.get("content"):
+                    entry.setdefault("content", []).append(
+                        {"type": "text", "text": part} if type(part) is str else part
+                    )
+        ending = {"conversation_id": self.answer.thread_id, "usage": latest(payloads).get("usage")}
+        return {"object": "conversation.response", "outputs": list(entries.values()), **ending}
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:

@@ -2,12 +2,25 @@
 
 import re
 
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.core.recording import Request
+from wiretape.providers.answer import ScriptedAnswer
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
+from wiretape.providers.routes import Action, Provider, Route
+from wiretape.providers.stops import Stop
+
+OLLAMA = Provider("ollama", ("ollama.com",), ("OLLAMA_API_KEY",), ("OLLAMA_HOST",), "http://127.0.0.1:11434")
+_DONE_REASONS = {Stop.TOKEN_LIMIT: "length", Stop.FILTERED: "content_filter"}
 
 
 class Ollama(Dialect):
     name = "ollama"
-    path = re.compile(r"/api/(chat|generate)$")
+    providers = (OLLAMA,)
+    routes = (
+        Route("/api/(chat|generate)", ambiguous=True, streams_by_default=True),
+        Route("/api/tags", Action.LIST, "GET"),
+        Route("/api/show", Action.OTHER),
+        Route("/api/pull", Action.OTHER, ambiguous=True, changes_state=True),
+    )
     path_is_shared = True
     terminal_marker = '"done": true'
     always_reports_usage = True
@@ -40,15 +53,41 @@ class Ollama(Dialect):
         else:
             answer.piecewise = True
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
-        model = self.answer.model or "unknown"
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        return re.fullmatch(r"/api/(embed|embeddings|tags|show|ps|version)", request.path) is not None
 
-        def line(content: str, **rest: object) -> NamedEvent:
-            # Both routes' fields: each client reads its own, and no line may have come to tell them apart.
-            message = {"role": "assistant", "content": content}
-            return "", {"model": model, "message": message, "response": content, **rest}
+    @staticmethod
+    def stream_type(request: Request) -> str:
+        return "application/x-ndjson"
 
-        return [line(text, done=False), line("", done=True, done_reason="stop")]
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
+        said: list[Payload] = [{"thinking": piece} for piece in scripted.reasoning]
+        said += [{"content": piece} for piece in scripted.text]
+        for call in scripted.tool_calls:
+            said.append(
+                {"tool_calls": [{"function": {"name": call.name, "arguments": call.arguments_value}}]}
+            )
+        ending = {"done": True, "done_reason": _DONE_REASONS.get(scripted.stop, "stop")}
+        if usage := scripted.usage:
+            ending |= {"prompt_eval_count": usage.input_tokens, "eval_count": usage.output_tokens}
+        lines = [*({**self._said(each), "done": False} for each in said), self._said({}) | ending]
+        return [("", {"model": self.answer.model or scripted.model, **line}) for line in lines]
+
+    def _said(self, message: Payload) -> Payload:
+        """Put a message's fields where the chat route has them, or where the generate route does."""
+        if "prompt" not in self.answer.request_fields:
+            return {"message": {"role": "assistant", "content": "", **message}}
+        return {"response": message.get("content", ""), **latest([{"thinking": message.get("thinking")}])}
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choice = self.answer.choice()
+        thinking: Payload = {"thinking": "".join(choice.reasoning)}
+        if "message" not in payloads[0]:
+            return {**latest([*payloads, thinking]), "response": choice.text}
+        calls = [call for each in payloads for call in each.get("message", {}).get("tool_calls") or ()]
+        extras = latest([thinking, {"tool_calls": calls or None}])
+        return {**latest(payloads), "message": {"role": "assistant", "content": choice.text, **extras}}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(500, message))]

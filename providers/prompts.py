@@ -36,6 +36,13 @@ _TOOL_KEYS = ("tools", "functions")
 _WRAPPER_KEYS = ("request", "generateContentRequest", "response", "thread")
 
 
+def has_prompt(fields: Payload) -> bool:
+    """Whether a request's JSON object holds a prompt, or names the answer that it continues."""
+    return any(
+        key in fields for key in (*_HISTORY_KEYS, *_RESULT_KEYS, *_WRAPPER_KEYS, "previous_response_id")
+    )
+
+
 def read_prompt(fields: Payload, reader: MessageReader | None = None) -> Prompt:
     """`fields` is a request's JSON object."""
     settings = dict(fields)
@@ -107,7 +114,7 @@ def _choice_parts(choice: Choice) -> Iterator[Part]:
         reader.read(block, Role.ASSISTANT, "")
     yield from reader.parts
     if choice.deltas:
-        yield Part(PartKind.ASSISTANT_TEXT, Role.ASSISTANT, storable("".join(choice.deltas)))
+        yield Part(PartKind.ASSISTANT_TEXT, Role.ASSISTANT, storable(choice.text))
     if choice.refusal:
         yield Part(PartKind.REFUSAL, Role.ASSISTANT, storable("".join(choice.refusal)))
     for draft in choice.tool_calls.values():

@@ -11,9 +11,11 @@ from wiretape.core.compression import UndecodableError, decode_body
 from wiretape.core.jsontext import check_size, parse_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import label
-from wiretape.providers.base import Payload
-from wiretape.providers.registry import dialect_of_path
-from wiretape.providers.sockets import protocol_of_turn
+from wiretape.providers.base import Chaining, Payload
+from wiretape.providers.json_rpc import calls_mcp, has_mcp_header
+from wiretape.providers.prompts import has_prompt
+from wiretape.providers.registry import DIALECTS, find_route, protocol_of_turn
+from wiretape.providers.routes import Action
 from wiretape.providers.usage import first_count
 
 #: The arrays that an agent resends, longer each time.
@@ -39,25 +41,12 @@ _LIMIT_KEYS = (
 )
 _MIN_SHARED_BYTES = 256
 _MAX_PARTS = 10_000
-_MODEL_IN_PATH = re.compile(r"/models/([^/:]+):|/model/(.+)/(?:converse|invoke)|/deployments/([^/]+)/")
-_MODEL_IN_QUERY = re.compile(r"/realtime/?\?(?:.*&)?(?:model|deployment)=([^&]+)")
-_OTHER_LLM_PATHS = re.compile(
-    r"(/v1/models|/v1beta/models|/api/tags|/api/show|/count_tokens|:countTokens|/moderations|/rerank"
-    r"|/v1/responses|/v1/realtime|BidiGenerateContent(Constrained)?|/audio/speech|:(streamR|r)awPredict)$"
-)
-# Other services have routes such as /messages too, so these count only with a model in the body.
-_AMBIGUOUS_PATHS = re.compile(
-    r"(?<!/v1)(?<!/chat)/(messages|responses|completions|embed)$|/api/(chat|generate)$"
-    r"|/v1/(chat|generate|complete|conversations(/[^/]+(/restart)?)?)$|/text/(chat|generation)$"
-)
+_MODEL_IN_URL = list(dict.fromkeys(each.model_in_url for each in DIALECTS if each.model_in_url))
+# A run at /threads/runs and Mistral's restart each begin a new thread, which the answer names.
+_THREAD_IN_PATH = re.compile(r"/(?:conversations|threads)/(?!runs$|[^/]+/restart$)([^/]+)")
 # These name a model or, in Mistral's conversations, an agent or the next turn of one.
 _MODEL_KEYS = ("model", "model_id", "agent_id", "inputs")
 _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:Content-[^\r]{1,100}\r\n){0,3}\r\n([!-~]{1,200})\r\n')
-# POSTs to a provider that generate nothing.
-_SIDE_PATHS = re.compile(
-    r"(/api/(show|pull)|/count_tokens|:countTokens|/count-tokens|count-tokens:rawPredict|/input_tokens"
-    r"|/(de)?tokenize|/moderations|/cancel|/cachedContents|/assistants(/[^/]+)?)$"
-)
 
 
 def request_json(request: Request) -> Any:
@@ -81,32 +70,56 @@ def requested_model(request: Request, fields: Payload) -> str | None:
         return model
     if request.body.startswith(b"--") and (in_form := _MODEL_IN_FORM.search(request.body)):
         return in_form[1].decode()
-    if request.method == "GET" and (in_query := _MODEL_IN_QUERY.search(request.url)):
-        return label(unquote(in_query[1]))
-    found = _MODEL_IN_PATH.search(unquote(request.path[:2000]))
-    return label(found[found.lastindex or 0]) if found else None
+    in_url = model_in_url(unquote(request.url[:2000]))
+    return label(in_url[1]) if in_url else None
+
+
+def model_in_url(url: str) -> re.Match[str] | None:
+    """Find the model that a URL names, as the match's first group."""
+    return next((found for pattern in _MODEL_IN_URL if (found := pattern.search(url))), None)
+
+
+def thread_in_path(path: str) -> str | None:
+    """Find the id of a conversation that the server keeps, where a path names one."""
+    found = _THREAD_IN_PATH.search(path)
+    return found[1] if found else None
 
 
 def has_llm_path(method: str, path: str) -> bool:
-    return dialect_of_path(method, path) is not None or _OTHER_LLM_PATHS.search(path) is not None
-
-
-def is_ambiguous_path(path: str) -> bool:
-    return _AMBIGUOUS_PATHS.search(path.rstrip("/")) is not None
+    return find_route(method, path) is not None
 
 
 def is_llm_call(request: Request) -> bool:
-    if not has_llm_path(request.method, request.path):
-        return False
-    return not is_ambiguous_path(request.path) or names_a_model(request_fields(request))
+    """Whether a request goes to an LLM API: by its route and, where apps have such paths too, its body."""
+    route = find_route(request.method, request.path)
+    return route is not None and (not route.ambiguous or names_a_model(request_fields(request)))
+
+
+def is_mcp_call(request: Request) -> bool:
+    return has_mcp_header(request.headers) or (
+        b'"jsonrpc"' in request.body and calls_mcp(request_json(request))
+    )
+
+
+def is_worth_recording(request: Request) -> bool:
+    """Whether a request alone shows that its call belongs in a recording, live or imported."""
+    if is_llm_call(request) or is_mcp_call(request):
+        return True
+    return b'"stream"' in request.body and request_fields(request).get("stream") is True
 
 
 def names_a_model(fields: Payload) -> bool:
     return any(key in fields for key in _MODEL_KEYS)
 
 
-def is_side_path(path: str) -> bool:
-    return _SIDE_PATHS.search(path.rstrip("/")) is not None
+def holds_a_turn(method: str, path: str, fields: Payload) -> bool:
+    """Whether a request holds a turn of a conversation, to answer it or to count its tokens."""
+    if "messages" in fields or "contents" in fields:
+        return True
+    route = find_route(method, path)
+    if route is None or route.dialect.chaining is Chaining.NEVER:
+        return False
+    return route.action in (Action.GENERATE, Action.COUNT) and has_prompt(fields)
 
 
 def token_limit(fields: Payload) -> int | None:

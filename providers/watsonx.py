@@ -1,13 +1,15 @@
 """IBM watsonx.ai's text generation. Its chat routes speak OpenAI's format."""
 
-import re
-
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
+from wiretape.providers.routes import Provider, Route
 
 
 class Watsonx(Dialect):
     name = "watsonx"
-    path = re.compile(r"/text/generation(_stream)?$")
+    providers = (Provider("watsonx", ("*.ml.cloud.ibm.com",), span_name="ibm.watsonx.ai"),)
+    routes = (Route("/text/generation(?P<stream>_stream)"), Route("/text/generation", ambiguous=True))
+    operation = "text_completion"
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop_reason"
 
@@ -37,6 +39,12 @@ class Watsonx(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("error", self.error_body(500, message))]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choice, usage = self.answer.choice(), self.answer.usage
+        counts = {"input_token_count": usage.input_tokens, "generated_token_count": usage.output_tokens}
+        result = {"generated_text": choice.text, "stop_reason": choice.finish_reason, **counts}
+        return {**latest(payloads), "results": [result]}
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:

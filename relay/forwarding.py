@@ -17,7 +17,7 @@ from wiretape.net.http1 import BadResponseError, error_response
 from wiretape.net.pool import Pool
 from wiretape.net.routing import split_target, upstream_headers
 from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
-from wiretape.providers.sockets import protocol_of_path
+from wiretape.providers.registry import protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
 from wiretape.relay.guarded_socket import GuardedSocket
 from wiretape.relay.guarding import Attempt, GuardedWriter, GuardFactory, RequestCopy, back_off

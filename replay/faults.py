@@ -9,11 +9,9 @@ from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Recording, Response
 from wiretape.net.websocket import NORMAL_CLOSURE, close_payload
-from wiretape.providers.answer import Answer
-from wiretape.providers.bedrock import Bedrock
+from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.requests import request_fields
-from wiretape.providers.sockets import protocol_of_turn
-from wiretape.providers.writing import closing_frames, event_data, wrapped_for_bedrock
+from wiretape.providers.writing import error_frames, event_data, notice_frames
 from wiretape.replay.fault_specs import Fault
 from wiretape.replay.reshaping import decoded, later, with_chunks, with_close, with_document
 
@@ -120,16 +118,11 @@ def _closing_bytes(call: ParsedCall, kind: str, boundary: int) -> list[bytes]:
     if kind in ("cut", "end"):
         return []
     dialect = call.dialect_after(boundary)
-    spelled = dialect.notice_events(NOTICE) if kind == "notice" else dialect.error_events(ERROR_MESSAGE)
+    write, text = (notice_frames, NOTICE) if kind == "notice" else (error_frames, ERROR_MESSAGE)
     framer = call.body.framer
-    if spelled is None or framer is None:
+    if not (framer and (frames := write(dialect, framer, text, is_first=not boundary))):
         raise UnfitFaultError(f"{dialect.name} has no way to say that")
-    is_invoke_model = bool(call.events) and call.events[0].name == "chunk"
-    if is_invoke_model and kind == "notice":
-        spelled = wrapped_for_bedrock(spelled)
-    elif is_invoke_model:
-        spelled = Bedrock(Answer()).error_events(ERROR_MESSAGE)  # it reports errors itself
-    return closing_frames(framer, spelled, is_first=not boundary)
+    return frames
 
 
 def _split(recording: Recording, size: int) -> Recording:
@@ -159,7 +152,9 @@ def _http_error(recording: Recording, status: int) -> Recording:
     body = event_data(dialect.error_body(status, f"{reason} (injected by wiretape)."))
     headers = (("Retry-After", "1"),) if status in _RETRY_AFTER_STATUSES else ()
     at_us = recording.response.at_us if recording.response else 0
-    answered = with_document(recording, Response(status, reason, headers, at_us), body)
+    answered = with_document(
+        recording, Response(status, reason, headers + dialect.error_headers(status), at_us), body
+    )
     return _ended(answered, End(Ending.CLEAN, at_us), 0)
 
 

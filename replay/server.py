@@ -28,8 +28,8 @@ from wiretape.net.http1 import error_response, response_head
 from wiretape.net.routing import Route, is_authorized, route, split_target
 from wiretape.net.server import Client, HttpServer, RequestHead
 from wiretape.net.websocket import handshake_headers
+from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.requests import has_llm_path, is_llm_call
-from wiretape.providers.sockets import protocol_of_turn
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss

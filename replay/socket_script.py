@@ -12,7 +12,8 @@ from wiretape.analysis.turns import in_order
 from wiretape.core.headers import is_websocket
 from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Ending, NoteKind, Recording, Request, SocketNote
-from wiretape.providers.sockets import SocketProtocol, SocketRole, payload_of, protocol_of_turn
+from wiretape.providers.registry import protocol_of_turn
+from wiretape.providers.sockets import SocketProtocol, SocketRole, payload_of
 from wiretape.replay.matching.keys import Route, route_of
 from wiretape.replay.matching.library import Entry, Library
 

@@ -21,7 +21,8 @@ from wiretape.core.recording import Recording, Request
 from wiretape.net.server import Client
 from wiretape.net.websocket import UNREADABLE, FrameReader, close_payload, server_frame
 from wiretape.providers.base import Payload
-from wiretape.providers.sockets import SocketRole, payload_of, protocol_of_path
+from wiretape.providers.registry import protocol_of_path
+from wiretape.providers.sockets import SocketRole, payload_of
 from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play, Player

@@ -9,6 +9,7 @@ from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import Mark, to_datetime
 from wiretape.core.rules import Rules
 from wiretape.core.units import format_cost, format_ms
+from wiretape.providers.registry import dialect_named
 from wiretape.providers.usage import Usage
 from wiretape.runs.calls import RunCall
 from wiretape.runs.changes import around_first_difference
@@ -48,7 +49,7 @@ def cache_miss(earlier: RunCall, call: RunCall, rules: Rules) -> CacheMiss | Non
     if has.cached_tokens is None or not (had.input_tokens and has.input_tokens):
         return None
     left = had.input_tokens
-    if had.cache_write_tokens is not None and had.dialect not in ("openai-chat", "openai-responses"):
+    if had.cache_write_tokens is not None and not dialect_named(had.dialect).caches_unasked:
         # This provider caches only what it is asked to.
         left = (had.cached_tokens or 0) + had.cache_write_tokens
     possible = min(left, has.input_tokens)

@@ -12,12 +12,12 @@ from wiretape.analysis.user_text import argument_texts, is_only_context, last_an
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
+from wiretape.providers.registry import dialect_named
 from wiretape.runs.caching import CacheMiss, cache_miss
 from wiretape.runs.calls import RunCall, RunTotals, sum_up
 
 #: A shorter question could be any tool's argument by chance.
 _MIN_TASK_CHARACTERS = 12
-_NO_CONVERSATIONS = ("embeddings",)
 
 
 @dataclass(eq=False, slots=True)
@@ -112,7 +112,7 @@ def build_transcript(calls: Sequence[RunCall], rules: Rules) -> Transcript:
 
 def _is_aside(call: RunCall) -> bool:
     is_warm_up = call.prompt.settings.get("generate") is False and not call.prompt.parts
-    return is_warm_up or call.analysis.side_call or call.analysis.dialect in _NO_CONVERSATIONS
+    return is_warm_up or call.analysis.side_call or not dialect_named(call.analysis.dialect).has_transcript
 
 
 def _group_attempts(calls: Sequence[RunCall]) -> list[Turn]:

@@ -34,7 +34,7 @@ from wiretape.providers.answer import Answer
 from wiretape.providers.base import Payload
 from wiretape.providers.bedrock import Bedrock
 from wiretape.providers.gemini.content import Gemini
-from wiretape.providers.sockets import protocol_of_turn
+from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.writing import closing_frames
 
 T = TypeVar("T")

@@ -1,6 +1,5 @@
 """Environment variables: those that say where an app's traffic really goes, and those that bring it here."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -18,6 +17,9 @@ from wiretape.net.addresses import (
     split_alias,
 )
 from wiretape.net.authority import CA_VARIABLES, ca_certificate, trust_bundle, wget_settings
+from wiretape.providers.anthropic import ANTHROPIC
+from wiretape.providers.openai.hosts import OPENAI
+from wiretape.providers.routes import Provider
 
 Variables: TypeAlias = dict[str, str]
 
@@ -33,34 +35,18 @@ class Endpoint(NamedTuple):
     variables: Variables
 
 
-class Provider(NamedTuple):
-    #: The variable that its official SDKs read, then those that other libraries read in its place.
-    variables: tuple[str, ...]
-    default: Server
-    #: Matches the end of a route that its SDKs add to the base URL.
-    routes: re.Pattern[str]
-    #: The variable that holds its key, then those that hold another kind of login.
-    logins: tuple[str, ...]
-
-
-OPENAI = Provider(
-    ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-    Server("https", "api.openai.com", 443, "/v1"),
-    re.compile(r"/((chat/)?completions|responses|embeddings)$"),
-    ("OPENAI_API_KEY",),
-)
-ANTHROPIC = Provider(
-    ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
-    Server("https", "api.anthropic.com", 443),
-    re.compile(r"/v1/messages(/count_tokens)?$"),
-    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-)
+#: The providers whose SDKs are pointed at wiretape through their base-URL variables.
 PROVIDERS = (OPENAI, ANTHROPIC)
+
+
+def default_base(provider: Provider) -> Server:
+    assert provider.base_url
+    return parse_server(provider.base_url)
 
 
 def users_base(provider: Provider, environ: Mapping[str, str]) -> Server | None:
     """The API that the user's own variables name. One that an earlier wiretape set is seen through."""
-    for name in provider.variables:
+    for name in provider.base_url_variables:
         if value := environ.get(name, "").strip():
             try:
                 server = parse_server(value)
@@ -73,7 +59,7 @@ def users_base(provider: Provider, environ: Mapping[str, str]) -> Server | None:
 def bases_at(upstream: Server, environ: Mapping[str, str]) -> dict[Provider, Server]:
     """The base URL at one API for each SDK that it serves. The other SDK's key must not be sent there."""
     theirs = {provider: users_base(provider, environ) for provider in PROVIDERS}
-    named = [each for each in PROVIDERS if (theirs[each] or each.default).origin == upstream.origin]
+    named = [each for each in PROVIDERS if (theirs[each] or default_base(each)).origin == upstream.origin]
     if not named:
         named = [ANTHROPIC if "anthropic" in upstream.host + upstream.path else OPENAI]
     # A server on this machine may well speak both, and is trusted with either key.
@@ -113,14 +99,18 @@ def proxy_password(host: str, environ: Mapping[str, str]) -> str | None:
 
 def base_url_variables(url: str, bases: Mapping[Provider, Server], *, aliased: bool) -> Variables:
     return {
-        provider.variables[0]: url + (server.alias if aliased else "") + server.path
+        provider.base_url_variables[0]: url + (server.alias if aliased else "") + server.path
         for provider, server in bases.items()
     }
 
 
 def placeholder_keys(providers: Iterable[Provider], environ: Mapping[str, str]) -> Variables:
     """An official SDK refuses to start without a key, though a replay reads none."""
-    return {each.logins[0]: "offline" for each in providers if not any(map(environ.get, each.logins))}
+    return {
+        each.key_variables[0]: "offline"
+        for each in providers
+        if not any(map(environ.get, each.key_variables))
+    }
 
 
 def direct_variables(url: str, environ: Mapping[str, str]) -> Variables:

@@ -107,7 +107,9 @@ def _with_keys(variables: Variables) -> Variables:
 
 def _unguessed(idle: LocalReplay) -> Variables:
     """Where calls may be recorded, a base URL that the user never set could send a key to the wrong API."""
-    guessed = {provider.variables[0] for provider in PROVIDERS if not users_base(provider, os.environ)}
+    guessed = {
+        provider.base_url_variables[0] for provider in PROVIDERS if not users_base(provider, os.environ)
+    }
     return {name: value for name, value in idle.entrance.variables.items() if name not in guessed}
 
 

@@ -28,6 +28,7 @@ from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
+from wiretape.providers.routes import Provider
 from wiretape.relay.forwarding import Relay, RelayEngine
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class LocalRecorder:
         self._on_judged(judged)
         self.monitoring.observe(judged)
 
-    def _real_bases(self) -> dict[environment.Provider, Server]:
+    def _real_bases(self) -> dict[Provider, Server]:
         if self._upstream:
             return environment.bases_at(self._upstream, self._environ)
         if self._options.mode != "regular" or self._password:

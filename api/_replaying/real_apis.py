@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from wiretape._config.environment import ANTHROPIC, OPENAI, PROVIDERS, Provider, bases_at, users_base
+from wiretape._config.environment import PROVIDERS, bases_at, default_base, users_base
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.net.addresses import Server, is_own_address, parse_server
+from wiretape.providers.anthropic import ANTHROPIC
+from wiretape.providers.openai.hosts import OPENAI
+from wiretape.providers.routes import Provider
 from wiretape.replay.matching.keys import route_of
 from wiretape.replay.matching.library import Library
 
@@ -40,7 +43,7 @@ class RealApis:
             if theirs and fits and not is_own_address(theirs, listening):
                 self.bases[provider] = theirs
             elif recorded or not live:
-                self.bases[provider] = next(iter(recorded), provider.default)
+                self.bases[provider] = next(iter(recorded), default_base(provider))
 
     def recorded_providers(self) -> list[Provider]:
         return [provider for provider in PROVIDERS if any(self._recorded_bases(provider))]
@@ -49,10 +52,12 @@ class RealApis:
         """For a request that came to the replay's own address, under the alias of this origin or none."""
         if known := self._upstream if alias is None else self._aliased(alias):
             return known
-        anthropic = header(request.headers, "anthropic-version") or ANTHROPIC.routes.search(request.path)
+        anthropic = (
+            header(request.headers, "anthropic-version") or ANTHROPIC.base_path(request.path) is not None
+        )
         base = self.bases.get(ANTHROPIC if anthropic else OPENAI)
         recorded = self._library.origin_of.get(route_of(request))
-        if recorded and not (base and (anthropic or OPENAI.routes.search(request.path))):
+        if recorded and not (base and (anthropic or OPENAI.base_path(request.path) is not None)):
             return parse_server(recorded)
         if base:
             return base
@@ -65,6 +70,6 @@ class RealApis:
 
     def _recorded_bases(self, provider: Provider) -> Iterator[Server]:
         for (_, path), origin in self._library.origin_of.items():
-            if found := provider.routes.search(path):
+            if (base_path := provider.base_path(path)) is not None:
                 with suppress(WiretapeError):
-                    yield parse_server(origin + path[: found.start()])
+                    yield parse_server(origin + base_path)

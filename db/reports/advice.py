@@ -10,11 +10,11 @@ from wiretape.analysis.analyze import ANALYZER_VERSION
 from wiretape.core.recording import Ending
 from wiretape.core.rules import Outcome
 from wiretape.db.reports.filters import Filters
+from wiretape.providers.registry import dialect_named
 
 #: One such stream may simply have broken.
 MIN_STREAMS_WITHOUT_DONE = 2
 MAX_CALLS_SURVEYED = 2000
-_DIALECTS_WITH_DONE = ("openai-chat", "openai-completions")
 
 
 def outdated_verdicts(connection: Connection) -> int:
@@ -31,7 +31,7 @@ class DoneWatch:
         self._otherwise: set[str] = set()
 
     def add(self, call: Row | dict[str, Any]) -> None:
-        if not call["streamed"] or call["dialect"] not in _DIALECTS_WITH_DONE:
+        if not call["streamed"] or dialect_named(call["dialect"]).terminal_marker != "[DONE]":
             return
         if call["outcome"] == Outcome.INCOMPLETE:
             # A stream that broke off earlier says nothing of how the host ends one.

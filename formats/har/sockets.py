@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from wiretape.analysis.turns import Observed, SocketMessage, TurnSplitter, in_order, messages_in
 from wiretape.core.jsontext import storable
 from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
-from wiretape.providers.sockets import SocketRole, payload_of, protocol_of_turn
+from wiretape.providers.registry import protocol_of_turn
+from wiretape.providers.sockets import SocketRole, payload_of
 
 _TEXT, _BINARY, _CLOSE = 1, 2, 8
 _FROM_THE_CLIENT = (NoteKind.SENT, NoteKind.SENT_AFTER, NoteKind.CLIENT_CLOSE)

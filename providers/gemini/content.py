@@ -1,14 +1,29 @@
 """Google's Gemini API, also as Vertex AI serves it."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from wiretape.core.jsontext import MAX_DEPTH, TooDeepError
-from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.core.recording import Request
+from wiretape.providers.answer import Answer, ScriptedAnswer, label
+from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload, extend_block, latest
+from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
-from wiretape.providers.usage import token_sum
+from wiretape.providers.usage import Usage, token_sum
 
+GEMINI = Provider(
+    "gemini",
+    ("generativelanguage.googleapis.com",),
+    ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
+    ("GOOGLE_GEMINI_BASE_URL",),
+    "https://generativelanguage.googleapis.com",
+    key_header=("x-goog-api-key", ""),
+    span_name="gcp.gemini",
+)
+VERTEX = Provider(
+    "vertex", ("*aiplatform.googleapis.com",), (), ("GOOGLE_VERTEX_BASE_URL",), span_name="gcp.vertex_ai"
+)
+_FINISH_REASONS = {Stop.TOKEN_LIMIT: "MAX_TOKENS", Stop.FILTERED: "SAFETY"}
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -33,7 +48,16 @@ _VERTEX_REASONS = dict(enumerate(f"{_SHARED_REASONS} {_LATER_REASONS} MODEL_ARMO
 
 class Gemini(Dialect):
     name = "gemini"
-    path = re.compile(r"(:|%3[Aa])(streamG|g)enerateContent$")
+    providers = (GEMINI, VERTEX)
+    routes: ClassVar[tuple[Route, ...]] = (
+        Route("(:|%3[Aa])(?P<stream>stream)?[Gg]enerateContent"),
+        Route("(:|%3[Aa])countTokens", Action.COUNT),
+        Route("/v1beta/models", Action.LIST, "GET"),
+        Route("/cachedContents", Action.OTHER, ambiguous=True, changes_state=True),
+    )
+    model_in_url = re.compile(r"/models/([^/:?]+):")
+    operation = "generate_content"
+    streams_arrays = True
     terminal_marker = "a finishReason"
     always_reports_usage = True
     separates_reasoning = True
@@ -111,12 +135,46 @@ class Gemini(Dialect):
                 arguments = call.get("args") or join_arguments(fragments)
             self.answer.add_tool_call(key, call.get("name"), arguments, index, call.get("id"))
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
-        candidates = [
-            {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP", "index": index}
-            for index in self.answer.choices or [0]
-        ]
-        return [("", {"candidates": candidates})]
+    @staticmethod
+    def is_from_its_sdk(request: Request) -> bool:
+        return re.search(r"/v1(alpha|beta)|/models/[^/]+(:|%3[Aa])[a-z]+[A-Z]", request.path) is not None
+
+    @staticmethod
+    def stream_type(request: Request) -> str:
+        return EVENT_STREAM if "alt=sse" in request.url else "application/json"
+
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
+        parts: list[Payload] = [{"text": piece, "thought": True} for piece in scripted.reasoning]
+        parts += [{"text": piece} for piece in scripted.text]
+        for call in scripted.tool_calls:
+            parts.append({"functionCall": {"name": call.name, "args": call.arguments_value}})
+        identity = {
+            "modelVersion": self.answer.model or scripted.model,
+            "responseId": self.answer.response_id or scripted.id_suffix,
+        }
+        payloads: list[Payload] = []
+        for part in parts or [{"text": ""}]:
+            content = {"role": "model", "parts": [part]}
+            candidates = [{"content": content, "index": index} for index in self.answer.choices or [0]]
+            payloads.append({"candidates": candidates, **identity})
+        for candidate in payloads[-1]["candidates"]:
+            candidate["finishReason"] = _FINISH_REASONS.get(scripted.stop, "STOP")
+        if scripted.usage:
+            payloads[-1]["usageMetadata"] = _usage_metadata(scripted.usage)
+        return [("", payload) for payload in payloads]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        if "response" in payloads[0]:
+            return {**latest(payloads), "response": self.document([each["response"] for each in payloads])}
+        pieces: dict[int, list[Payload]] = {}
+        for payload in payloads:
+            for candidate in payload.get("candidates") or ():
+                pieces.setdefault(candidate.get("index") or 0, []).append(candidate)
+        candidates = []
+        for candidate in pieces.values():
+            content = {"role": "model", "parts": _joined_parts(candidate)}
+            candidates.append({**latest(candidate), "content": content})
+        return {**latest(payloads), "candidates": candidates}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(503, message))]
@@ -124,6 +182,31 @@ class Gemini(Dialect):
     @staticmethod
     def error_body(status: int, message: str) -> Payload:
         return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "INTERNAL")}}
+
+
+def _usage_metadata(usage: Usage) -> Payload:
+    prompt, output = usage.input_tokens or 0, usage.output_tokens or 0
+    counts = {
+        "promptTokenCount": prompt,
+        "candidatesTokenCount": output - (usage.reasoning_tokens or 0),
+        "thoughtsTokenCount": usage.reasoning_tokens,
+        "cachedContentTokenCount": usage.cached_tokens,
+        "totalTokenCount": prompt + output,
+    }
+    return {name: count for name, count in counts.items() if count is not None}
+
+
+def _joined_parts(pieces: list[Payload]) -> list[Payload]:
+    """Collect one candidate's parts, with each run of text, or of thought, joined."""
+    parts: list[Payload] = []
+    for piece in pieces:
+        for part in (piece.get("content") or {}).get("parts") or ():
+            last = parts[-1] if parts else {}
+            if "text" in part and "text" in last and part.get("thought") == last.get("thought"):
+                extend_block(last, part)
+            else:
+                parts.append(part)
+    return parts
 
 
 def _named(reason: Any, payload: Payload) -> Any:

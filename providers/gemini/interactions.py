@@ -1,11 +1,12 @@
 """Google's Interactions API. Its first version had `outputs` and `content.` events where it now has steps."""
 
-import re
+import json
 from typing import Any
 
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.base import DONE, Chaining, Dialect, NamedEvent, Payload, latest
 from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.routes import Action, Route
 from wiretape.providers.usage import token_sum
 
 _MODALITY_LISTS = {
@@ -13,11 +14,19 @@ _MODALITY_LISTS = {
     "output_tokens_by_modality": "output_{}_tokens",
     "cached_tokens_by_modality": "cache_{}_read_tokens",
 }
+_PATH = "/v1(alpha|beta)1?(/projects/[^/]+/locations/[^/]+)?/interactions"
 
 
 class GeminiInteractions(Dialect):
     name = "gemini-interactions"
-    path = re.compile(r"/v1(alpha|beta)1?(/projects/[^/]+/locations/[^/]+)?/interactions$")
+    routes = (
+        Route(_PATH),
+        Route(f"{_PATH}/[^/]+", Action.FETCH, "GET"),
+        Route(f"{_PATH}/[^/]+/cancel", Action.OTHER, changes_state=True),
+    )
+    chaining = Chaining.RESPONSE_ID
+    operation = "generate_content"
+    gaps = ("scripted answers",)
     terminal_marker = "interaction.completed"
     error_body = staticmethod(Gemini.error_body)
 
@@ -109,6 +118,24 @@ class GeminiInteractions(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [_event("error", error={"code": "unavailable", "message": message})]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choice = self.answer.choice()
+        steps: list[Payload] = []
+        if choice.reasoning:
+            steps.append(
+                {"type": "thought", "summary": [{"type": "text", "text": "".join(choice.reasoning)}]}
+            )
+        content = [{"type": "text", "text": choice.text}] if choice.deltas else []
+        if content or choice.other_blocks:
+            steps.append({"type": "model_output", "content": content + choice.other_blocks})
+        for call in choice.tool_calls.values():
+            arguments = json.loads("".join(call.pieces) or "{}")
+            steps.append(
+                {"type": "function_call", "id": call.call_id, "name": call.name, "arguments": arguments}
+            )
+        interaction = latest([each["interaction"] for each in payloads if "interaction" in each])
+        return {**interaction, "steps": interaction.get("steps") or steps}
 
 
 def _event(kind: str, **fields: Any) -> NamedEvent:

@@ -1,11 +1,65 @@
 """Gemini Live: Gemini's parts, sent over a WebSocket. A spoken answer's text is its transcript."""
 
-from wiretape.providers.base import NamedEvent, Payload
+import re
+from typing import Any
+
+from wiretape.providers.base import Chaining, NamedEvent, Payload
 from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.routes import Route
+from wiretape.providers.sockets import SocketProtocol, SocketRole, TurnState, object_at
+
+
+class LiveSocket(SocketProtocol):
+    """Google's Python SDK writes some keys in snake case."""
+
+    path = re.compile(r"BidiGenerateContent(Constrained)?/?$")
+    greeting = ("setupComplete", {"setupComplete": {}}, 1)
+    closes_on_error = True
+
+    def role(self, sent: Payload) -> SocketRole:
+        sent = _camel_case(sent)
+        streamed = _camel_case(object_at(sent, "realtimeInput"))
+        if "setup" in sent:
+            return SocketRole.SETS_UP
+        if "toolResponse" in sent:
+            return SocketRole.CONTINUES
+        is_complete = _camel_case(object_at(sent, "clientContent")).get("turnComplete")
+        if is_complete or "text" in streamed or "activityEnd" in streamed:
+            return SocketRole.ASKS
+        return SocketRole.LEADS
+
+    def begins(self, received: Payload) -> bool:
+        content = object_at(received, "serverContent")
+        return "toolCall" in received or "modelTurn" in content or "outputTranscription" in content
+
+    def ends(self, received: Payload, turn: TurnState) -> bool:
+        return bool(object_at(received, "serverContent").get("turnComplete"))
+
+    def request_fields(self, sent: list[Payload]) -> Payload:
+        fields: Payload = {}
+        contents: list[Any] = []
+        for message in map(_camel_case, sent):
+            fields |= _camel_case(object_at(message, "setup"))
+            turns = object_at(message, "clientContent").get("turns")
+            streamed = object_at(message, "realtimeInput")
+            results = _camel_case(object_at(message, "toolResponse")).get("functionResponses")
+            if isinstance(turns, list):
+                contents += turns
+            elif "text" in streamed:
+                contents.append({"role": "user", "parts": [{"text": streamed["text"]}]})
+            elif isinstance(results, list):
+                contents.append({"role": "user", "parts": [{"functionResponse": each} for each in results]})
+        if isinstance(model := fields.get("model"), str):
+            fields["model"] = model.rpartition("/")[2]
+        return {**fields, "contents": contents}
 
 
 class GeminiLive(Gemini):
     name = "gemini-live"
+    routes = (Route("BidiGenerateContent(Constrained)?", method="GET"),)
+    socket = LiveSocket()
+    chaining = Chaining.CONNECTION
+    gaps = ("scripted answers", "conversion")
     terminal_marker = "turnComplete"
     always_reports_usage = False
     reports_stop_reason = False
@@ -39,3 +93,7 @@ class GeminiLive(Gemini):
     def notice_events(self, text: str) -> list[NamedEvent]:
         said = {"modelTurn": {"role": "model", "parts": [{"text": text}]}}
         return [("", {"serverContent": said}), ("", {"serverContent": {"turnComplete": True}})]
+
+
+def _camel_case(payload: Payload) -> Payload:
+    return {re.sub(r"_(.)", lambda letter: letter[1].upper(), key): value for key, value in payload.items()}

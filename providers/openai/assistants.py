@@ -1,10 +1,9 @@
 """OpenAI's Assistants API: a run, streamed or as one document."""
 
-import re
-
 from wiretape.providers.answer import label
 from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.routes import Action, Route
 
 _ENDINGS = ("completed", "requires_action", "incomplete", "failed", "cancelled", "expired")
 
@@ -12,7 +11,13 @@ _ENDINGS = ("completed", "requires_action", "incomplete", "failed", "cancelled",
 class OpenAIAssistants(Dialect):
     name = "openai-assistants"
     # LangGraph's server has threads and runs too, under no prefix.
-    path = re.compile(r"(/v1|/openai)/threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?$")
+    routes = (
+        Route("(/v1|/openai)/threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?", changes_state=True),
+        Route("(/v1|/openai)/threads/[^/]+/runs/[^/]+/cancel", Action.OTHER, changes_state=True),
+        Route("/assistants(/[^/]+)?", Action.OTHER, ambiguous=True, changes_state=True),
+    )
+    operation = "invoke_agent"
+    gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "thread.run.completed"
 
@@ -67,3 +72,6 @@ class OpenAIAssistants(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("error", self.error_body(500, message))]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        return [payload for payload in payloads if payload.get("object") == "thread.run"][-1]

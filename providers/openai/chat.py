@@ -1,16 +1,18 @@
 """OpenAI's chat completions and legacy completions, with the quirks of the providers that copy them."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from wiretape.core.jsontext import compact_json
-from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.answer import Answer, Choice, ScriptedAnswer, label
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.openai.hosts import AZURE, COMPATIBLE, OPENAI
 from wiretape.providers.openai.tool_calls import ToolCallFragments
-from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.openai.usage import chat_usage, read_usage
+from wiretape.providers.routes import Action, Route
 from wiretape.providers.stops import Stop, stop_of
 
-_IDENTITY = {"id": "chatcmpl-wiretape", "created": 0, "model": "unknown"}
+_FINISH_REASONS = {Stop.TOKEN_LIMIT: "length", Stop.FILTERED: "content_filter"}
 
 
 def first_choice(payload: Payload) -> Payload:
@@ -22,8 +24,21 @@ def first_choice(payload: Payload) -> Payload:
 
 class OpenAIChat(Dialect):
     name = "openai-chat"
-    path = re.compile(r"/chat/completions$|/text/chat(_stream)?$")
+    providers = (OPENAI, AZURE, *COMPATIBLE)
+    routes: ClassVar[tuple[Route, ...]] = (
+        Route("/chat/completions"),
+        # watsonx's chat.
+        Route("/text/chat(?P<stream>_stream)", omits_terminal_marker=True),
+        Route("/text/chat", ambiguous=True),
+        Route("/v1/models", Action.LIST, "GET"),
+        Route("/moderations", Action.OTHER),
+        Route("/(de)?tokenize", Action.OTHER, ambiguous=True),
+    )
+    model_in_url = re.compile(r"/deployments/([^/]+)/")
     terminal_marker = "[DONE]"
+    caches_unasked = True
+    sdk_indexes_choices = True
+    _event_object: ClassVar[str] = "chat.completion.chunk"
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
@@ -146,21 +161,61 @@ class OpenAIChat(Dialect):
     def read_done(self) -> None:
         self.answer.terminal = True
 
-    def _envelope(self, kind: str, choice: Payload) -> NamedEvent:
-        identity = {key: self._first.get(key, default) for key, default in _IDENTITY.items()}
-        return "", {**identity, "object": kind, "choices": [{"index": 0, **choice}]}
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
+        defaults = {"id": f"chatcmpl-{scripted.id_suffix}", "created": 0, "model": scripted.model}
+        envelope = {key: self._first.get(key, default) for key, default in defaults.items()}
+        envelope["object"] = self._event_object
+        *said, closing = self._choice_deltas(scripted)
+        reason = _FINISH_REASONS.get(scripted.stop, "tool_calls" if scripted.tool_calls else "stop")
+        choices = [*({**each, "finish_reason": None} for each in said), {**closing, "finish_reason": reason}]
+        payloads = [{**envelope, "choices": [{"index": 0, **choice}]} for choice in choices]
+        if scripted.usage:
+            payloads.append({**envelope, "choices": [], "usage": chat_usage(scripted.usage)})
+        return [*(("", payload) for payload in payloads), DONE]
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
-        role = {} if self.answer.outputs else {"role": "assistant"}
-        delta = {**role, "content": text}
-        return [
-            self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": None}),
-            self._envelope("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}),
-            DONE,
-        ]
+    def _choice_deltas(self, scripted: ScriptedAnswer) -> list[Payload]:
+        """The last of them is for the finish reason."""
+        deltas: list[Payload] = [{"reasoning_content": piece} for piece in scripted.reasoning]
+        deltas += [{"content": piece} for piece in scripted.text]
+        for index, call in enumerate(scripted.tool_calls):
+            opening: Payload = {
+                "id": call.call_id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": ""},
+            }
+            pieces: list[Payload] = [{"function": {"arguments": piece}} for piece in call.argument_deltas]
+            deltas += [{"tool_calls": [{"index": index, **each}]} for each in (opening, *pieces)]
+        deltas.append({})
+        if not self.answer.outputs:
+            deltas[0] = {"role": "assistant", **deltas[0]}
+        return [{"delta": delta} for delta in deltas]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choices = []
+        for index, choice in sorted(self.answer.choices.items()):
+            message: Payload = {"role": "assistant", "content": choice.text or None}
+            extras = {
+                "refusal": "".join(choice.refusal),
+                "reasoning_content": "".join(choice.reasoning),
+                "tool_calls": whole_tool_calls(choice),
+            }
+            message |= {name: value for name, value in extras.items() if value}
+            choices.append({"index": index, "message": message, "finish_reason": choice.finish_reason})
+        return {**latest(payloads), "object": "chat.completion", "choices": choices}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(500, message))]
+
+
+def whole_tool_calls(choice: Choice) -> list[Payload]:
+    return [
+        {
+            "id": call.call_id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": "".join(call.pieces)},
+        }
+        for call in choice.tool_calls.values()
+    ]
 
 
 def _is_data_list(content: Any) -> bool:
@@ -182,7 +237,12 @@ def _reasoning(delta: Payload) -> str | None:
 
 class OpenAICompletions(OpenAIChat):
     name = "openai-completions"
-    path = re.compile(r"/completions$")
+    routes = (Route("/v1/completions"), Route("/completions", ambiguous=True))
+    operation = "text_completion"
+    gaps = ("tool calls",)
+    caches_unasked = False
+    sdk_indexes_choices = False
+    _event_object = "text_completion"
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -192,9 +252,12 @@ class OpenAICompletions(OpenAIChat):
     def _read_choice(self, choice: Payload, index: int) -> None:
         self.answer.add_text(choice.get("text"), index)
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
-        return [
-            self._envelope("text_completion", {"text": text, "finish_reason": None}),
-            self._envelope("text_completion", {"text": "", "finish_reason": "stop"}),
-            DONE,
+    def _choice_deltas(self, scripted: ScriptedAnswer) -> list[Payload]:
+        return [{"text": piece} for piece in (*scripted.text, "")]
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        choices = [
+            {"index": index, "text": choice.text, "logprobs": None, "finish_reason": choice.finish_reason}
+            for index, choice in sorted(self.answer.choices.items())
         ]
+        return {**latest(payloads), "choices": choices}

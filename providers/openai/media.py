@@ -1,13 +1,15 @@
 """Images and transcriptions in OpenAI's formats. Neither has a stop reason."""
 
-import re
-
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.routes import Route
 
 
 class _Media(Dialect):
     path_is_shared = True
+    chaining = Chaining.NEVER
+    operation = "generate_content"
+    gaps = ("scripted answers", "notices")
     reports_stop_reason = False
 
     def error_events(self, message: str) -> list[NamedEvent]:
@@ -16,7 +18,7 @@ class _Media(Dialect):
 
 class Images(_Media):
     name = "images"
-    path = re.compile(r"/images/(generations|edits|variations)$")
+    routes = (Route("/images/(generations|edits|variations)"),)
     terminal_marker = "image_generation.completed"
 
     @staticmethod
@@ -39,10 +41,19 @@ class Images(_Media):
             answer.bill.count(output_image_tokens=usage.get("output_tokens"))
             read_usage(answer, usage)
 
+    def document(self, payloads: list[Payload]) -> Payload:
+        finished = [each for each in payloads if str(each.get("type")).endswith(".completed")]
+        images = [{"b64_json": each["b64_json"]} for each in finished]
+        return {
+            "created": finished[-1].get("created_at", 0),
+            "data": images,
+            "usage": finished[-1].get("usage"),
+        }
+
 
 class Transcription(_Media):
     name = "transcription"
-    path = re.compile(r"/audio/(transcriptions|translations)$")
+    routes = (Route("/audio/(transcriptions|translations)"), Route("/audio/speech", answers_in_dialect=False))
     terminal_marker = "transcript.text.done"
 
     @staticmethod
@@ -70,3 +81,7 @@ class Transcription(_Media):
             if usage.get("type") == "duration":
                 seconds = usage.get("seconds")
                 answer.bill.count(audio_seconds=seconds, input_audio_seconds=seconds)
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        done = {key: value for key, value in payloads[-1].items() if key != "type"}
+        return {**done, "text": self.answer.choice().text}

@@ -1,8 +1,14 @@
 """OpenAI's Realtime API: the items and deltas of Responses, with audio and its transcript."""
 
-from wiretape.providers.base import NamedEvent, Payload, typed_events
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, typed_events
 from wiretape.providers.openai.responses import OpenAIResponses
 from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.routes import Route
+from wiretape.providers.sockets import SocketProtocol, SocketRole, T, TurnState, object_at
 
 # The beta's names lack "output_".
 _TEXT_DELTAS = tuple(
@@ -14,10 +20,69 @@ _TOOL_EVENTS = (
     "response.output_item.done",
     "response.function_call_arguments.delta",
 )
+_SPOKEN = {"type": "message", "role": "user", "content": [{"type": "input_audio"}]}
+
+
+class RealtimeSocket(SocketProtocol):
+    """Responses can overlap, and are told apart by their ids. An error leaves the session open."""
+
+    path = re.compile(r"/realtime/?$")
+    greeting = (
+        "session.created",
+        {"type": "session.created", "event_id": "event_wiretape", "session": {}},
+        0,
+    )
+
+    def role(self, sent: Payload) -> SocketRole:
+        return SocketRole.INTERRUPTS if sent.get("type") == "response.cancel" else super().role(sent)
+
+    def turn_for(self, asked: Payload) -> TurnState:
+        return TurnState(asked_as=asked.get("event_id"))
+
+    def owner(self, received: Payload, turns: Sequence[T]) -> T | None:
+        waiting = [turn for turn in turns if turn.key is None]
+        if response_id := received.get("response_id") or object_at(received, "response").get("id"):
+            return next((turn for turn in turns if turn.key == response_id), next(iter(waiting), None))
+        if received.get("type") == "error" and waiting:
+            return waiting[0]
+        return next(reversed(turns), None)
+
+    def ends(self, received: Payload, turn: TurnState) -> bool:
+        turn.key = turn.key or object_at(received, "response").get("id")
+        turn.refused = turn.key is None and (turn.refused or received.get("type") == "error")
+        # Without an id, the error may be about an earlier message, and the answer may still come.
+        error = object_at(received, "error")
+        is_about_it = turn.asked_as is not None and error.get("event_id") == turn.asked_as
+        is_refusal = is_about_it or error.get("code") == "conversation_already_has_active_response"
+        return received.get("type") == "response.done" or (turn.refused and is_refusal)
+
+    def request_fields(self, sent: list[Payload]) -> Payload:
+        fields: Payload = {}
+        items: list[Any] = []
+        for message in sent:
+            fields |= object_at(message, "session") | object_at(message, "response")
+            if item := object_at(message, "item"):
+                items.append(item)
+            elif message.get("type") == "input_audio_buffer.append" and items[-1:] != [_SPOKEN]:
+                items.append(_SPOKEN)
+        return {"input": items, **fields}
+
+    def error(self, status: int, message: str, asked: Payload) -> Payload:
+        error = {**super().error(status, message, asked)["error"], "event_id": asked.get("event_id")}
+        return {"type": "error", "event_id": "event_wiretape", "error": error}
+
+    def failure(self, dialect: Dialect, message: str, asked: Payload) -> list[NamedEvent]:
+        return dialect.error_events(message) or []
 
 
 class OpenAIRealtime(OpenAIResponses):
     name = "openai-realtime"
+    routes = (Route("/v1/realtime", method="GET"),)
+    model_in_url = re.compile(r"/realtime/?\?(?:.*&)?(?:model|deployment)=([^&]+)")
+    socket = RealtimeSocket()
+    chaining = Chaining.CONNECTION
+    gaps = ("scripted answers", "conversion")
+    caches_unasked = False
     terminal_marker = "response.done"
 
     def read(self, name: str, payload: Payload) -> None:

@@ -1,12 +1,15 @@
 """OpenAI's Responses API. Dispatch is on the payload's type, because some gateways drop event names."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeAlias
 
-from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload
-from wiretape.providers.event_order import ResponseOrder
-from wiretape.providers.openai.usage import read_usage
+from wiretape.providers.answer import Answer, ScriptedAnswer, ScriptedToolCall, label
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.openai.usage import read_usage, response_usage
+from wiretape.providers.routes import Action, Route
+from wiretape.providers.sockets import SocketProtocol, T, TurnState
+from wiretape.providers.stops import Stop
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONING_DELTAS = (
@@ -23,11 +26,97 @@ _CLIENT_TOOLS = (
     "computer_call",
 )
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
+_INCOMPLETE_REASONS = {Stop.TOKEN_LIMIT: "max_output_tokens", Stop.FILTERED: "content_filter"}
+_ITEM_OF_EVENT = {
+    "response.output_text.delta": "message",
+    "response.function_call_arguments.delta": "function_call",
+}
+
+
+class ResponsesSocket(SocketProtocol):
+    """Turns with one `stream_id` are answered in order, and those with different ones side by side."""
+
+    path = re.compile(r"/responses/?$")
+
+    def turn_for(self, asked: Payload) -> TurnState:
+        return TurnState(asked.get("stream_id"))
+
+    def owner(self, received: Payload, turns: Sequence[T]) -> T | None:
+        return next((turn for turn in turns if turn.key == received.get("stream_id")), None)
+
+    def ends(self, received: Payload, turn: TurnState) -> bool:
+        return received.get("type") in (
+            "error",
+            "response.completed",
+            "response.incomplete",
+            "response.failed",
+        )
+
+    def request_fields(self, sent: list[Payload]) -> Payload:
+        return sent[-1] if sent else {}
+
+    def error(self, status: int, message: str, asked: Payload) -> Payload:
+        lane = {key: value for key, value in asked.items() if key == "stream_id"}
+        return {"type": "error", "status": status, **super().error(status, message, asked), **lane}
+
+
+class ResponseOrder:
+    """Names the rule of order that an event breaks.
+
+    OpenAI's SDKs add a delta to an item, and to a part of it, that must have been announced.
+    """
+
+    def __init__(self) -> None:
+        self._created = False
+        self._types: dict[Any, Any] = {}
+        self._part_counts: dict[Any, int] = {}
+
+    def check(self, kind: str, payload: Payload) -> str | None:
+        if kind == "response.created":
+            again, self._created = self._created, True
+            return "a second response.created comes" if again and self._types else None
+        position = payload.get("output_index")
+        if not self._created and (position is not None or "response" in payload):
+            return "the stream does not open with response.created"
+        if kind in _ITEM_OF_EVENT:
+            return self._check_delta(kind, position, payload.get("content_index") or 0)
+        if kind == "response.output_item.added" and (item := payload.get("item")):
+            if position in self._types:
+                return "two output items share an output_index"
+            self._types[position] = item.get("type")
+            self._part_counts[position] = len(item.get("content") or ())
+        elif kind == "response.content_part.added":
+            if position not in self._types:
+                return f"{kind} is for an output item that was never added"
+            self._part_counts[position] += 1
+        return None
+
+    def _check_delta(self, kind: str, position: Any, part: Any) -> str | None:
+        if position not in self._types:
+            return f"{kind} is for an output item that was never added"
+        if self._types[position] != _ITEM_OF_EVENT[kind]:
+            return f"{kind} is addressed to an output item of another type"
+        if self._types[position] == "message" and part not in range(self._part_counts[position]):
+            return f"{kind} is for a content part that was never added"
+        return None
 
 
 class OpenAIResponses(Dialect):
     name = "openai-responses"
-    path = re.compile(r"/responses$")
+    routes: ClassVar[tuple[Route, ...]] = (
+        Route("/v1/responses"),
+        Route("/responses", ambiguous=True),
+        Route("/v1/responses", method="GET"),
+        Route("/responses/compact", answers_in_dialect=False),
+        Route("/responses/input_tokens", Action.COUNT),
+        Route("/responses/resp_[^/]+", Action.FETCH, "GET"),
+        Route("/responses/resp_[^/]+/input_items", Action.LIST, "GET"),
+        Route("/responses/resp_[^/]+/cancel", Action.OTHER, changes_state=True),
+        Route("/responses/resp_[^/]+", Action.OTHER, "DELETE", changes_state=True),
+    )
+    socket: ClassVar[SocketProtocol] = ResponsesSocket()
+    chaining = Chaining.RESPONSE_ID
+    caches_unasked = True
     terminal_marker = "response.completed"
     always_reports_usage = True
     separates_reasoning = True
@@ -171,21 +260,35 @@ class OpenAIResponses(Dialect):
         blank = {"id": "resp_wiretape", "object": "response", "status": "in_progress", "output": []}
         return {**blank, **(self._response or {}), **fields}
 
-    def notice_events(self, text: str) -> list[NamedEvent]:
-        part = {"type": "output_text", "text": text, "annotations": []}
-        item = {"id": "msg_wiretape", "type": "message", "role": "assistant", "status": "completed"}
-        where = {"output_index": len(self._items)}
-        within = {**where, "item_id": item["id"], "content_index": 0}
-        output = [*self._items.values(), {**item, "content": [part]}]
-        return self._numbered(
-            {"type": "response.output_item.added", **where, "item": {**item, "content": []}},
-            {"type": "response.content_part.added", **within, "part": {**part, "text": ""}},
-            {"type": "response.output_text.delta", **within, "delta": text, "logprobs": []},
-            {"type": "response.output_text.done", **within, "text": text, "logprobs": []},
-            {"type": "response.content_part.done", **within, "part": part},
-            {"type": "response.output_item.done", **where, "item": output[-1]},
-            {"type": "response.completed", "response": self._snapshot(status="completed", output=output)},
-        )
+    def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
+        suffix = scripted.id_suffix
+        events: list[Payload] = []
+        if not self._response:
+            self._response = self._snapshot(id=f"resp_{suffix}", model=scripted.model, created_at=0)
+            events.append({"type": "response.created", "response": self._response})
+        items = [_reasoning_item(f"rs_{suffix}", scripted.reasoning)] if scripted.reasoning else []
+        if scripted.text:
+            items.append(_message_item(f"msg_{suffix}", scripted.text))
+        items += map(_function_item, scripted.tool_calls)
+        output = list(self._items.values())
+        for opening, within, finished in items:
+            where = {"output_index": len(output)}
+            events.append({"type": "response.output_item.added", **where, "item": {**finished, **opening}})
+            events += [{**event, **where, "item_id": finished["id"]} for event in within]
+            events.append({"type": "response.output_item.done", **where, "item": finished})
+            output.append(finished)
+        response = self._snapshot(status="completed", output=output)
+        if reason := _INCOMPLETE_REASONS.get(scripted.stop):
+            response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        if scripted.usage:
+            response["usage"] = response_usage(scripted.usage)
+        return self._numbered(*events, {"type": f"response.{response['status']}", "response": response})
+
+    def document(self, payloads: list[Payload]) -> Payload:
+        response = latest(payloads)["response"]
+        # Some servers leave the items out of the last event.
+        items = [each["item"] for each in payloads if each.get("type") == "response.output_item.done"]
+        return {**response, "output": response.get("output") or items}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         error = {"code": "server_error", "message": message}
@@ -193,6 +296,49 @@ class OpenAIResponses(Dialect):
             {"type": "error", "error": {"type": "server_error", **error, "param": None}},
             {"type": "response.failed", "response": self._snapshot(status="failed", error=error)},
         )
+
+
+#: The fields that differ when an item is added, the events that fill it, and the finished item.
+_Item: TypeAlias = tuple[Payload, list[Payload], Payload]
+
+
+def _message_item(item_id: str, deltas: Sequence[str]) -> _Item:
+    part = {"type": "output_text", "text": "".join(deltas), "annotations": []}
+    events: list[Payload] = [
+        {"type": "response.content_part.added", "part": {**part, "text": ""}},
+        *({"type": "response.output_text.delta", "delta": delta, "logprobs": []} for delta in deltas),
+        {"type": "response.output_text.done", "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", "part": part},
+    ]
+    item = {"id": item_id, "type": "message", "role": "assistant", "status": "completed", "content": [part]}
+    return {"status": "in_progress", "content": []}, [{**each, "content_index": 0} for each in events], item
+
+
+def _reasoning_item(item_id: str, deltas: Sequence[str]) -> _Item:
+    part = {"type": "summary_text", "text": "".join(deltas)}
+    events: list[Payload] = [
+        {"type": "response.reasoning_summary_part.added", "part": {**part, "text": ""}},
+        *({"type": "response.reasoning_summary_text.delta", "delta": delta} for delta in deltas),
+        {"type": "response.reasoning_summary_text.done", "text": part["text"]},
+        {"type": "response.reasoning_summary_part.done", "part": part},
+    ]
+    item = {"id": item_id, "type": "reasoning", "summary": [part]}
+    return {"summary": []}, [{**each, "summary_index": 0} for each in events], item
+
+
+def _function_item(call: ScriptedToolCall) -> _Item:
+    whole = {"name": call.name, "arguments": call.arguments}
+    events = [
+        {"type": "response.function_call_arguments.delta", "delta": each} for each in call.argument_deltas
+    ]
+    events.append({"type": "response.function_call_arguments.done", **whole})
+    item = {
+        "id": f"fc_{call.call_id}",
+        "type": "function_call",
+        "status": "completed",
+        "call_id": call.call_id,
+    }
+    return {"status": "in_progress", "arguments": ""}, events, item | whole
 
 
 def _is_for_the_client(item: Payload) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Payload
-from wiretape.providers.usage import first_count, token_count
+from wiretape.providers.usage import Usage, first_count, token_count
 
 _CACHED_KEYS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _MAX_DOLLARS = 1e6
@@ -46,6 +46,25 @@ def read_usage(answer: Answer, usage: Payload) -> None:
         bill.count(cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"))
     if prompt or output:
         bill.reported_usd = reported_cost(usage)
+
+
+def chat_usage(usage: Usage) -> Payload:
+    return _written(usage, "prompt", "completion")
+
+
+def response_usage(usage: Usage) -> Payload:
+    return _written(usage, "input", "output")
+
+
+def _written(usage: Usage, input_word: str, output_word: str) -> Payload:
+    prompt, output = usage.input_tokens or 0, usage.output_tokens or 0
+    return {
+        f"{input_word}_tokens": prompt,
+        f"{output_word}_tokens": output,
+        "total_tokens": prompt + output,
+        f"{input_word}_tokens_details": {"cached_tokens": usage.cached_tokens or 0},
+        f"{output_word}_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+    }
 
 
 def _details(holder: Payload, *keys: str) -> Payload:

@@ -36,7 +36,7 @@ from wiretape.replay.matching.positions import (
 T = TypeVar("T")
 
 _MIN_QUOTED_CHARACTERS = 16
-_COUNTING_PATHS = ("count_tokens", "countTokens", "input_tokens")
+
 
 _Place: TypeAlias = tuple[tuple[Step, ...], tuple[Step, ...]]
 
@@ -119,7 +119,7 @@ class ConversationIndex:
         if turns := self._by_place.get(place) or self._by_original_calls.get(place):
             return turns
         turns = self._by_loose_place.get(_loose_place(sent), [])
-        if sent.target[0][1].endswith(_COUNTING_PATHS):
+        if sent.counts_tokens:
             return turns
         return [turn for turn in turns if self._differs_in_summaries(turn.position, sent)]
 

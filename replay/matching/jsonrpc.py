@@ -7,12 +7,9 @@ from msgspec.structs import replace
 
 from wiretape.core.jsontext import parse_json
 from wiretape.core.recording import Chunk, Recording, Request
+from wiretape.providers.json_rpc import is_json_rpc, json_rpc_requests
 from wiretape.providers.requests import request_json
 from wiretape.replay.reshaping import decoded
-
-
-def is_jsonrpc(value: Any) -> bool:
-    return type(value) is dict and "jsonrpc" in value and "method" in value
 
 
 def without_ids(body: Any) -> Any:
@@ -22,7 +19,7 @@ def without_ids(body: Any) -> Any:
     # A Realtime client names its events as it likes too.
     if type(body) is dict and "event_id" in body and "." in str(body.get("type")):
         return {key: value for key, value in body.items() if key != "event_id"}
-    if not (is_jsonrpc(body) and "id" in body):
+    if not (is_json_rpc(body) and "method" in body and "id" in body):
         return body
     plain = {**body, "id": None}
     # SDKs use the id as the progress token too.
@@ -37,7 +34,8 @@ def with_ids_of(request: Request, recording: Recording) -> Recording:
     if b'"jsonrpc"' not in request.body:
         return recording
     ids, tokens = {}, {}
-    for old, new in zip(_messages(recording.request), _messages(request), strict=False):
+    recorded, sent = (json_rpc_requests(request_json(each)) for each in (recording.request, request))
+    for old, new in zip(recorded, sent, strict=False):
         if old.get("id") != new.get("id"):
             ids[repr(old.get("id"))] = new.get("id")
         if _progress_token(old) != _progress_token(new):
@@ -58,11 +56,6 @@ def with_ids_of(request: Request, recording: Recording) -> Recording:
             chunks.append(Chunk(chunk.at_us, b"".join(_line(line, ids, tokens) for line in lines)))
             pending.clear()
     return replace(recording, chunks=tuple(chunks))
-
-
-def _messages(request: Request) -> list[dict[str, Any]]:
-    body = request_json(request)
-    return list(filter(is_jsonrpc, body if type(body) is list else [body]))
 
 
 def _progress_token(message: dict[str, Any]) -> Any:

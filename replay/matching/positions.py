@@ -1,7 +1,6 @@
 """A request's place in its conversation, split into what must be equal and what may drift."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
@@ -11,7 +10,9 @@ from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import Part, PartKind, Prompt, Reply, Role
 from wiretape.providers.base import Payload
 from wiretape.providers.prompts import read_prompt
-from wiretape.providers.sockets import protocol_of_path
+from wiretape.providers.registry import find_route, protocol_of_path
+from wiretape.providers.requests import holds_a_turn
+from wiretape.providers.routes import Action
 from wiretape.replay.matching.keys import Compared, even_masks
 from wiretape.runs.changes import settings_as_text, spelled, tool_as_text
 
@@ -23,10 +24,8 @@ Step: TypeAlias = tuple[str, str]
 #: Its name in the drift report, the number of steps before it, and which call it is the result of.
 Slot: TypeAlias = tuple[str, int, int]
 
-_PROMPT_PATH = re.compile(r"/(responses(/compact|/input_tokens)?|completions|api/generate|v1/chat)$")
-_STREAM_PATH = re.compile(r"(?<=:)stream(?=GenerateContent$)|(-with-response)?-stream$")
 # Each changes which question is answered, though it is no part of the history.
-_DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent", "agent_id")
+_DECISIVE_SETTINGS = ("generate", "conversation", "cachedContent", "agent_id", "agent", "assistant_id")
 
 
 class History(NamedTuple):
@@ -48,18 +47,11 @@ class Position(NamedTuple):
     call_ids: tuple[tuple[int, str], ...]
     previous_response_id: str | None
     streams: bool
+    counts_tokens: bool
 
 
 def is_conversation(parts: Compared) -> bool:
-    body = parts.body
-    if _typed_turn(parts):
-        return True
-    if type(body) is not dict:
-        return False
-    if "messages" in body or "contents" in body:
-        return True
-    path = parts.route[1].rstrip("/")
-    return bool(_PROMPT_PATH.search(path)) or path.endswith(("enerateContent", ":countTokens"))
+    return bool(_typed_turn(parts)) or (type(parts.body) is dict and holds_a_turn(*parts.route, parts.body))
 
 
 def _typed_turn(parts: Compared) -> Payload | None:
@@ -98,16 +90,20 @@ class PositionReader:
             else:
                 self._add_turn(turn, tools, steps, details, remember)
         method, path = parts.route
-        plain_path = _STREAM_PATH.sub("", path).replace(":GenerateContent", ":generateContent")
+        route = find_route(method, path)
         target = (
-            ("the route", f"{method} {plain_path}"),
+            ("the route", f"{method} {route.without_stream(path) if route else path}"),
             ("the query", spelled({name: each for name, each in parts.query.items() if name != "alt"})),
-            ("the model", str(prompt.settings.get("model"))),
+            ("the model", str(prompt.settings.get("model") or prompt.settings.get("model_id"))),
             *((name, spelled(prompt.settings.get(name))) for name in _DECISIVE_SETTINGS),
         )
-        by_default = plain_path != path or path.endswith(("/api/chat", "/api/generate"))
-        streams = bool(prompt.settings.get("stream", by_default))
-        return Position(target, tuple(steps), tuple(details.items()), tuple(call_ids), previous, streams)
+        streams = (
+            route.asks_for_stream(path, prompt.settings) if route else bool(prompt.settings.get("stream"))
+        )
+        counts = route is not None and route.action is Action.COUNT
+        return Position(
+            target, tuple(steps), tuple(details.items()), tuple(call_ids), previous, streams, counts
+        )
 
     def _add_turn(
         self,

@@ -39,8 +39,9 @@ def test_every_ending_warning_and_timing_is_listed():
 
 
 def test_every_dialect_is_listed_with_paths_that_lead_to_it():
-    assert names("Dialects") == [*(dialect.name for dialect in DIALECTS), "generic"]
-    for dialect, row in zip(DIALECTS, rows("Dialects"), strict=False):
+    over_http = [dialect for dialect in DIALECTS if dialect.routes[0].method == "POST"]
+    assert names("Dialects") == [*(dialect.name for dialect in over_http), "generic"]
+    for dialect, row in zip(over_http, rows("Dialects"), strict=False):
         paths = [path.replace("…", "x") for path in re.findall("`(.+?)`", row[1])]
         assert {dialect_of_path("POST", "/model/m" + path) for path in paths} == {dialect}
 
