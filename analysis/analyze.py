@@ -1,4 +1,4 @@
-"""The one function that derives everything from a recording."""
+"""Derives everything that is stored about a call from its recording."""
 
 from collections.abc import Generator
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""What a call cost."""
+"""Prices a call's usage."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ _OPEN_WEIGHTS = re.compile(
 
 
 def price_version(rules: Rules) -> str:
-    """Names the price tables, the user's own included."""
+    """Return a name for the price tables in use, the user's own included."""
     import genai_prices
 
     version = f"genai-prices {genai_prices.__version__}"
@@ -45,7 +45,7 @@ def price_version(rules: Rules) -> str:
 def cost_usd(
     usage: Usage, models: list[str], origin: str, when: datetime, rules: Rules, bill: Bill | None = None
 ) -> float | None:
-    """The cost under the first of `models` that has a price, or None.
+    """Return the cost under the first of `models` that has a price, or None.
 
     The user's prices come first, then what the provider says that it charged, then the list prices.
     """
@@ -98,7 +98,7 @@ def _own_cost(units: Units, price: Price) -> float | None:
 
 
 def _runs_locally(models: list[str], origin: str, bill: Bill) -> bool:
-    """A hosted model of the same name says nothing of a local one's cost. A gateway can be local too."""
+    """Whether the model is local, so that a hosted namesake's price does not apply."""
     if bill.local:
         return True
     address = urlsplit(origin).netloc.rpartition("@")[2].lower()
@@ -129,7 +129,7 @@ def _listed_cost(units: Units, models: list[str], origin: str, when: datetime, b
 
 @lru_cache(maxsize=4096)
 def _is_listed(name: str, **hint: Any) -> bool:
-    """Remembered, because to find that a model has no price takes longer than to judge a call."""
+    """Whether a model has a list price. Cached, since a failed search takes longer than judging a call."""
     import genai_prices
 
     try:
@@ -142,7 +142,7 @@ def _is_listed(name: str, **hint: Any) -> bool:
 
 
 def _cost_on_terms(calculate: Callable[..., Any], when: datetime, terms: dict[str, str]) -> float:
-    """The tables date a tier's prices from when they were listed. An earlier call gets the same discount."""
+    """Apply a service tier. A call from before the tier was listed gets the same discount."""
     price = calculate(genai_request_timestamp=when, price_context=terms)
     starts = [
         getattr(variant.constraint, "start_date", date.min)
@@ -156,7 +156,7 @@ def _cost_on_terms(calculate: Callable[..., Any], when: datetime, terms: dict[st
 
 
 def _lookups(model: str, origin: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The names and providers to try. A gateway's address names no provider, so the model's name has to."""
+    """Yield the names and providers to try. Behind a gateway, only the model's name tells the provider."""
     yield model, {"provider_api_url": origin}
     prefix, _, rest = model.partition("/")
     if rest:
@@ -171,7 +171,7 @@ def _lookups(model: str, origin: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _with_overlaps(units: Units) -> Units:
-    """genai-prices has to know how much of the audio or images was cached. Unless it was said, none was."""
+    """Add that no audio or image was cached, unless the usage says so. genai-prices needs to know."""
     overlaps = {
         f"cache_{modality}_read_tokens": 0
         for modality in ("audio", "image", "video")

@@ -40,7 +40,7 @@ _BARE_CALL = re.compile(
 
 
 def leaks_in(text: str, start: int = 0) -> Iterator[tuple[str, int]]:
-    """Each piece of markup outside code and quotation, and the offset of its last character."""
+    """Yield each piece of markup outside code and quotation, with the offset of its last character."""
     if _ANY_MARKUP.search(text, start):
         for found in _SCAN.finditer(text, start):
             if found["markup"] and not _SPOKEN_OF.match(text, found.end()):
@@ -51,7 +51,7 @@ def leaks_in(text: str, start: int = 0) -> Iterator[tuple[str, int]]:
 
 
 def inline_reasoning_end(text: str, *, cut_short: bool) -> int:
-    """Where a <think> block that opens the text ends, or 0 if there is none."""
+    """Return the end of a <think> block that opens the text, or 0 if there is none."""
     if not text.lstrip().startswith("<think>"):
         return 0
     reasoning, closing, _ = text.partition("</think>")
@@ -65,12 +65,12 @@ def markup_names(text: str) -> set[str]:
 
 
 def markup_name(markup: str) -> str:
-    """The same for a tag and its closing tag."""
+    """Return a name that a tag and its closing tag share."""
     return markup.replace("/", "").partition("=")[0]
 
 
 def bare_call_name(text: str) -> str | None:
-    """The tool's name, if the text opens with a call as JSON."""
+    """Return the tool's name, if the text opens with a tool call written as JSON."""
     found = _BARE_CALL.match(text)
     return found[1] if found else None
 
@@ -94,7 +94,7 @@ AT_A_LIMIT = Threshold(rounds=4, characters=200, call_rounds=4)
 
 
 def looped_text(text: str, threshold: Threshold) -> str | None:
-    """The unit that the text ends by repeating."""
+    """Return the unit that the text ends by repeating, if it does."""
     tail = text[-MAX_LOOP_CHARACTERS * (threshold.rounds + 1) :]
     # White space can be the loop, or can follow it.
     return _period(tail, threshold) or _period(tail.rstrip(), threshold)

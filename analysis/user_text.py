@@ -56,7 +56,7 @@ class UserTurn(NamedTuple):
 
 
 def question(parts: Sequence[Part]) -> str:
-    """The last thing that the user asked in a history, whatever follows it."""
+    """Return the last thing that the user asked in a history, whatever follows it."""
     for part in reversed(parts):
         if part.kind is PartKind.USER_TEXT:
             pieces = [text for tag, text in _pieces(part.text) if not _is_context(tag, text)]
@@ -66,11 +66,12 @@ def question(parts: Sequence[Part]) -> str:
 
 
 def is_only_context(text: str) -> bool:
+    """Whether a user's message is nothing but context that a client added."""
     return text.lstrip().startswith("<") and all(_is_context(tag, piece) for tag, piece in _pieces(text))
 
 
 def split_turn(texts: Sequence[str]) -> UserTurn:
-    """`texts` are all that the user's side said between two answers."""
+    """Split all that the user's side said between two answers into what was asked and its context."""
     asked: list[str] = []
     context: list[tuple[str, str]] = []
     for whole in reversed(texts):
@@ -116,7 +117,7 @@ def _removed(pattern: re.Pattern[str], text: str) -> str:
 
 
 def _pieces(text: str) -> Iterator[tuple[str, str]]:
-    """The outermost blocks in tags, each with its tag, and the text between them, with none."""
+    """Yield the outermost tagged blocks, each with its tag, and the text between them, with none."""
     done = position = unclosed = 0
     while unclosed < _MAX_UNCLOSED_TAGS and (opening := _OPENING_TAG.search(text, position)):
         start, position = opening.span()
@@ -141,7 +142,7 @@ MAX_SEARCHED_IN_ALL = 100_000
 
 
 def last_answer(parts: Sequence[Part]) -> slice:
-    """Where a history has its latest answer. All that follows is new. Empty, at the start, if it has none."""
+    """Find the latest answer in a history. All that follows is new. Without one, the slice is empty."""
     stop = len(parts)
     while stop and parts[stop - 1].role is not Role.ASSISTANT:
         stop -= 1
@@ -152,18 +153,18 @@ def last_answer(parts: Sequence[Part]) -> slice:
 
 
 def latest_message(parts: Sequence[Part]) -> str:
-    """What the user or a tool said last. Instructions and a client's context count only if that is all."""
-    passed_over = ""
+    """Return what the user or a tool said last. Instructions and context count only if that is all."""
+    fallback = ""
     for _, message in groupby(reversed(parts), lambda part: part.place):
         said = [part for part in message if _has_words(part)][::-1]
-        if texts := [part.text for part in said if _is_news(part)]:
+        if texts := [part.text for part in said if _is_from_user_or_tool(part)]:
             return "\n".join(texts)
-        passed_over = passed_over or "\n".join(part.text for part in said)
-    return passed_over
+        fallback = fallback or "\n".join(part.text for part in said)
+    return fallback
 
 
 def searchable_text(call: ParsedCall, prompt: str) -> str:
-    """The call's tool names and arguments, and what `prompt` lacks of its new results and last message."""
+    """Collect the text to index besides `prompt`: tool names, arguments, new results and the last message."""
     parts = call.prompt.parts
     texts: list[str] = []
     asked_at = next((part.place for part in reversed(parts) if part.role is Role.USER), None)
@@ -177,7 +178,7 @@ def searchable_text(call: ParsedCall, prompt: str) -> str:
 
 
 def argument_texts(arguments: str) -> Iterator[str]:
-    """Each key and value, without JSON's escapes."""
+    """Yield each key and value of a tool's arguments, without JSON's escapes."""
     try:
         return _texts(parse_json(arguments.encode(errors="replace")))
     except ValueError:
@@ -201,7 +202,7 @@ def _has_words(part: Part) -> bool:
     return bool(part.text) and part.kind is not PartKind.MEDIA and not is_bare_block
 
 
-def _is_news(part: Part) -> bool:
+def _is_from_user_or_tool(part: Part) -> bool:
     if part.kind is PartKind.USER_TEXT:
         return not is_only_context(part.text)
     return part.role is Role.TOOL

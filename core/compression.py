@@ -97,7 +97,7 @@ _STAGES: dict[str, Callable[[], _Stage]] = {
 
 
 def codings(headers: Headers) -> list[str]:
-    """The content codings, in the order in which they were applied."""
+    """List the content codings, in the order in which they were applied."""
     names = (name.strip() for name in (header(headers, "content-encoding") or "").lower().split(","))
     return [name for name in names if name not in ("", "identity", "none")]
 
@@ -139,7 +139,7 @@ def decode_body(headers: Headers, body: bytes) -> bytes:
 
 
 def encode_pieces(coding: str, pieces: list[bytes], finish: bool) -> list[bytes]:
-    """Flushes after each piece, so that it can be decoded as soon as it arrives."""
+    """Compress a body, and flush after each piece so that it can be decoded as soon as it arrives."""
     compress, flush, end = _compressor(coding)
     encoded = [compress(piece) + flush() if piece else b"" for piece in pieces]
     if finish:

@@ -1,7 +1,7 @@
 """The errors that wiretape raises on purpose.
 
-A remedy often names an option. The layers below give it as an `Option`, and whoever is at the top spells
-it: as a flag, as an argument, or as pytest takes it.
+Library errors name an option as `Option("db")`. The CLI prints that as `--db`, the Python API as `db=`, and
+the pytest plugin as its own option.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,7 @@ OptionFormatter: TypeAlias = Callable[[Option], str]
 
 
 def as_argument(option: Option) -> str:
+    """Format an option as a Python keyword argument."""
     if option.value is None:
         return f"{option.name}="
     if isinstance(option.value, str):
@@ -33,14 +34,15 @@ def as_argument(option: Option) -> str:
 
 
 class OptionError(WiretapeError):
-    """Its message is in pieces, among which are options. As text, it has them as Python arguments."""
+    """An error whose message names options. `str()` shows them as Python arguments."""
 
     def __init__(self, *pieces: str | Option) -> None:
         self.pieces = pieces
         super().__init__(format_error(self, as_argument))
 
 
-def format_error(error: WiretapeError, spell: OptionFormatter) -> str:
+def format_error(error: WiretapeError, format_option: OptionFormatter) -> str:
+    """Return an error's message, with each option that it names formatted by `format_option`."""
     if not isinstance(error, OptionError):
         return str(error)
-    return "".join(spell(piece) if isinstance(piece, Option) else piece for piece in error.pieces)
+    return "".join(format_option(piece) if isinstance(piece, Option) else piece for piece in error.pieces)

@@ -1,4 +1,4 @@
-"""Recorded text as a terminal or a page may show it."""
+"""Makes recorded text safe and short enough to show in a terminal or on a page."""
 
 import re
 
@@ -9,16 +9,16 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def escaped(text: str, keep: str = "") -> str:
-    """With an escape for each character that could steer a terminal or mislead a reader, but for `keep`."""
+    """Escape each character that could steer a terminal or mislead a reader, except those in `keep`."""
 
-    def spelled(found: re.Match[str]) -> str:
+    def escape(found: re.Match[str]) -> str:
         return found[0] if found[0] in keep else ascii(found[0])[1:-1]
 
-    return _UNSAFE.sub(spelled, text)
+    return _UNSAFE.sub(escape, text)
 
 
 def abridged(text: str, characters: int, lines: int | None = None) -> str:
-    """The start and the end, which is where a stream breaks and where a command says why it failed."""
+    """Cut the middle out of a long text. The end stays, since that is where a stream breaks."""
     head, tail = text[: characters // 2], text[-characters // 2 :]
     if len(text) <= characters:
         head = tail = text

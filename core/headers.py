@@ -15,7 +15,7 @@ _BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
 
 
 def header(headers: Headers, name: str) -> str | None:
-    """The value of the header with this lower-case name, repeats joined by commas."""
+    """Return the value of the header with this lower-case name. Repeats are joined by commas."""
     values = [value for key, value in headers if key.lower() == name]
     return ", ".join(values) if values else None
 
@@ -33,7 +33,7 @@ def encode_headers(headers: Headers) -> tuple[tuple[bytes, bytes], ...]:
 
 
 def unfold(text: str) -> str:
-    """A server may fold a header over lines. With a space, it means the same (RFC 9112, 5.2)."""
+    """Join a header that is folded over several lines (RFC 9112, 5.2)."""
     return _FOLD.sub(" ", text)
 
 
@@ -50,7 +50,7 @@ def is_stream_type(content_type: str) -> bool:
 
 
 def declared_length(headers: Headers) -> int | None:
-    """The Content-Length, if there is one and it is one number."""
+    """Return the Content-Length, if there is one and it is one number."""
     values = {value.strip() for value in (header(headers, "content-length") or "").split(",")}
     value = values.pop()
     return int(value) if not values and _LENGTH.fullmatch(value) else None

@@ -1,4 +1,4 @@
-"""JSON and text from untrusted bytes."""
+"""Parses JSON from untrusted bytes within limits, and tidies text."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class JsonLimitError(ValueError):
-    """It may be valid, but is not read. The message completes "The body holds …"."""
+    """JSON that is too large or deep to read. The message completes "The body holds …"."""
 
 
 class TooDeepError(JsonLimitError):
@@ -43,7 +43,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def check_size(data: bytes) -> None:
-    """Counts without parsing, so that a few megabytes of `{},` cannot become a gigabyte of objects."""
+    """Raise JsonLimitError if parsing would take too much memory, as megabytes of `{},` would."""
     if len(data) <= 2 * MAX_NODES:
         return
     if count_brackets(data) + data.count(b'"') // 2 <= MAX_NODES and data.count(b",") < MAX_VALUES:
@@ -77,7 +77,7 @@ def compact_json(value: Any) -> str:
 
 
 def sorted_json(text: str) -> str:
-    """The same for any spelling of a tool's arguments, which clients parse and write anew."""
+    """Rewrite JSON with sorted keys and no spaces, so that equal tool arguments compare equal."""
     try:
         return _encode_sorted(_decode(text or "{}")).decode()
     except (ValueError, RecursionError):
@@ -85,7 +85,7 @@ def sorted_json(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """Rejoin surrogate pairs that were split over deltas, and replace those left alone."""
+    """Make text valid Unicode: rejoin surrogate pairs that were split over deltas, and replace lone ones."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

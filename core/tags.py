@@ -29,7 +29,7 @@ def checked_key(key: str) -> str:
 
 
 def parse_tag(text: str) -> tuple[str, str]:
-    """`text` is KEY=VALUE."""
+    """Parse and check KEY=VALUE."""
     key, value = _split(text)
     if rule := _broken_rule(key, value):
         raise WiretapeError(f"{shorten(text, 40)!r} will not do: {rule}")
@@ -37,7 +37,7 @@ def parse_tag(text: str) -> tuple[str, str]:
 
 
 def checked_tags(pairs: Iterable[tuple[str, str]]) -> Tags:
-    """Of two values for a key, the later holds."""
+    """Check tags and sort them by key. Of two values for a key, the later holds."""
     tags, rule = _added((), pairs)
     if rule:
         raise WiretapeError(rule)
@@ -45,7 +45,7 @@ def checked_tags(pairs: Iterable[tuple[str, str]]) -> Tags:
 
 
 def with_header_tags(tags: Tags, value: str) -> tuple[Tags, str | None]:
-    """Adds those that an app sent. Its call must go on, so a bad one is left out, and the cause returned."""
+    """Add the tags of an app's header. An invalid one is left out, and the rule that it broke returned."""
     pairs = (_split(item) for item in value.split(",") if item.strip())
     return _added(tags, ((key, unquote(encoded)) for key, encoded in pairs))
 

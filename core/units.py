@@ -1,4 +1,4 @@
-"""Quantities as people type and read them."""
+"""Parses and formats durations, sizes, times, counts and costs."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -32,7 +32,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_moment(text: str, now: datetime) -> datetime:
-    """A duration before `now`, or an ISO date or time, which is UTC unless it says otherwise."""
+    """Parse an age, counted back from `now`, or an ISO date or time, which is UTC by default."""
     try:
         if _QUANTITY.fullmatch(text.lower()):
             return now - parse_duration(text)

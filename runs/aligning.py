@@ -1,4 +1,4 @@
-"""Finds which conversation and which turn of one run stands for which of another."""
+"""Pairs the conversations and turns of one run with those of another."""
 
 import re
 from collections import defaultdict, deque
@@ -42,7 +42,7 @@ def strip_volatile_values(text: str) -> str:
 def pair_conversations(
     ours: Sequence[Conversation], theirs: Sequence[Conversation]
 ) -> list[Pair[Conversation]]:
-    """The order in which they began plays no part, except among those that are alike."""
+    """Pair conversations by task, instructions and answers. Their order only breaks ties."""
     partners: dict[Conversation, Conversation] = {}
     for traits in ((_task, _instructions, _answers), (_task, _instructions), (_task, _tools), (_task,)):
         _pair_equal(ours, theirs, partners, traits)
@@ -56,7 +56,7 @@ def pair_conversations(
 
 
 def pair_turns(ours: Sequence[Turn], theirs: Sequence[Turn]) -> Iterator[Pair[Turn]]:
-    """By their answers, so that one more tool call does not make every later turn differ."""
+    """Pair turns by their answers, so that one more tool call does not make every later turn differ."""
     if max(len(ours), len(theirs)) > MAX_ALIGNED_TURNS:
         yield from zip_longest(ours, theirs)
         return

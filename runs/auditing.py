@@ -20,7 +20,7 @@ _FINISHED = (Outcome.COMPLETE, Outcome.TOKEN_LIMIT, Outcome.FILTERED, Outcome.DE
 _TEXT_UNKNOWN = frozenset([Mark.PRUNED, Mark.SCRUBBED, Mark.LOST, Mark.CAPPED])
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
 # A provider's or region's prefix, and a snapshot's date or revision.
-_MODEL_TRIMMINGS = re.compile(
+_MODEL_AFFIXES = re.compile(
     r"^.*/|^(?:[a-z]+\.)+(?=[a-z])|(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4}|latest)|-v\d+:\d+|:latest)+$"
 )
 
@@ -60,7 +60,10 @@ class Audit:
 
 
 def audit(fronts: Sequence[RunCall], backs: Sequence[RunCall], aliases: Mapping[str, str]) -> Audit:
-    """`aliases` gives the model that each of the gateway's own names is meant to stand for."""
+    """Pair the app's calls (`fronts`) with the gateway's (`backs`), and list what the gateway changed.
+
+    `aliases` gives the model that each of the gateway's own names stands for.
+    """
     owners = pair_calls(fronts, backs)
     made_for = defaultdict(list)
     for back in backs:
@@ -86,24 +89,26 @@ def _audit_call(front: RunCall, backs: list[RunCall], aliases: Mapping[str, str]
         AuditFinding.RETRIED: _retries(backs),
         AuditFinding.BUFFERED: _buffering(front, served),
     }
-    told, got = front.analysis, served.analysis
+    app, upstream = front.analysis, served.analysis
     return AuditedCall(
         front,
         backs,
         {finding: reason for finding, reason in reasons.items() if reason},
-        _excess(told.first_token_ms, got.first_token_ms),
-        _excess(told.duration_ms, got.duration_ms),
+        _difference(app.first_token_ms, upstream.first_token_ms),
+        _difference(app.duration_ms, upstream.duration_ms),
     )
 
 
 def _hidden_failure(front: RunCall, back: RunCall) -> str | None:
-    told, got = front.analysis.outcome, back.analysis.outcome
-    if told not in _FINISHED or got in (told, Outcome.COMPLETE, Outcome.UNKNOWN, Outcome.IN_PROGRESS):
+    app, upstream = front.analysis.outcome, back.analysis.outcome
+    if app not in _FINISHED or upstream in (app, Outcome.COMPLETE, Outcome.UNKNOWN, Outcome.IN_PROGRESS):
         return None
     # A cut in a tool's arguments makes either side defective, whatever its stop reason.
-    if got in _FINISHED and told is not Outcome.COMPLETE:
+    if upstream in _FINISHED and app is not Outcome.COMPLETE:
         return None
-    return f"The app got a finished answer, but call {back.id} upstream was {got}. {back.analysis.reason}"
+    return (
+        f"The app got a finished answer, but call {back.id} upstream was {upstream}. {back.analysis.reason}"
+    )
 
 
 def _is_comparable(front: RunCall, back: RunCall) -> bool:
@@ -113,23 +118,23 @@ def _is_comparable(front: RunCall, back: RunCall) -> bool:
 
 
 def _changed_text(front: RunCall, back: RunCall) -> str | None:
-    told, got = front.analysis.text, back.analysis.text
-    if told == got or not _is_comparable(front, back):
+    app, upstream = front.analysis.text, back.analysis.text
+    if app == upstream or not _is_comparable(front, back):
         return None
     # An app whose call broke off is owed no more than the start.
-    if front.analysis.outcome not in _FINISHED and got.startswith(told):
+    if front.analysis.outcome not in _FINISHED and upstream.startswith(app):
         return None
-    sent, received = around_first_difference(got, told)
+    sent, received = around_first_difference(upstream, app)
     return f"Upstream sent {sent!r}, and the app got {received!r}."
 
 
 def _changed_tool_calls(front: RunCall, back: RunCall) -> str | None:
     if front.analysis.outcome not in _FINISHED or not _is_comparable(front, back):
         return None
-    told, got = _tool_calls(front), _tool_calls(back)
-    if told == got:
+    app, upstream = _tool_calls(front), _tool_calls(back)
+    if app == upstream:
         return None
-    sent, received = around_first_difference(got, told)
+    sent, received = around_first_difference(upstream, app)
     return f"Upstream called {sent or 'no tool'}, and the app got {received or 'none'}."
 
 
@@ -145,10 +150,10 @@ def _changed_counts(front: RunCall, back: RunCall) -> Iterator[str]:
     ):
         return
     for name in _TOKENS:
-        told, got = getattr(front.analysis, name), getattr(back.analysis, name)
-        if told is not None and told != (got or 0):
-            reported = "none" if got is None else f"{got:,}"
-            counted = plural(told, name.removesuffix("s").replace("_", " "))
+        app, upstream = getattr(front.analysis, name), getattr(back.analysis, name)
+        if app is not None and app != (upstream or 0):
+            reported = "none" if upstream is None else f"{upstream:,}"
+            counted = plural(app, name.removesuffix("s").replace("_", " "))
             yield f"The app was told of {counted}, and upstream reported {reported}."
 
 
@@ -156,22 +161,26 @@ def _changed_model(front: RunCall, back: RunCall, aliases: Mapping[str, str]) ->
     used = back.analysis.response_model or back.analysis.request_model
     if used is None:
         return None
-    upstream = {_plain(name) for name in (back.analysis.request_model, used) if name}
+    upstream_models = {_base_model(name) for name in (back.analysis.request_model, used) if name}
 
     def fits(name: str | None) -> bool:
-        return name is None or _plain(name) in upstream or _plain(aliases.get(name, name)) in upstream
+        return (
+            name is None
+            or _base_model(name) in upstream_models
+            or _base_model(aliases.get(name, name)) in upstream_models
+        )
 
-    asked, told = front.analysis.request_model, front.analysis.response_model
-    if not fits(told):
-        return f"The app was told that {told} answered, and it was {used}."
+    asked, reported = front.analysis.request_model, front.analysis.response_model
+    if not fits(reported):
+        return f"The app was told that {reported} answered, and it was {used}."
     # A name without a version, such as "fast", promises no model.
     if not fits(asked) and (asked in aliases or re.search(r"\d", asked or "")):
         return f"The app asked for {asked}, and {used} answered."
     return None
 
 
-def _plain(model: str) -> str:
-    return _MODEL_TRIMMINGS.sub("", model.lower()).replace(".", "-")
+def _base_model(model: str) -> str:
+    return _MODEL_AFFIXES.sub("", model.lower()).replace(".", "-")
 
 
 def _retries(backs: list[RunCall]) -> str | None:
@@ -193,14 +202,14 @@ def _buffering(front: RunCall, back: RunCall) -> str | None:
 
 
 def _spread_ms(call: RunCall) -> float | None:
-    """From the first token to the last chunk."""
+    """Return the time from the first token to the last chunk."""
     chunks = call.recording.chunks
     if not chunks or chunks[-1].at_us is None:
         return None
-    return _excess(chunks[-1].at_us / 1000, call.analysis.first_token_ms)
+    return _difference(chunks[-1].at_us / 1000, call.analysis.first_token_ms)
 
 
-def _excess(longer: float | None, shorter: float | None) -> float | None:
+def _difference(longer: float | None, shorter: float | None) -> float | None:
     if longer is None or shorter is None:
         return None
     return round(longer - shorter, 3)

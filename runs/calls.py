@@ -62,7 +62,7 @@ class RunCall(ParsedCall):
 
 @dataclass(frozen=True, slots=True)
 class RunTotals:
-    """A sum is None if no call reported it."""
+    """The sums over a run's calls. A sum is None if no call reported it."""
 
     calls: int
     failed: int
@@ -103,7 +103,7 @@ def sum_up(calls: Iterable[RunCall]) -> RunTotals:
 
 
 class RunReader:
-    """Its calls share what they have in common, so a run takes about the memory of its last request."""
+    """Parses a run's calls. They share resent messages, so a run takes the memory of its last request."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -115,7 +115,7 @@ class RunReader:
         call = RunCall(recording)
         call.id = call_id
         call.request_fields = self._fields(recording) or call.request_fields
-        call.prompt = read_prompt(call.request_fields, _RememberingReader(self._parts))
+        call.prompt = read_prompt(call.request_fields, _CachingMessageReader(self._parts))
         call.reply = read_reply(call.answer)
         call.analysis = analysis or analyze_call(call, self._rules)
         # The prompt and the reply hold what a run needs of these, in far less memory.
@@ -124,7 +124,7 @@ class RunReader:
         return call
 
     def _fields(self, recording: Recording) -> Payload | None:
-        """None for a request that is not plain JSON, which is then read in the usual way."""
+        """Parse a request, reusing the messages seen before. Returns None if it is not plain JSON."""
         if recording.connection:
             return None
         fields = {}
@@ -140,14 +140,14 @@ class RunReader:
         return fields
 
     def _value(self, raw: msgspec.Raw) -> Any:
-        spelled = bytes(raw)
-        if (value := self._values.get(spelled)) is None:
-            value = self._values[spelled] = parse_json(spelled)
+        text = bytes(raw)
+        if (value := self._values.get(text)) is None:
+            value = self._values[text] = parse_json(text)
         return value
 
 
-class _RememberingReader(MessageReader):
-    """Knows a message by its identity, and keeps it alive for that."""
+class _CachingMessageReader(MessageReader):
+    """Reads each message once. It knows a message by its identity, and keeps it alive for that."""
 
     def __init__(self, known: dict[tuple[str, int], tuple[Payload, list[Part]]]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Transcripts, diffs and audits as the plain objects that `--json` prints."""
+"""Converts transcripts, diffs and audits to the plain objects that `--json` prints."""
 
 from dataclasses import asdict
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from wiretape.runs.diffing import Change, RunDiff
 from wiretape.runs.transcript import Conversation, ToolRun, Transcript, Turn
 from wiretape.runs.wording import part_text
 
-Described: TypeAlias = dict[str, Any]
+JsonObject: TypeAlias = dict[str, Any]
 
 _FIGURES = (
     *("outcome", "failed", "reason", "warnings", "request_id", "request_model", "response_model"),
@@ -19,7 +19,7 @@ _FIGURES = (
 )
 
 
-def describe_transcript(session: str, transcript: Transcript) -> Described:
+def describe_transcript(session: str, transcript: Transcript) -> JsonObject:
     return {
         "session": session,
         "totals": asdict(transcript.totals),
@@ -28,7 +28,7 @@ def describe_transcript(session: str, transcript: Transcript) -> Described:
     }
 
 
-def describe_diff(diff: RunDiff, ours: Transcript, theirs: Transcript) -> Described:
+def describe_diff(diff: RunDiff, ours: Transcript, theirs: Transcript) -> JsonObject:
     changes = [_change(each) for each in diff.changes]
     return {
         "alike": not changes,
@@ -41,7 +41,7 @@ def describe_diff(diff: RunDiff, ours: Transcript, theirs: Transcript) -> Descri
     }
 
 
-def describe_audited(call: AuditedCall) -> Described:
+def describe_audited(call: AuditedCall) -> JsonObject:
     return {
         "front": call.front.id,
         "back": [back.id for back in call.backs],
@@ -52,7 +52,7 @@ def describe_audited(call: AuditedCall) -> Described:
     }
 
 
-def _conversation(conversation: Conversation) -> Described:
+def _conversation(conversation: Conversation) -> JsonObject:
     return {
         "number": conversation.number,
         "started_by": conversation.started_by,
@@ -62,7 +62,7 @@ def _conversation(conversation: Conversation) -> Described:
     }
 
 
-def _turn(turn: Turn) -> Described:
+def _turn(turn: Turn) -> JsonObject:
     return {
         "number": turn.number,
         "call": _call(turn.call),
@@ -77,7 +77,7 @@ def _turn(turn: Turn) -> Described:
     }
 
 
-def _call(call: RunCall) -> Described:
+def _call(call: RunCall) -> JsonObject:
     return {
         "id": call.id,
         "previous": call.previous,
@@ -89,17 +89,17 @@ def _call(call: RunCall) -> Described:
     }
 
 
-def _part(part: Part) -> Described:
+def _part(part: Part) -> JsonObject:
     text = part_text(part) if part.kind is PartKind.MEDIA else part.text
     return {"kind": part.kind, "role": part.role, "name": part.name, "text": text}
 
 
-def _tool(tool: ToolRun) -> Described:
+def _tool(tool: ToolRun) -> JsonObject:
     names = "name", "arguments", "call_id", "result", "failed", "sub_agents"
     return {name: getattr(tool, name) for name in names} | {"media": [_part(each) for each in tool.media]}
 
 
-def _change(change: Change) -> Described:
+def _change(change: Change) -> JsonObject:
     ours, theirs = change.calls
     return {
         "subject": change.subject,

@@ -1,4 +1,4 @@
-"""What two runs differ in. Ids, timings, token counts and chunking are no difference."""
+"""Compares two runs. Ids, timings, token counts and chunking are no difference."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class Subject(StrEnum):
 
 _ANSWERS = (Subject.OUTCOME, Subject.REASONING, Subject.TEXT, Subject.TOOL_CALLS)
 _NO_SETTINGS = {"model", "conversation"}
-# Every request repeats these, so a change is told once.
-_STANDING = (Subject.MODEL, Subject.INSTRUCTIONS, Subject.TOOLS, Subject.SETTINGS)
+# Every request repeats these, so a change is reported once.
+_REPEATED_SUBJECTS = (Subject.MODEL, Subject.INSTRUCTIONS, Subject.TOOLS, Subject.SETTINGS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class RunDiff:
-    #: In the order in which they came about, so the first is where the runs part.
+    #: In the order in which they came about, so the first is where the runs diverge.
     changes: list[Change]
     #: How many conversations and turns both runs have.
     conversations: int
@@ -73,7 +73,7 @@ class RunDiff:
 
 
 def diff_runs(ours: Transcript, theirs: Transcript, *, single_calls: bool = False) -> RunDiff:
-    """Two `single_calls` are compared even if they have nothing in common."""
+    """List what differs between two runs. `single_calls` compares two calls that have nothing in common."""
     pairs = pair_conversations(ours.conversations, theirs.conversations)
     if single_calls and len(pairs) == 2:
         pairs = [(ours.conversations[0], theirs.conversations[0])]
@@ -94,21 +94,21 @@ def diff_runs(ours: Transcript, theirs: Transcript, *, single_calls: bool = Fals
 
 
 def _merged(changes: list[Change], moment: Callable[[Change], int]) -> list[Change]:
-    """By time, though each conversation keeps its order. What stands for several is told once."""
+    """Order changes by time, within each conversation's own order, and drop repeats of the same change."""
     by_conversation = [list(each) for _, each in groupby(changes, lambda change: change.conversation)]
-    merged, told = [], set()
+    merged, seen = [], set()
     for change in merge(*by_conversation, key=moment):
         said = change.subject, *change.lines
-        if said not in told or change.subject not in _STANDING:
+        if said not in seen or change.subject not in _REPEATED_SUBJECTS:
             merged.append(change)
-        told.add(said)
+        seen.add(said)
     return merged
 
 
 class _Comparer:
     def __init__(self) -> None:
         self.turns = self.pruned_turns = 0
-        self._lines = cache(_changed_in_essence)
+        self._lines = cache(_changed_stable_lines)
 
     def conversation(self, pair: Pair[Conversation]) -> Iterator[Change]:
         ours, theirs = pair
@@ -118,16 +118,16 @@ class _Comparer:
                     calls = _calls(ours.turns[0] if ours else None, theirs.turns[0] if theirs else None)
                     yield Change(Subject.CONVERSATION, only.number, 1, calls, _signed(sign, only.question))
             return
-        has_parted = False
+        diverged = False
         for our_turn, their_turn in pair_turns(ours.turns, theirs.turns):
             calls = _calls(our_turn, their_turn)
             number = next(turn.number for turn in (our_turn, their_turn) if turn)
-            for subject, lines in self._turn(our_turn, their_turn, has_parted):
-                has_parted = True
+            for subject, lines in self._turn(our_turn, their_turn, diverged):
+                diverged = True
                 yield Change(subject, ours.number, number, calls, lines)
 
     def _turn(
-        self, ours: Turn | None, theirs: Turn | None, has_parted: bool
+        self, ours: Turn | None, theirs: Turn | None, diverged: bool
     ) -> Iterator[tuple[Subject, list[str]]]:
         if not (ours and theirs):
             for sign, only in (("-", ours), ("+", theirs)):
@@ -144,15 +144,15 @@ class _Comparer:
             lines = []
             if subject in our_texts:
                 lines = self._lines(our_texts[subject], their_texts[subject])
-            # Once the runs have parted, their histories differ as a matter of course.
-            elif subject is Subject.HISTORY and not has_parted and len(our_texts) > 1:
+            # Once the runs have diverged, their histories differ as a matter of course.
+            elif subject is Subject.HISTORY and not diverged and len(our_texts) > 1:
                 lines = self._history(ours.call, theirs.call)
             if lines:
-                has_parted = True
+                diverged = True
                 yield subject, lines
 
     def _history(self, ours: RunCall, theirs: RunCall) -> list[str]:
-        """The first place where one client has shortened or rewritten what it resends."""
+        """Diff the first place where one client has shortened or rewritten the history that it resends."""
         if ours.is_chained != theirs.is_chained:
             return []  # only one of them resends it at all
         for our_part, their_part in zip_longest(_resent(ours), _resent(theirs)):
@@ -167,7 +167,7 @@ def _calls(ours: Turn | None, theirs: Turn | None) -> Pair[RunCall]:
     return ours.call if ours else None, theirs.call if theirs else None
 
 
-def _changed_in_essence(ours: str, theirs: str) -> list[str]:
+def _changed_stable_lines(ours: str, theirs: str) -> list[str]:
     if ours == theirs:
         return []
     return changed_lines(strip_volatile_values(ours), strip_volatile_values(theirs))
@@ -232,7 +232,7 @@ def _signed(sign: str, text: str) -> list[str]:
 
 
 def _side_calls(run: Transcript) -> str:
-    """A client asks for the list of models as often as it likes, so each kind counts once."""
+    """List each kind of side call once, since a client asks for the models as often as it likes."""
     lines = set()
     for call in run.side_calls:
         request, analysis = call.recording.request, call.analysis

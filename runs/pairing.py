@@ -20,7 +20,7 @@ from wiretape.runs.calls import RunCall
 #: Without ids, two recorders' clocks may differ by this much.
 MAX_SKEW_US = 5_000_000
 #: With more identical calls open at once than this, none is paired by content.
-MAX_RIVALS = 256
+MAX_CANDIDATES = 256
 _SLACK_US = 100_000
 
 #: For each call upstream, the app's call that it was made for.
@@ -28,18 +28,18 @@ Owners: TypeAlias = dict[RunCall, RunCall]
 
 
 def pair_calls(fronts: Sequence[RunCall], backs: Sequence[RunCall]) -> Owners:
-    """Both are oldest first."""
+    """Map each upstream call to the app's call that it was made for. Both lists are oldest first."""
     owners = _by_id(fronts, backs)
-    content = _Content()
+    content = _ContentKeys()
     alike_fronts = _grouped(fronts, lambda call: [content.key(call)])
     alike_backs = _grouped([back for back in backs if back not in owners], lambda call: [content.key(call)])
-    skew_us = _skew_us([*owners.items(), *_only_ones(alike_fronts, alike_backs)])
+    skew_us = _skew_us([*owners.items(), *_unambiguous_pairs(alike_fronts, alike_backs)])
     answered = {front for back, front in owners.items() if back.analysis.failed is False}
     for key, rest in alike_backs.items():
-        rivals = _Rivals(alike_fronts.get(key, []), skew_us, content)
+        candidates = _Candidates(alike_fronts.get(key, []), skew_us, content)
         # A call that is paired is out of the running, which can settle those passed over before it.
         for back in (*rest, *reversed(rest)):
-            if back not in owners and (front := rivals.owner_of(back, answered)):
+            if back not in owners and (front := candidates.owner_of(back, answered)):
                 owners[back] = front
                 if back.analysis.failed is False:
                     answered.add(front)
@@ -51,8 +51,8 @@ def _by_id(fronts: Sequence[RunCall], backs: Sequence[RunCall]) -> Owners:
     owners = {}
     for back in backs:
         # A gateway passes the app's own id on with each attempt. A provider's id is for one of them.
-        telling = [each for each in _ids(back) if len(back_ids[each]) == 1 or each == _sent_id(back)]
-        named = {front_ids[each][0] for each in telling if len(front_ids.get(each, ())) == 1}
+        unique = [each for each in _ids(back) if len(back_ids[each]) == 1 or each == _sent_id(back)]
+        named = {front_ids[each][0] for each in unique if len(front_ids.get(each, ())) == 1}
         if len(named) == 1:
             owners[back] = named.pop()
     return owners
@@ -81,7 +81,7 @@ def _grouped(
     return groups
 
 
-def _only_ones(
+def _unambiguous_pairs(
     fronts: dict[Hashable, list[RunCall]], backs: dict[Hashable, list[RunCall]]
 ) -> Iterator[tuple[RunCall, RunCall]]:
     for key, alike in backs.items():
@@ -93,14 +93,14 @@ def _only_ones(
 
 
 def _skew_us(pairs: list[tuple[RunCall, RunCall]]) -> int:
-    """How far the upstream recorder's clock is ahead. 0 if most calls fit as they are."""
+    """Estimate how far the upstream recorder's clock is ahead. 0 if most calls fit as they are."""
     fitting = sum(front.started_us <= back.started_us <= front.ended_us for back, front in pairs)
     if 2 * fitting >= len(pairs):
         return 0
     return median_low(back.started_us - front.started_us for back, front in pairs)
 
 
-class _Content:
+class _ContentKeys:
     """What a request says, in terms that survive its translation into another dialect."""
 
     def __init__(self) -> None:
@@ -124,7 +124,7 @@ class _Content:
         return self._joined(part.text for part in call.prompt.parts if part.role is Role.SYSTEM)
 
     def _joined(self, texts: Iterable[str]) -> int:
-        """Gateways split and join messages, with white space of their own."""
+        """Hash texts without white space, which gateways change as they split and join messages."""
         pieces = []
         for text in texts:
             if text not in self._squeezed:
@@ -133,10 +133,10 @@ class _Content:
         return hash("".join(pieces))
 
 
-class _Rivals:
+class _Candidates:
     """Calls of the app that have the same content."""
 
-    def __init__(self, fronts: list[RunCall], skew_us: int, content: _Content) -> None:
+    def __init__(self, fronts: list[RunCall], skew_us: int, content: _ContentKeys) -> None:
         self._fronts = fronts
         self._skew_us = skew_us
         self._starts = [front.started_us for front in fronts]
@@ -148,7 +148,7 @@ class _Rivals:
         first = bisect_left(self._starts, at_us - self._longest_us - _SLACK_US)
         nearby = self._fronts[first : bisect_right(self._starts, at_us + _SLACK_US)]
         fitting = [front for front in nearby if at_us <= front.ended_us + _SLACK_US]
-        if len(fitting) > MAX_RIVALS:
+        if len(fitting) > MAX_CANDIDATES:
             return None
         for detail in self._details:
             if len(fitting) > 1 and (wanted := detail(back)):

@@ -1,4 +1,4 @@
-"""The words in which a transcript is told, the same in the terminal and on a page."""
+"""Formats the parts and figures of a transcript, alike for the terminal and for a page."""
 
 import zlib
 
@@ -17,12 +17,14 @@ _SPEAKERS = {
 
 
 def speaker(part: Part) -> str:
+    """Return the label that a transcript puts before a part."""
     if part.role is Role.SYSTEM:
         return "system"
     return _SPEAKERS.get(part.kind, part.role.value)
 
 
 def part_text(part: Part) -> str:
+    """Return a part as text. Media is described, not included."""
     if part.kind is PartKind.MEDIA and part.data:
         checksum = zlib.crc32(part.data.encode(errors="replace"))
         return f"[{part.name}, {format_size(len(part.data) * 3 // 4)}, checksum {checksum:08x}]"
@@ -36,7 +38,7 @@ def part_text(part: Part) -> str:
 
 
 def call_figures(call: RunCall) -> str:
-    """Its model, time, tokens and cost, as far as they are known, and what the guard did."""
+    """Format a call's model, time, tokens and cost, as far as they are known, and the guard's action."""
     analysis, end = call.analysis, call.recording.end
     figures = [call.model, _tokens(analysis.input_tokens, analysis.cached_tokens, analysis.output_tokens)]
     if analysis.duration_ms is not None:
@@ -49,6 +51,7 @@ def call_figures(call: RunCall) -> str:
 
 
 def run_figures(totals: RunTotals) -> str:
+    """Format a run's totals on one line."""
     figures = [
         plural(totals.calls, "call"),
         totals.failed and f"{totals.failed:,} failed",

@@ -4,7 +4,7 @@ import struct
 import zlib
 
 from wiretape.core.compression import UndecodableError
-from wiretape.core.framing.base import Event, Framer, Place, Span
+from wiretape.core.framing.base import Event, Framer, Span, TextRegion
 
 PRELUDE_BYTES = 12
 _CRC_BYTES = 4
@@ -60,20 +60,20 @@ class AwsEventStream(Framer):
             name = name.removesuffix("Exception") + "Exception"
         return Event(frame[PRELUDE_BYTES + headers_size : -_CRC_BYTES], self._offset, name)
 
-    def locate(self, body: bytes) -> list[Place]:
-        places = []
+    def locate(self, body: bytes) -> list[TextRegion]:
+        regions = []
         start = 0
         while sizes := _sizes(body[start : start + PRELUDE_BYTES]):
             stop = start + sizes[0]
             payload_stop = min(stop - _CRC_BYTES, len(body))
-            place = Place("", [(min(start + PRELUDE_BYTES + sizes[1], payload_stop), payload_stop)])
+            region = TextRegion("", [(min(start + PRELUDE_BYTES + sizes[1], payload_stop), payload_stop)])
             for event in AwsEventStream().feed(body[start:stop]):
-                place.name, place.checked = event.name, (start, stop)
-            places.append(place)
+                region.name, region.checked = event.name, (start, stop)
+            regions.append(region)
             start = stop
         if len(body) - start >= PRELUDE_BYTES:
-            places.append(Place("", [(start, len(body))]))
-        return places
+            regions.append(TextRegion("", [(start, len(body))]))
+        return regions
 
     @staticmethod
     def frame(name: str, data: bytes) -> bytes:
@@ -94,7 +94,7 @@ def correct_checksum(body: bytearray, frame: Span) -> None:
 
 
 def _sizes(frame: bytes | bytearray) -> tuple[int, int] | None:
-    """Those of a frame and of its headers, if it has a sound prelude."""
+    """Return the sizes of a frame and of its headers, if its prelude is valid."""
     if not has_prelude(frame):
         return None
     size, headers_size = struct.unpack_from(">II", frame)

@@ -23,7 +23,7 @@ class Event(Struct, gc=False):
     id: str = ""
 
 
-class Place(Struct, gc=False):
+class TextRegion(Struct, gc=False):
     """Where some of a body's text lies: an event's data, or bytes that belong to no event."""
 
     name: str
@@ -33,6 +33,8 @@ class Place(Struct, gc=False):
 
 
 class Framer(ABC):
+    """Cuts a decoded body into events, as its bytes arrive."""
+
     name: ClassVar[str]
 
     #: Why the body cannot be framed any further. The events before that point are still returned.
@@ -41,7 +43,7 @@ class Framer(ABC):
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Event]:
-        """The events that these bytes complete."""
+        """Return the events that these bytes complete."""
 
     @property
     @abstractmethod
@@ -49,16 +51,16 @@ class Framer(ABC):
         """Whether part of an event is waiting for the rest."""
 
     def tail(self) -> Event | None:
-        """Once the body has ended: what was waiting, if it might be a whole event but for its terminator."""
+        """Return the unterminated event that is left when the body has ended, if it may be whole."""
         return None
 
-    def locate(self, body: bytes) -> list[Place]:
-        """In place of `feed`: where all the text of a whole body lies, even if it is cut or damaged."""
-        return [Place("", [(len(body) - len(body.removeprefix(BOM)), len(body))])]
+    def locate(self, body: bytes) -> list[TextRegion]:
+        """Find all the text of a whole body, even a cut or damaged one. Used in place of `feed`."""
+        return [TextRegion("", [(len(body) - len(body.removeprefix(BOM)), len(body))])]
 
     @staticmethod
     def frame(name: str, data: bytes) -> bytes:
-        """The bytes that would carry one more event."""
+        """Encode one more event in this framing."""
         return data
 
     def _fits(self, size: int) -> bool:
@@ -81,6 +83,8 @@ class Opaque(Framer):
 
 
 class Messages(Framer):
+    """WebSocket messages: each chunk is one event."""
+
     name = "websocket"
 
     def __init__(self) -> None:

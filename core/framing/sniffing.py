@@ -10,7 +10,7 @@ _LOOK_AHEAD_BYTES = 4096
 
 
 def choose_framer(opening: bytes, content_type: str, *, arrays_stream: bool, ended: bool) -> Framer | None:
-    """None means that more bytes are needed."""
+    """Return the framer for a body that starts with `opening`, or None if more bytes are needed."""
     text = opening[:_LOOK_AHEAD_BYTES].removeprefix(BOM).lstrip()
     # A frame opens with its length, whose first byte is small unless the frame is over the limit.
     may_be_frames = opening[:1] < b"\3" or "eventstream" in content_type

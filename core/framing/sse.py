@@ -1,6 +1,6 @@
 """Server-sent events, by https://html.spec.whatwg.org/multipage/server-sent-events.html."""
 
-from wiretape.core.framing.base import BOM, MAX_EVENT_BYTES, Event, Framer, Place, Span
+from wiretape.core.framing.base import BOM, MAX_EVENT_BYTES, Event, Framer, Span, TextRegion
 
 _MAX_STRAY_BYTES = 64 * 1024
 
@@ -19,8 +19,8 @@ class ServerSentEvents(Framer):
         self._id = ""
         self._first_line = True
         self._after_cr = False
-        #: Only while locating: the places so far, and the lines of the open event and of `stray`.
-        self._places: list[Place] | None = None
+        #: Only while locating: the regions so far, and the lines of the open event and of `stray`.
+        self._regions: list[TextRegion] | None = None
         self._data_spans: list[Span] = []
         self._stray_spans: list[Span] = []
 
@@ -79,8 +79,8 @@ class ServerSentEvents(Framer):
     def _read_field(self, line: bytes, end: int) -> None:
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
-        if self._places is not None:
-            self._place_line(self._places, field, (end - len(line), end), (end - len(value), end))
+        if self._regions is not None:
+            self._locate_line(self._regions, field, (end - len(line), end), (end - len(value), end))
         if field == b"data":
             self._data += value
             self._data.append(10)
@@ -93,22 +93,22 @@ class ServerSentEvents(Framer):
         elif field and (self.stray or field == b"error" or field.startswith(b"{")):
             self.stray += line[: _MAX_STRAY_BYTES - len(self.stray)]
 
-    def _place_line(self, places: list[Place], field: bytes, line: Span, value: Span) -> None:
+    def _locate_line(self, regions: list[TextRegion], field: bytes, line: Span, value: Span) -> None:
         if field == b"data":
             self._data_spans.append(value)
         elif field == b"error":
-            places.append(Place("error", [value]))
+            regions.append(TextRegion("error", [value]))
         elif field in (b"", b"event", b"id", b"retry"):
             return
         elif self._stray_spans or field.startswith(b"{"):
             self._stray_spans.append(line)
         # A field's name that was cut short is no text.
         elif line[1] - line[0] > len(field) or not (b"data".startswith(field) or b"event".startswith(field)):
-            places.append(Place("", [line]))
+            regions.append(TextRegion("", [line]))
 
     def _take_event(self) -> Event:
-        if self._places is not None:
-            self._places.append(Place(self._name, self._data_spans))
+        if self._regions is not None:
+            self._regions.append(TextRegion(self._name, self._data_spans))
             self._data_spans = []
         del self._data[-1]
         event = Event(bytes(self._data), self._offset, self._name, self._id)
@@ -120,12 +120,12 @@ class ServerSentEvents(Framer):
         self._read_field(self._whole_line(b""), self._offset)
         return self._take_event() if self._data else None
 
-    def locate(self, body: bytes) -> list[Place]:
-        places = self._places = []
+    def locate(self, body: bytes) -> list[TextRegion]:
+        regions = self._regions = []
         self._max_event_bytes = len(body)
         self.feed(body)
         self.tail()
-        return [*places, Place("", self._stray_spans)]
+        return [*regions, TextRegion("", self._stray_spans)]
 
     @staticmethod
     def frame(name: str, data: bytes) -> bytes:
