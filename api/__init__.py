@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Call", "Drift", "Recorder", "ReplayError", "Replayer", "WiretapeError", "recording", "replaying"]
 
 _MODULES = {
-    "Call": "_handles.call",
+    "Call": "_handles",
     "Drift": "replay.matching.drift",
     **dict.fromkeys(("Recorder", "recording"), "_recording.public"),
     **dict.fromkeys(("ReplayError", "Replayer", "replaying"), "_replaying.public"),

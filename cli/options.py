@@ -22,7 +22,6 @@ from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
-from wiretape.replay.matching.modes import MATCHES
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -65,12 +64,6 @@ def server_port(chosen: int | None, wrapped: tuple[str, ...]) -> int:
 upstream_ca_option = click.option(
     "--upstream-ca", metavar="FILE", help="Also trust this private root certificate (PEM) upstream."
 )
-match_option = click.option(
-    "--match",
-    type=click.Choice(MATCHES, case_sensitive=False),
-    help="exact (the default): by method, path, query and body. conversation: by what was asked and answered,"
-    " for agents. order: the next call recorded on that path.",
-)
 guard_option = click.option(
     "--guard",
     type=click.Choice(GUARD_MODES, case_sensitive=False),
@@ -82,19 +75,6 @@ guard_attempts_option = click.option(
     type=int,
     metavar="N",
     help=f"How many attempts --guard retry makes, in all. Default: {DEFAULT_ATTEMPTS}.",
-)
-ignore_option = click.option(
-    "--ignore",
-    multiple=True,
-    metavar="PATH",
-    help="Leave this out of matching, such as metadata.user_id or 'messages[*].id'. Can be repeated.",
-)
-allow_host_option = click.option(
-    "--allow-host",
-    "allow_hosts",
-    multiple=True,
-    metavar="HOST",
-    help="Let the app reach this host, unless it was recorded. Takes * and can be repeated.",
 )
 
 

@@ -81,7 +81,7 @@ class Sweep:
         """Runs the command with the trial's fault. Returns None if it never made the call to break."""
         options = replace(
             self._options,
-            faults=(trial.fault,),
+            fault=(trial.fault,),
             fault_call=trial.uid,
             # An app that takes half an answer sends it on. A miss would stop it, and pass for noticing.
             or_next=True,

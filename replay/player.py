@@ -69,6 +69,7 @@ class Player:
         match: Match | Literal["any"],
         strict: bool,
         or_next: bool,
+        fail_on_drift: bool,
         rules: Rules,
         speed: float,
         faults: Faults,
@@ -77,7 +78,9 @@ class Player:
         warn: Callable[[str], None],
     ) -> None:
         self.library = library
-        self._matcher = Matcher(library, match, rules, warn, strict=strict, or_next=or_next)
+        self._matcher = Matcher(
+            library, match, rules, warn, strict=strict, or_next=or_next, fail_on_drift=fail_on_drift
+        )
         # An agent takes a 404 for an unknown model, and tries others.
         self._miss_status = 400 if match == "conversation" else 404
         self.sockets = RecordedSockets(library, self._matcher.played)
@@ -151,7 +154,8 @@ class Player:
         return Play(entry, original, request, selection.key, faults), recording
 
     def explain_miss(self, request: Request) -> Miss:
-        return dataclasses.replace(self._matcher.explain_miss(request, self.spell), status=self._miss_status)
+        miss = self._matcher.explain_miss(request)
+        return dataclasses.replace(miss, status=self._miss_status, format_option=self.spell)
 
     def miss_for(self, error: WiretapeError) -> Miss:
         return Miss(format_error(error, self.spell), status=self._miss_status)

@@ -19,6 +19,7 @@ from wiretape.core.errors import Option, WiretapeError, as_argument, format_erro
 from wiretape.core.jsontext import shorten
 from wiretape.core.units import plural
 from wiretape.formats.tape.reading import read_tape
+from wiretape.formats.tape.writing import save_tape
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Seen
 
@@ -86,7 +87,7 @@ class TestTape(Replayer):
             self.explain(error)
         elif passed:
             self.check()
-            if self._replay.player.library.entries and not (self._served or self._replay.miss_recording):
+            if self._replay.player.library.entries and not (self._served or self._replay.miss_recorder):
                 self._tell(f"nothing was served from {self._tape}: did a client reach the real API instead?")
         if self.drift:
             places = ", ".join(each.place for each in self.drift)
@@ -94,45 +95,31 @@ class TestTape(Replayer):
         self._save(passed)
 
     def _save(self, passed: bool) -> None:
-        recording = self._replay.miss_recording
+        recording = self._replay.miss_recorder
         if recording is None or not (recording.calls() or self._options.rewrite):
             return
         if not passed:
             self._tell(f"did not write {self._tape}, because its test did not pass")
-        elif recording.had_outage:
+        elif recording.outages:
             self._tell(f"did not write {self._tape}, because a call could not connect")
         else:
             replaced = ", in place of what it held" if self._options.rewrite and self._tape.exists() else ""
-            recording.save(rewrite=self._options.rewrite)
+            if self._options.rewrite:
+                save_tape([each for each, _ in recording.kept], self._tape)
+            else:
+                recording.add_to_tape()
             self._tell(f"recorded {plural(len(recording.calls()), 'call')} into {self._tape}{replaced}")
 
     def _for_mode(self, options: ReplayOptions, mode: str) -> ReplayOptions:
         exists = self._tape.exists()
         if self._handoff and exists:
-            return self._with_handoff(options)
+            return self._handoff.applied_to(options, [each.uid for each in read_tape(self._tape)])
         # A marker with a fault or a call describes how to replay, and so never records.
-        if mode == "none" or (mode == "once" and exists) or options.faults or options.call:
+        if mode == "none" or (mode == "once" and exists) or options.fault or options.call:
             if not exists:
                 raise WiretapeError(f"there is no tape at {self._tape}: record it with --wiretape-mode=once")
             return options
         return replace(options, record_missing=True, rewrite=mode != "new_episodes" or not exists)
-
-    def _with_handoff(self, options: ReplayOptions) -> ReplayOptions:
-        handoff = self._handoff
-        assert handoff
-        if options.match in (None, "exact") and handoff.match not in (None, "exact"):
-            options = replace(options, match=handoff.match)
-        if handoff.guard:
-            options = replace(options, guard=handoff.guard, guard_attempts=handoff.guard_attempts)
-        if not handoff.faults or handoff.uid not in {None, *(each.uid for each in read_tape(self._tape))}:
-            return options
-        return replace(
-            options,
-            faults=handoff.faults,
-            fault_attempts=handoff.attempts,
-            fault_call=handoff.uid,
-            or_next=handoff.or_next,
-        )
 
     def _note(self, event: Report) -> None:
         super()._note(event)

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -10,7 +10,6 @@ from typing import Self
 from wiretape._config import environment
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration
-from wiretape._replaying.misses import MissRecording
 from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
@@ -28,8 +27,10 @@ from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Library
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Faults, Play, Player
-from wiretape.replay.server import MissRecorder, ReplayServer, Report
+from wiretape.replay.server import MissRecorder as LiveRoute
+from wiretape.replay.server import ReplayServer, Report
 
 _MAX_REPORTED = 10
 
@@ -57,8 +58,8 @@ class LocalReplay:
         self._home = Path(configuration.home)
         self.rules = configuration.settings.rules
         self.miss_count = 0
-        self.miss_recording: MissRecording | None = None
-        self._misses: dict[Miss, None] = {}
+        self.miss_recorder: MissRecorder | None = None
+        self._misses: dict[str, None] = {}
         self._report = report
         self._environ = configuration.environ
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
@@ -79,8 +80,8 @@ class LocalReplay:
             )
             recorder = None
             if options.record_missing:
-                self.miss_recording = stack.enter_context(self._miss_recording(sources))
-                recorder = MissRecorder(self.miss_recording.misses.capture, self.apis.upstream_of)
+                self.miss_recorder = stack.enter_context(closing(self._miss_recorder(sources)))
+                recorder = LiveRoute(self.miss_recorder.capture, self.apis.upstream_of)
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
             self._new_server = partial(
                 ReplayServer,
@@ -96,8 +97,8 @@ class LocalReplay:
             stack.callback(self._loop.close)
             self.resume()
             stack.callback(self.pause)
-            if self.miss_recording:
-                stack.callback(self.miss_recording.misses.settle)
+            if self.miss_recorder:
+                stack.callback(self.miss_recorder.wait_for_open_calls)
             self._cleanup = stack.pop_all()
         return self
 
@@ -126,7 +127,7 @@ class LocalReplay:
 
     def problems(self) -> list[str]:
         """Why the run should fail."""
-        problems = [str(miss) for miss in self._misses]
+        problems = list(self._misses)
         if self.miss_count > len(problems):
             problems.append(f"That makes {plural(self.miss_count, 'miss')} in all.")
         if self.options.strict and (unplayed := self.player.unplayed):
@@ -143,7 +144,7 @@ class LocalReplay:
         if isinstance(event, Miss):
             self.miss_count += 1
             if len(self._misses) < _MAX_REPORTED:
-                self._misses[event] = None
+                self._misses[str(event)] = None
         if isinstance(event, Play):
             for attempt in event.earlier:
                 self._report(attempt)
@@ -151,7 +152,7 @@ class LocalReplay:
 
     def _player(self, sources: Sources) -> Player:
         options = self.options
-        faults = tuple(map(parse_fault, options.faults))
+        faults = tuple(map(parse_fault, options.fault))
         comparison = Comparison(options.ignore)
         if options.call is not None:
             library = sources.single(options.call, comparison)
@@ -164,6 +165,7 @@ class LocalReplay:
             library,
             match=self._match if options.call is None else "any",
             or_next=options.or_next,
+            fail_on_drift=bool(options.fail_on_drift),
             rules=self.rules,
             strict=options.strict,
             speed=options.speed,
@@ -173,13 +175,13 @@ class LocalReplay:
             warn=self._report,
         )
 
-    def _miss_recording(self, sources: Sources) -> MissRecording:
+    def _miss_recorder(self, sources: Sources) -> MissRecorder:
         options = self.options
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         destination = next(iter(sources.sources), None)
         choice = RecordFilter({server.authority for server in servers})
         capture = self._configuration.settings.capture
-        return MissRecording(destination, options.database, capture, choice, self._report)
+        return MissRecorder(destination, options.database, capture, choice, self._report)
 
     def _access(self, password: str | None) -> Access | None:
         if not self.options.proxy:

@@ -1,14 +1,13 @@
 """`wiretape.replaying()`."""
 
 import logging
-import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import default_database, load_configuration
-from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_call
+from wiretape._handles import Call, Handle, PathLike, describe_call
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape.analysis.analyze import analyze
@@ -16,7 +15,7 @@ from wiretape.analysis.guard.plan import GuardMode
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Recording
 from wiretape.replay.matching.drift import Drift, drift_report
-from wiretape.replay.matching.modes import MATCHES, Match
+from wiretape.replay.matching.modes import Match
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
 
@@ -40,8 +39,8 @@ class Replayer(Handle):
         self._started()
         replay = self._replay
         calls = [(at, describe_call(each, analyze(each, replay.rules))) for at, each in list(self._served)]
-        if replay.miss_recording:
-            calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recording.calls()]
+        if replay.miss_recorder:
+            calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recorder.calls()]
         return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
 
     @property
@@ -56,8 +55,8 @@ class Replayer(Handle):
 
     def _stop(self, error: BaseException | None) -> None:
         self._replay.__exit__()
-        if self._replay.miss_recording:
-            self._replay.miss_recording.save(rewrite=False)
+        if self._replay.miss_recorder:
+            self._replay.miss_recorder.add_to_tape()
         if self.drift and not self._options.fail_on_drift:
             log.warning("%s", drift_report(self.drift))
         if problems := "\n".join(self._replay.problems()):
@@ -80,7 +79,7 @@ def replaying(
     match: Match | None = None,
     ignore: str | Iterable[str] = (),
     strict: bool = False,
-    fail_on_drift: bool = False,
+    fail_on_drift: bool | None = None,
     fault: str | Iterable[str] = (),
     fault_attempts: int = 1,
     fault_call: int | str | None = None,
@@ -96,27 +95,6 @@ def replaying(
 
     The arguments are the options of `wiretape replay`. Point a client at `base_url`, or give a child `env`.
     """
-    if match not in (None, *MATCHES):
-        raise WiretapeError(f'match takes "exact", "order" or "conversation", not {match!r}')
-    return Replayer(
-        ReplayOptions(
-            sources=sources,
-            database=Path(db or default_database()),
-            call=None if call is None else str(call),
-            speed=speed,
-            match=match,
-            ignore=as_tuple(ignore),
-            strict=strict,
-            fail_on_drift=fail_on_drift,
-            faults=as_tuple(fault),
-            fault_attempts=fault_attempts,
-            fault_call=None if fault_call is None else str(fault_call),
-            record_missing=record_missing,
-            upstream=upstream,
-            upstream_ca=None if upstream_ca is None else os.fspath(upstream_ca),
-            allow_hosts=as_tuple(allow_hosts),
-            port=port,
-            guard=guard,
-            guard_attempts=guard_attempts,
-        )
-    )
+    arguments = {name: value for name, value in locals().items() if name not in ("sources", "db")}
+    database = Path(db or default_database())
+    return Replayer(ReplayOptions.from_arguments(arguments, sources=sources, database=database))

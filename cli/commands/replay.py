@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Callable
+from dataclasses import Field, fields
 from functools import partial
 from typing import Any
 
@@ -15,15 +17,13 @@ from wiretape.analysis.analyze import analyze
 from wiretape.cli.foreground import PASTE_HINT, Foreground, print_exports
 from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
+    Command,
     WrappingCommand,
-    allow_host_option,
     configuration,
     database_option,
     guard_attempts_option,
     guard_option,
     host_option,
-    ignore_option,
-    match_option,
     server_port,
     server_port_option,
     sessions_option,
@@ -31,55 +31,51 @@ from wiretape.cli.options import (
 )
 from wiretape.cli.output import beside_or_below, labelled, message_width, outcome_label, printable, say, warn
 from wiretape.cli.wording import GUARD_ACTIONS
-from wiretape.core.errors import WiretapeError
+from wiretape.core.errors import Option, WiretapeError
 from wiretape.core.jsontext import shorten
 from wiretape.core.units import plural
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.matching.modes import MATCHES
 from wiretape.replay.player import Play
 from wiretape.replay.server import Report
 
 _MAX_REMEMBERED_WARNINGS = 1000
 
 
+def replay_flags(*names: str) -> Callable[[Command], Command]:
+    """Adds the flags that ReplayOptions declares to a command: those named, or else all."""
+    flags = [each for each in fields(ReplayOptions) if each.metadata and (each.name in names or not names)]
+
+    def add(command: Command) -> Command:
+        for flag in reversed(flags):
+            _click_option(flag)(command)
+        return command
+
+    return add
+
+
+def _click_option(flag: Field[Any]) -> Callable[[Command], Command]:
+    name, settings = as_flag(Option(flag.name)), dict(flag.metadata)
+    if flag.type == bool | None:
+        name += f"/--no-{name[2:]}"
+    if flag.name == "match":
+        settings["type"] = click.Choice(MATCHES, case_sensitive=False)
+    if flag.default == ():
+        settings |= {"multiple": True, "help": f"{settings['help']} Can be repeated."}
+    return click.option(
+        name, flag.name, default=flag.default, is_flag=flag.type in (bool, bool | None), **settings
+    )
+
+
 @click.command("replay", cls=WrappingCommand)
 @click.argument("sources", nargs=-1, metavar="[SESSION|TAPE]...")
 @sessions_option
-@click.option("--call", metavar="ID", help="Serve this one call to any request.")
-@click.option(
-    "--speed", type=float, default=1, metavar="X", help="1, the default, is the recorded pace; 0 never waits."
-)
-@match_option
-@ignore_option
-@click.option("--strict", is_flag=True, help="Serve each recording once only, and fail if one goes unplayed.")
-@click.option("--fail-on-drift", is_flag=True, help="With --match conversation, fail if a request drifted.")
-@click.option(
-    "--fault",
-    "faults",
-    multiple=True,
-    metavar="SPEC",
-    help="Break each call: cut@N, end@N, notice@N, error@N, stall@N:SECONDS, http:STATUS or split:BYTES."
-    " N is the events delivered first, or a percentage. Can be repeated.",
-)
-@click.option(
-    "--fault-attempts",
-    type=int,
-    default=1,
-    metavar="N",
-    help="Break this many attempts at a call. Default: 1.",
-)
-@click.option("--fault-call", metavar="ID", help="Break only this call.")
-@click.option(
-    "--record-missing", is_flag=True, help="Send misses to the real API, and add them to the first source."
-)
-@click.option(
-    "--upstream", metavar="URL", help="That real API. Default: your base URL variables, or the recorded one."
-)
+@replay_flags()
 @upstream_ca_option
 @click.option(
     "--proxy", is_flag=True, help="Be a forward proxy too, as with a command, for apps with a fixed URL."
 )
-@allow_host_option
 @guard_option
 @guard_attempts_option
 @host_option
@@ -121,13 +117,12 @@ def command(
             else:
                 _announce(replay)
                 foreground.wait_for_signal()
-        if replay.miss_recording:
-            replay.miss_recording.save(rewrite=False)
+        if replay.miss_recorder:
+            replay.miss_recorder.add_to_tape()
     _print_summary(replay, log.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
-    sys.exit(
-        status or int(bool(replay.problems()) and (options.proxy or options.strict or options.fail_on_drift))
-    )
+    is_a_run = options.proxy or options.strict or options.fail_on_drift
+    sys.exit(status or (1 if is_a_run and replay.problems() else 0))
 
 
 class _ReplayLog:
@@ -144,7 +139,7 @@ class _ReplayLog:
             self._foreground.post(partial(self._play_line, event))
         elif isinstance(event, Miss):
             # A command's misses are given in full when it ends.
-            text = event.message.partition(". ")[0] if self._wrapped else str(event)
+            text = event.headline if self._wrapped else str(event)
             self._foreground.post(labelled("✗ Miss:", "bold red", printable(text, lines=True)))
         elif event not in self._warned:
             if len(self._warned) < _MAX_REMEMBERED_WARNINGS:
@@ -166,24 +161,24 @@ def _announce(replay: LocalReplay) -> None:
     options, entries = replay.options, replay.player.library.entries
     what = plural(len(entries), "call") if options.call is None else f"{entries[0].label} to any request"
     say(f"Replaying {what} at {replay.entrance.base_url}. Ctrl-C stops it.", "bold")
-    if replay.miss_recording:
-        say(f"Misses go to the real API, and are added to {replay.miss_recording.destination}.")
+    if replay.miss_recorder:
+        say(f"Misses go to the real API, and are added to {replay.miss_recorder.destination}.")
     say(PASTE_HINT)
     print_exports(replay.entrance.variables)
 
 
 def _print_summary(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
-    added = replay.miss_recording.calls() if replay.miss_recording else []
-    if expected_calls and not (served or added or replay.miss_count):
+    recorded = replay.miss_recorder.calls() if replay.miss_recorder else []
+    if expected_calls and not (served or recorded or replay.miss_count):
         warn(
             "the command made no calls through wiretape. If its client ignores HTTPS_PROXY, as aiohttp does"
             " without trust_env=True, it may have reached the real API."
         )
-    misses = plural(replay.miss_count + len(added), "miss")
+    misses = plural(replay.miss_count + len(recorded), "miss")
     say(f"Served {plural(served, 'request')}, with {misses}.", "bold")
-    if replay.miss_recording and added:
+    if replay.miss_recorder and (added := replay.miss_recorder.kept):
         failed = sum(bool(analysis.failed) for _, analysis in added)
-        say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recording.destination}.")
+        say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recorder.destination}.")
     if replay.player.drift and not replay.options.fail_on_drift:
         say(drift_report(replay.player.drift))
     for problem in replay.problems():

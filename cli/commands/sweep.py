@@ -7,25 +7,23 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
-from pathlib import Path
+from typing import Any
 
 import click
 from rich.table import Table
 from rich.text import Text
 
 from wiretape._replaying.options import ReplayOptions
+from wiretape.cli.commands.replay import replay_flags
 from wiretape.cli.foreground import check_command
 from wiretape.cli.main import as_flag
 from wiretape.cli.options import (
     WrappingCommand,
-    allow_host_option,
     configuration,
     database_option,
     guard_attempts_option,
     guard_option,
-    ignore_option,
     json_option,
-    match_option,
     sessions_option,
 )
 from wiretape.cli.output import console, print_json_array, printable, progress, say, warn
@@ -33,7 +31,6 @@ from wiretape.cli.sweep_runs import IntactRunError, Sweep
 from wiretape.cli.wording import command_line
 from wiretape.core.units import plural
 from wiretape.replay.fault_specs import BREAKING_KINDS
-from wiretape.replay.matching.modes import Match
 from wiretape.replay.sweep import Trial, TrialResult
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}
@@ -60,9 +57,7 @@ _HARMLESS_SIGN = ("a", "yellow")
     metavar="SECONDS",
     help="Count a run as hung after this long. Default: five times the intact run, and at least 10.",
 )
-@match_option
-@ignore_option
-@allow_host_option
+@replay_flags("match", "ignore", "allow_hosts")
 @guard_option
 @guard_attempts_option
 @json_option
@@ -73,14 +68,9 @@ def command(
     kinds: tuple[str, ...],
     jobs: int,
     timeout: float | None,
-    match: Match | None,
-    ignore: tuple[str, ...],
-    allow_hosts: tuple[str, ...],
-    guard: str | None,
-    guard_attempts: int | None,
     as_json: bool,
-    database: Path,
     wrapped: tuple[str, ...],
+    **chosen: Any,
 ) -> None:
     """Break each stream in many ways, and find those an app accepts.
 
@@ -103,17 +93,7 @@ def command(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    options = ReplayOptions(
-        sources=names + sessions,
-        database=database,
-        speed=0,
-        match=match,
-        ignore=ignore,
-        allow_hosts=allow_hosts,
-        guard=guard,
-        guard_attempts=guard_attempts,
-        spell=as_flag,
-    )
+    options = ReplayOptions(sources=names + sessions, speed=0, spell=as_flag, **chosen)
     warn("the command runs once for each trial, and so do its real tools and all else that it changes")
     try:
         sweep = Sweep(options, configuration(), wrapped, timeout, jobs)

@@ -4,15 +4,14 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import filterfalse, islice, zip_longest
-from typing import NamedTuple
 
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import Request
 from wiretape.core.units import plural
 from wiretape.privacy.masking import mask_text
 from wiretape.privacy.redaction import Redactor
-from wiretape.replay.matching.keys import even_masks, has_mask
-from wiretape.replay.matching.misses import shared_start
+from wiretape.replay.matching.keys import Difference as Difference
+from wiretape.replay.matching.keys import even_masks, has_mask, shared_start
 from wiretape.replay.matching.positions import ASKED, Position
 
 MAX_PLACES = 200
@@ -21,12 +20,6 @@ _LINE_CHARACTERS = 100
 _MAX_SECRET_CHARACTERS = 4096
 _SHOWN_PLACES = 12
 _SHOWN_LINES = 4
-
-
-class Difference(NamedTuple):
-    place: str
-    recorded: str
-    sent: str
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeAlias
@@ -61,8 +62,16 @@ def _after(pattern: JsonPath, key: str) -> Iterator[JsonPath]:
         yield pattern[1:]
 
 
-def differences(recorded: Any, sent: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each path at which two values differ, with what each has there, which may be MISSING."""
+class Difference(NamedTuple):
+    """What a recording and a request have at one place."""
+
+    place: str
+    recorded: Any
+    sent: Any
+
+
+def differences(recorded: Any, sent: Any) -> Iterator[Difference]:
+    """Yields each JSON path at which two values differ. One side may be MISSING."""
     waiting = [("", recorded, sent)]
     while waiting:
         path, old, new = waiting.pop()
@@ -70,15 +79,22 @@ def differences(recorded: Any, sent: Any) -> Iterator[tuple[str, Any, Any]]:
             old, new = dict(enumerate(old)), dict(enumerate(new))
         elif not (isinstance(old, dict) and isinstance(new, dict)):
             if old != new or isinstance(old, bool) != isinstance(new, bool):
-                yield path.removeprefix("."), old, new
+                yield Difference(path.removeprefix("."), old, new)
             continue
         waiting += [
-            (path + _spell(key), old.get(key, MISSING), new.get(key, MISSING))
+            (path + _path_step(key), old.get(key, MISSING), new.get(key, MISSING))
             for key in reversed({**old, **new})
         ]
 
 
-def _spell(key: str | int) -> str:
+def shared_start(old: Any, new: Any) -> int:
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return 0
+    # By halving, since a loop over characters is slow on a prompt of megabytes.
+    return bisect_left(range(len(new)), True, key=lambda index: not old.startswith(new[: index + 1]))
+
+
+def _path_step(key: str | int) -> str:
     return f".{key}" if isinstance(key, str) and _PLAIN_KEY.fullmatch(key) else f"[{json.dumps(key)}]"
 
 

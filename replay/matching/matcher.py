@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from wiretape.core.errors import OptionFormatter
 from wiretape.core.recording import Request
 from wiretape.core.rules import Rules
 from wiretape.privacy.masking import mask_request
 from wiretape.privacy.redaction import Redactor
-from wiretape.replay.matching import misses, partings
+from wiretape.replay.matching import misses
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
 from wiretape.replay.matching.drift import DriftLog, compare
-from wiretape.replay.matching.keys import route_of
+from wiretape.replay.matching.keys import Compared, route_of
 from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
@@ -45,6 +44,7 @@ class Matcher:
         *,
         strict: bool,
         or_next: bool,
+        fail_on_drift: bool,
     ) -> None:
         """With `or_next`, a request that matches nothing gets the next recording of its route."""
         self._library = library
@@ -53,6 +53,7 @@ class Matcher:
         self._warn = warn
         self._strict = strict
         self._or_next = or_next
+        self._fail_on_drift = fail_on_drift
         self.played: set[Entry] = set()
         self.drift_log = DriftLog()
         # How far each of the library's queues is known to have been played, by the queue's identity.
@@ -77,20 +78,30 @@ class Matcher:
         """A broken attempt does not use a recording up: the same request gets it again."""
         self._awaiting_retry.setdefault(selection.key, []).append(selection.entry)
 
-    def explain_miss(self, request: Request, spell: OptionFormatter) -> Miss:
+    def explain_miss(self, request: Request) -> Miss:
         *_, safe = _as_stored(request)
         if candidates := self._fit(request).candidates:
-            return misses.used_up(safe, candidates, spell)
-        if self._match == "conversation":
-            parts = self._library.comparison.parts(safe)
-            if is_conversation(parts):
-                parting = partings.parting(safe, parts, self._index, self.played, spell)
-                if parting:
-                    return parting
-        miss = misses.no_match(safe, self._library, self.played, spell)
-        if self._match == "exact":
-            return partings.with_advice(miss, safe, self._library, self.played, self._rules, spell)
+            return misses.used_up(safe, candidates)
+        parts = self._library.comparison.parts(safe)
+        if self._match == "conversation" and is_conversation(parts):
+            sent = self._index.position_of(parts)
+            if miss := misses.conversation_miss(safe, sent, self._index, self.played):
+                return miss
+        miss = misses.request_miss(safe, self._library, self.played)
+        if self._match == "exact" and (entry := self._served_by_conversation(parts)):
+            return misses.suggesting_conversation(miss, entry, fail_on_drift=self._fail_on_drift)
         return miss
+
+    def _served_by_conversation(self, parts: Compared) -> Entry | None:
+        """The recording that matching by conversation would have served."""
+        if not is_conversation(parts):
+            return None
+        library = self._library
+        searched = misses.requests_to_search(library.by_route.get(parts.route, []), self.played)
+        entries = sorted((entry for entry, _ in searched), key=lambda entry: entry.number)
+        index = ConversationIndex(entries, library.comparison, self._rules)
+        sent = index.position_of(parts)
+        return next((turn.entry for turn in best_fits(index.at(sent), sent, self.played)), None)
 
     def _fit(self, request: Request) -> _Fit:
         library = self._library

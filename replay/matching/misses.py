@@ -1,21 +1,22 @@
-"""Explains why a request has no recording, and what would fix it."""
+"""A request that no recording answers: the nearest recording, how it differs, and the ways out."""
 
 import json
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from itertools import chain, islice
-from typing import Any, TypeAlias
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple
 
-from wiretape.core.errors import Option, OptionFormatter, WiretapeError
+from wiretape.core.errors import Option, OptionFormatter, WiretapeError, as_argument
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import MB, Mark, Request
 from wiretape.core.units import plural
 from wiretape.providers.requests import has_llm_path
-from wiretape.replay.matching.keys import MISSING, Compared, Route, differences
+from wiretape.replay.matching.conversations import ConversationIndex, RecordedTurn
+from wiretape.replay.matching.keys import MISSING, Compared, Difference, differences, shared_start
 from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.positions import ASKED, Position
 
 # The search for the nearest recording stops at either limit, since other streams wait while it runs.
 MAX_CANDIDATES = 500
@@ -23,75 +24,105 @@ MAX_CANDIDATE_BYTES = 16 * MB
 _MAX_DIFFERENCES = 200
 _SHOWN_DIFFERENCES = 5
 _PREVIEW_CHARACTERS = 60
+_COMPARED_CHARACTERS = 50_000
+_NO_STEP = ("", MISSING)
 _PROMPT_PATH = re.compile(
     r"(messages|input|contents|prompt|system|instructions)(\[\d+\])?(\.(content|parts).*)?"
 )
-_BY_ORDER = Option("match", "order")
-RECORD_MISSING = Option("record_missing", True)
 
-_Difference: TypeAlias = tuple[str, Any, Any]
+
+class Remedy(NamedTuple):
+    option: Option
+    #: What the option does, and what it gives up.
+    effect: str
+
+
+_RECORD = Remedy(Option("record_missing", True), "records the call from the real API")
+_BY_ORDER = Remedy(Option("match", "order"), "no longer checks the request at all")
 
 
 @dataclass(frozen=True)
 class Miss:
-    #: Sent to the client, so it quotes nothing from any recording.
-    message: str
-    #: The values that differ, one line each.
-    values: tuple[str, ...] = ()
+    headline: str
+    reason: str = ""
+    nearest: Entry | None = None
+    #: With each value as a short preview.
+    differences: tuple[Difference, ...] = ()
+    #: Those that give up the least come first.
+    remedies: tuple[Remedy, ...] = ()
     status: int = 404
+    format_option: OptionFormatter = as_argument
+
+    @property
+    def message(self) -> str:
+        """The text for the client, which quotes nothing from any recording."""
+        return " ".join(filter(None, [f"{self.headline}.", self.reason, *self._remedy_lines()]))
 
     def __str__(self) -> str:
-        return "\n  ".join([self.message, *self.values])
+        values = [f"{place}: recorded {recorded}, sent {sent}" for place, recorded, sent in self.differences]
+        return "\n  ".join([f"{self.headline}. {self.reason}".rstrip(), *values, *self._remedy_lines()])
+
+    def _remedy_lines(self) -> list[str]:
+        return [f"{self.format_option(option)} {effect}." for option, effect in self.remedies]
 
 
-def used_up(request: Request, candidates: list[Entry], spell: OptionFormatter) -> Miss:
-    return Miss(
-        f"{name_of(request)} is used up: its {plural(len(candidates), 'recording')}, the last being"
-        f" {candidates[-1].label}, had been played."
-        f" Without {spell(Option('strict', True))} the last is served again."
-    )
+def used_up(request: Request, candidates: list[Entry]) -> Miss:
+    """Explains a miss under strict matching, whose recordings have all been played."""
+    last = candidates[-1]
+    reason = f"Its {plural(len(candidates), 'recording')}, the last being {last.label}, had been played."
+    strict = Remedy(Option("strict", True), "is what keeps the last from being served again")
+    return Miss(f"{_name_of(request)} is used up", reason, last, remedies=(strict,))
 
 
-def no_match(request: Request, library: Library, played: set[Entry], spell: OptionFormatter) -> Miss:
-    """`request` must have been redacted."""
-    opening = f"No recording matches {name_of(request)}."
+def request_miss(request: Request, library: Library, played: set[Entry]) -> Miss:
+    """Explains a miss by the JSON paths at which the nearest request differs. `request` must be redacted."""
     sent = library.comparison.parts(request)
     if not (same_route := library.by_route.get(sent.route)):
-        return Miss(f"{opening} {_other_routes(sent.route, library, spell)}")
-    entry, found = _nearest(sent, same_route, library, played)
+        return _route_miss(request, sent, library)
+    entry, found = _nearest_request(sent, same_route, library, played)
     if Mark.SCRUBBED in entry.load().marks:
-        why = f"The nearest, {entry.label}, was scrubbed of its prompt."
-        return Miss(f"{opening} {why} Try {spell(_BY_ORDER)}.")
-    paths = [shorten(path, 100) or "the body" for path, _, _ in found]
-    more = len(paths) - _SHOWN_DIFFERENCES
-    listed = ", ".join(paths[:_SHOWN_DIFFERENCES]) + (f" and {more} more" if more > 0 else "")
-    return Miss(
-        f"{opening} The nearest is {entry.label}, which differs at {listed or 'a masked value'}."
-        f" {_remedy([path for path, _, _ in found], spell)}",
-        tuple(preview(*difference) for difference in found[:_SHOWN_DIFFERENCES]),
-    )
+        reason = f"The nearest, {entry.label}, was scrubbed of its prompt."
+        return Miss(_headline(request), reason, entry, remedies=(_BY_ORDER,))
+    shown = tuple(map(_preview, found[:_SHOWN_DIFFERENCES]))
+    places = ", ".join(each.place for each in shown) or "a masked value"
+    if more := len(found) - len(shown):
+        places += f" and {more} more"
+    reason = f"The nearest is {entry.label}, which differs at {places}."
+    return Miss(_headline(request), reason, entry, shown, (_RECORD, *_ignoring(found), _BY_ORDER))
 
 
-def name_of(request: Request) -> str:
-    return shorten(f"{request.method} {request.path}", 200)
+def conversation_miss(
+    request: Request, sent: Position, index: ConversationIndex, played: set[Entry]
+) -> Miss | None:
+    """Explains a miss by the first step that differs. Returns None if no conversation comes close."""
+    if turns := index.at(sent):
+        why = "was not streamed" if sent.streams else "is a stream that did not finish"
+        reason = f"The nearest, {turns[0].entry.label}, {why}, so it cannot be converted."
+        return Miss(_headline(request), reason, turns[0].entry, remedies=(_RECORD,))
+    same_route = [turn for turn in index.turns.values() if turn.position.target[0] == sent.target[0]]
+    nearest = max(same_route, key=lambda turn: _nearness(turn, sent, played), default=None)
+    if nearest is None or Mark.SCRUBBED in nearest.entry.load().marks:
+        return None
+    recorded = nearest.position
+    steps = zip_longest(recorded.target + recorded.steps, sent.target + sent.steps, fillvalue=_NO_STEP)
+    old, new = next((old, new) for old, new in steps if old != new)
+    step = new[0] or old[0]
+    how = f"ends before {step} in this request" if old is _NO_STEP else f"differs in {step}"
+    reason = f"The nearest is {nearest.entry.label}, which {how}."
+    difference = _preview(Difference(step, old[1], new[1]))
+    return Miss(_headline(request), reason, nearest.entry, (difference,), (_RECORD,))
 
 
-def _other_routes(route: Route, library: Library, spell: OptionFormatter) -> str:
-    if not library.by_route:
-        return f"Nothing has been recorded: {spell(RECORD_MISSING)} would record it."
-    names = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
-    (nearest,) = get_close_matches(shorten(" ".join(route), 200), names, n=1, cutoff=0)
-    hint = ""
-    if not has_llm_path(*route):
-        hint = f" A forward proxy stores such a request only under {spell(Option('store_hosts'))}."
-    return (
-        f"None has that method and path: the nearest is {names[nearest][0].label}, {shorten(nearest, 200)}."
-        f" Check the app's base URL, or add the call with {spell(RECORD_MISSING)}.{hint}"
-    )
+def suggesting_conversation(miss: Miss, entry: Entry, *, fail_on_drift: bool) -> Miss:
+    """Adds the remedy of matching by conversation, which would serve `entry`."""
+    effect = f"would serve {entry.label}, but changed instructions, tools and tool results are then drift,"
+    effect += " which still fails unless fail_on_drift is turned off" if fail_on_drift else " and pass"
+    *milder, last = miss.remedies
+    return replace(miss, remedies=(*milder, Remedy(Option("match", "conversation"), effect), last))
 
 
 def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tuple[Entry, Request]]:
-    """As many as the limits allow, unplayed ones first."""
+    """Yields as many recorded requests as the limits allow, unplayed ones first."""
     size = 0
     for entry in sorted(entries, key=played.__contains__)[:MAX_CANDIDATES]:
         try:
@@ -103,14 +134,35 @@ def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tup
             break
 
 
-def _nearest(
+def _name_of(request: Request) -> str:
+    return shorten(f"{request.method} {request.path}", 200)
+
+
+def _headline(request: Request) -> str:
+    return f"No recording matches {_name_of(request)}"
+
+
+def _route_miss(request: Request, sent: Compared, library: Library) -> Miss:
+    if not library.by_route:
+        return Miss(_headline(request), "Nothing has been recorded.", remedies=(_RECORD,))
+    routes = {" ".join(each): entries for each, entries in islice(library.by_route.items(), MAX_CANDIDATES)}
+    (route,) = get_close_matches(shorten(" ".join(sent.route), 200), routes, n=1, cutoff=0)
+    entry = routes[route][0]
+    reason = f"None has that method and path: the nearest is {entry.label}, {shorten(route, 200)}."
+    remedies = [_RECORD]
+    if not has_llm_path(*sent.route):
+        remedies.append(Remedy(Option("store_hosts"), "makes a forward proxy store such a request"))
+    return Miss(_headline(request), f"{reason} Check the app's base URL.", entry, remedies=tuple(remedies))
+
+
+def _nearest_request(
     sent: Compared, entries: list[Entry], library: Library, played: set[Entry]
-) -> tuple[Entry, list[_Difference]]:
+) -> tuple[Entry, list[Difference]]:
     compared = []
     for entry, request in requests_to_search(entries, played):
         recorded = library.comparison.parts(request)
         in_query = (
-            (f"?{name}", recorded.query.get(name, MISSING), sent.query.get(name, MISSING))
+            Difference(f"?{name}", recorded.query.get(name, MISSING), sent.query.get(name, MISSING))
             for name in {**recorded.query, **sent.query}
             if recorded.query.get(name) != sent.query.get(name)
         )
@@ -119,7 +171,7 @@ def _nearest(
     return min(compared, key=lambda each: _distance(each[1]), default=(entries[0], []))
 
 
-def _distance(found: list[_Difference]) -> float:
+def _distance(found: list[Difference]) -> float:
     """A changed prompt counts for more than a changed setting, and less the more of it is the same."""
     return sum(
         (3 if _PROMPT_PATH.fullmatch(path) else 1) - shared_start(old, new) / (len(str(new)) + 1)
@@ -127,27 +179,33 @@ def _distance(found: list[_Difference]) -> float:
     )
 
 
-def shared_start(old: Any, new: Any) -> int:
-    if not (isinstance(old, str) and isinstance(new, str)):
-        return 0
-    # By halving, since a loop over characters is slow on a prompt of megabytes.
-    return bisect_left(range(len(new)), True, key=lambda index: not old.startswith(new[: index + 1]))
+def _nearness(turn: RecordedTurn, sent: Position, played: set[Entry]) -> tuple[int, bool, bool, int, bool]:
+    """The longest common history first, and among equals the one that was due."""
+    recorded = turn.position
+    equal = alike = 0
+    for old, new in zip(recorded.steps, sent.steps, strict=False):
+        if old != new:
+            if old[0] == ASKED:
+                alike = shared_start(old[1][:_COMPARED_CHARACTERS], new[1][:_COMPARED_CHARACTERS])
+            break
+        equal += 1
+    as_long = len(recorded.steps) == len(sent.steps)
+    return equal, as_long, recorded.target == sent.target, alike, turn.entry not in played
 
 
-def _remedy(paths: list[str], spell: OptionFormatter) -> str:
-    others = f"{spell(_BY_ORDER)}, or add the call with {spell(RECORD_MISSING)}"
+def _ignoring(found: list[Difference]) -> list[Remedy]:
+    """The remedy of ignoring the paths that differ, if a few patterns cover them."""
+    paths = [each.place for each in found]
     if len(paths) > _SHOWN_DIFFERENCES:
         paths = list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path) for path in paths))
     if not (0 < len(paths) <= _SHOWN_DIFFERENCES and all(0 < len(path) <= 100 for path in paths)):
-        return f"Try {others}."
-    ignoring = spell(Option("ignore", paths))
-    # Ignoring a prompt makes every prompt match, so it is the last resort.
-    if any(map(_PROMPT_PATH.fullmatch, paths)):
-        return f"Try {others}, or {ignoring}."
-    return f"Try {ignoring}, or {others}."
+        return []
+    what = "any prompt" if any(map(_PROMPT_PATH.fullmatch, paths)) else "any value"
+    return [Remedy(Option("ignore", paths), f"accepts {what} there")]
 
 
-def preview(path: str, old: Any, new: Any) -> str:
+def _preview(difference: Difference) -> Difference:
+    place, old, new = difference
     start = max(shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
 
     def show(value: Any) -> str:
@@ -155,8 +213,7 @@ def preview(path: str, old: Any, new: Any) -> str:
             return "nothing"
         if isinstance(value, bytes):
             return plural(len(value), "byte") + " of no JSON"
-        return shorten(
-            json.dumps("…" + value[start:] if start else value, ensure_ascii=False), _PREVIEW_CHARACTERS
-        )
+        text = json.dumps("…" + value[start:] if start else value, ensure_ascii=False)
+        return shorten(text, _PREVIEW_CHARACTERS)
 
-    return f"{shorten(path, 100) or 'the body'}: recorded {show(old)}, sent {show(new)}"
+    return Difference(shorten(place, 100) or "the body", show(old), show(new))

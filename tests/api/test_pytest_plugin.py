@@ -119,10 +119,8 @@ def test_odd_names(name):
     pass
 """
     output = run_tests(code, expect="2 failed, 3 errors")
-    assert (
-        """match="order", or add the call with --wiretape-mode=new_episodes, or ignore=['messages[0].c"""
-        in output
-    )
+    assert "--wiretape-mode=new_episodes records the call" in output
+    assert "ignore=['messages[0].content'] accepts any prompt there" in output
     assert "1 recording went unplayed" in output
     assert "no option sped" in output
     tapes = {

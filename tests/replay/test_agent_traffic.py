@@ -41,7 +41,7 @@ def calls_in(recording):
 
 
 def test_a_retry_that_does_not_stream_gets_the_answer_as_one_document(serve):
-    replay = serve(STREAMS["anthropic"], match="conversation", faults=("cut@2",), strict=True)
+    replay = serve(STREAMS["anthropic"], match="conversation", fault=("cut@2",), strict=True)
     body = json.loads(STREAMS["anthropic"].request.body)
     assert fetch(replay.url, body, "/v1/messages").ending == "closed"
     with anthropic.Anthropic(base_url=replay.url, api_key="made-up") as client:

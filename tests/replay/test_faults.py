@@ -78,7 +78,7 @@ def test_an_http_fault_has_the_providers_error_body(recording):
 
 def test_a_cut_shows_even_where_the_recording_had_no_chunked_framing(serve):
     unframed = chat.recording(headers=chat.SSE[:1])
-    wire = fetch(serve(unframed, faults=("cut@2",)).url)
+    wire = fetch(serve(unframed, fault=("cut@2",)).url)
     assert (wire.chunks, wire.ending) == (chat.WORDS[:2], "closed")
     assert b"chunked" in wire.head
 
@@ -102,7 +102,7 @@ def test_a_fault_can_fall_inside_a_chunk():
     ],
 )
 def test_the_openai_sdk_meets_each_fault_once(serve, spec, result):
-    url = f"{serve(chat.recording(), faults=(spec,), strict=spec != 'split:1').url}/v1"
+    url = f"{serve(chat.recording(), fault=(spec,), strict=spec != 'split:1').url}/v1"
     text, error = ask(url)
     # Which class a cut raises has changed between the SDK's releases.
     assert (text, "APIConnectionError" if error == "RemoteProtocolError" else error) == result
@@ -111,7 +111,7 @@ def test_the_openai_sdk_meets_each_fault_once(serve, spec, result):
 
 def every_boundary(serve, name, kind):
     for boundary in range(last_open_boundary(ParsedCall(STREAMS[name])) + 1):
-        yield serve(STREAMS[name], call="1", faults=(f"{kind}@{boundary}",), proxy=False).url
+        yield serve(STREAMS[name], call="1", fault=(f"{kind}@{boundary}",), proxy=False).url
 
 
 @pytest.mark.parametrize("name", ["anthropic", "anthropic-tool"])
@@ -151,12 +151,12 @@ def test_the_openai_sdk_parses_injected_responses_events(serve, name):
 
 def test_options_choose_how_many_attempts_fail_and_at_which_call(serve):
     other = chat.recording(body=chat.question("How?"))
-    replay = serve(chat.recording(), other, faults=("http:500",), fault_attempts=2, fault_call="2")
+    replay = serve(chat.recording(), other, fault=("http:500",), fault_attempts=2, fault_call="2")
     assert [fetch(replay.url, prompt).status for prompt in ["Why?", *["How?"] * 3]] == [200, 500, 500, 200]
 
 
 def test_by_order_a_retry_gets_the_same_call_and_a_new_request_the_next(serve):
-    replay = serve(chat.recording(), chat.recording(chat.NOTICE), faults=("end@1",), match="order")
+    replay = serve(chat.recording(), chat.recording(chat.NOTICE), fault=("end@1",), match="order")
     assert [fetch(replay.url, prompt).chunks for prompt in "AABB"] == [
         chat.WORDS[:1],
         chat.HEALTHY,
@@ -181,12 +181,12 @@ def test_by_order_a_retry_gets_the_same_call_and_a_new_request_the_next(serve):
 )
 def test_a_fault_that_fits_nothing_is_refused_at_the_start(serve, recording, spec, why):
     with pytest.raises(WiretapeError, match=f"{spec} does not fit call 1, because .*{why}"):
-        serve(recording, faults=(spec,))
+        serve(recording, fault=(spec,))
 
 
 def test_a_call_that_a_fault_does_not_fit_is_served_whole_with_a_warning(serve):
     replay = serve(
-        chat.recording(), chat.recording(chat.NOTICE, body=chat.question("How?")), faults=("cut@6",)
+        chat.recording(), chat.recording(chat.NOTICE, body=chat.question("How?")), fault=("cut@6",)
     )
     assert fetch(replay.url, "How?").chunks == chat.NOTICE
     assert "served unbroken" in replay.events[0]

@@ -148,7 +148,7 @@ def test_a_recorded_failure_is_followed_by_its_retry_though_a_clock_moved(serve)
 
 
 def test_a_retry_after_a_fault_gets_the_same_recording_whatever_its_ids(serve):
-    replay = serve(answer("a", turn(HERE)), faults=("http:503",), strict=True)
+    replay = serve(answer("a", turn(HERE)), fault=("http:503",), strict=True)
     assert [said(fetch(replay.url, turn(THERE, user=name))) for name in "xy"] == [503, "a"]
 
 
@@ -224,7 +224,10 @@ def test_a_credential_is_neither_a_miss_nor_drift_nor_printed(serve):
 
 def test_an_exact_miss_first_says_that_conversation_would_match(serve):
     replay = serve(answer("a", turn(HERE)), match="exact")
-    assert "but --match conversation would serve call 1. " in fetch(replay.url, turn(THERE)).error
+    assert (
+        "--match conversation would serve call 1, but changed instructions"
+        in fetch(replay.url, turn(THERE)).error
+    )
     assert "conversation" not in fetch(replay.url, turn(THERE, task="Other")).error
 
 
@@ -244,7 +247,7 @@ def test_the_settings_choose_the_match_and_drift_can_fail_a_run():
 
 def test_a_recording_that_awaits_its_retry_is_not_given_to_a_titles_request(serve):
     task, title = turn(HERE), turn(HERE, persona="You write titles.")
-    replay = serve(answer("task", task), answer("title", title), faults=("http:503",))
+    replay = serve(answer("task", task), answer("title", title), fault=("http:503",))
     assert [said(fetch(replay.url, body)) for body in (task, title, title, task)] == [
         503,
         503,
