@@ -60,7 +60,7 @@ class SocketTap:
         call = spool.open(recording)
         capture.lag.start()
 
-        def tell(observed: Observed) -> None:
+        def observe(observed: Observed) -> None:
             if call is None:
                 return
             if isinstance(observed, End):
@@ -70,7 +70,7 @@ class SocketTap:
             else:
                 spool.add(call, observed)
 
-        return tell
+        return observe
 
     def _now_us(self) -> int:
         return self._epoch_us + int(monotonic() * 1e6)

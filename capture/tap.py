@@ -5,7 +5,7 @@
   or else when the response shows itself to be a stream.
 - Times count from the moment that the request had arrived whole.
 - The uploads that are being held share the queue's limit. One that would pass it is dropped.
-- A tap ends once. Whatever it is told after that is ignored.
+- A tap ends once. Later calls of its methods are ignored.
 """
 
 import socket
@@ -50,13 +50,15 @@ _LAGGING = (
 
 
 class Capture:
-    def __init__(self, spool: Spool, session: str, choice: RecordFilter, tags: Tags = ()) -> None:
+    """Makes a tap for each call of one engine, with the session and tags that it is recorded under."""
+
+    def __init__(self, spool: Spool, session: str, record_filter: RecordFilter, tags: Tags = ()) -> None:
         self.spool = spool
         self.taps: set[Tap] = set()
         self._blank = Recording(
             "", session, 0, Request("", ""), machine=storable(socket.gethostname()), tags=tags
         )
-        self._choice = choice
+        self._record_filter = record_filter
         self.lag = LagWatch(lambda: self.busy)
         self.held_bytes = 0
         self._stopped = False
@@ -65,10 +67,10 @@ class Capture:
     def busy(self) -> bool:
         return bool(self.taps or self.spool.health.open_calls)
 
-    def begin(self, head: Request, choice: RecordFilter | None = None) -> "Tap | None":
-        """`head` is a request without its body. None means that the call is not to be looked at."""
-        choice = choice or self._choice
-        if self._stopped or choice.excludes(head):
+    def begin(self, head: Request, record_filter: RecordFilter | None = None) -> "Tap | None":
+        """Start watching a call, given its request without the body. Returns None for one never stored."""
+        record_filter = record_filter or self._record_filter
+        if self._stopped or record_filter.excludes(head):
             return None
         tags, broken_rule = with_header_tags(self._blank.tags, _own_header(head, TAGS_HEADER))
         if broken_rule:
@@ -79,7 +81,7 @@ class Capture:
             tags=tags,
             request=replace(head, headers=without_headers(head.headers, *OWN_HEADERS)),
         )
-        tap = Tap(self, draft, choice)
+        tap = Tap(self, draft, record_filter)
         self.taps.add(tap)
         self.lag.start()
         return tap
@@ -102,9 +104,11 @@ def _own_header(head: Request, name: str) -> str:
 
 
 class Tap:
-    def __init__(self, capture: Capture, draft: Recording, choice: RecordFilter) -> None:
+    """Observes one HTTP call."""
+
+    def __init__(self, capture: Capture, draft: Recording, record_filter: RecordFilter) -> None:
         #: Whether the request is likely to be stored, so that all of its body is worth holding.
-        self.expected = choice.expects(draft.request)
+        self.expected = record_filter.expects(draft.request)
         self.uid = uuid.uuid4().hex
         self.responded = False
         #: The engine sets this while it does not read from the server, because the client is not reading.
@@ -112,7 +116,7 @@ class Tap:
         self._capture = capture
         self._spool = capture.spool
         self._draft = draft
-        self._choice = choice
+        self._record_filter = record_filter
         self._call: OpenCall | None = None
         self._sent = False
         #: None once the body is known not to be whole.
@@ -143,13 +147,13 @@ class Tap:
             self._start_clock()
             # A handshake that succeeds is no call of its own.
             if not is_websocket(self._draft.request.headers):
-                self._consider()
+                self._maybe_record()
 
     def respond(self, response: Response) -> bool:
-        """Returns whether the call is being recorded, and so wants its chunks."""
+        """Note the response's head. Returns whether the call is being recorded, and so wants its chunks."""
         self.responded = True
         response = replace(response, at_us=self._now_us())
-        self._consider(response)
+        self._maybe_record(response)
         if self._call is None:
             self.end(Ending.CLEAN)
             return False
@@ -157,7 +161,7 @@ class Tap:
         return True
 
     def hand_over(self, response: Response) -> Recording:
-        """The server has accepted a WebSocket. Returns the handshake, for a SocketTap."""
+        """End this tap, as the server has accepted a WebSocket. Returns the handshake, for a SocketTap."""
         self._capture.taps.discard(self)
         return replace(self._draft, response=response)
 
@@ -169,12 +173,12 @@ class Tap:
                 self._spool.warn(f"could not record a chunk ({type(error).__name__})")
 
     def cut(self, detail: str | None) -> None:
-        """The server's side failed."""
+        """End the call because the server's side failed."""
         self.end(Ending.UPSTREAM_CUT if self.responded else Ending.CONNECT_FAILED, detail)
 
     def end(self, ending: Ending, detail: str | None = None, guard: GuardAction | None = None) -> None:
         if ending is Ending.CONNECT_FAILED:
-            self._consider()
+            self._maybe_record()
             if shortage := exhausted_resource(detail):
                 ending, detail = Ending.RECORDER_STOPPED, shortage
                 self._spool.warn(f"a call could not be carried: {shortage}")
@@ -186,7 +190,7 @@ class Tap:
         if call:
             self._capture.end_call(call, End(ending, self._now_us(), detail, guard=guard), self._started)
 
-    def _consider(self, response: Response | None = None) -> None:
+    def _maybe_record(self, response: Response | None = None) -> None:
         """Start recording, if what is known of the call so far is reason enough."""
         if self._call or self not in self._capture.taps:
             return
@@ -195,7 +199,9 @@ class Tap:
             draft = replace(draft, request=replace(draft.request, body=bytes(self._upload)))
         else:
             draft = replace(draft, marks=frozenset([Mark.REQUEST_DROPPED]))
-        if self._choice.takes_request(draft.request) or (response and self._choice.takes_response(response)):
+        if self._record_filter.takes_request(draft.request) or (
+            response and self._record_filter.takes_response(response)
+        ):
             self.drop_upload()
             self._call = self._spool.open(draft)
             if self._call is None:

@@ -11,7 +11,7 @@ from wiretape.dashboard.access import Datasette, find_databases, may_view, wiret
 from wiretape.dashboard.auth import App
 from wiretape.dashboard.downloads import escape_csv_formulas, stream_whole_csv
 from wiretape.dashboard.rendering import asset_url
-from wiretape.db.reports.causes import add_functions
+from wiretape.db.reports.failures import add_functions
 
 
 @hookimpl  # type: ignore[untyped-decorator]

@@ -1,7 +1,7 @@
 """How bodies are stored compactly: requests as shared parts, and a call's chunks as one packed value.
 
-They are the time from each chunk to the next, the chunks' sizes, and all their bytes. Kept apart like this,
-an envelope that every chunk repeats costs a few bytes each time.
+A packed value is three lists: the time from each chunk to the next, the chunks' sizes, and all their bytes.
+Kept apart like this, an envelope that every chunk repeats compresses to a few bytes each time.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from wiretape.providers.requests import split_request
 
 
 def store_body(connection: Connection, body: bytes) -> list[int]:
-    """Returns the ids of the parts that make up the body."""
+    """Store the parts of a request body that are new. Returns the ids of all of them."""
     ids = []
     for part in split_request(body):
         part_id, uses = connection.execute(
@@ -34,7 +34,7 @@ def store_body(connection: Connection, body: bytes) -> list[int]:
 
 
 def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | None = None) -> bytes:
-    """`part_ids` is a JSON array. `known` keeps parts for the next body, and is good for one `snapshot`."""
+    """Join the parts in a JSON array of ids. `known` caches parts, and is good for one `snapshot`."""
     parts = {} if known is None else known
     try:
         ids = json.loads(part_ids)
@@ -85,7 +85,7 @@ def pack(chunks: Sequence[Chunk]) -> bytes:
 
 
 def unpack(packed: bytes) -> list[Chunk]:
-    """Raises ValueError if it is damaged."""
+    """Turn a packed value into chunks again. Raises ValueError if it is damaged."""
     frame = zstd.ZstdDecompressor()
     try:
         plain = frame.decompress(packed, 2 * MAX_PACKED_BYTES)

@@ -20,7 +20,7 @@ SQLITE_HEADER = b"SQLite format 3\0"
 def open_database(
     path: Path, *, create: bool = False, read_only: bool = False
 ) -> Iterator[sqlite3.Connection]:
-    """A connection in autocommit mode. SQLite's errors leave the block as a WiretapeError.
+    """Open a connection in autocommit mode. SQLite's errors leave the block as a WiretapeError.
 
     An older file is upgraded, unless it is opened `read_only`: see `in_current_format`.
     """
@@ -40,7 +40,7 @@ def open_database(
 
 @contextmanager
 def in_current_format(path: Path) -> Iterator[Path]:
-    """The file itself or, if it is older, an upgraded copy. Its own recorder may need it as it is."""
+    """Yield the path or, if the file is older, an upgraded copy. Its own recorder may need it unchanged."""
     with TemporaryDirectory(prefix="wiretape-") as folder:
         with open_database(path, read_only=True) as source:
             if _stated_version(source) < SCHEMA_VERSION:
@@ -53,7 +53,7 @@ def in_current_format(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """Takes the write lock at once. One that began by reading would fail where this one waits."""
+    """A write transaction. It takes the lock at once, since one that began by reading could not wait."""
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield
@@ -61,7 +61,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 @contextmanager
 def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
-    """Reads in the block see one state of the database, whatever a recorder or a prune does meanwhile."""
+    """A read transaction: the block sees one state, whatever a recorder or a prune does meanwhile."""
     if connection.in_transaction:
         yield
         return
@@ -79,6 +79,10 @@ def busy_timeout(connection: sqlite3.Connection, milliseconds: int) -> Iterator[
         yield
     finally:
         connection.execute(f"PRAGMA busy_timeout = {usual}")
+
+
+def database_path(connection: sqlite3.Connection) -> Path:
+    return Path(connection.execute("PRAGMA database_list").fetchone()["file"])
 
 
 def is_wiretape(connection: sqlite3.Connection) -> bool:

@@ -75,7 +75,7 @@ def stored_keys(connection: Connection, call_id: int) -> LinkKeys | None:
 
 
 def link_in_memory(calls: Iterable[tuple[int, Recording, Analysis]]) -> dict[int, Links]:
-    """The links that these calls would get in a database of their own, under these ids."""
+    """Compute the links that these calls would get in a database of their own, under these ids."""
     sessions: dict[str, int] = {}
     with closing(sqlite3.connect(":memory:")) as connection:
         connection.row_factory = sqlite3.Row
@@ -121,7 +121,7 @@ def _add(connection: Connection, place: _CallPlace, analysis: Analysis) -> None:
 
 
 def _link(connection: Connection, place: _CallPlace, keys: LinkKeys) -> int | None:
-    """Returns what the call still awaits."""
+    """Set a call's links. Returns the digest of the earlier call that it still waits for, if any."""
     values = place._asdict() | {"request": keys.request, "instructions": keys.instructions}
     previous, awaits = _find_previous(connection, keys, values)
     retry_of, continued = connection.execute(_RETRIED, values).fetchone() or (None, None)
@@ -142,7 +142,7 @@ def _link(connection: Connection, place: _CallPlace, keys: LinkKeys) -> int | No
 def _find_previous(
     connection: Connection, keys: LinkKeys, values: dict[str, Any]
 ) -> tuple[int | None, int | None]:
-    """The best call so far, and what a better one would have to offer."""
+    """Find the best earlier call so far, and the digest that a better one would have."""
 
     def first(query: str, **sought: int) -> int | None:
         row = connection.execute(query, values | sought).fetchone()

@@ -91,7 +91,7 @@ def judged_call_ids(connection: Connection, session: str | None = None) -> list[
 def load_requests(
     connection: Connection, call_ids: list[int]
 ) -> Iterator[tuple[int, Request, frozenset[Mark]]]:
-    """Only what matching needs, which is much less than whole recordings."""
+    """Load only requests and marks, which is all that matching needs."""
     rows = connection.execute(
         "SELECT calls.id, method, url, marks, request_headers, request_parts FROM json_each(?) AS wanted"
         " CROSS JOIN calls ON calls.id = wanted.value CROSS JOIN _exchanges ON call_id = calls.id"
@@ -103,7 +103,7 @@ def load_requests(
 
 
 def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes] | None = None) -> Recording:
-    """Whoever loads many calls of a run gives each the same `parts`, so that a history is inflated once."""
+    """Load one call. Pass the same `parts` for each call of a run, so that its history is inflated once."""
     with snapshot(connection):
         row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
         try:
@@ -126,7 +126,7 @@ def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes]
 
 
 def load_chunks(connection: Connection, call_id: int) -> list[Chunk]:
-    """Those that are packed, and then those in rows. Raises ValueError if they are damaged."""
+    """Load a call's chunks, packed or in rows. Raises ValueError if they are damaged."""
     with snapshot(connection):
         cursor = connection.cursor()
         cursor.row_factory = None
@@ -151,7 +151,7 @@ def load_analysis(connection: Connection, call_id: int) -> Analysis:
 
 
 def load_calls(database: Path, call_ids: list[int]) -> list[tuple[Recording, Analysis]]:
-    """Oldest first."""
+    """Load calls with their analyses, oldest first."""
     if not call_ids:
         return []
     with open_database(database) as connection, snapshot(connection):

@@ -15,9 +15,9 @@ from wiretape.analysis.analyze import Analysis
 from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Recording
-from wiretape.db.connection import open_database, snapshot, transaction
+from wiretape.db.connection import database_path, open_database, snapshot, transaction
+from wiretape.db.leases import yield_to_recorders
 from wiretape.db.load import UnknownCallError, holds_uid, load_analysis, load_recording
-from wiretape.db.space import Pause
 from wiretape.db.store import add_call, delete_call
 
 BATCH_CALLS = 100
@@ -26,12 +26,12 @@ BATCH_BYTES = 4 * MB
 
 JudgedCall: TypeAlias = tuple[Recording, Analysis]
 #: May change a call, or refuse it with a ValueError.
-Admit: TypeAlias = Callable[[Recording], Recording]
+Validator: TypeAlias = Callable[[Recording], Recording]
 
 
 @dataclass
 class Imported:
-    """What became of one file's calls."""
+    """Counts what became of one file's calls."""
 
     path: Path
     added: int = 0
@@ -62,10 +62,8 @@ def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Impo
     return missing
 
 
-def add_calls(
-    target: Connection, calls: Iterable[JudgedCall], result: Imported, pause: Pause, ids: list[int]
-) -> None:
-    """Store those that are not there yet. `ids` gains the id of each, once it is committed."""
+def add_calls(target: Connection, calls: Iterable[JudgedCall], result: Imported, ids: list[int]) -> None:
+    """Store the calls that are not there yet. `ids` gains the id of each, once it is committed."""
     for batch in _batches(calls):
         added = []
         with transaction(target):
@@ -77,18 +75,20 @@ def add_calls(
                     result.failed += bool(analysis.failed)
         ids += added
         result.added += len(added)
-        pause()
+        yield_to_recorders(database_path(target))
 
 
-def take_back(target: Connection, ids: list[int], pause: Pause) -> None:
+def delete_calls(target: Connection, ids: list[int]) -> None:
     for batch in batched(ids, BATCH_CALLS):
         with transaction(target):
             for call_id in batch:
                 delete_call(target, call_id)
-        pause()
+        yield_to_recorders(database_path(target))
 
 
-def source_calls(path: Path, call_ids: Iterable[int], result: Imported, admit: Admit) -> Iterator[JudgedCall]:
+def source_calls(
+    path: Path, call_ids: Iterable[int], result: Imported, validate: Validator
+) -> Iterator[JudgedCall]:
     with open_database(path, read_only=True) as source:
         for call_id in call_ids:
             try:
@@ -96,7 +96,7 @@ def source_calls(path: Path, call_ids: Iterable[int], result: Imported, admit: A
                     if not source.execute("SELECT 1 FROM calls WHERE id = ?", [call_id]).fetchone():
                         continue  # pruned meanwhile
                     recording, analysis = load_recording(source, call_id), load_analysis(source, call_id)
-                yield _whole(admit(recording), analysis), analysis
+                yield _check_complete(validate(recording), analysis), analysis
             except UnknownCallError:
                 result.damaged.append(f"call {call_id}: its request is missing")
             # One bad page should not cost the calls after it.
@@ -104,8 +104,8 @@ def source_calls(path: Path, call_ids: Iterable[int], result: Imported, admit: A
                 result.damaged.append(f"call {call_id}: {error}")
 
 
-def _whole(recording: Recording, analysis: Analysis) -> Recording:
-    """SQLite keeps no checksums, so damage can show as nothing but missing rows."""
+def _check_complete(recording: Recording, analysis: Analysis) -> Recording:
+    """Refuse a call that lacks chunks. SQLite keeps no checksums, so damage can show as missing rows."""
     if not recording.marks and len(recording.chunks) < analysis.chunk_count:
         raise ValueError(f"only {len(recording.chunks):,} of its {analysis.chunk_count:,} chunks are there")
     return recording

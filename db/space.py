@@ -1,15 +1,11 @@
 """How much room a database takes, and giving back what it no longer needs."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from sqlite3 import Connection
 
 from wiretape.core.steps import Steps
 from wiretape.db.connection import WAL_LIMIT_BYTES, busy_timeout
-
-#: Called between the short transactions of a merge, so that a recorder can write.
-Pause = Callable[[], None]
 
 PAGES_PER_STEP = 500
 _WAL_ATTEMPTS = 20

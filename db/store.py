@@ -71,7 +71,7 @@ def set_response(connection: Connection, call_id: int, response: Response) -> No
 
 
 def add_chunks(connection: Connection, runs: Iterable[tuple[int, int, Iterable[Chunk]]]) -> None:
-    """Each run is a call's id, the seq to start from, and chunks. One that is there already is skipped."""
+    """Insert runs of chunks, each as (call id, first seq, chunks). One that is there already is skipped."""
     values: list[Any] = []
     for call_id, first_seq, chunks in runs:
         for seq, chunk in enumerate(chunks, first_seq):
@@ -94,7 +94,7 @@ def add_notes(connection: Connection, call_id: int, first_seq: int, notes: Itera
 
 
 def add_late_notes(connection: Connection, uid: str, first_seq: int, notes: Iterable[SocketNote]) -> None:
-    """For a turn that has ended, and that may have been pruned since."""
+    """Add notes to a socket's turn that has ended, unless it has been pruned since."""
     rows = connection.execute("SELECT id FROM calls WHERE uid = ? AND NOT instr(marks, 'pruned')", [uid])
     for (call_id,) in rows.fetchall():
         add_notes(connection, call_id, first_seq, notes)

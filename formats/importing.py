@@ -15,9 +15,7 @@ from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
 from wiretape.core.sessions import checked_session
 from wiretape.db.connection import in_current_format, open_database
-from wiretape.db.leases import yield_to_recorders
-from wiretape.db.merge import Imported, add_calls, list_source, missing_calls, source_calls, take_back
-from wiretape.db.space import Pause
+from wiretape.db.merge import Imported, add_calls, delete_calls, list_source, missing_calls, source_calls
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import Spilled, SpillFile, is_database
@@ -45,8 +43,7 @@ def import_files(
             if result.path not in sources
         ]
         target = stack.enter_context(open_database(database, create=True))
-        pause = partial(yield_to_recorders, database)
-        _add_staged(target, staged, pause)
+        _add_staged(target, staged)
         for result in [result for result in results if result.path in sources]:
             calls, result.still_open = listings[result.path]
             missing = missing_calls(target, calls, result)
@@ -54,7 +51,7 @@ def import_files(
                 checked = source_calls(
                     sources[result.path], tracked, result, partial(_checked, session=session)
                 )
-                add_calls(target, checked, result, pause, [])
+                add_calls(target, checked, result, [])
     return results
 
 
@@ -66,14 +63,14 @@ def _stage(
         return [spill.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
 
 
-def _add_staged(target: Connection, staged: list[tuple[Imported, list[Spilled]]], pause: Pause) -> None:
+def _add_staged(target: Connection, staged: list[tuple[Imported, list[Spilled]]]) -> None:
     """Stores the calls in batches, so that a recorder can write too. A failure deletes those committed."""
     added: list[int] = []
     try:
         for result, calls in staged:
-            add_calls(target, (pickle.loads(call()) for call in calls), result, pause, added)
+            add_calls(target, (pickle.loads(call()) for call in calls), result, added)
     except BaseException:
-        take_back(target, added, pause)
+        delete_calls(target, added)
         raise
 
 

@@ -1,4 +1,4 @@
-"""Pages of calls, for someone who looks through them."""
+"""Queries for browsing: pages of calls, their neighbours, and a search of the calls in flight."""
 
 import json
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from sqlite3 import Connection, Row
 
+from wiretape.analysis.analyze import analyze
+from wiretape.core.rules import Rules
+from wiretape.db.connection import snapshot
+from wiretape.db.load import load_recording
 from wiretape.db.reports.filters import MODEL, Filters
 from wiretape.db.reports.totals import is_summed, totals
 
@@ -14,6 +18,8 @@ _SUMMARY = f"""*, {MODEL} AS model,
 _ENDED = "julianday(started_at) + coalesce(duration_ms, 0) / 86400000.0"
 #: No index has a call's end, so the last to end are sought among those that started within this of the last.
 LONGEST_CALL = timedelta(days=1)
+#: A search reads each open call from its first byte, so it takes only the latest.
+MAX_OPEN_CALLS = 200
 
 
 def page_of_calls(
@@ -77,7 +83,7 @@ def neighbours(connection: Connection, call_id: int, session: str) -> list[int |
 
 
 def with_linked_calls(connection: Connection, call_ids: Iterable[int]) -> list[int]:
-    """These calls, those that they continue or send again, and the first to do so to each. Oldest first."""
+    """Add the calls that these continue or retry, and the first to do so to each. Oldest first."""
     query = """
         WITH own AS (SELECT id, previous, retry_of FROM calls WHERE id IN (SELECT value FROM json_each(?)))
         SELECT id FROM calls WHERE id IN (
@@ -91,3 +97,27 @@ def with_linked_calls(connection: Connection, call_ids: Iterable[int]) -> list[i
 def recent_session_names(connection: Connection, limit: int) -> list[str]:
     rows = connection.execute("SELECT name FROM sessions ORDER BY id DESC LIMIT ?", [limit])
     return [row[0] for row in rows]
+
+
+def with_open_calls(connection: Connection, filters: Filters) -> Filters:
+    """Extend the filters' `grep` to the text of open calls, which is in no index yet."""
+    if not filters.grep or filters.only_failures:
+        return filters
+    where, values = replace(filters, grep=None).where()
+    words = _folded(filters.grep)
+    found = []
+    with snapshot(connection):
+        rows = connection.execute(
+            f"SELECT id FROM calls INDEXED BY calls_in_progress WHERE outcome = 'in_progress' AND {where}"
+            f" ORDER BY started_at DESC LIMIT {MAX_OPEN_CALLS}",
+            values,
+        )
+        for (call_id,) in rows.fetchall():
+            said = analyze(load_recording(connection, call_id), Rules())
+            if any(words in _folded(text) for text in (said.prompt, said.text, said.searchable)):
+                found.append(call_id)
+    return replace(filters, open_matches=tuple(found))
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -31,7 +31,7 @@ class ExportCounts:
 
 
 class ExportQuery:
-    """Of the named sessions and calls, or else of all, those that pass. Use it within one `snapshot`."""
+    """Selects the named sessions and calls, or else all, through the filters. Use it in one `snapshot`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class ExportQuery:
         return self._connection.execute(f"{query} AND NOT {_OPEN}", self._values).fetchone() is not None
 
     def rows(self, *, by_start: bool) -> Iterator[Row]:
-        """Oldest first, or else in the order stored, which needs no sort."""
+        """Iterate over the chosen calls: oldest first, or else in the order stored, which needs no sort."""
         usable = f"NOT {_OPEN} AND NOT ({self._unusable})"
         order = "started_at, id" if by_start else "id"
         query = f"SELECT * FROM calls WHERE {self._wanted} AND {usable} ORDER BY {order}"

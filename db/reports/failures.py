@@ -1,19 +1,53 @@
-"""What failed calls have in common. These read each failure, so callers bound how many there are."""
+"""Groups failed calls by cause, progress and retry. These read each failure, so callers bound how many."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import starmap
 from sqlite3 import Connection, Row
 
-from wiretape.db.reports.causes import wording
-from wiretape.db.reports.filters import CAUSE, Filters
+from wiretape.db.reports.filters import CAUSE, NORMALIZE_CAUSE, Filters
 
 #: The lowest number of events in each step of `progress`.
 EVENT_STEPS = (0, 1, 5, 10, 20, 50, 100, 200, 500, 1000)
+_LABELLED_ID = re.compile(
+    r"\b((?:request|trace|correlation|activity|ray|error)[ _-]?id\b[\"':= ]+)[\w.:=-]+", re.I
+)
+_WORD = re.compile(r"\w+(?:[-.,:]\w+)*")
+_ID = re.compile(
+    r"""
+    ^\d                                                  # A quantity, time or address.
+    | ^(?:req|msg|resp|rs|fc|call|toolu|item|event|sess|chatcmpl|cmpl)[_-].*[\dA-Z]
+    | (?<![^\W_]) (?=[a-fA-F]*\d) (?=\d*[a-fA-F]) [0-9a-fA-F]{8,} (?![^\W_])   # Hex, but no date.
+    | -[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}
+    | (?<![^\W_]) (?=[a-zA-Z]*\d) [a-zA-Z0-9]{16,}
+    """,
+    re.VERBOSE,
+)
+# An index, as in messages.12.content, or a port.
+_INDEX = re.compile(r"(?<=[a-zA-Z])[.:]\d+\b")
+
+
+@lru_cache(maxsize=10_000)
+def normalize_cause(text: str) -> str:
+    """Replace ids and quantities with "#". Digits in a name, such as gpt-4o-2024-08-06, stay."""
+    return _WORD.sub(_normalize_word, _LABELLED_ID.sub(r"\1#", text))
+
+
+def _normalize_word(found: re.Match[str]) -> str:
+    word = found[0]
+    if word.isalpha():
+        return word
+    return "#" if _ID.search(word) else _INDEX.sub("#", word)
+
+
+def add_functions(connection: Connection) -> None:
+    connection.create_function(NORMALIZE_CAUSE, 1, normalize_cause, deterministic=True)
 
 
 def latest_failures(connection: Connection, filters: Filters, limit: int) -> Filters:
-    """The filters, narrowed to failures and, if there are more than `limit`, to the latest."""
+    """Narrow the filters to failures and, if there are more than `limit`, to the latest."""
     filters = replace(filters, failed=True)
     where, values = filters.where()
     rows = connection.execute(
@@ -38,7 +72,7 @@ class Cause:
 
 
 def causes(connection: Connection, failures: Filters) -> list[Cause]:
-    """The commonest first."""
+    """Group failures whose texts differ only in ids and quantities. The commonest cause comes first."""
     where, values = failures.where()
     rows = connection.execute(
         f"SELECT outcome, status, {CAUSE}, count(*), min(started_at), max(started_at)"
@@ -47,7 +81,7 @@ def causes(connection: Connection, failures: Filters) -> list[Cause]:
     )
     found: dict[tuple[str, int | None, str], Cause] = {}
     for text in starmap(Cause, rows):
-        cause = found.setdefault((text.outcome, text.status, wording(text.text)), text)
+        cause = found.setdefault((text.outcome, text.status, normalize_cause(text.text)), text)
         if cause is not text:
             cause.calls += text.calls
             cause.first_seen = min(cause.first_seen, text.first_seen)
@@ -55,7 +89,7 @@ def causes(connection: Connection, failures: Filters) -> list[Cause]:
 
 
 def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str], int]:
-    """How many responses failed under a 2xx, by the step of EVENT_STEPS that they reached and by outcome."""
+    """Count the failures under a 2xx, by the step of EVENT_STEPS that they reached and by outcome."""
     where, values = replace(failures, silent=True).where()
     steps = " ".join(f"WHEN event_count >= {step} THEN {step}" for step in reversed(EVENT_STEPS))
     query = f"SELECT CASE {steps} END, outcome, count(*) FROM {failures.source} WHERE {where} GROUP BY 1, 2"
@@ -63,7 +97,7 @@ def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str],
 
 
 def retry_counts(connection: Connection, failures: Filters) -> list[Row]:
-    """By outcome: the failures that still have their request, those sent again, and those that worked."""
+    """Count, by outcome, the failures that still have their request, were retried, and then worked."""
     where, values = failures.where()
     return connection.execute(
         f"""

@@ -1,4 +1,4 @@
-"""Which calls a question is about. The terminal and the dashboard share these."""
+"""The filters that choose calls, and their SQL. The terminal and the dashboard share them."""
 
 import json
 import re
@@ -9,7 +9,6 @@ from typing import Any, Literal
 from wiretape.core.recording import to_timestamp, to_unix_us
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.core.tags import Tags, checked_key
-from wiretape.db.reports.causes import WORDING
 
 #: The model that a call counts under: the one asked for or, if none was, the one that answered. An HTTP
 #: error has no answering model, so the other order would put all of those under a name of their own.
@@ -18,6 +17,8 @@ MODEL = "coalesce(request_model, response_model)"
 SILENT = "(failed = 1 AND status < 300)"
 #: What is wrong with a defective call, what another failed one said or, if it said nothing, how it ended.
 CAUSE = "iif(outcome = 'defective', reason, coalesce(error, notice, ending, ''))"
+#: The SQL function that `failures.add_functions` defines.
+NORMALIZE_CAUSE = "wiretape_normalize_cause"
 # The search index finds words, and these scripts do not separate theirs.
 _UNINDEXED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|^[\\W_]*$")
 # Nor does it keep these, without which C++ and C# are both "c".
@@ -61,7 +62,7 @@ class Filters:
     since: datetime | None = None
     until: datetime | None = None
     grep: str | None = None
-    #: The calls in flight that `grep` finds, which `searching.with_open_calls` fills in.
+    #: The calls in flight that `grep` finds, which `browsing.with_open_calls` fills in.
     open_matches: tuple[int, ...] = ()
     #: Each key must have that value. "" stands for none.
     tags: Tags = ()
@@ -76,7 +77,7 @@ class Filters:
     not_models: tuple[str, ...] = ()
     not_hosts: tuple[str, ...] = ()
     connection: str | None = None
-    #: Needs a connection that `causes.add_functions` has seen.
+    #: Needs a connection that `failures.add_functions` has seen.
     cause: str | None = None
     retry: Literal["none", "any", "worked"] | None = None
     guard: Literal["raised", "retried", "healed"] | None = None
@@ -166,7 +167,7 @@ class Filters:
             },
             "instr(warnings, json_quote(:warning))": self.warning,
             f"calls.id IN ({self._found()})": self.grep,
-            f"{WORDING}({CAUSE}) = {WORDING}(:cause)": self.cause is not None,
+            f"{NORMALIZE_CAUSE}({CAUSE}) = {NORMALIZE_CAUSE}(:cause)": self.cause is not None,
             f"(SELECT {_RETRY[self.retry or 'any']} FROM retries WHERE call_id = calls.id)": self.retry,
             _GUARD[self.guard or "raised"]: self.guard,
             _LACKING[self.lacking or "usage"]: self.lacking,

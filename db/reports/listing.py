@@ -40,7 +40,7 @@ def get_call(connection: Connection, call_id: int) -> CallRow:
 
 
 def call_details(connection: Connection, call_id: int) -> dict[str, Any]:
-    """What `--full` adds to a call."""
+    """Load the request, text and chunk times that `--full` adds to a call."""
     recording = load_recording(connection, call_id)
     analysis = load_analysis(connection, call_id)
     if analysis.outcome is Outcome.IN_PROGRESS:
@@ -59,7 +59,7 @@ def call_details(connection: Connection, call_id: int) -> dict[str, Any]:
 
 
 def list_sessions(connection: Connection) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """Every session with its totals, oldest first."""
     rows = connection.execute(
         """
         SELECT name, sessions.started_at, max(calls.started_at) AS last_call_at, count(*) AS calls,
@@ -97,7 +97,7 @@ def _request_value(request: Request) -> Any:
 
 
 class Follower:
-    """Finds the calls that have got their verdict since it last looked."""
+    """Polls for the calls that have got their verdict since the last poll."""
 
     def __init__(self, connection: Connection, filters: Filters) -> None:
         self._connection = connection

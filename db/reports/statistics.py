@@ -102,7 +102,7 @@ def exact_timings(connection: Connection, filters: Filters, grouping: Grouping |
 
 
 def sample_timings(connection: Connection, filters: Filters, grouping: Grouping | None, size: int) -> Survey:
-    """Exact up to `size` calls. Beyond that each model is sampled apart, so a rare one keeps its figures."""
+    """Collect timings, exactly up to `size` calls. Beyond that each model is sampled, a rare one fully."""
     survey = Survey()
     for model, stride in _strides(counts_by(connection, filters, "model"), size):
         rows = _select(connection, replace(filters, counted_model=model or ""), grouping, stride).fetchall()

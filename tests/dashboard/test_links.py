@@ -14,7 +14,7 @@ from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Ending, GuardAction
 from wiretape.dashboard.scope import parse_scope
 from wiretape.db.connection import open_database
-from wiretape.db.reports.causes import add_functions
+from wiretape.db.reports.failures import add_functions
 
 PAGE_NAMES = ("Overview", "Failures", "Usage", "Latency", "Sessions", "Calls")
 _COUNT = re.compile(

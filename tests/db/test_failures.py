@@ -3,8 +3,14 @@ import pytest
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, call, limited, store_known_calls
 from wiretape.db.connection import open_database
-from wiretape.db.reports.causes import wording
-from wiretape.db.reports.failures import causes, latest_failures, progress, retry_counts, retry_of
+from wiretape.db.reports.failures import (
+    causes,
+    latest_failures,
+    normalize_cause,
+    progress,
+    retry_counts,
+    retry_of,
+)
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import totals
 from wiretape.db.store import drop_bodies
@@ -46,7 +52,7 @@ def test_messages_that_differ_only_in_digits_are_one_cause(known):
     ],
 )
 def test_ids_and_quantities_do_not_split_a_cause(template, values):
-    assert len({wording(template.format(value)) for value in values}) == 1
+    assert len({normalize_cause(template.format(value)) for value in values}) == 1
 
 
 def test_names_with_digits_are_causes_of_their_own():
@@ -72,7 +78,7 @@ def test_names_with_digits_are_causes_of_their_own():
         "request_timeout",
         "request_too_large",
     ]
-    assert len({wording(f"`{name}` is overloaded.") for name in names}) == len(names)
+    assert len({normalize_cause(f"`{name}` is overloaded.") for name in names}) == len(names)
 
 
 def test_progress_counts_the_events_of_silent_failures(known):

@@ -73,7 +73,7 @@ def test_an_interrupted_merge_leaves_whole_calls_holds_no_lock_meanwhile_and_res
     result = merging.Imported(SOURCE)
     calls = merging.source_calls(SOURCE, [1, 2, 3, 4, 5], result, admit)
     with open_database(database, create=True) as target, pytest.raises(KeyboardInterrupt):
-        merging.add_calls(target, calls, result, lambda: None, [])
+        merging.add_calls(target, calls, result, [])
     assert contents(database) == contents(SOURCE)[:2]
     invoke("import", SOURCE)
     assert contents(database) == contents(SOURCE)
