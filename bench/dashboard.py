@@ -7,6 +7,8 @@ to one long session, as behind a gateway, and half to sessions of ten. Only the 
 """
 
 import http.client
+import os
+import secrets
 import statistics
 import subprocess
 import sys
@@ -26,6 +28,7 @@ from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.db.connection import open_database, transaction
 
 RUNS = 5
+TOKEN = secrets.token_urlsafe()
 PAGES = ("", "failures", "usage", "latency", "sessions", "calls")
 SCOPES = (
     "since=all",
@@ -120,10 +123,11 @@ def copy_calls(connection: Connection) -> None:
 @contextmanager
 def serving(database: Path) -> Iterator[tuple[str, psutil.Process]]:
     command = [sys.executable, "-m", "wiretape", "dashboard", "--db", str(database), "--port", "0"]
+    os.environ["WIRETAPE_DASHBOARD_TOKEN"] = TOKEN
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             assert server.stdout
-            yield server.stdout.readline().strip(), psutil.Process(server.pid)
+            yield server.stdout.readline().partition("?")[0], psutil.Process(server.pid)
         finally:
             server.terminate()
 
@@ -139,7 +143,7 @@ def fetch(url: str) -> float:
     parts = urlsplit(url)
     started = time.perf_counter()
     with closing(http.client.HTTPConnection(parts.netloc)) as connection:
-        connection.request("GET", f"{parts.path}?{parts.query}")
+        connection.request("GET", f"{parts.path}?{parts.query}", headers={"Authorization": f"Bearer {TOKEN}"})
         response = connection.getresponse()
         response.read()
     if response.status != 200:

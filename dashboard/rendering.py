@@ -83,6 +83,11 @@ def render_problem(site: Site, status: int, message: str) -> str:
     return render("problem", site, scope, page=None, status=status, message=message)
 
 
+def render_refusal(status: int, path: str, pairs: list[tuple[str, str]]) -> str:
+    """Returns the sign-in page for a 401, or the page for a 403. Each leads on to the path and its query."""
+    return _environment().get_template("refusal.html").render(status=status, path=path, pairs=pairs)
+
+
 @cache
 def _environment() -> Environment:
     # In a folder of their own, because Datasette lets a plugin's templates replace those of the same name.

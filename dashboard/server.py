@@ -7,7 +7,6 @@
 """
 
 import asyncio
-import secrets
 import signal
 import socket
 import sqlite3
@@ -16,7 +15,8 @@ from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import urlencode
 
 import uvicorn
 from datasette.app import Datasette
@@ -25,7 +25,7 @@ from datasette.database import Database
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Rules
 from wiretape.dashboard.access import is_readable
-from wiretape.dashboard.auth import OVERVIEW_PATH, App, AuthMiddleware, Message, Send
+from wiretape.dashboard.auth import OVERVIEW_PATH, App, AuthMiddleware, Message, Send, choose_token
 from wiretape.db.connection import open_database
 from wiretape.db.migrations import migrate
 from wiretape.db.space import wal_is_overgrown
@@ -47,12 +47,24 @@ _WAIT_SECONDS = 1.5
 _BACKOFF_SECONDS = 30
 
 
-def serve(database: Path, rules: Rules, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serve until SIGINT or SIGTERM. `on_ready` gets the overview's URL, which off loopback holds a token."""
+def serve(
+    database: Path,
+    rules: Rules,
+    host: str,
+    port: int,
+    on_ready: Callable[[str], None],
+    home: Path | None = None,
+) -> None:
+    """Serves until SIGINT or SIGTERM. `on_ready` gets the overview's URL, with the token.
+
+    On loopback the token is kept in `home`. Elsewhere it travels in the clear, so each start has a new one.
+    """
     with listen(host, port) as listener:
-        url, token = overview_link(*listener.getsockname()[:2])
+        address, port = listener.getsockname()[:2]
+        loopback = ip_address(address).is_loopback
+        token = choose_token(home if loopback else None)
         config = uvicorn.Config(
-            AuthMiddleware(_application(database, rules), token),
+            AuthMiddleware(_application(database, rules), token, loopback=loopback),
             log_level="warning",
             loop="asyncio",
             ws="none",
@@ -61,22 +73,13 @@ def serve(database: Path, rules: Rules, host: str, port: int, on_ready: Callable
         server = uvicorn.Server(config)
         with _stopped_by_signals(server):
             # The socket is listening, so a browser that comes now is kept waiting, not refused.
-            on_ready(url)
+            on_ready(overview_url(address, port, token))
             server.run([listener])
 
 
-class OverviewLink(NamedTuple):
-    url: str
-    token: str | None
-
-
-def overview_link(address: str, port: int) -> OverviewLink:
+def overview_url(address: str, port: int, token: str) -> str:
     name = socket.gethostname() if ip_address(address).is_unspecified else address
-    url = f"http://{Server('http', name, port).address}{OVERVIEW_PATH}"
-    if ip_address(address).is_loopback:
-        return OverviewLink(url, None)
-    token = secrets.token_urlsafe(24)
-    return OverviewLink(f"{url}?token={token}", token)
+    return f"http://{Server('http', name, port).address}{OVERVIEW_PATH}?{urlencode({'token': token})}"
 
 
 def _application(path: Path, rules: Rules) -> App:
@@ -97,7 +100,7 @@ def _application(path: Path, rules: Rules) -> App:
 
 @contextmanager
 def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """Once it has stopped, uvicorn raises the signal again, at the handlers that it found."""
+    """Makes a signal end the server with status 0. uvicorn raises it again at the earlier handlers."""
 
     def stop(*_: Any) -> None:
         server.should_exit = True
@@ -111,6 +114,8 @@ def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
 
 
 class ReadOnlyFile(Database):  # type: ignore[misc]
+    """A Datasette database that opens its file afresh for each request."""
+
     def __init__(self, datasette: Datasette, path: Path, rules: Rules | None = None) -> None:
         super().__init__(datasette, str(path))
         self.rules = rules or Rules()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from wiretape._config.settings import home_folder
 from wiretape.cli.options import configuration, database_option, host_option, port_option, recorded_calls
 from wiretape.cli.output import say, say_command
 from wiretape.cli.wording import command_line
@@ -18,8 +19,8 @@ _DEFAULT_PORT = 8001
 def command(database: Path, host: str, port: int | None) -> None:
     """Open the usage and failure dashboards.
 
-    They only read the database, and keep up with a recorder that is writing to it. On an address other
-    than loopback they need a login: the address that is printed then holds a token.
+    They only read the database, and keep up with a recorder that is writing to it. The address that is
+    printed holds a token, which signs you in. WIRETAPE_DASHBOARD_TOKEN sets it.
 
     \b
     Example:
@@ -41,4 +42,4 @@ def command(database: Path, host: str, port: int | None) -> None:
         say(f"{ready} Ctrl-C stops it.")
         click.echo(url)
 
-    serve(database, rules, host, _DEFAULT_PORT if port is None else port, announce)
+    serve(database, rules, host, _DEFAULT_PORT if port is None else port, announce, home_folder())

@@ -62,6 +62,7 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
         if not no_dashboard:
             from wiretape.dashboard.server import serve
 
+            # With a token of its own: the browser's command line shows it to other users.
             serve(chosen, DEMO_RULES, _HOST, port or 0, _open)
 
 

@@ -221,12 +221,9 @@ def test_four_recorders_a_dashboard_and_a_prune_share_one_file(record, provider,
     with ThreadPoolExecutor(4) as pool:
         recorders = list(pool.map(lambda name: record("--session", name), "abcd"))
         chat.store(database, *(chat.recording(session="old") for _ in range(50)))
-        port = free_port()
-        with subprocess.Popen(
-            [WIRETAPE, "dashboard", "--port", str(port)], stdout=subprocess.PIPE
-        ) as dashboard:
+        with subprocess.Popen([WIRETAPE, "dashboard", "--port", "0"], stdout=subprocess.PIPE) as dashboard:
             try:
-                dashboard.stdout.readline()
+                url = dashboard.stdout.readline().decode()
                 load = [
                     pool.submit(lambda r=each: [fetch(r.url) for _ in range(40)] and None)
                     for each in recorders
@@ -236,7 +233,7 @@ def test_four_recorders_a_dashboard_and_a_prune_share_one_file(record, provider,
                 while not query(database, "SELECT count(*) = 160 FROM calls WHERE outcome = 'complete'")[0][
                     0
                 ]:
-                    assert urllib.request.urlopen(f"http://127.0.0.1:{port}/-/wiretape/").status == 200
+                    assert urllib.request.urlopen(url).status == 200
                     assert not any(job.done() and job.exception() for job in load)
                     largest_wal = max(largest_wal, os.path.getsize(f"{database}-wal"))
             finally:

@@ -20,10 +20,11 @@ def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_p
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([WIRETAPE, "demo"], env=env, **pipes) as demo:
         try:
-            origin = next(found[0] for line in demo.stderr if (found := re.search(r"http://[\d.:]+", line)))
-            assert b"Overview" in urllib.request.urlopen(f"{origin}/-/wiretape/").read()
+            url = next(found[0] for line in demo.stderr if (found := re.search(r"http://\S+", line)))
+            origin, _, token = url.partition("/-/wiretape/?")
+            assert b"Overview" in urllib.request.urlopen(url).read()
             rows = json.load(
-                urllib.request.urlopen(f"{origin}/demo/calls.json?session=made-up-demo&_shape=array")
+                urllib.request.urlopen(f"{origin}/demo/calls.json?session=made-up-demo&_shape=array&{token}")
             )
         finally:
             demo.send_signal(signal.SIGINT)

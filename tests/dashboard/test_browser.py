@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import chat, corpus
 from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
+from tests.support.provider import whole
 from wiretape.analysis.user_text import last_answer
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
@@ -45,9 +46,16 @@ def recordings(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(recordings):
+def printed(recordings):
     with dashboard(recordings) as (_, address):
         yield address
+
+
+@pytest.fixture(scope="module")
+def url(context, printed):
+    """The overview's, once the browser has signed in."""
+    context.request.get(printed)
+    return printed.partition("?")[0]
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +94,42 @@ def point_at(page, element):
     page.mouse.move(*middle)
     expect(page.locator(".hovertext")).to_be_visible()
     return middle
+
+
+def test_a_new_browser_signs_in_by_the_form_or_the_address_and_a_bookmark_outlives_a_restart(
+    context, printed, url, recordings
+):
+    with context.browser.new_context() as visitor:
+        page = visitor.new_page()
+        assert page.goto(f"{url}calls?session=two").status == 401
+        page.get_by_label("Token").fill(printed.partition("token=")[2])
+        page.keyboard.press("Enter")
+        page.wait_for_url(f"{url}calls?session=two")
+        expect(page.get_by_role("link", name="#7")).to_be_visible()
+        visitor.clear_cookies()
+        page.goto(printed)
+        assert (page.url, page.title()) == (url, "Overview · wiretape")
+        assert [cookie["expires"] > time.time() for cookie in visitor.cookies()] == [True]
+        with dashboard(recordings) as (_, restarted):
+            assert page.goto(restarted.partition("?")[0]).status == 200
+
+
+def test_a_page_on_another_port_can_link_to_the_dashboard_but_runs_no_sql(context, url, provider):
+    sql = url.replace("-/wiretape/", "wiretape?sql=select+6*7")
+    provider.script = whole(b"Another app", headers=[("Content-Type", "text/html")])
+    with context.new_page() as page:
+        page.goto(provider.url)
+        with page.expect_response(lambda response: "sql=" in response.url) as framed:
+            page.set_content(f"<iframe src='{sql}'></iframe>")
+        assert framed.value.status == 403
+        page.set_content(f"<a href='{url}failures'>page</a> <a href='{sql}' target=_blank>query</a>")
+        with context.expect_page() as opened:
+            page.get_by_text("query").click()
+        with opened.value as tab:
+            tab.get_by_role("button", name="Open it").click()
+            expect(tab.get_by_role("cell", name="42")).to_be_visible()
+        page.get_by_text("page").click()
+        expect(page).to_have_title("Failures · wiretape")
 
 
 def test_clicks_lead_from_the_overview_to_a_failed_call_and_its_command(page, url, recordings):
@@ -231,7 +275,7 @@ def test_the_overview_keeps_itself_current_without_losing_the_users_place(page, 
     open_page(page, f"{url}?since=2026-03-02&model=free")
     page.get_by_text("As a table").click()
     chat.store(recordings, call(1500, chat.NOTICE, model="free", session="later"))
-    page.clock.fast_forward(3000)
+    page.clock.fast_forward(60_000)
     expect(page.locator("[data-figure='Silent failures'] strong")).to_have_text("1")
     expect(page.locator(".barlayer .trace")).to_have_count(2)
     expect(page.locator(".as-table table")).to_be_visible()
