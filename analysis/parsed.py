@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wiretape.analysis.reader import BodyReader, Progress
 from wiretape.core.framing.base import Event
-from wiretape.core.parts import Exchange, Part, Prompt, Reply
+from wiretape.core.parts import Part, Prompt, Reply
 from wiretape.core.recording import Ending, Recording, Request
 from wiretape.core.rules import Rules
 from wiretape.providers.answer import Answer
@@ -172,19 +172,3 @@ def omits_done(request: Request, rules: Rules) -> bool:
     """Whether a healthy answer to this request ends without [DONE], by its host or its route."""
     route = find_route(request.method, request.path)
     return rules.omits_done(request.host) or (route is not None and route.omits_terminal_marker)
-
-
-class Reading(ParsedCall):
-    @property
-    def longest_gap(self) -> Gap | None:
-        return self.timing.longest_gap
-
-    final_silence_us = property(lambda self: self.timing.final_silence_us)
-    last_output_us = property(lambda self: self.timing.last_output_us)
-
-
-read_recording = Reading
-
-
-def read_exchange(body: BodyReader) -> Exchange:
-    return Exchange(read_prompt(body.request_fields), read_reply(body.answer))

@@ -32,6 +32,8 @@ _MESSAGE_OVERHEAD_BYTES = 100
 
 
 class PendingClientMessages:
+    """What the client has sent since the last turn began. It becomes the next turn's request."""
+
     def __init__(self) -> None:
         self._setup: list[bytes] = []
         self._messages: deque[bytes] = deque()
@@ -59,7 +61,7 @@ class PendingClientMessages:
             self._dropped += 1
 
     def take(self, count: int | None = None) -> tuple[bytes, bool]:
-        """The body that all the messages make, or the first `count`, and whether any had been dropped."""
+        """Remove all the messages, or the first `count`. Returns their body, and whether any was dropped."""
         taken = [*self._setup]
         while self._messages and (count is None or len(taken) < count):
             taken.append(self._messages.popleft())
@@ -71,6 +73,7 @@ class PendingClientMessages:
 
 
 def messages_in(body: bytes) -> list[bytes]:
+    """Split a turn's request body into the client's messages."""
     try:
         return [bytes(each) for each in msgspec.json.decode(body, type=list[msgspec.Raw])]
     except (ValueError, RecursionError):
@@ -84,8 +87,8 @@ _HELD_OVERHEAD_BYTES = 200
 _ORDERLY_CODES = (b"\x03\xe8", b"\x03\xe9", b"")
 
 Observed: TypeAlias = Chunk | SocketNote | Mark | End
-#: Is given a call that begins, and returns what to tell all that follows of it.
-Opener: TypeAlias = Callable[[Recording], Callable[[Observed], None]]
+#: Called when a turn starts. Returns a callback for that turn's chunks, notes and end.
+TurnCallback: TypeAlias = Callable[[Recording], Callable[[Observed], None]]
 
 
 class SocketMessage(NamedTuple):
@@ -97,12 +100,12 @@ class SocketMessage(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class _SocketCall(TurnState):
-    tell: Callable[[Observed], None]
+    report: Callable[[Observed], None]
     started_us: int
     binary: bool = False
 
     def note(self, kind: NoteKind, unix_us: int, data: bytes = b"", binary: bool = False) -> None:
-        self.tell(SocketNote(kind, self.chunks, max(unix_us - self.started_us, 0), data, binary))
+        self.report(SocketNote(kind, self.chunks, max(unix_us - self.started_us, 0), data, binary))
 
     def add(self, message: SocketMessage) -> None:
         if message.from_client:
@@ -112,20 +115,22 @@ class _SocketCall(TurnState):
             self.binary = message.binary
             self.note(NoteKind.FRAMES, message.unix_us, binary=message.binary)
         self.chunks += 1
-        self.tell(Chunk(max(message.unix_us - self.started_us, 0), message.data))
+        self.report(Chunk(max(message.unix_us - self.started_us, 0), message.data))
 
     def end(self, ending: Ending, unix_us: int, detail: str | None = None) -> None:
-        self.tell(End(ending, max(unix_us - self.started_us, 0), detail))
+        self.report(End(ending, max(unix_us - self.started_us, 0), detail))
 
 
 class TurnSplitter:
-    def __init__(self, handshake: Recording, opener: Opener) -> None:
+    """Is fed a socket's messages, and reports each turn as a call."""
+
+    def __init__(self, handshake: Recording, on_turn: TurnCallback) -> None:
         """`handshake` has the request and the response that opened the socket, and its `connection`."""
         self._handshake = handshake
-        self._opener = opener
+        self._on_turn = on_turn
         self._protocol = protocol_of_path(handshake.request.path)
-        self._lead = PendingClientMessages()
-        #: Since the last turn began: each message of no turn, how long the lead was, and the pause before.
+        self._pending = PendingClientMessages()
+        #: Since the last turn began: each message of no turn, the pending count then, and its delay.
         self._between: deque[tuple[SocketMessage, int, int]] = deque()
         self._between_bytes = 0
         self._latest_us = handshake.started_us
@@ -156,16 +161,16 @@ class TurnSplitter:
         self._close(ending, detail, NoteKind.SERVER_CLOSE, message.unix_us, message.data)
 
     def connection_ended(self, ending: Ending, unix_us: int) -> None:
-        """With no close frame."""
+        """End the open turns of a socket that ended with no close frame."""
         cut = ending in (Ending.UPSTREAM_CUT, Ending.TIMED_OUT)
         self._close(ending, None, NoteKind.CUT if cut else None, unix_us, b"")
 
     def give_up(self, unix_us: int, why: str) -> None:
-        """The rest of the socket cannot be read."""
+        """End the open turns as capped, because the rest of the socket cannot be read."""
         if not (self.open or self._closed):
             self._begin(unix_us, b"", TurnState())
         for call in self.open:
-            call.tell(Mark.CAPPED)
+            call.report(Mark.CAPPED)
         self._close(Ending.RECORDER_STOPPED, why, None, unix_us, b"")
 
     def _add_sent(self, message: SocketMessage, payload: Payload) -> None:
@@ -175,9 +180,9 @@ class TurnSplitter:
             self.open[0].add(message)
             return
         if role is SocketRole.SETS_UP:
-            self._lead.set_up(message.data)
+            self._pending.set_up(message.data)
         else:
-            self._lead.add(message.data, is_json=bool(payload))
+            self._pending.add(message.data, is_json=bool(payload))
         if role in (SocketRole.ASKS, SocketRole.CONTINUES):
             self._begin_turn(message.unix_us, self._protocol.turn_for(payload))
         else:
@@ -198,7 +203,7 @@ class TurnSplitter:
             turn.end(Ending.CLEAN, message.unix_us)
 
     def _hold(self, message: SocketMessage) -> None:
-        self._between.append((message, len(self._lead), max(message.unix_us - self._latest_us, 0)))
+        self._between.append((message, len(self._pending), max(message.unix_us - self._latest_us, 0)))
         self._between_bytes += len(message.data) + _HELD_OVERHEAD_BYTES
         while self._between_bytes > MAX_PENDING_BYTES:
             self._between_bytes -= len(self._between.popleft()[0].data) + _HELD_OVERHEAD_BYTES
@@ -209,13 +214,13 @@ class TurnSplitter:
             turn.end(Ending.CLEAN, unix_us)
         if len(self.open) >= MAX_OPEN_TURNS:
             self.open.pop(0).end(Ending.RECORDER_STOPPED, unix_us, f"over {MAX_OPEN_TURNS} turns were open")
-        body, dropped = self._lead.take()
+        body, dropped = self._pending.take()
         turn = self._begin(unix_us, body, state)
         if dropped:
-            turn.tell(Mark.REQUEST_DROPPED)
+            turn.report(Mark.REQUEST_DROPPED)
         for message, sent_before, pause_us in self._between:
             if not message.from_client:
-                turn.tell(SocketNote(NoteKind.BEFORE, sent_before, pause_us, message.data, message.binary))
+                turn.report(SocketNote(NoteKind.BEFORE, sent_before, pause_us, message.data, message.binary))
         self._between.clear()
         self._between_bytes = 0
         return turn
@@ -224,7 +229,7 @@ class TurnSplitter:
         draft = replace(
             self._handshake, started_us=unix_us, request=replace(self._handshake.request, body=body)
         )
-        self._last = _SocketCall(state.key, state.asked_as, tell=self._opener(draft), started_us=unix_us)
+        self._last = _SocketCall(state.key, state.asked_as, report=self._on_turn(draft), started_us=unix_us)
         self.open.append(self._last)
         return self._last
 
@@ -254,7 +259,7 @@ class TurnSplitter:
 
 
 def in_order(recording: Recording) -> Iterator[SocketNote]:
-    """Each chunk is given as a note of the kind FRAMES, with its own bytes."""
+    """Yield a turn's chunks and notes as they happened. A chunk is given as a note of the kind FRAMES."""
     notes = deque(note for note in recording.notes if note.kind is not NoteKind.BEFORE)
     binary = False
     for seq, chunk in enumerate(recording.chunks):

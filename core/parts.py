@@ -72,14 +72,3 @@ class Reply(Struct, frozen=True):
     def parts(self) -> tuple[Part, ...]:
         """The first choice, which is the one that clients go on with."""
         return self.choices[0] if self.choices else ()
-
-
-class Exchange(Struct, frozen=True):
-    """One call's share of a conversation."""
-
-    prompt: Prompt
-    reply: Reply
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return self.prompt.parts + self.reply.parts

@@ -10,8 +10,8 @@ from typing import TypeAlias, TypeVar
 from wiretape.analysis.user_text import without_volatile
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import PartKind
+from wiretape.core.textdiff import common_prefix_length
 from wiretape.privacy.masking import mask_text
-from wiretape.runs.changes import shared_length
 from wiretape.runs.transcript import Conversation, Turn
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def pair_turns(ours: Sequence[Turn], theirs: Sequence[Turn]) -> Iterator[Pair[Tu
         return
     our_answers, their_answers = list(map(_answer, ours)), list(map(_answer, theirs))
     # The first two that differ stand at the same place, whatever they say.
-    done = min(shared_length(our_answers, their_answers) + 1, len(ours), len(theirs))
+    done = min(common_prefix_length(our_answers, their_answers) + 1, len(ours), len(theirs))
     yield from zip(ours[:done], theirs[:done], strict=True)
     ours, theirs = ours[done:], theirs[done:]
     steps = SequenceMatcher(None, our_answers[done:], their_answers[done:]).get_opcodes()

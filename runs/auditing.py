@@ -9,9 +9,9 @@ from enum import StrEnum
 from wiretape.core.jsontext import shorten, sorted_json
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Outcome
+from wiretape.core.textdiff import around_first_difference
 from wiretape.core.units import format_ms, plural
 from wiretape.runs.calls import RunCall
-from wiretape.runs.changes import around_first_difference
 from wiretape.runs.pairing import pair_calls
 
 #: Of a quicker answer nobody can tell whether it was held back.

@@ -1,4 +1,4 @@
-"""Why a call read fewer tokens from the provider's cache than the call before it left there."""
+"""Explains why a call read fewer tokens from the provider's cache than the call before left there."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,11 +8,11 @@ from wiretape.core.jsontext import compact_json
 from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import Mark, to_datetime
 from wiretape.core.rules import Rules
+from wiretape.core.textdiff import around_first_difference
 from wiretape.core.units import format_cost, format_ms
 from wiretape.providers.registry import dialect_named
 from wiretape.providers.usage import Usage
 from wiretape.runs.calls import RunCall
-from wiretape.runs.changes import around_first_difference
 
 #: Providers cache no shorter prefix.
 MIN_LOST_TOKENS = 1024
@@ -44,7 +44,7 @@ class CacheMiss:
 
 
 def cache_miss(earlier: RunCall, call: RunCall, rules: Rules) -> CacheMiss | None:
-    """None unless the call read under half of what it could have."""
+    """Describe the cache miss, if the call read under half of what it could have."""
     had, has = earlier.analysis, call.analysis
     if has.cached_tokens is None or not (had.input_tokens and has.input_tokens):
         return None
@@ -78,7 +78,7 @@ def cache_miss(earlier: RunCall, call: RunCall, rules: Rules) -> CacheMiss | Non
 
 
 def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
-    """In the order in which a provider lays a prompt out."""
+    """Find the first difference between two prompts, in the order in which a provider lays them out."""
     old, new = earlier.prompt, call.prompt
     if earlier.model != call.model:
         return "the model", earlier.model or "", call.model or ""
@@ -103,7 +103,7 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
 
 
 def _definition(tool: dict[str, Any]) -> str:
-    """Its keys stay in their order, since a cache goes by the very text."""
+    """Write a tool's definition with its keys in their order, since a cache goes by the exact text."""
     return compact_json({key: value for key, value in tool.items() if key != "cache_control"})
 
 

@@ -11,9 +11,10 @@ from wiretape.analysis.user_text import last_answer
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.core.recording import Mark
+from wiretape.core.textdiff import changed_lines
 from wiretape.runs.aligning import Pair, pair_conversations, pair_turns, strip_volatile_values
 from wiretape.runs.calls import RunCall
-from wiretape.runs.changes import changed_lines, settings_as_text, tool_as_text
+from wiretape.runs.changes import settings_as_text, tool_as_text
 from wiretape.runs.transcript import Conversation, Transcript, Turn
 from wiretape.runs.wording import part_text
 

@@ -1,4 +1,4 @@
-"""A run, told once: conversations, made of turns.
+"""Arranges a run's calls as conversations made of turns.
 
 - Every call is in exactly one place: a turn's `call`, one of its `failures`, or `side_calls`.
 - A turn holds only what is new. A tool's result stands beside its call, and not in the turn that sent it.
@@ -37,7 +37,7 @@ class ToolRun:
 class Turn:
     #: From 1, within its conversation.
     number: int
-    #: The last attempt, whose answer the turn tells. It may have failed too.
+    #: The last attempt, whose answer the turn shows. It may have failed too.
     call: RunCall
     #: The attempts before it, oldest first.
     failures: list[RunCall]
@@ -92,17 +92,17 @@ class Transcript:
 
 
 def build_transcript(calls: Sequence[RunCall], rules: Rules) -> Transcript:
-    """`calls` are oldest first. A link to a call that is not among them counts as none."""
-    side_calls = [call for call in calls if _is_aside(call)]
-    turns = _group_attempts([call for call in calls if not _is_aside(call)])
+    """Arrange calls, oldest first, as a transcript. A link to a call that is not among them is ignored."""
+    side_calls = [call for call in calls if _is_outside_conversations(call)]
+    turns = _group_attempts([call for call in calls if not _is_outside_conversations(call)])
     by_call = {call.id: turn for turn in turns for call in turn.attempts}
     earlier = {turn: by_call.get(turn.attempts[0].previous or 0) for turn in turns}
-    told: set[str] = set()
+    shown: set[str] = set()
     for turn in turns:
-        _tell_answer(turn)
+        _add_answer(turn)
     for turn in turns:
         before = earlier[turn]
-        _tell_request(turn, before, told)
+        _add_request(turn, before, shown)
         if before:
             turn.cache_miss = cache_miss(before.call, turn.call, rules)
     conversations = _chain(turns, earlier)
@@ -110,7 +110,7 @@ def build_transcript(calls: Sequence[RunCall], rules: Rules) -> Transcript:
     return Transcript(conversations, side_calls, sum_up(calls))
 
 
-def _is_aside(call: RunCall) -> bool:
+def _is_outside_conversations(call: RunCall) -> bool:
     is_warm_up = call.prompt.settings.get("generate") is False and not call.prompt.parts
     return is_warm_up or call.analysis.side_call or not dialect_named(call.analysis.dialect).has_transcript
 
@@ -129,37 +129,39 @@ def _group_attempts(calls: Sequence[RunCall]) -> list[Turn]:
 
 
 def _chain(turns: list[Turn], earlier: dict[Turn, Turn | None]) -> list[Conversation]:
-    """Where several turns go on from one, the longest line keeps the conversation, and the others branch."""
+    """Join turns into conversations. At a fork, the longest line keeps the conversation."""
     length = dict.fromkeys(turns, 1)
     following: dict[Turn, Turn] = {}
     for turn in reversed(turns):
         if (before := earlier[turn]) and length[turn] + 1 >= length[before]:
             length[before], following[before] = length[turn] + 1, turn
     conversations: list[Conversation] = []
-    homes: dict[Turn, Conversation] = {}
+    conversation_of: dict[Turn, Conversation] = {}
     for turn in turns:
         before = earlier[turn]
-        if before in homes and following[before] is turn:
-            home = homes[before]
+        if before in conversation_of and following[before] is turn:
+            conversation = conversation_of[before]
         else:
-            home = Conversation(len(conversations) + 1, [], branches_from=before.call.id if before else None)
-            conversations.append(home)
-        homes[turn] = home
-        home.turns.append(turn)
-        turn.number = len(home.turns)
+            conversation = Conversation(
+                len(conversations) + 1, [], branches_from=before.call.id if before else None
+            )
+            conversations.append(conversation)
+        conversation_of[turn] = conversation
+        conversation.turns.append(turn)
+        turn.number = len(conversation.turns)
     return conversations
 
 
-def _tell_answer(turn: Turn) -> None:
+def _add_answer(turn: Turn) -> None:
     for part in turn.call.reply.parts:
         if part.kind is PartKind.TOOL_CALL:
             turn.tools.append(ToolRun(part.name or "", part.text, part.call_id))
-        elif not _give_result(turn.tools, part):
+        elif not _attach_result(turn.tools, part):
             turn.answer.append(part)
 
 
-def _tell_request(turn: Turn, before: Turn | None, told: set[str]) -> None:
-    """`told` holds the texts that the transcript has so far, and gains this turn's."""
+def _add_request(turn: Turn, before: Turn | None, shown: set[str]) -> None:
+    """Fill in what is new in a turn's request. `shown` holds the texts that are in the transcript so far."""
     # With only failures' bodies kept, an earlier attempt still has the request.
     call = next((each for each in reversed(turn.attempts) if each.prompt.parts), turn.call)
     if Mark.PRUNED in call.recording.marks:
@@ -172,26 +174,26 @@ def _tell_request(turn: Turn, before: Turn | None, told: set[str]) -> None:
     parts = call.prompt.parts
     new = last_answer(parts).stop
     if before is None or Mark.PRUNED in before.call.recording.marks:
-        turn.asked += [part for part in parts[:new] if _is_said(part) and part.text not in told]
+        turn.asked += [part for part in parts[:new] if _is_message(part) and part.text not in shown]
     new = new or len(call.opening)
     for part in parts[new:]:
-        if not _is_said(part):
+        if not _is_message(part):
             turn.context.append(part)
-        elif not (before and _give_result(before.tools, part)):
+        elif not (before and _attach_result(before.tools, part)):
             turn.asked.append(part)
     if not turn.asked and turn.context and before is None:
         turn.asked, turn.context = turn.context, []
-    told.update(part.text for part in (*turn.asked, *parts[new:], *turn.call.reply.parts))
+    shown.update(part.text for part in (*turn.asked, *parts[new:], *turn.call.reply.parts))
 
 
-def _is_said(part: Part) -> bool:
+def _is_message(part: Part) -> bool:
     if part.kind is PartKind.USER_TEXT:
         return not is_only_context(part.text)
     return part.role is not Role.SYSTEM
 
 
-def _give_result(tools: list[ToolRun], part: Part) -> bool:
-    """Puts a result beside its call. Returns False if it is none, or belongs to none of these."""
+def _attach_result(tools: list[ToolRun], part: Part) -> bool:
+    """Put a tool result beside its call. Returns False if the part is no result of one of `tools`."""
     own = [tool for tool in tools if part.call_id and tool.call_id == part.call_id]
     if part.kind is PartKind.MEDIA and own:
         own[0].media.append(part)
@@ -211,7 +213,7 @@ def _give_result(tools: list[ToolRun], part: Part) -> bool:
 
 
 def _find_sub_agents(conversations: list[Conversation]) -> None:
-    """A sub-agent is asked, word for word, what an earlier tool call had as an argument."""
+    """Link each conversation to the earlier tool call that had its question as an argument."""
     if len(conversations) < 2:
         return
     tasks: dict[str, tuple[RunCall, ToolRun]] = {}
