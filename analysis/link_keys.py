@@ -9,19 +9,22 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.user_text import last_answer, latest_message
 from wiretape.core.jsontext import sorted_json, without_spaces
 from wiretape.core.parts import Part, PartKind, Prompt, Role
-from wiretape.core.recording import Recording
+from wiretape.core.recording import Ending, GuardAction, Recording
 from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining
 from wiretape.providers.requests import thread_in_path
 
 #: A shorter answer, such as "Yes.", is given in many conversations.
 MIN_TELLING_CHARACTERS = 40
+#: An app can send its next request a moment before the recorder sees the one before it end.
+MAX_EARLY_US = 50_000
 _ANSWER_KINDS = (PartKind.ASSISTANT_TEXT, PartKind.REFUSAL)
 
 
@@ -47,6 +50,12 @@ class LinkKeys(Struct, frozen=True, array_like=True):
     #: Where the provider keeps the history: the id that a later call can give, and the one that this gave.
     name: int | None = None
     refers: int | None = None
+    #: Where the guard made several attempts: their group, this one's number, and whether another followed.
+    attempt_group: int | None = None
+    attempt: int = 1
+    is_retried: bool = False
+    #: How long before its end the app could have given it up, and sent it again.
+    early_us: int = 0
 
     @property
     def in_thread(self) -> bool:
@@ -55,6 +64,28 @@ class LinkKeys(Struct, frozen=True, array_like=True):
 
 
 def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
+    recording, end = call.recording, call.recording.end
+    keys = replace(_conversation_keys(call, side_call=side_call), early_us=_early_us(recording))
+    if recording.tags:
+        # Other tags mean another caller.
+        keys = replace(keys, request=_digest([str(keys.request), *map(ascii, sorted(recording.tags))]))
+    if end and end.attempt and end.attempt_group:
+        group, is_retried = _digest([end.attempt_group]), end.guard is GuardAction.RETRIED
+        keys = replace(keys, attempt_group=group, attempt=end.attempt, is_retried=is_retried)
+    return keys
+
+
+def _early_us(recording: Recording) -> int:
+    end = recording.end
+    if end is None or end.ending not in (Ending.CLEAN, Ending.CLIENT_CLOSED):
+        return 0
+    if end.ending is Ending.CLIENT_CLOSED:
+        return MAX_EARLY_US
+    last = recording.chunks[-1] if recording.chunks else recording.response
+    return min((end.at_us or 0) - ((last and last.at_us) or 0), MAX_EARLY_US)
+
+
+def _conversation_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
     recording, body, prompt = call.recording, call.body, call.prompt
     request = recording.request
     thread = _thread(recording, body, prompt)

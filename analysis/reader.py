@@ -20,9 +20,10 @@ from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.headers import header, is_stream_type
 from wiretape.core.jsontext import JsonLimitError, count_brackets, parse_json
 from wiretape.core.recording import Request, Response
-from wiretape.providers.answer import Answer, Choice, OverLimitError, describe_error, is_error
+from wiretape.providers.answer import Answer, Choice, OverLimitError
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.bedrock import unwrap_event
+from wiretape.providers.errors import describe_error, is_error
 from wiretape.providers.expectation import expectation_of
 from wiretape.providers.registry import dialect_of_payload
 from wiretape.providers.requests import request_fields, requested_model
@@ -86,17 +87,18 @@ def says_failure(data: bytes) -> bool:
 def read_stray_error(stray: bytes, answer: Answer) -> None:
     """`stray` is the lines of an event stream that belong to no event."""
     if stray.startswith(b"error:"):
-        answer.fail(describe_error_bytes(stray.removeprefix(b"error:")))
+        answer.fail(error_value(stray.removeprefix(b"error:")))
     else:
         with suppress(ValueError):
             answer.fail_on(parse_json(stray).get("error"))
 
 
-def describe_error_bytes(error: bytes) -> str:
+def error_value(error: bytes) -> object:
+    """An error's JSON value, or else its text."""
     try:
-        return describe_error(parse_json(error))
+        return parse_json(error)
     except ValueError:
-        return describe_error(error.decode(errors="replace"))
+        return error.decode(errors="replace")
 
 
 MAX_EVENTS = 1_000_000
@@ -356,7 +358,7 @@ class BodyReader:
         # Past a framing that broke, how much of the opening was read depends on the chunks.
         if self.answer.error or not self.opening.strip() or (self.framer and self.framer.problem):
             return self.answer.error
-        return describe_error_bytes(self.opening)
+        return describe_error(error_value(self.opening))
 
 
 def _is_whole(tail: Event) -> bool:

@@ -102,18 +102,26 @@ def codings(headers: Headers) -> list[str]:
     return [name for name in names if name not in ("", "identity", "none")]
 
 
+def is_decodable(headers: Headers) -> bool:
+    names = codings(headers)
+    return len(names) <= MAX_CODINGS and all(name in _STAGES for name in names)
+
+
 class Decoder:
     """Decodes one body. A body that merely stops early is no error: what it holds is returned."""
 
-    def __init__(self, headers: Headers) -> None:
+    def __init__(self, headers: Headers, *, limited: bool = True) -> None:
+        """Only a caller that does not keep what it is given can do without the limit on its size."""
+        self._limit = MAX_DECODED_BYTES if limited else sys.maxsize
         self._names = codings(headers)
+        self._is_decodable = is_decodable(headers)
         self._stages = [_STAGES[name]() for name in reversed(self._names) if name in _STAGES]
         self._decoded_bytes = [0] * len(self._stages)
 
     def feed(self, data: bytes) -> Iterable[bytes]:
         if not self._names:
             return (data,)
-        if len(self._stages) != len(self._names) or len(self._names) > MAX_CODINGS:
+        if not self._is_decodable:
             raise UndecodableError(f"has an unsupported Content-Encoding ({', '.join(self._names[:5])})")
         return self._run(0, data)
 
@@ -125,7 +133,7 @@ class Decoder:
             return
         try:
             for piece in self._stages[depth].feed(data):
-                room = MAX_DECODED_BYTES - self._decoded_bytes[depth]
+                room = self._limit - self._decoded_bytes[depth]
                 self._decoded_bytes[depth] += len(piece)
                 yield from self._run(depth + 1, piece[: max(room, 0)])
                 if len(piece) > room:

@@ -125,6 +125,10 @@ class End(Struct, frozen=True):
     lagged: bool = False
     #: What the guard did in place of passing the response on.
     guard: GuardAction | None = None
+    #: Which of the guard's attempts at a request this was, from 1. None for a call that it did not watch.
+    attempt: int | None = None
+    #: An id that the attempts at one request share, if there was more than one.
+    attempt_group: str | None = None
 
 
 class Recording(Struct, frozen=True):

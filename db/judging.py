@@ -42,8 +42,11 @@ def store_verdicts(connection: sqlite3.Connection, verdicts: dict[int, Analysis]
     with transaction(connection):
         for call_id, analysis in verdicts.items():
             # Of several processes that found the same orphan, the first one judges it.
+            # The attempt that healed a request is kept, or its run would replay as a failure.
             ended = connection.execute(
-                "DELETE FROM _leases WHERE call_id = ? RETURNING drop_if_healthy", [call_id]
+                "DELETE FROM _leases WHERE call_id = ? RETURNING drop_if_healthy"
+                " AND NOT EXISTS (SELECT 1 FROM calls WHERE id = call_id AND guard_attempt > 1)",
+                [call_id],
             )
             for (drop_if_healthy,) in ended.fetchall():
                 set_figures(connection, call_id, analysis)

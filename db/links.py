@@ -1,6 +1,7 @@
 """Sets each call's `previous` and `retry_of`. Call these inside a transaction.
 
 - Links stay within a session, and lead only to a call that is earlier, so they make no loop.
+- The guard's attempts are linked by their group. Any other retry is guessed, from a call that had failed.
 - Calls can be stored in any order: one that comes late is offered to the later ones that may want it.
 - Each look-up reads at most MAX_CANDIDATES rows of an index, so a session of any length links in linear time.
 """
@@ -15,15 +16,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from wiretape.analysis.analyze import Analysis
-from wiretape.analysis.link_keys import LinkKeys
+from wiretape.analysis.link_keys import MAX_EARLY_US, LinkKeys
 from wiretape.core.recording import Recording, to_unix_us
 from wiretape.core.rules import Outcome
 from wiretape.db.migrations import migration_scripts
 
 MAX_CANDIDATES = 64
 RETRY_WITHIN_US = 600_000_000
-#: The app can send its retry a moment before the recorder sees the first call end.
-_EARLY_US = 50_000
 
 _EARLIER = "session = :session AND (started_us, call_id) < (:started_us, :call_id)"
 _LATER = "session = :session AND (started_us, call_id) > (:started_us, :call_id)"
@@ -32,7 +31,7 @@ _NEXT = f"ORDER BY started_us, call_id LIMIT {MAX_CANDIDATES}"
 _BY_NAME = f"SELECT call_id FROM _links WHERE name = :refers AND {_EARLIER} {_LATEST}"
 # Conversations can be alike so far. Each then goes on from an answer that no other has taken.
 _BY_JOINT = f"""SELECT call_id FROM (SELECT * FROM _links INDEXED BY _links_by_answer WHERE {{}})
-    WHERE {_EARLIER} ORDER BY instructions != :instructions, ended_us > :started_us + {_EARLY_US},
+    WHERE {_EARLIER} ORDER BY instructions != :instructions, ended_us > :started_us + {MAX_EARLY_US},
         EXISTS (SELECT 1 FROM calls WHERE previous = call_id AND id != :call_id),
         started_us DESC, call_id DESC LIMIT 1"""
 _ANSWER = "session = :session AND answer = :answer"
@@ -41,9 +40,13 @@ _BY_LEAD = _BY_JOINT.format(f"{_ANSWER} AND lead = :lead LIMIT {MAX_CANDIDATES}"
 _BY_ANSWER = _BY_JOINT.format(f"{_ANSWER} LIMIT {MAX_CANDIDATES}")
 _RETRIED = f"""SELECT call_id, (SELECT previous FROM calls WHERE id = call_id)
     FROM (SELECT * FROM _links WHERE request = :request AND {_EARLIER} {_LATEST})
-    WHERE gave_up AND :started_us - ended_us BETWEEN -{_EARLY_US} AND {RETRY_WITHIN_US}
+    WHERE gave_up AND :started_us - ended_us BETWEEN -early_us AND {RETRY_WITHIN_US}
         AND NOT EXISTS (SELECT 1 FROM calls WHERE retry_of = call_id AND id != :call_id)
     ORDER BY ended_us DESC LIMIT 1"""
+_ATTEMPT = "FROM _links WHERE session = :session AND attempt_group = :attempt_group AND attempt = :attempt"
+_ATTEMPT_BEFORE = f"""SELECT call_id, (SELECT previous FROM calls WHERE id = call_id)
+    {_ATTEMPT} - 1 AND {_EARLIER} {_LATEST}"""
+_ATTEMPT_AFTER = f"SELECT * {_ATTEMPT} + 1 {_NEXT}"
 _AWAITING = f"SELECT * FROM _links WHERE awaits = :offered AND {_LATER} {_NEXT}"
 _SENT_AGAIN = f"SELECT * FROM _links WHERE request = :request AND {_LATER} {_NEXT}"
 _decode_keys = msgspec.json.Decoder(LinkKeys).decode
@@ -97,9 +100,14 @@ def _add(connection: Connection, place: _CallPlace, analysis: Analysis) -> None:
     if (keys := analysis.link_keys) is None:
         return
     offers = keys.offers
+    failed = bool(analysis.failed) or analysis.outcome is Outcome.CLIENT_ABORTED
     row = place._asdict() | {
         "ended_us": place.started_us + round((analysis.duration_ms or 0) * 1000),
-        "gave_up": bool(analysis.failed) or analysis.outcome is Outcome.CLIENT_ABORTED,
+        "early_us": keys.early_us,
+        # An attempt that the guard sent again has its retry, and no other call is taken for that.
+        "gave_up": failed and not keys.is_retried,
+        "attempt_group": keys.attempt_group,
+        "attempt": keys.attempt,
         "keys": msgspec.json.encode(keys).decode(),
         "request": keys.request,
         "instructions": keys.instructions,
@@ -115,6 +123,8 @@ def _add(connection: Connection, place: _CallPlace, analysis: Analysis) -> None:
         waiting += connection.execute(_AWAITING, row | {"offered": offered})
     if row["gave_up"]:
         waiting += connection.execute(_SENT_AGAIN, row)
+    elif keys.is_retried:
+        waiting += connection.execute(_ATTEMPT_AFTER, row)
     for later in waiting:
         awaits = _link(connection, _CallPlace(*later[:3]), _decode_keys(later["keys"]))
         connection.execute("UPDATE _links SET awaits = ? WHERE call_id = ?", [awaits, later["call_id"]])
@@ -124,7 +134,9 @@ def _link(connection: Connection, place: _CallPlace, keys: LinkKeys) -> int | No
     """Set a call's links. Returns the digest of the earlier call that it still waits for, if any."""
     values = place._asdict() | {"request": keys.request, "instructions": keys.instructions}
     previous, awaits = _find_previous(connection, keys, values)
-    retry_of, continued = connection.execute(_RETRIED, values).fetchone() or (None, None)
+    values |= {"attempt_group": keys.attempt_group, "attempt": keys.attempt}
+    retried = _ATTEMPT_BEFORE if keys.attempt > 1 else _RETRIED
+    retry_of, continued = connection.execute(retried, values).fetchone() or (None, None)
     if keys.in_thread and retry_of != previous:
         # The thread has moved on since that failure, so the same words are a new question.
         retry_of = None

@@ -181,7 +181,8 @@ def _notes(connection: Connection, call_id: int) -> tuple[SocketNote, ...]:
 
 def _end(row: Row) -> End:
     guard = row["guard"] and GuardAction(row["guard"])
-    return End(Ending(row["ending"]), row["end_us"], row["end_detail"], bool(row["lagged"]), guard)
+    observed = Ending(row["ending"]), row["end_us"], row["end_detail"], bool(row["lagged"])
+    return End(*observed, guard, row["guard_attempt"], row["attempt_group"])
 
 
 def _marks(row: Row) -> frozenset[Mark]:

@@ -46,6 +46,7 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
         "ending": end and end.ending,
         "marks": _json(sorted(recording.marks)),
         "guard": end and end.guard,
+        "guard_attempt": end and end.attempt,
         "transport": recording.transport,
         "connection": recording.connection,
         "tags": _json(dict(recording.tags)),
@@ -55,7 +56,11 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     call_id: int = connection.execute(insert, list(row.values())).fetchone()[0]
     sent = [_json(request.headers), _json(store_body(connection, request.body))]
     received = [response and _json(response), end and end.at_us, end and end.detail, bool(end and end.lagged)]
-    connection.execute("INSERT INTO _exchanges VALUES (?, ?, ?, ?, ?, ?, ?)", [call_id, *sent, *received])
+    connection.execute(
+        "INSERT INTO _exchanges (call_id, request_headers, request_parts, response, end_us, end_detail,"
+        " lagged, attempt_group) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        [call_id, *sent, *received, end and end.attempt_group],
+    )
     add_chunks(connection, [(call_id, 0, recording.chunks)])
     add_notes(connection, call_id, 0, recording.notes)
     if analysis.outcome is not Outcome.IN_PROGRESS:
@@ -110,11 +115,12 @@ def add_marks(connection: Connection, call_id: int, marks: Iterable[Mark]) -> No
 
 def set_end(connection: Connection, call_id: int, end: End) -> None:
     connection.execute(
-        "UPDATE calls SET ending = ?, guard = ? WHERE id = ?", [end.ending, end.guard, call_id]
+        "UPDATE calls SET ending = ?, guard = ?, guard_attempt = ? WHERE id = ?",
+        [end.ending, end.guard, end.attempt, call_id],
     )
     connection.execute(
-        "UPDATE _exchanges SET end_us = ?, end_detail = ?, lagged = ? WHERE call_id = ?",
-        [end.at_us, end.detail, end.lagged, call_id],
+        "UPDATE _exchanges SET end_us = ?, end_detail = ?, lagged = ?, attempt_group = ? WHERE call_id = ?",
+        [end.at_us, end.detail, end.lagged, end.attempt_group, call_id],
     )
 
 

@@ -25,7 +25,7 @@ from wiretape.privacy.filler import FILL, KEEP, fill, json_plan, parsed, path_pl
 from wiretape.privacy.header_values import harmless_headers
 from wiretape.privacy.layout import Field, Kind, Layout
 from wiretape.privacy.names import REDACTED
-from wiretape.providers.answer import describe_error
+from wiretape.providers.errors import describe_error
 from wiretape.providers.sockets import payload_of
 
 T = TypeVar("T")

@@ -4,16 +4,17 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wiretape.core.jsontext import compact_json, parse_json, shorten
+from wiretape.core.jsontext import compact_json, parse_json
+from wiretape.providers.errors import describe_error, is_error
 from wiretape.providers.stops import Stop, stop_of
 from wiretape.providers.usage import Bill, Usage, token_count
 
 MAX_CHOICES = 256
 MAX_TOOL_CALLS = 4096
 MAX_LABEL_CHARACTERS = 200
-MAX_MESSAGE_CHARACTERS = 500
 _ARGUMENT_DELTA = 12
-_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+_ABRIDGED_DELTAS = 16
+_ABRIDGED_CHARACTERS = 4096
 
 
 class OverLimitError(Exception):
@@ -107,7 +108,9 @@ class Answer:
     response_id: str | None = None
     #: The id under which the provider keeps the whole conversation.
     thread_id: str | None = None
+    #: The first error's message, and the value that the provider gave it in.
     error: str | None = None
+    error_value: Any = None
     #: The dialect's terminal marker has arrived.
     terminal: bool = False
     #: What the envelope around the dialect's events ended the stream with, if it did.
@@ -216,11 +219,21 @@ class Answer:
                 choice.finish_reason, choice.stop, choice.stop_event = name, stop, self.event
 
     def fail(self, error: Any) -> None:
-        self.error = self.error or describe_error(error)
+        if not self.error:
+            self.error, self.error_value = describe_error(error), error
 
     def fail_on(self, error: Any) -> None:
         if is_error(error):
             self.fail(error)
+
+    def abridge(self) -> None:
+        """Free the memory of all the output but the last deltas, which show whether a notice ends it."""
+        for choice in self.choices.values():
+            choice.deltas = [delta[-_ABRIDGED_CHARACTERS:] for delta in choice.deltas[-_ABRIDGED_DELTAS:]]
+            choice.delta_events = choice.delta_events[-_ABRIDGED_DELTAS:]
+            choice.reasoning, choice.refusal, choice.other_blocks = [], [], []
+            for call in choice.tool_calls.values():
+                call.pieces.clear()
 
     def set_usage(self, **counts: Any) -> None:
         """Running figures are totals so far: the last of each wins."""
@@ -245,22 +258,3 @@ class Answer:
 
 def label(value: Any) -> str | None:
     return value[:MAX_LABEL_CHARACTERS] if value and type(value) is str else None
-
-
-def is_error(value: Any) -> bool:
-    """Whether an `error` field says anything. Healthy answers carry null there, or an object of blanks."""
-    return any(value.values()) if isinstance(value, dict) else bool(value)
-
-
-def describe_error(error: Any) -> str:
-    """The message in any provider's error value, on one line."""
-    if isinstance(error, dict) and error.get("errors"):
-        error = error["errors"]
-    if isinstance(error, list) and len(error) == 1:
-        error = error[0]
-    while isinstance(error, dict) and error.get("error") and isinstance(error["error"], dict | str):
-        error = error["error"]
-    if isinstance(error, dict):
-        error = next((error[key] for key in _MESSAGE_KEYS if error.get(key)), error)
-    text = error if isinstance(error, str) else compact_json(error)
-    return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"

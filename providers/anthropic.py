@@ -100,6 +100,7 @@ class Anthropic(Dialect):
         Route("/v1/messages"),
         Route("/messages", ambiguous=True),
         Route("/count_tokens|count-tokens:rawPredict", Action.COUNT),
+        Route("/publishers/anthropic/models/[^/]+:(?P<stream>stream)?[Rr]awPredict"),
         # Vertex AI passes on any publisher's format here.
         Route(":(?P<stream>stream)?[Rr]awPredict", answers_in_dialect=False),
     )
@@ -257,6 +258,10 @@ class Anthropic(Dialect):
         return [("error", self.error_body(529, message))]
 
     @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        return name == payload.get("type") == "error" and Dialect.sdks_raise_on(name, payload)
+
+    @staticmethod
     def error_body(status: int, message: str) -> Payload:
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
 
@@ -338,6 +343,7 @@ class AnthropicComplete(Dialect):
     path_is_shared = True
     terminal_marker = "a stop_reason"
     error_body = staticmethod(Anthropic.error_body)
+    sdks_raise_on = staticmethod(Anthropic.sdks_raise_on)
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from wiretape.core.headers import Headers
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
+from wiretape.providers.errors import ApiError
 from wiretape.providers.routes import Provider, Route
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Dialect:
     path_is_shared: ClassVar[bool] = False
     #: Its first group is the model, where the URL names one.
     model_in_url: ClassVar[re.Pattern[str] | None] = None
+    #: Whether a request can name no model, as one to a server with only one does.
+    model_is_optional: ClassVar[bool] = False
     socket: ClassVar["SocketProtocol | None"] = None
     chaining: ClassVar[Chaining] = Chaining.HISTORY_ONLY
     #: OpenTelemetry's `gen_ai.operation.name`.
@@ -77,6 +80,12 @@ class Dialect:
     sdk_indexes_choices: ClassVar[bool] = False
     #: Whether a prompt is cached without the request asking for it.
     caches_unasked: ClassVar[bool] = False
+    #: Whether usage or another choice can follow the terminal marker, so that a stream ends with its body.
+    continues_after_marker: ClassVar[bool] = False
+    #: Whether its SDKs hand an error event to the app as one more event, and raise on none.
+    sdks_ignore_errors: ClassVar[bool] = False
+    #: What its SDKs skip between server-sent events.
+    sse_keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     def __init_subclass__(cls) -> None:
         for route in vars(cls).get("routes", ()):
@@ -141,6 +150,19 @@ class Dialect:
     def document(self, payloads: list[Payload]) -> Payload | None:
         """Join the payloads of the stream that it has read into the one document that says the same."""
         return None
+
+    @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        """Whether all its SDKs raise on this error event of a provider's, as it is."""
+        match payload:
+            case {"error": {"message": str()}}:
+                return name in ("", "error") and "choices" not in payload
+        return False
+
+    @staticmethod
+    def error_codes(error: ApiError) -> Payload:
+        """The fields of an error object that say what kind of error it is."""
+        return {"code": error.code, "type": error.type}
 
     @staticmethod
     def error_headers(status: int) -> Headers:

@@ -20,6 +20,7 @@ BEDROCK = Provider(
     ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
     span_name="aws.bedrock",
 )
+AWS_EVENT_STREAM = "application/vnd.amazon.eventstream"
 _METRICS = "amazon-bedrock-invocationMetrics"
 _ERROR_TYPES = {400: "ValidationException", 404: "ResourceNotFoundException", 429: "ThrottlingException"}
 
@@ -54,6 +55,7 @@ class Bedrock(Dialect):
     model_in_url = re.compile(r"/model/(.+)/(?:converse|invoke)")
     gaps = ("scripted answers",)
     terminal_marker = "messageStop"
+    continues_after_marker = True
     always_reports_usage = True
 
     def __init__(self, answer: Answer) -> None:
@@ -125,8 +127,16 @@ class Bedrock(Dialect):
             events.insert(0, ("messageStart", {"role": "assistant"}))
         return events
 
+    @staticmethod
+    def stream_type(request: Request) -> str:
+        return AWS_EVENT_STREAM
+
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("modelStreamErrorException", {"message": message})]
+
+    @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        return name.endswith("Exception")
 
     def document(self, payloads: list[Payload]) -> Payload:
         blocks: dict[int, Payload] = {}
@@ -169,6 +179,7 @@ class BedrockNova(Bedrock):
     """Converse's events, each under a key that names it."""
 
     name = "bedrock-nova"
+    continues_after_marker = False
     routes = (Route(r"/model/[^/]*amazon\.nova[^/]*/invoke(?P<stream>-with-response-stream)"),)
     path_is_shared = True
 
@@ -197,8 +208,10 @@ class BedrockText(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop reason"
+    sdks_ignore_errors = True
     error_body = staticmethod(Bedrock.error_body)
     error_headers = staticmethod(Bedrock.error_headers)
+    stream_type = staticmethod(Bedrock.stream_type)
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:

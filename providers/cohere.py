@@ -2,9 +2,10 @@
 
 import re
 
+from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.base import DONE, EVENT_STREAM, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.chat import whole_tool_calls
 from wiretape.providers.routes import Provider, Route
 
@@ -24,6 +25,7 @@ class Cohere(Dialect):
     routes = (Route("/v2/chat"),)
     gaps = ("scripted answers",)
     terminal_marker = "message-end"
+    sdks_ignore_errors = True
     always_reports_usage = True
 
     @staticmethod
@@ -130,7 +132,13 @@ class CohereV1(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "stream-end"
+    sdks_ignore_errors = True
     error_body = staticmethod(Cohere.error_body)
+
+    @staticmethod
+    def stream_type(request: Request) -> str:
+        wants_events = EVENT_STREAM in (header(request.headers, "accept") or "")
+        return EVENT_STREAM if wants_events else "application/stream+json"
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:

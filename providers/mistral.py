@@ -15,6 +15,7 @@ class MistralConversations(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "conversation.response.done"
+    sdks_ignore_errors = True
     always_reports_usage = True
     reports_stop_reason = False
 

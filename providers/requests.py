@@ -14,8 +14,8 @@ from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining, Payload
 from wiretape.providers.json_rpc import calls_mcp, has_mcp_header
 from wiretape.providers.prompts import has_prompt
-from wiretape.providers.registry import DIALECTS, find_route, protocol_of_turn
-from wiretape.providers.routes import Action
+from wiretape.providers.registry import DIALECTS, dialect_of_path, find_route, protocol_of_turn
+from wiretape.providers.routes import Action, Route
 from wiretape.providers.usage import first_count
 
 #: The arrays that an agent resends, longer each time.
@@ -155,3 +155,22 @@ def split_request(body: bytes) -> list[bytes]:
     except (ValueError, RecursionError):
         pass
     return [body[start:stop] for start, stop in pairwise([*cuts, len(body)]) if stop > start]
+
+
+def generation_route(request: Request, fields: Payload) -> Route | None:
+    """Find the route of a request that asks a model for an answer with an ending, by path and body."""
+    route = find_route(request.method, request.path)
+    dialect = dialect_of_path(request.method, request.path)
+    if route and dialect and dialect.terminal_marker and has_llm_body(request, route, fields):
+        return route
+    return None
+
+
+def has_llm_body(request: Request, route: Route, fields: Payload) -> bool:
+    """Whether a request on a generating route has a prompt and a model. An SMS to /v1/messages has not."""
+    has_model = names_a_model(fields) or requested_model(request, fields) is not None
+    # A form has no fields to look at, and a run takes its prompt from a thread.
+    if "assistant_id" in fields or (has_model and not fields):
+        return True
+    needs_model = route.ambiguous or not route.dialect.model_is_optional
+    return has_prompt(fields) and (has_model or not needs_model)

@@ -12,6 +12,7 @@ class Watsonx(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop_reason"
+    sdks_ignore_errors = True
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:

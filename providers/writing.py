@@ -11,12 +11,16 @@ from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer
 from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent
-from wiretape.providers.bedrock import Bedrock, wrap_events
+from wiretape.providers.bedrock import AWS_EVENT_STREAM, Bedrock, wrap_events
 from wiretape.providers.registry import dialect_of_path, find_route
 from wiretape.providers.requests import request_fields
 
 _JSON = "application/json"
-_FRAMERS: dict[str, type[Framer]] = {EVENT_STREAM: ServerSentEvents, _JSON: JsonArray}
+_FRAMERS: dict[str, type[Framer]] = {
+    EVENT_STREAM: ServerSentEvents,
+    AWS_EVENT_STREAM: AwsEventStream,
+    _JSON: JsonArray,
+}
 
 
 class WrittenBody(NamedTuple):
@@ -41,12 +45,17 @@ def write_answer(request: Request, scripted: ScriptedAnswer) -> WrittenBody:
         raise WiretapeError(f"the {kind.name} format has no tool calls")
     if route.asks_for_stream(request.path, fields):
         content_type = kind.stream_type(request)
-        framer = _FRAMERS.get(content_type, JsonLines)()
+        framer = framer_of_type(content_type)
         return WrittenBody(content_type, closing_frames(framer, events, is_first=True), streamed=True)
     payloads = [payload for _, payload in events if isinstance(payload, dict)]
     for payload in payloads:
         dialect.read("", payload)
     return WrittenBody(_JSON, [event_data(dialect.document(payloads))], streamed=False)
+
+
+def framer_of_type(stream_type: str) -> Framer:
+    """Make the framer for a stream of this Content-Type."""
+    return _FRAMERS.get(stream_type.partition(";")[0].strip(), JsonLines)()
 
 
 def notice_frames(dialect: Dialect, framer: Framer, text: str, *, is_first: bool) -> list[bytes]:

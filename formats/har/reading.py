@@ -95,6 +95,12 @@ class WiretapeFields(Struct, omit_defaults=True):
     tags: dict[str, str] = {}
     #: What the guard did, by the call's uid.
     guard: dict[str, GuardAction] = {}
+    #: The number and group of each call that the guard watched, by its uid.
+    attempts: dict[str, tuple[Annotated[int, Meta(ge=1, le=1000)], str | None]] = {}
+
+    def with_guard(self, end: End, uid: str) -> End:
+        attempt, group = self.attempts.get(uid, (None, None))
+        return replace(end, guard=self.guard.get(uid), attempt=attempt, attempt_group=group)
 
 
 class _Header(Struct):
@@ -194,14 +200,14 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
         marks = tuple(_losses(entry, response, body, creator))
         own = WiretapeFields("", session, *_ending(received), marks=marks)
         body = _undo_charset(body, content_type)
-    detail, guard = own.detail and storable(own.detail), own.guard.get(own.uid)
+    detail = own.detail and storable(own.detail)
     draft = Recording(
         uid=own.uid,
         session=own.session,
         started_us=_started_us(entry.started_date_time),
         request=request,
         response=response,
-        end=End(own.ending, _microseconds(entry.time) or None, detail, guard=guard),
+        end=own.with_guard(End(own.ending, _microseconds(entry.time) or None, detail), own.uid),
         marks=frozenset(own.marks),
         machine=own.machine,
         tags=tuple(sorted(own.tags.items())),
@@ -229,7 +235,7 @@ def _socket_calls(entry: _HarEntry, session: str, completer: foreign.CallComplet
     calls = socket_calls(draft, entry.messages or [], own.ending)
     named = own.calls if len(own.calls) == len(calls) else [("", ())] * len(calls)
     for call, (uid, marks) in zip(calls, named, strict=True):
-        end = call.end and replace(call.end, guard=own.guard.get(uid))
+        end = call.end and own.with_guard(call.end, uid)
         yield completer.complete(
             replace(call, uid=uid, marks=call.marks.union(marks), end=end), b"", str(call.started_us)
         )

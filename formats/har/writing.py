@@ -70,6 +70,7 @@ def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json
         calls=[(turn.uid, tuple(sorted(turn.marks))) for turn in turns],
         tags=dict(first.tags),
         guard=_guard_actions(turns),
+        attempts=_attempts(turns),
     )
     return _entry(replace(first, request=request, chunks=()), rules) | {
         "comment": ", ".join(analyze(turn, rules).outcome for turn in turns),
@@ -81,6 +82,11 @@ def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json
 
 def _guard_actions(calls: list[Recording]) -> dict[str, GuardAction]:
     return {call.uid: call.end.guard for call in calls if call.end and call.end.guard}
+
+
+def _attempts(calls: list[Recording]) -> dict[str, tuple[int, str | None]]:
+    ends = {call.uid: call.end for call in calls}
+    return {uid: (end.attempt, end.attempt_group) for uid, end in ends.items() if end and end.attempt}
 
 
 def _entry(recording: Recording, rules: Rules) -> Json:
@@ -98,6 +104,7 @@ def _entry(recording: Recording, rules: Rules) -> Json:
         marks,
         tags=dict(recording.tags),
         guard=_guard_actions([recording]),
+        attempts=_attempts([recording]),
     )
     return {
         "startedDateTime": to_timestamp(recording.started_us),

@@ -210,7 +210,7 @@ def _recording(
         request=Request(request.method, request.url, request.headers, body),
         response=Response(**msgspec.structs.asdict(response)) if response else None,
         chunks=tuple(chunks),
-        end=End(end.ending, end.at_us, end.detail, end.lagged, end.guard),
+        end=End(end.ending, end.at_us, end.detail, end.lagged, end.guard, end.attempt, end.attempt_group),
         marks=frozenset(call.marks),
         machine=call.machine,
         connection=call.connection,

@@ -1,8 +1,8 @@
 """The lines of a tape, as docs/tapes.md describes them. Unknown keys are ignored."""
 
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from wiretape.core.headers import Headers
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, GuardAction, Mark, NoteKind
@@ -76,6 +76,8 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
     detail: str | None = None
     lagged: bool = False
     guard: GuardAction | None = None
+    attempt: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    attempt_group: str | None = None
     more: bool = False
 
 

@@ -7,6 +7,7 @@ from wiretape.core.jsontext import MAX_DEPTH, TooDeepError
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
 from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload, extend_block, latest
+from wiretape.providers.errors import ApiError
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
 from wiretape.providers.usage import Usage, token_sum
@@ -59,6 +60,9 @@ class Gemini(Dialect):
     operation = "generate_content"
     streams_arrays = True
     terminal_marker = "a finishReason"
+    continues_after_marker = True
+    # The Python SDK takes a comment for the start of an error.
+    sse_keep_alive = b"\n\n"
     always_reports_usage = True
     separates_reasoning = True
 
@@ -178,6 +182,18 @@ class Gemini(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(503, message))]
+
+    @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        match payload:
+            case {"error": {"code": int(status)}, **others}:
+                return 400 <= status < 600 and not (name or others)
+        return False
+
+    @staticmethod
+    def error_codes(error: ApiError) -> Payload:
+        reason = error.code if isinstance(error.code, str) else None
+        return {"code": error.status, "status": error.type, "reason": reason}
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:

@@ -28,6 +28,7 @@ class GeminiInteractions(Dialect):
     operation = "generate_content"
     gaps = ("scripted answers",)
     terminal_marker = "interaction.completed"
+    sdks_ignore_errors = True
     error_body = staticmethod(Gemini.error_body)
 
     def __init__(self, answer: Answer) -> None:

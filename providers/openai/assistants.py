@@ -19,6 +19,7 @@ class OpenAIAssistants(Dialect):
     operation = "invoke_agent"
     gaps = ("scripted answers",)
     path_is_shared = True
+    model_is_optional = True
     terminal_marker = "thread.run.completed"
 
     @staticmethod

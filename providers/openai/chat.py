@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from wiretape.core.jsontext import compact_json
 from wiretape.providers.answer import Answer, Choice, ScriptedAnswer, label
 from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.errors import ApiError
 from wiretape.providers.openai.hosts import AZURE, COMPATIBLE, OPENAI
 from wiretape.providers.openai.tool_calls import ToolCallFragments
 from wiretape.providers.openai.usage import chat_usage, read_usage
@@ -27,6 +28,7 @@ class OpenAIChat(Dialect):
     providers = (OPENAI, AZURE, *COMPATIBLE)
     routes: ClassVar[tuple[Route, ...]] = (
         Route("/chat/completions"),
+        Route("/publishers/mistralai/models/[^/]+:(?P<stream>stream)?[Rr]awPredict"),
         # watsonx's chat.
         Route("/text/chat(?P<stream>_stream)", omits_terminal_marker=True),
         Route("/text/chat", ambiguous=True),
@@ -35,6 +37,7 @@ class OpenAIChat(Dialect):
         Route("/(de)?tokenize", Action.OTHER, ambiguous=True),
     )
     model_in_url = re.compile(r"/deployments/([^/]+)/")
+    model_is_optional = True
     terminal_marker = "[DONE]"
     caches_unasked = True
     sdk_indexes_choices = True
@@ -205,6 +208,20 @@ class OpenAIChat(Dialect):
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(500, message))]
+
+    def validated_error_events(self, error: ApiError) -> list[NamedEvent]:
+        """Write an error for Mistral's and OpenRouter's SDKs, which raise only on what fails their schema.
+
+        The first event fits, and gives the app the error. The second does not, and the exception that it
+        causes quotes the field of the wrong type.
+        """
+        fields = {"code": error.status or 502, "message": error.text}
+        chunk = {"id": "wiretape", "object": "chat.completion.chunk", "created": 0, "model": "unknown"}
+        choices = [{"index": 0, "delta": {}, "finish_reason": "error"}]
+        return [
+            ("", {**chunk, "choices": choices, "error": fields}),
+            ("", {**chunk, "choices": [], "error": fields, "created": error.text}),
+        ]
 
 
 def whole_tool_calls(choice: Choice) -> list[Payload]:

@@ -18,6 +18,7 @@ class _Media(Dialect):
 
 class Images(_Media):
     name = "images"
+    model_is_optional = True
     routes = (Route("/images/(generations|edits|variations)"),)
     terminal_marker = "image_generation.completed"
 

@@ -290,6 +290,11 @@ class OpenAIResponses(Dialect):
         items = [each["item"] for each in payloads if each.get("type") == "response.output_item.done"]
         return {**response, "output": response.get("output") or items}
 
+    @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        """Some read only the error event, and others only response.failed, so both are always written."""
+        return False
+
     def error_events(self, message: str) -> list[NamedEvent]:
         error = {"code": "server_error", "message": message}
         return self._numbered(

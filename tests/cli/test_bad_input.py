@@ -41,7 +41,7 @@ def test_a_file_that_is_no_wiretape_database(command, database):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_database_from_a_newer_version(command, database):
     chat.store(database, chat.recording())
-    execute(database, "PRAGMA user_version = 3")
+    execute(database, "PRAGMA user_version = 99")
     assert "newer version" in refused_unchanged(*command.split())
 
 

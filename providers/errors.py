@@ -1,0 +1,91 @@
+"""An API's error, in terms that are the same for every dialect."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from wiretape.core.jsontext import compact_json, shorten
+
+MAX_MESSAGE_CHARACTERS = 500
+_MAX_FORWARDED_CHARACTERS = 10_000
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+_TRANSIENT = re.compile(r"rate_?limit|throttl|overloaded|server_?error|unavailable|time_?out", re.IGNORECASE)
+# The request itself is at fault, or the account is.
+_PERMANENT = re.compile(
+    r"invalid_(request|argument|prompt|api_key|image)|bad_?request|authentication|unauthenticated|permission"
+    r"|access_?denied|not_?found|too_large|context_length|content_(filter|policy)|insufficient_quota|billing"
+    r"|failed_precondition|validation",
+    re.IGNORECASE,
+)
+_TRANSIENT_STATUSES = (408, 409, 429)
+
+
+@dataclass(frozen=True)
+class ApiError:
+    message: str
+    code: str | int | None = None
+    #: Google calls this the status, and AWS the exception's name.
+    type: str | None = None
+    #: The HTTP status that it came with, or that it names.
+    status: int | None = None
+
+    @property
+    def text(self) -> str:
+        """The message and the code, for a format that has no field for a code."""
+        code = self.code or self.type
+        return f"{self.message} ({code})" if code else self.message
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether the same request would meet it again. The message plays no part."""
+        for name in map(str, (self.code, self.type)):
+            if _PERMANENT.search(name):
+                return True
+            if _TRANSIENT.search(name):
+                return False
+        return self.status is not None and self.status < 500 and self.status not in _TRANSIENT_STATUSES
+
+
+def read_error(error: Any) -> ApiError:
+    """Read the message and codes in any provider's error value."""
+    error = _innermost(error)
+    fields = error if isinstance(error, dict) else {}
+    names = [fields.get(key) for key in ("type", "status")]
+    numbers = [str(fields.get(key)) for key in ("code", "status", "status_code")]
+    code = fields.get("code")
+    return ApiError(
+        shorten(_message(error), _MAX_FORWARDED_CHARACTERS),
+        code if type(code) in (str, int) else None,
+        # In a flat error event, "error" is the event's type.
+        next((name for name in names if type(name) is str and name != "error"), None),
+        next((int(number) for number in numbers if re.fullmatch("[45][0-9][0-9]", number)), None),
+    )
+
+
+def is_error(value: Any) -> bool:
+    """Whether an `error` field says anything. Healthy answers carry null there, or an object of blanks."""
+    return any(value.values()) if isinstance(value, dict) else bool(value)
+
+
+def describe_error(error: Any) -> str:
+    """The message in any provider's error value, on one line."""
+    text = _message(_innermost(error))
+    return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"
+
+
+def _innermost(error: Any) -> Any:
+    if isinstance(error, dict) and error.get("errors"):
+        error = error["errors"]
+    if isinstance(error, list) and len(error) == 1:
+        error = error[0]
+    while isinstance(error, dict) and error.get("error") and isinstance(error["error"], dict):
+        error = error["error"]
+    return error
+
+
+def _message(error: Any) -> str:
+    if isinstance(error, dict):
+        if error.get("error") and isinstance(error["error"], str):
+            return error["error"]
+        error = next((error[key] for key in _MESSAGE_KEYS if error.get(key)), error)
+    return error if isinstance(error, str) else compact_json(error)
