@@ -1,96 +1,132 @@
-"""The mitmproxy addon that hands some calls to the relay, which carries and records them from there.
+"""Hands a connection that mitmproxy has intercepted to the relay, which carries and records its requests.
 
-mitmproxy rewrites a WebSocket's frames, and turns a cut into a close. It cannot hold a response back,
-or send a request again, either. So for a socket, and for a call that is guarded, it only intercepts, and
-sends the request on to a port of this process. That port takes nothing but a request that bears a token
-which was made for it, and the token says where the request goes.
+mitmproxy's own HTTP layer hangs on interim responses and trailers, rewrites WebSocket frames, and can neither
+hold a response back nor send a request again. So it only decrypts, and copies the bytes to a port of this
+process. That port serves only the connections that mitmproxy has opened to it.
 """
 
-import secrets
+import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeAlias
 
-from mitmproxy import http
-from mitmproxy.proxy.mode_specs import ReverseMode
+from mitmproxy import connection, ctx
+from mitmproxy.proxy import commands, events, layer, layers
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.server import ConnectionHandler, ConnectionIO
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
+from mitmproxy.utils.asyncio_utils import create_task
+from mitmproxy.version import VERSION
 
-from wiretape.capture.record_filter import EVERYTHING, RecordFilter
-from wiretape.capture.tap import Capture
-from wiretape.core.headers import decode_headers, header, is_stream_type, is_websocket, without_headers
-from wiretape.core.recording import Request
-from wiretape.net.addresses import Server, ascii_target
+from wiretape.core.errors import WiretapeError
+from wiretape.net.connection import abort_when_flushed, resets_on_close
 from wiretape.net.listening import listen
 from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
-from wiretape.providers.requests import has_llm_path
-from wiretape.relay.forwarding import Relay
 
-HANDED_OVER = "wiretape"
-_TOKEN_HEADER = "x-wiretape-handover"
+#: Answers one request, and returns whether the connection can take another.
+RequestHandler: TypeAlias = Callable[[Client, RequestHead], Awaitable[bool]]
+_FLUSH_SECONDS = 1
+
+
+def check_mitmproxy() -> None:
+    """Refuses a mitmproxy that lacks the private attributes which `transport_of` reads."""
+    found = {
+        "Proxyserver.connections": hasattr(ctx.master.addons.get("proxyserver"), "connections"),
+        "ConnectionHandler.transports": "transports" in ConnectionHandler.__annotations__,
+        "ConnectionIO.writer": "StreamWriter" in str(ConnectionIO.__annotations__.get("writer")),
+    }
+    if missing := [name for name, is_there in found.items() if not is_there]:
+        raise WiretapeError(
+            f"mitmproxy {VERSION} has no {missing[0]}, without which some calls would get a wrong verdict:"
+            " install mitmproxy 12.3"
+        )
+
+
+def transport_of(client: connection.Client, side: connection.Connection) -> asyncio.Transport | None:
+    """Returns the socket behind a client's connection or its server's. A closed or captured one has none."""
+    handler = ctx.master.addons.get("proxyserver").connections.get(client.id)
+    streams = handler and handler.transports.get(side)
+    if streams and isinstance(streams.writer, asyncio.StreamWriter):
+        return streams.writer.transport  # type: ignore[return-value]
+    return None
 
 
 class Handover:
-    def __init__(self, relay: Relay, capture: Capture) -> None:
-        self._relay = relay
-        self._capture = capture
+    def __init__(self, idle_seconds: float) -> None:
         self._listener = listen("127.0.0.1", 0)
-        self._address = self._listener.getsockname()
-        self._server = HttpServer(lambda client: partial(self._answer, client), relay.idle_seconds)
-        self._destinations: dict[str, tuple[Server, RecordFilter | None]] = {}
+        self.address = self._listener.getsockname()
+        self.server = HttpServer(lambda client: partial(self._answer, client), idle_seconds)
+        self._handlers: dict[connection.Client, RequestHandler] = {}
+        #: mitmproxy's connections to the port, by the address that they come from.
+        self._links: dict[object, ServerConnectionHookData] = {}
 
     @property
-    def busy(self) -> bool:
-        """Between two attempts no call is open."""
-        return self._server.busy
+    def is_copying(self) -> bool:
+        """Whether mitmproxy may have more of the relay's bytes to pass to a client."""
+        return any(
+            link.server.state & connection.ConnectionState.CAN_READ for link in list(self._links.values())
+        )
 
     async def start(self) -> None:
-        await self._server.start(self._listener)
+        await self.server.start(self._listener)
 
     async def stop(self) -> None:
-        await self._server.stop()
-        self._relay.pool.close()
+        await self.server.stop()
+        deadline = asyncio.get_running_loop().time() + _FLUSH_SECONDS
+        while self.is_copying and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.01)
 
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
-        request, client = flow.request, flow.client_conn
-        if flow.response or flow.error:
-            return
-        if self._relay.pool.connects(client.peername, client.sockname):
-            flow.kill()  # it has come round in a loop
-        elif self._is_for_the_relay(flow):
-            token = flow.metadata[HANDED_OVER] = request.headers[_TOKEN_HEADER] = secrets.token_hex()
-            self._destinations[token] = _server_of(request), choice_for(flow)
-            request.scheme, request.authority, flow.server_conn.via = "http", "", None
-            request.data.host, request.data.port = self._address
-            request.stream = True
+    def expect(self, client: connection.Client, handler: RequestHandler) -> None:
+        """Names the function that answers the requests which mitmproxy sends to the port for this client."""
+        self._handlers[client] = handler
 
-    def _is_for_the_relay(self, flow: http.HTTPFlow) -> bool:
-        head = request_head(flow.request)
-        if is_websocket(head.headers):
-            return True
-        if not self._relay.guards or head.method != "POST":
-            return False
-        wants_a_stream = is_stream_type(header(head.headers, "accept") or "")
-        return wants_a_stream or has_llm_path(head.method, head.path) or choice_for(flow) is EVERYTHING
+    def take(self, context: Context, handler: RequestHandler) -> layer.Layer:
+        """Returns the layer that hands the rest of a client's connection over to `handler`."""
+        self.expect(context.client, handler)
+        link = context.fork()
+        link.server = connection.Server(address=self.address)
+        return _CopyingLayer(link, ignore=True)
 
-    def error(self, flow: http.HTTPFlow) -> None:
-        self._destinations.pop(flow.metadata.get(HANDED_OVER, ""), None)
+    def server_connected(self, data: ServerConnectionHookData) -> None:
+        if data.server.address == self.address:
+            self._links[data.server.sockname] = data
+
+    def server_disconnected(self, data: ServerConnectionHookData) -> None:
+        if data.server.address == self.address:
+            self._links.pop(data.server.sockname, None)
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        self._handlers.pop(client, None)
 
     async def _answer(self, client: Client, head: RequestHead) -> bool:
-        destination = self._destinations.pop(header(head.headers, _TOKEN_HEADER) or "", None)
-        if destination is None:
+        link = self._links.get(client.ends[1])
+        if link is None or link.client not in self._handlers:
             raise BadRequestError(400, "this port is for wiretape's own use")
-        head = head._replace(headers=without_headers(head.headers, _TOKEN_HEADER))
-        server, choice = destination
-        return await self._relay.forward(client, head, server, self._capture, choice=choice)
+        client.app_transport = transport_of(link.client, link.client)
+        return await self._handlers[link.client](client, head)
 
 
-def choice_for(flow: http.HTTPFlow) -> RecordFilter | None:
-    """A reverse proxy stores every call."""
-    return EVERYTHING if isinstance(flow.client_conn.proxy_mode, ReverseMode) else None
+class _CopyingLayer(layers.TCPLayer):
+    """Copies bytes, and passes each side's end on as it was.
 
+    mitmproxy has no command for a reset, and in a CONNECT tunnel it turns a half-close into a full one.
+    """
 
-def request_head(request: http.Request) -> Request:
-    url = _server_of(request).origin + ascii_target(request.data.path)
-    return Request(ascii_target(request.data.method), url, decode_headers(request.headers.fields))
+    def relay_messages(self, event: events.Event) -> layer.CommandGenerator[None]:
+        for command in super().relay_messages(event):
+            is_half_close = isinstance(command, commands.CloseTcpConnection) and command.half_close
+            if not (is_half_close and self._finish_writing(command)):
+                yield command
 
-
-def _server_of(request: http.Request) -> Server:
-    # In transparent and SOCKS modes the host is an IP address, and only the Host header has its name.
-    return Server(request.scheme, ascii_target(request.pretty_host.encode(errors="replace")), request.port)
+    def _finish_writing(self, command: commands.CloseTcpConnection) -> bool:
+        transport = transport_of(self.context.client, command.connection)
+        if transport is None or transport.is_closing():
+            return False
+        if resets_on_close(transport):
+            create_task(abort_when_flushed(transport), name="reset", keep_ref=True)
+            return True
+        try:
+            transport.write_eof()
+        except OSError:  # the peer has sent a reset, which the loop has not seen
+            return False
+        return True

@@ -1,4 +1,4 @@
-"""mitmproxy, embedded. Its state is global, so a process can run only one.
+"""Runs mitmproxy in this process, in front of the relay. Its state is global, so a process can run only one.
 
 The options are fixed here, and no mitmproxy config file is read: some options turn upstream checks off.
 """
@@ -10,29 +10,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mitmproxy import exceptions, http, options, tcp, tls
+from mitmproxy import exceptions, options, tcp, tls
 from mitmproxy.addons.core import Core
-from mitmproxy.addons.disable_h2c import DisableH2C
 from mitmproxy.addons.next_layer import NextLayer
-from mitmproxy.addons.proxyauth import ProxyAuth
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.master import Master
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from msgspec import Struct
 
-from wiretape.addon.handover import Handover
-from wiretape.addon.routing import Http2Tunnels, Router
-from wiretape.addon.tee import Tee
+from wiretape.addon.handover import Handover, check_mitmproxy
+from wiretape.addon.routing import ForwardProxy, Http2Tunnels, Interceptor
 from wiretape.capture.tap import Capture
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import MAX_REQUEST_BYTES
 from wiretape.net.addresses import ProxyChain, Server, refused_ca_warning
 from wiretape.net.authority import ca_folder
-from wiretape.net.routing import is_password
-from wiretape.relay.forwarding import Relay
+from wiretape.net.listening import exhausted_resource
+from wiretape.net.upstreams import Upstreams
+from wiretape.relay.forwarding import Relay, ReverseProxy
 
 #: With HTTP/2 a cut can reach the client as a clean end. Connecting eagerly hides a refused connection.
 FAITHFUL_OPTIONS = {"http2": False, "connection_strategy": "lazy"}
+# The relay's idle limit must come first, since mitmproxy's looks like a client that has left.
+_IDLE_MARGIN_SECONDS = 5
 
 
 class ProxyOptions(Struct, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ class ProxyOptions(Struct, frozen=True, kw_only=True):
     port: int
     #: One of mitmproxy's, for a proxy without an upstream.
     mode: str
-    upstream: Server | None
+    upstreams: Upstreams
     aliased: tuple[Server, ...]
     chain: ProxyChain
     tunnel_hosts: tuple[str, ...]
@@ -59,13 +59,20 @@ class Proxy:
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
         self._listeners = Proxyserver()
         self._lifecycle = _Lifecycle(warn)
-        self._capture = capture
-        self._handover = Handover(relay, capture)
+        self._relay = relay
+        self._handover = Handover(relay.idle_seconds)
         self._log = _ErrorLog(warn)
-        guards = [_Password(chosen.password)] if chosen.password else []
-        router = Router(chosen.upstream, chosen.aliased, chosen.chain)
-        stock = [Core(), DisableH2C(), self._listeners, Http2Tunnels(warn), NextLayer(), TlsConfig()]
-        self._master.addons.add(*stock, self._lifecycle, *guards, router, self._handover, Tee(capture))
+        stock = [Core(), self._listeners, NextLayer(), TlsConfig()]
+        if chosen.upstreams:
+            reverse = ReverseProxy(chosen.upstreams, relay, capture)
+            addons = [*stock, Interceptor(self._handover, lambda _: reverse.answer)]
+        else:
+            forward = ForwardProxy(relay, capture, chosen.aliased, chosen.chain, chosen.password)
+            addons = [Http2Tunnels(warn), *stock, forward, Interceptor(self._handover, forward.handler_for)]
+        self._master.addons.add(*addons, self._handover, self._lifecycle)
+        check_mitmproxy()
+        # In SOCKS mode, mitmproxy asks for a login only if this option is on.
+        self._master.options.add_option("proxyauth", bool, chosen.password is not None, "")
         try:
             self._master.options.update(**_mitmproxy_options(chosen))
         except exceptions.OptionsError as error:
@@ -73,7 +80,7 @@ class Proxy:
 
     @property
     def busy(self) -> bool:
-        return self._capture.busy or self._handover.busy
+        return self._handover.server.busy or (self._lifecycle.stopping and self._handover.is_copying)
 
     async def start(self) -> int:
         """Returns the port, which is 0 in a mode that needs none."""
@@ -92,19 +99,21 @@ class Proxy:
     async def stop_listening(self) -> None:
         self._lifecycle.stopping = True
         await self._listeners.servers.update([])
+        await self._handover.server.stop_listening()
 
     async def stop(self) -> None:
         await self.stop_listening()
         await self._handover.stop()
+        self._relay.pool.close()
         self._master.shutdown()
         await self._task
 
 
 def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
     mode = chosen.mode
-    if upstream := chosen.upstream:
-        # The router turns TLS on. An https target here would also open a UDP port.
-        mode = f"reverse:http://{upstream.address}"
+    if chosen.upstreams:
+        # The relay chooses the server, so mitmproxy never connects to this one.
+        mode = "reverse:http://wiretape.invalid"
     elif mode == "regular" and (proxies := chosen.chain.by_scheme):
         proxy = proxies.get("https") or proxies["http"]
         mode = f"upstream:{proxy.scheme}://{proxy.address}"
@@ -116,31 +125,15 @@ def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
         "confdir": str(ca_folder(chosen.home)),
         "ssl_verify_upstream_trusted_ca": str(chosen.upstream_roots),
         "upstream_cert": False,
-        # It would turn an odd response that clients accept into a 502. The router checks requests instead.
-        "validate_inbound_headers": False,
-        "tcp_timeout": chosen.idle_seconds,
-        "stream_large_bodies": str(MAX_REQUEST_BYTES),
-        "ignore_hosts": [_host_regex(pattern) for pattern in chosen.tunnel_hosts],
-        # WebSockets then pass as plain bytes, to the relay.
-        "websocket": False,
+        "tcp_timeout": chosen.idle_seconds + _IDLE_MARGIN_SECONDS,
+        "ignore_hosts": [_host_regex(pattern) for pattern in chosen.tunnel_hosts if not chosen.upstreams],
         "http3": False,
     }
 
 
 def _host_regex(pattern: str) -> str:
-    """mitmproxy matches it against "name:port"."""
+    """Translates a host pattern into the regular expression that mitmproxy matches against "name:port"."""
     return f"^({fnmatch.translate(pattern)}|{fnmatch.translate(pattern + ':*')})"
-
-
-class _Password(ProxyAuth):
-    """Takes any user name."""
-
-    def __init__(self, password: str) -> None:
-        super().__init__()
-        self.validator = lambda _, given: is_password(given.encode(), password)  # type: ignore[assignment]
-
-    def configure(self, updated: set[str]) -> None:
-        pass
 
 
 class _Lifecycle:
@@ -152,10 +145,9 @@ class _Lifecycle:
     def running(self) -> None:
         self.started.set()
 
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
-        # To its client, this is a kept connection that was closed: the request went nowhere.
-        if self.stopping:
-            flow.kill()
+    def server_connect_error(self, data: ServerConnectionHookData) -> None:
+        if resource := exhausted_resource(data.server.error):
+            self._warn(f"a call could not be carried: {resource}")
 
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         # mitmproxy would keep every byte of a connection that is not HTTP.

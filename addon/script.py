@@ -10,7 +10,7 @@ import certifi
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 
-from wiretape.addon.handover import Handover
+from wiretape.addon.handover import Handover, check_mitmproxy
 from wiretape.addon.proxy import FAITHFUL_OPTIONS
 from wiretape.addon.tee import Tee
 from wiretape.capture.messages import CaptureSettings, Judged
@@ -40,6 +40,7 @@ class Wiretape:
         if self.addons:
             return
         try:
+            check_mitmproxy()
             session = checked_session(ctx.options.wiretape_session or default_session([], datetime.now()))
             self._spool = Spool(Path(ctx.options.wiretape_db), self._settings(), _log_call, _log_warning)
             self._spool.start()
@@ -49,10 +50,10 @@ class Wiretape:
             return
         ctx.options.update(**FAITHFUL_OPTIONS)
         self._capture = Capture(self._spool, session, RecordFilter([]))
-        self.addons.append(Tee(self._capture))
-        if relay := _relay_like_mitmdump():
-            self.addons.insert(0, handover := Handover(relay, self._capture))
-            self._starting = asyncio.create_task(handover.start())
+        self.addons.append(tee := Tee(self._capture, _relay_like_mitmdump()))
+        if tee.handover:
+            self.addons.append(tee.handover)
+            self._starting = asyncio.create_task(tee.handover.start())
         log.info("wiretape: recording session %s into %s", session, ctx.options.wiretape_db)
 
     def done(self) -> None:
@@ -63,10 +64,10 @@ class Wiretape:
 
 
 def _relay_like_mitmdump() -> Relay | None:
-    """None if mitmdump has been told to connect in some way that the relay would not."""
+    """Makes a relay that connects as mitmdump does. Returns None if mitmdump has options that it lacks."""
     options = ctx.options
-    own_ways = ("ssl_insecure", "client_certs", "ssl_verify_upstream_trusted_confdir", "connect_addr")
-    if any(getattr(options, name, None) for name in own_ways) or "upstream:" in "".join(options.mode):
+    unsupported = ("ssl_insecure", "client_certs", "ssl_verify_upstream_trusted_confdir", "connect_addr")
+    if any(getattr(options, name, None) for name in unsupported) or "upstream:" in "".join(options.mode):
         return None
     roots = Path(options.ssl_verify_upstream_trusted_ca or certifi.where()).expanduser()
     return Relay(Pool(ProxyChain(), lambda: roots), options.tcp_timeout)

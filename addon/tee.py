@@ -1,4 +1,4 @@
-"""The mitmproxy addon that tells the capture what passes.
+"""Records the flows of a user's own mitmdump, which stay in mitmproxy so that other addons see them.
 
 Every chunk is handed back unchanged, and no error of ours reaches mitmproxy, which would drop the chunk.
 A call ends in `response` or in `error`, never on an empty chunk.
@@ -7,15 +7,19 @@ A call ends in `response` or in `error`, never on an empty chunk.
 import asyncio
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypeAlias
 
-from mitmproxy import ctx, http
-from mitmproxy.connection import Client
+from mitmproxy import connection, ctx, http
+from mitmproxy.proxy.mode_specs import ReverseMode
 
-from wiretape.addon.handover import HANDED_OVER, choice_for, request_head
+from wiretape.addon.handover import Handover, transport_of
+from wiretape.capture.record_filter import EVERYTHING, RecordFilter
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
 from wiretape.core.headers import decode_headers, is_websocket
-from wiretape.core.recording import Ending, Response
+from wiretape.core.recording import Ending, Request, Response
+from wiretape.net.addresses import Server, ascii_target
+from wiretape.relay.forwarding import Relay
 
 _QUOTED_BYTES = re.compile(r""":? *(bytearray\()?\bb['"].*""", re.DOTALL)
 _LOOK_SECONDS = 0.1
@@ -26,21 +30,27 @@ _Stream: TypeAlias = Callable[[bytes], bytes | Iterable[bytes]]
 
 
 class Tee:
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, relay: Relay | None) -> None:
+        """WebSockets are handed to `relay`. Without one, they pass unrecorded."""
+        self.handover = relay and Handover(relay.idle_seconds)
+        self._relay = relay
         self._capture = capture
         self._warn = capture.spool.warn
         self._taps: dict[http.HTTPFlow, Tap] = {}
         self._next_look: asyncio.TimerHandle | None = None
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.response or flow.error or HANDED_OVER in flow.metadata:
+        if flow.response or flow.error:
             return
-        head = request_head(flow.request)
+        head = _request_head(flow.request)
+        if is_websocket(head.headers) and self._relay and self.handover:
+            self._hand_over(flow, self._relay, self.handover)
+            return
         for name in OWN_HEADERS:
             flow.request.headers.pop(name, None)
         if is_websocket(head.headers):
             self._warn(f"a WebSocket to {head.host} passed through, and was not recorded")
-        elif tap := self._capture.begin(head, choice_for(flow)):
+        elif tap := self._capture.begin(head, _filter_for(flow)):
             self._taps[flow] = tap
             if flow.request.stream or not tap.expected:
                 flow.request.stream = _observing(tap.upload, flow.request.stream)
@@ -89,7 +99,7 @@ class Tee:
         if flow.response is None and flow.killable:
             flow.kill()
 
-    def client_disconnected(self, client: Client) -> None:
+    def client_disconnected(self, client: connection.Client) -> None:
         # When mitmproxy's parser gives up on a response, as it does on trailers, no other hook fires.
         for flow in [each for each in self._taps if each.client_conn is client]:
             _end_without_client(self._taps.pop(flow))
@@ -97,8 +107,17 @@ class Tee:
     def done(self) -> None:
         self._capture.stop()
 
+    def _hand_over(self, flow: http.HTTPFlow, relay: Relay, handover: Handover) -> None:
+        request = flow.request
+        server, record_filter = _server_of(request), _filter_for(flow)
+        forward = partial(relay.forward, server=server, capture=self._capture, record_filter=record_filter)
+        handover.expect(flow.client_conn, forward)
+        request.scheme, request.authority, flow.server_conn.via = "http", "", None
+        request.data.host, request.data.port = handover.address
+        request.stream = True
+
     def _look_for_slow_clients(self) -> None:
-        """Once a client has left, nothing shows any more that it was the one that held its stream up."""
+        """Notes which clients hold their streams up, since nothing shows that once they have left."""
         self._next_look = None
         if self._taps:
             self._next_look = asyncio.get_running_loop().call_later(
@@ -109,12 +128,24 @@ class Tee:
                 tap.held_back = tap.silent_seconds > _LOOK_SECONDS and _has_backlog(flow.client_conn)
 
 
-def _has_backlog(client: Client) -> bool:
-    try:
-        handler = ctx.master.addons.get("proxyserver").connections[client.id]
-        return bool(handler.transports[client].writer.transport.get_write_buffer_size())
-    except (AttributeError, KeyError):
-        return False
+def _has_backlog(client: connection.Client) -> bool:
+    transport = transport_of(client, client)
+    return transport is not None and transport.get_write_buffer_size() > 0
+
+
+def _filter_for(flow: http.HTTPFlow) -> RecordFilter | None:
+    """Returns a filter that stores every call, if this one came to a reverse proxy."""
+    return EVERYTHING if isinstance(flow.client_conn.proxy_mode, ReverseMode) else None
+
+
+def _request_head(request: http.Request) -> Request:
+    url = _server_of(request).origin + ascii_target(request.data.path)
+    return Request(ascii_target(request.data.method), url, decode_headers(request.headers.fields))
+
+
+def _server_of(request: http.Request) -> Server:
+    # In transparent and SOCKS modes the host is an IP address, and only the Host header has its name.
+    return Server(request.scheme, ascii_target(request.pretty_host.encode(errors="replace")), request.port)
 
 
 def _observing(observe: Callable[[bytes], None], theirs: _Stream | bool) -> _Stream:

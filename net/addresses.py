@@ -25,6 +25,12 @@ class Server(Struct, frozen=True):
     path: str = ""
     #: The Basic authentication header for the user and password in its URL.
     authorization: str | None = None
+    #: The host to connect to, if the client chose it apart from the name, as `curl --resolve` does.
+    connect_to: str | None = None
+
+    @property
+    def destination(self) -> "Server":
+        return Server(self.scheme, self.connect_to, self.port) if self.connect_to else self
 
     @property
     def address(self) -> str:
@@ -114,7 +120,8 @@ class ProxyChain(Struct, frozen=True):
     no_proxy: tuple[str, ...] = ()
 
     def proxy_for(self, server: Server) -> Server | None:
-        direct = is_this_machine(server.host) or any(_covers(each, server) for each in self.no_proxy)
+        excepted = any(_covers(each, server) for each in self.no_proxy)
+        direct = excepted or is_this_machine(server.destination.host)
         return None if direct else self.by_scheme.get(server.scheme)
 
 

@@ -8,12 +8,20 @@
 """
 
 import asyncio
+import fcntl
+import socket
 import ssl
+import struct
+import sys
+import termios
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import cast
 
 _MAX_WAITING_BYTES = 256 * 1024
+_MAX_FLUSH_SECONDS = 5
+_FLUSH_POLL_SECONDS = 0.01
 
 
 class Connection(asyncio.Protocol):
@@ -26,7 +34,11 @@ class Connection(asyncio.Protocol):
         self.ended = asyncio.Event()
         #: Nothing more can be written either.
         self.lost = asyncio.Event()
+        self.on_end: Callable[[], None] | None = None
+        self.uses_tls = False
         self.was_reset = False
+        #: Whether a reset came in place of a proper end, and not after one.
+        self.ended_by_reset = False
         #: Whether it was full when the peer finished.
         self.ended_full = False
         self._sink: Callable[[bytes], None] | None = None
@@ -96,6 +108,7 @@ class Connection(asyncio.Protocol):
             self.transport, self, context, server_side=server_name is None, server_hostname=server_name
         )
         self.transport = cast(asyncio.Transport, secured)
+        self.uses_tls = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -116,7 +129,7 @@ class Connection(asyncio.Protocol):
         return self.transport.can_write_eof()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.was_reset = exc is not None
+        self.was_reset |= exc is not None
         self._end()
         self.lost.set()
         self.resume_writing()
@@ -135,8 +148,11 @@ class Connection(asyncio.Protocol):
         if not self.ended.is_set():
             self.arrived = monotonic()
             self.ended_full = self.is_full
+            self.ended_by_reset = self.was_reset
             self.ended.set()
             self._readable.set()
+            if self.on_end:
+                self.on_end()
 
     def _take_waiting(self) -> bytes:
         data, self._waiting, self._waiting_bytes = b"".join(self._waiting), [], 0
@@ -149,3 +165,36 @@ class Connection(asyncio.Protocol):
             self.transport.resume_reading()
         else:
             self.transport.pause_reading()
+
+
+def set_reset_on_close(transport: asyncio.Transport, wanted: bool) -> None:
+    """Makes closing the socket send a reset in place of a FIN, even if the process is killed."""
+    if not transport.is_closing():
+        linger = struct.pack("ii", wanted, 0)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
+
+def resets_on_close(transport: asyncio.Transport) -> bool:
+    if transport.is_closing():
+        return False
+    return bool(transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_LINGER))
+
+
+async def abort_when_flushed(transport: asyncio.Transport) -> None:
+    """Aborts once the peer has all that was written, since a reset discards what is still unsent."""
+    for _ in range(int(_MAX_FLUSH_SECONDS / _FLUSH_POLL_SECONDS)):
+        await asyncio.sleep(_FLUSH_POLL_SECONDS)
+        if transport.is_closing():
+            break
+        if not (
+            transport.get_write_buffer_size() or unacknowledged_bytes(transport.get_extra_info("socket"))
+        ):
+            break
+    transport.abort()
+
+
+def unacknowledged_bytes(connected: socket.socket) -> int:
+    """Counts the bytes written that the peer has not acknowledged, or 0 where the system cannot say."""
+    with suppress(OSError, AttributeError, ValueError):
+        return int.from_bytes(fcntl.ioctl(connected.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 0

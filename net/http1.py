@@ -11,7 +11,15 @@ from http.client import responses
 
 import httptools
 
-from wiretape.core.headers import Headers, can_have_body, declared_length, decode_headers, header, unfold
+from wiretape.core.headers import (
+    Headers,
+    can_have_body,
+    declared_length,
+    decode_headers,
+    header,
+    is_chunked,
+    unfold,
+)
 from wiretape.core.recording import Response
 from wiretape.net.connection import Connection
 
@@ -43,6 +51,8 @@ def last_chunk(trailers: Headers = ()) -> bytes:
 
 def keeps_alive(asked: Headers, response: Response) -> bool:
     """Whether both sides' headers let the connection take another request."""
+    if is_chunked(response.headers) and header(response.headers, "content-length"):
+        return False  # a client that goes by the length would take the rest for the next response
     answered = (header(response.headers, "connection") or "").lower()
     if "close" in answered or "close" in (header(asked, "connection") or "").lower():
         return False
@@ -181,7 +191,7 @@ def body_of(method: str, response: Response) -> ResponseBody:
         return ResponseBody()
     if coding is None and (declared := declared_length(response.headers)) is not None:
         return _CountedBody(declared)
-    if coding is not None and length is None:
+    if coding is not None:
         *earlier, last = (name.strip() for name in coding.lower().split(","))
         if "chunked" not in earlier:
             return _ChunkedBody() if last == "chunked" else ResponseBody()

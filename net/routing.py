@@ -9,6 +9,9 @@ from typing import NamedTuple
 from wiretape.core.headers import Headers, header, without_headers
 from wiretape.net.addresses import Server, is_own_address, split_alias
 
+#: The user name in the proxy URL that a wrapped command gets.
+DEFAULT_USER = "wiretape"
+PROXY_CHALLENGE = (("Proxy-Authenticate", 'Basic realm="wiretape"'),)
 _ABSOLUTE_TARGET = re.compile(r"(https?://[^/?]*)/?(.*)", re.IGNORECASE)
 
 
@@ -28,12 +31,8 @@ def split_target(target: str) -> tuple[str | None, str]:
     return None, "/" + target.removeprefix("/")
 
 
-def route(
-    named: Server | None, target: str, listening: tuple[str, int] | None, upstream: Server | None = None
-) -> Route:
-    """`named` is the server that the client asked for, if it asked for any. An `upstream` overrules it."""
-    if upstream:
-        return Route(upstream, target)
+def route(named: Server | None, target: str, listening: tuple[str, int] | None) -> Route:
+    """Routes a request to a forward proxy. `named` is the server that the client asked for, if any."""
     if named and not (listening and is_own_address(named, listening)):
         return Route(named, target)
     alias, target = split_alias(target) or (None, target)
@@ -41,7 +40,7 @@ def route(
 
 
 def upstream_headers(headers: Headers, server: Server | None) -> Headers:
-    """Without those meant for a proxy. `server` is the one that gets the request in wiretape's place."""
+    """Drops the headers meant for a proxy. With `server`, also sets its Host header and its login."""
     headers = without_headers(headers, "proxy-authorization", "proxy-connection")
     if server is None:
         return headers
@@ -53,14 +52,28 @@ def upstream_headers(headers: Headers, server: Server | None) -> Headers:
     return headers
 
 
-def is_password(given: bytes, password: str) -> bool:
-    return hmac.compare_digest(given, password.encode())
+class Login(NamedTuple):
+    """What a client gave the forward proxy. Any user name is accepted."""
+
+    user: str = ""
+    password: bytes = b""
+
+    def matches(self, password: str | None) -> bool:
+        return password is None or hmac.compare_digest(self.password, password.encode())
+
+    def user_tag(self, password: str | None) -> str:
+        """Returns the user name, unless wiretape chose it, or it is the password."""
+        return "" if self.user in (DEFAULT_USER, password) else self.user
+
+
+def proxy_login(headers: Headers) -> Login:
+    scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")
+    with suppress(ValueError):
+        if scheme.lower() == "basic":
+            user, _, password = base64.b64decode(token).partition(b":")
+            return Login(user.decode(errors="replace"), password)
+    return Login()
 
 
 def is_authorized(headers: Headers, password: str | None) -> bool:
-    if password is None:
-        return True
-    scheme, _, token = (header(headers, "proxy-authorization") or "").partition(" ")
-    with suppress(ValueError):
-        return scheme.lower() == "basic" and is_password(base64.b64decode(token).partition(b":")[2], password)
-    return False
+    return proxy_login(headers).matches(password)

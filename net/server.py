@@ -4,6 +4,7 @@ h11 does not write the responses, because it would tidy their headers and refuse
 """
 
 import asyncio
+import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -14,19 +15,23 @@ import h11
 from wiretape.core.headers import Headers, decode_headers, header
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB
 from wiretape.net.addresses import ascii_target
-from wiretape.net.connection import Connection
+from wiretape.net.connection import Connection, abort_when_flushed, resets_on_close, set_reset_on_close
 from wiretape.net.http1 import MAX_HEAD_BYTES, error_response
 
 MAX_HEAD_SECONDS = 60
 #: A FIN this soon after a request, and before its answer, says only that the client has no more to send.
 #: Any other says that it has left. TCP does not tell the two apart.
 HALF_CLOSE_SECONDS = 0.1
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 
 
 class BadRequestError(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    """A request that wiretape refuses. The server answers it, and closes the connection."""
+
+    def __init__(self, status: int, message: str, headers: Headers = ()) -> None:
         super().__init__(message)
         self.status = status
+        self.headers = headers
 
 
 class RequestHead(NamedTuple):
@@ -37,6 +42,8 @@ class RequestHead(NamedTuple):
 
 
 class Client(Connection):
+    """A client's connection, from which requests are read in turn."""
+
     def __init__(self) -> None:
         super().__init__()
         #: Whether any of a request has come that has not been answered in full.
@@ -46,15 +53,27 @@ class Client(Connection):
         #: When the request had arrived whole, or None while more of it is to come.
         self.sent_at: float | None = None
         self.trailers: Headers = ()
+        #: The app's own connection, if this one only carries its bytes from a proxy in this process.
+        self.app_transport: asyncio.Transport | None = None
         self._parser = h11.Connection(h11.SERVER)
 
+    @property
+    def app_ends(self) -> tuple[object, object]:
+        """The app's address, and the one that it connected to."""
+        transport = self.app_transport or self.transport
+        return transport.get_extra_info("peername"), transport.get_extra_info("sockname")
+
+    def reset_on_close(self, wanted: bool) -> None:
+        """Chooses a reset over a FIN, which would pass for the end of a body that has no framing."""
+        set_reset_on_close(self.app_transport or self.transport, wanted)
+
     async def next_head(self, idle_seconds: float) -> RequestHead | None:
-        """None once the client has closed the connection, or has left it unused for too long."""
+        """Reads the next request's head. Returns None once the client has closed, or is idle for too long."""
         self.busy, self.answered, self.sent_at = False, False, None
         self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         try:
             async with asyncio.timeout(idle_seconds):
-                self._parser.receive_data(await self.read())
+                self._parser.receive_data(await self._read_request_start())
             self.busy = True
             async with asyncio.timeout(min(idle_seconds, MAX_HEAD_SECONDS)):
                 event = await self._next_event()
@@ -65,7 +84,7 @@ class Client(Connection):
         return _checked(event) if isinstance(event, h11.Request) else None
 
     async def body_pieces(self) -> AsyncIterator[bytes]:
-        """Raises EOFError if the client leaves before the end."""
+        """Yields the request's body as it arrives. Raises EOFError if the client leaves before the end."""
         if self._parser.they_are_waiting_for_100_continue:
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while isinstance(event := await self._next_event(), h11.Data):
@@ -88,6 +107,13 @@ class Client(Connection):
         await self.ended.wait()
         if not self.answered and self.arrived - (self.sent_at or 0) < HALF_CLOSE_SECONDS:
             await self.lost.wait()
+
+    async def _read_request_start(self) -> bytes:
+        """Mends two things that servers accept and h11 refuses: blank lines, and raw UTF-8 in the target."""
+        while (data := await self.read()) and not data.lstrip(b"\r\n"):
+            pass
+        line, line_break, rest = data.lstrip(b"\r\n").partition(b"\n")
+        return _NOT_ASCII.sub(lambda found: b"%%%02X" % found[0][0], line) + line_break + rest
 
     async def _next_event(self) -> object:
         data = b"begun"
@@ -121,6 +147,7 @@ def _too_long() -> BadRequestError:
 
 _BACKLOG = 4096
 _LINGER_SECONDS = 2
+_MAX_LINGER_SECONDS = 30
 
 #: Returns whether the connection can take another request.
 Handler: TypeAlias = Callable[[RequestHead], Awaitable[bool]]
@@ -186,17 +213,27 @@ class HttpServer:
                     return
         except BadRequestError as error:
             if not client.answered:
-                client.write(error_response(error.status, "bad_request", str(error)))
+                client.write(error_response(error.status, "bad_request", str(error), error.headers))
 
     async def _close(self, client: Client) -> None:
-        """Flush, and then send FIN. A reset would lose the chunks before a cut."""
-        if client.busy and client.sent_at is None:
-            # Closing on a request that is still coming is a reset too.
-            client.set_sink(lambda _: None)
-            client.finish_writing()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(client.ended.wait(), _LINGER_SECONDS)
+        """Flushes and closes. A reset that came too early would lose the chunks before a cut."""
+        if resets_on_close(client.transport):
+            await abort_when_flushed(client.transport)
+        elif client.busy and client.sent_at is None:
+            await _discard_upload(client)
         client.busy = client.busy and client.transport.get_write_buffer_size() > 0
         client.transport.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(client.lost.wait(), self._idle_seconds)
+
+
+async def _discard_upload(client: Client) -> None:
+    """Reads on while an upload continues, since closing would reset the client before it reads its answer."""
+    client.set_sink(lambda _: None)
+    client.finish_writing()
+    for _ in range(_MAX_LINGER_SECONDS // _LINGER_SECONDS):
+        last_arrival = client.arrived
+        with suppress(TimeoutError):
+            await asyncio.wait_for(client.ended.wait(), _LINGER_SECONDS)
+        if client.ended.is_set() or client.arrived == last_arrival:
+            return

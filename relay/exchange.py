@@ -12,6 +12,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from wiretape.capture.tap import Tap
@@ -34,7 +35,7 @@ from wiretape.relay.tunnel import first_to_end, wait_idle
 
 
 class ClientWriter:
-    """A response that is never finished reaches the client as a cut."""
+    """Writes one response to the client. One that is never finished reaches the client as a cut."""
 
     def __init__(self, client: Client, asked: RequestHead) -> None:
         self.client = client
@@ -45,9 +46,10 @@ class ClientWriter:
         self._asked = asked
         self._chunked = False
         self._keep_alive = False
+        self._delimited = True
 
     def conclude(self, ending: Ending) -> GuardAction | None:
-        """The exchange is over, however it ended."""
+        """Called when the round trip is over, however it ended. Returns what the guard did, if anything."""
         return None
 
     def interim(self, response: Response) -> None:
@@ -59,8 +61,10 @@ class ClientWriter:
         if body.chunked and old_client:
             headers = without_headers(headers, "transfer-encoding")
         self._chunked = body.chunked and not old_client
-        delimited = not (old_client or body.ends_with_connection)
-        self._keep_alive = delimited and keeps_alive(self._asked.headers, response)
+        self._delimited = not (body.ends_with_connection or (body.chunked and old_client))
+        self._keep_alive = self._delimited and not old_client and keeps_alive(self._asked.headers, response)
+        if not self._delimited:
+            self.client.reset_on_close(True)
         self.client.answered = True
         self.client.write(response_head(response, headers))
 
@@ -70,6 +74,8 @@ class ClientWriter:
     def finish(self, trailers: Headers) -> None:
         if self._chunked:
             self.client.write(last_chunk(trailers))
+        if not self._delimited:
+            self.client.reset_on_close(False)
         self.reusable = self._keep_alive and self.client.sent_at is not None
 
 
@@ -93,6 +99,8 @@ class UpstreamRequest(NamedTuple):
 
 
 class RoundTrip:
+    """Sends one request to its server, and relays the response to the client."""
+
     def __init__(self, pool: Pool, request: UpstreamRequest, writer: ClientWriter, tap: Tap | None) -> None:
         #: The connection, if the server has switched it to another protocol, and the head that said so.
         self.switched: tuple[Upstream, Response] | None = None
@@ -178,7 +186,7 @@ class RoundTrip:
         return await self._relay_body(upstream, response)
 
     async def _send_request(self) -> tuple[Upstream, Response]:
-        upstream = await self._send_on(self._pool.take)
+        upstream = await self._send_on(partial(self._pool.take, self._client))
         response = await self._final_head(upstream)
         if response is None and upstream.reused:
             unread = await upstream.left_request_unread()
@@ -229,11 +237,15 @@ class RoundTrip:
         if not (body.complete or body.ends_with_connection):
             why = "its chunked body is malformed" if body.overrun else "the server closed the connection"
             return End(Ending.UPSTREAM_CUT, detail=why)
+        # A server that refuses an upload resets because of the bytes that it left unread.
+        refused_upload = response.status >= 400 and not self._uploaded.is_set()
+        if not body.complete and upstream.ended_by_reset and not refused_upload:
+            return End(Ending.UPSTREAM_CUT, detail="the server reset the connection")
         upstream.set_sink(None, self._client)
         self._writer.finish(body.trailers)
         whole = body.complete and not body.overrun and self._uploaded.is_set()
         if whole and keeps_alive(self._request.headers, response):
-            self._pool.keep(self._request.server, upstream, response.headers)
+            self._pool.keep(self._client, self._request.server, upstream, response.headers)
             self._upstream = None
         return End(Ending.CLEAN)
 

@@ -1,4 +1,4 @@
-"""The one way that a request is passed on: for `--upstream`, and for what a replay does not answer."""
+"""Forwards requests: for both engines of a recorder, and for what a replay does not answer."""
 
 import socket
 from collections.abc import AsyncIterator
@@ -17,6 +17,7 @@ from wiretape.net.http1 import BadResponseError, error_response
 from wiretape.net.pool import Pool
 from wiretape.net.routing import split_target, upstream_headers
 from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
+from wiretape.net.upstreams import Upstreams
 from wiretape.providers.registry import protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
 from wiretape.relay.guarded_socket import GuardedSocket
@@ -28,10 +29,10 @@ class _Forwarded(NamedTuple):
     client: Client
     head: RequestHead
     #: As it is recorded, and as it is sent.
-    asked: Request
-    onward: UpstreamRequest
+    request: Request
+    upstream_request: UpstreamRequest
     capture: Capture
-    choice: RecordFilter | None
+    record_filter: RecordFilter | None
 
 
 class Relay:
@@ -47,30 +48,38 @@ class Relay:
         server: Server,
         capture: Capture | None,
         body: bytes | None = None,
-        choice: RecordFilter | None = None,
+        *,
+        record_filter: RecordFilter | None = None,
+        keep_host: bool = False,
+        may_guard: bool = True,
     ) -> bool:
-        """`body` is given if it has been read already. Returns whether the connection can be used again."""
-        if self.pool.connects(*reversed(client.ends)):
+        """Forwards and records one request. Returns whether the client's connection can take another.
+
+        `body` is given if it has been read already. `keep_host` is for a client that named the server itself.
+        """
+        if self.pool.connects(*client.app_ends):
             client.write(error_response(508, "loop", "this request would make wiretape connect to itself"))
             return False
-        headers = _for_the_server(head.headers, server)
+        headers = _headers_to_send(head.headers, None if keep_host else server)
         if self.guards and capture and protocol_of_path(head.target.partition("?")[0]):
             headers = without_headers(headers, "sec-websocket-extensions")
-        asked = Request(head.method, server.origin + head.target, headers)
-        onward = UpstreamRequest(server, head.method, head.target, without_headers(headers, *OWN_HEADERS))
+        request = Request(head.method, server.origin + head.target, headers)
+        upstream_request = UpstreamRequest(
+            server, head.method, head.target, without_headers(headers, *OWN_HEADERS)
+        )
         pieces = client.body_pieces() if body is None else _whole(body)
-        if capture and self.guards and head.method == "POST":
-            call = _Forwarded(client, head, asked, onward, capture, choice)
+        if capture and self.guards and may_guard and head.method == "POST":
+            call = _Forwarded(client, head, request, upstream_request, capture, record_filter)
             return await self._forward_guarded(call, pieces, self.guards)
-        tap = capture.begin(asked, choice) if capture else None
-        outlet = ClientWriter(client, head)
-        exchange = RoundTrip(self.pool, onward, outlet, tap)
+        tap = capture.begin(request, record_filter) if capture else None
+        writer = ClientWriter(client, head)
+        exchange = RoundTrip(self.pool, upstream_request, writer, tap)
         await exchange.run(pieces, self.idle_seconds)
         if exchange.switched:
             upstream, response = exchange.switched
             socket_tap = self._socket_tap(client, response, capture, tap)
             await tunnel(client, upstream, self.idle_seconds, socket_tap)
-        return outlet.reusable
+        return writer.reusable
 
     def _socket_tap(
         self, client: Client, response: Response, capture: Capture | None, tap: Tap | None
@@ -90,20 +99,20 @@ class Relay:
         self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardFactory
     ) -> bool:
         """Each attempt is a call of its own."""
-        copy = RequestCopy(call.asked, post.budget)
+        copy = RequestCopy(call.request, post.budget)
         try:
             pieces = copy.keeping(pieces)
             for number in count(1):
-                tap = call.capture.begin(call.asked, call.choice)
-                outlet = GuardedWriter(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
-                await RoundTrip(self.pool, call.onward, outlet, tap).run(pieces, self.idle_seconds)
-                wants_retry = outlet.action is GuardAction.RETRIED
+                tap = call.capture.begin(call.request, call.record_filter)
+                writer = GuardedWriter(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
+                await RoundTrip(self.pool, call.upstream_request, writer, tap).run(pieces, self.idle_seconds)
+                wants_retry = writer.action is GuardAction.RETRIED
                 if not (wants_retry and copy.whole and await back_off(call.client, number)):
                     break
                 pieces = _whole(copy.whole.body)
         finally:
             copy.let_go()
-        return outlet.reusable
+        return writer.reusable
 
     async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:
         try:
@@ -115,7 +124,7 @@ class Relay:
         return False
 
 
-def _for_the_server(headers: Headers, server: Server) -> Headers:
+def _headers_to_send(headers: Headers, server: Server | None) -> Headers:
     # The client is told to continue from here, and an offer of HTTP/2 would hide the response.
     dropped = ["expect"]
     if (header(headers, "upgrade") or "").lower() == "h2c":
@@ -128,15 +137,34 @@ async def _whole(body: bytes) -> AsyncIterator[bytes]:
         yield body
 
 
-class RelayEngine:
-    """Create and use it on one event loop."""
+class ReverseProxy:
+    """Sends each request to the upstream that its path names, whatever else the request says."""
 
-    def __init__(self, listener: socket.socket, upstream: Server, relay: Relay, capture: Capture) -> None:
-        self._listener = listener
-        self._upstream = upstream
+    def __init__(self, upstreams: Upstreams, relay: Relay, capture: Capture) -> None:
+        self._upstreams = upstreams
         self._relay = relay
         self._capture = capture
-        self._server = HttpServer(lambda client: partial(self._answer, client), relay.idle_seconds)
+
+    async def answer(self, client: Client, head: RequestHead) -> bool:
+        if head.method == "CONNECT":
+            raise BadRequestError(400, "this is a reverse proxy: use its address as the base URL")
+        _, target = split_target(head.target)
+        found = self._upstreams.route(target)
+        if found is None:
+            self._capture.spool.warn(self._upstreams.explain_unknown())
+            raise BadRequestError(404, self._upstreams.explain_unknown())
+        server, target = found
+        return await self._relay.forward(client, head._replace(target=target), server, self._capture)
+
+
+class RelayEngine:
+    """Serves a reverse proxy without mitmproxy. Create and use it on one event loop."""
+
+    def __init__(self, listener: socket.socket, upstreams: Upstreams, relay: Relay, capture: Capture) -> None:
+        self._listener = listener
+        self._relay = relay
+        proxy = ReverseProxy(upstreams, relay, capture)
+        self._server = HttpServer(lambda client: partial(proxy.answer, client), relay.idle_seconds)
 
     @property
     def busy(self) -> bool:
@@ -153,9 +181,3 @@ class RelayEngine:
     async def stop(self) -> None:
         await self._server.stop()
         self._relay.pool.close()
-
-    async def _answer(self, client: Client, head: RequestHead) -> bool:
-        if head.method == "CONNECT":
-            raise BadRequestError(400, "this is a reverse proxy: use its address as the base URL")
-        _, target = split_target(head.target)
-        return await self._relay.forward(client, head._replace(target=target), self._upstream, self._capture)

@@ -28,6 +28,7 @@ from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
+from wiretape.net.upstreams import Upstreams
 from wiretape.providers.routes import Provider
 from wiretape.relay.forwarding import Relay, RelayEngine
 
@@ -93,6 +94,7 @@ class LocalRecorder:
         self._on_judged = on_judged
         self._on_warning = on_warning
         self._upstream = None if options.upstream is None else parse_server(options.upstream)
+        self._upstreams = Upstreams([] if options.upstream is None else [options.upstream])
         if options.engine == "relay" and not self._upstream:
             why = " stands in for one API, so it needs "
             raise OptionError(Option("engine", "relay"), why, Option("upstream", "URL"))
@@ -171,11 +173,12 @@ class LocalRecorder:
             if self._upstream.scheme == "https":
                 relay.pool.trust()  # now, and not while a call waits
             capture = Capture(self.spool, options.session, EVERYTHING, options.tags)
-            return RelayEngine(bind(options.host, options.port), self._upstream, relay, capture)
+            return RelayEngine(bind(options.host, options.port), self._upstreams, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
 
-        capture = Capture(self.spool, options.session, RecordFilter(options.store_hosts), options.tags)
+        record_filter = EVERYTHING if self._upstreams else RecordFilter(options.store_hosts)
+        capture = Capture(self.spool, options.session, record_filter, options.tags)
         return Proxy(self._proxy_options(), capture, relay)
 
     def _upstream_roots(self) -> Path:
@@ -190,7 +193,7 @@ class LocalRecorder:
             host=options.host,
             port=options.port,
             mode=options.mode,
-            upstream=self._upstream,
+            upstreams=self._upstreams,
             aliased=tuple(self._bases.values()),
             chain=self._chain,
             tunnel_hosts=options.tunnel_hosts,

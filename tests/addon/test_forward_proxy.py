@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -5,21 +6,24 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
+from mitmproxy import connection
 from mitmproxy.certs import CertStore
-from mitmproxy.connection import Server
-from mitmproxy.http import Request
-from mitmproxy.test import tflow
+from mitmproxy.options import Options
+from mitmproxy.proxy.context import Context
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, calls, refusal, run
 from tests.support.provider import CLOSE, free_port, head, stream, whole
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import files_holding, judged
-from wiretape.addon.routing import Router
+from wiretape.addon.routing import ForwardProxy
 from wiretape.net.addresses import ProxyChain, parse_server
+from wiretape.net.server import BadRequestError, RequestHead
 
 QUESTION = json.dumps(chat.question())
 GIGABYTE = 2**30
@@ -110,15 +114,6 @@ def test_a_reverse_proxy_verifies_its_upstream_and_uses_its_login(
     assert "canary" not in doubting.stop() + trusting.stop() + trusting.stdout
     assert [call["outcome"] for call in calls()] == ["unreachable", "complete"]
     assert files_holding("canary", tmp_path) == files_holding("dXNlcjpwYXNz", tmp_path) == []
-
-
-def test_a_response_with_trailers_still_gets_its_verdict(start, provider, database):
-    provider.script = stream([*chat.HEALTHY, 0.2], b"0\r\nX-Checksum: 1\r\n\r\n")
-    assert ask(start("record", "--upstream", provider.url, "--engine", "mitmproxy").base_url) == (
-        "The sky is blue.",
-        None,
-    )
-    assert judged(database, 1)[0]["outcome"] == "complete"
 
 
 @pytest.fixture
@@ -213,15 +208,16 @@ def test_off_loopback_a_proxy_needs_its_password(start, provider, database, comm
     assert "Proxy-Authorization" not in provider.requests[0].headers
 
 
-@pytest.mark.parametrize(("client", "status"), [("127.0.0.1", None), ("192.0.2.7", 400)])
-def test_only_this_machine_reaches_a_local_server_by_its_alias(client, status):
+@pytest.mark.parametrize(("client", "is_served"), [("127.0.0.1", True), ("192.0.2.7", False)])
+def test_only_this_machine_reaches_a_local_server_by_its_alias(client, is_served):
     # No connection is made: a real one from another machine would leave loopback.
-    flow = tflow.tflow(req=Request.make("GET", "http://127.0.0.1:8080/-/http/127.0.0.1:11434/v1/models"))
-    flow.client_conn.peername, flow.client_conn.sockname = (client, 50000), ("127.0.0.1", 8080)
-    flow.server_conn = Server(address=None)
-    Router(None, [parse_server("http://127.0.0.1:11434")], ProxyChain()).requestheaders(flow)
-    assert (flow.response and flow.response.status_code) == status
-    assert flow.request.port == (8080 if status else 11434)
+    app = connection.Client(peername=(client, 50000), sockname=("127.0.0.1", 8080))
+    relay = AsyncMock()
+    proxy = ForwardProxy(relay, None, [parse_server("http://127.0.0.1:11434")], ProxyChain(), None)
+    head = RequestHead("GET", "/-/http/127.0.0.1:11434/v1/models", (("Host", "127.0.0.1:8080"),), False)
+    with nullcontext() if is_served else pytest.raises(BadRequestError):
+        asyncio.run(proxy.handler_for(Context(app, Options()))(None, head))
+    assert [call.args[2].port for call in relay.forward.call_args_list] == [11434] * is_served
 
 
 def test_socks_mode_records(tls_provider, private_ca):

@@ -10,8 +10,8 @@ from tests.support.raw import Connection
 from tests.support.servers import judged, wait_until
 
 
-def test_running_out_of_descriptors_is_no_failure(start, provider, engine, database):
-    recorder = start("record", "--upstream", provider.url, "--engine", engine)
+def test_running_out_of_descriptors_is_no_failure(start, provider, database):
+    recorder = start("record", "--upstream", provider.url)
     process = recorder.itself
     before = process.num_fds()
     with Connection(recorder.url) as client:

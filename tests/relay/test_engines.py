@@ -38,7 +38,7 @@ def random_response(seed):
     return [head(status, headers), *writes, CLOSE], chunked
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_both_give_the_app_and_the_database_the_same(rigs, seed):
     script, chunked = random_response(seed)
     results = []

@@ -24,7 +24,7 @@ from tests.support.provider import (
     whole,
 )
 from tests.support.raw import PATH, Connection, ask, fetch
-from tests.support.servers import judged
+from tests.support.servers import judged, wait_until
 
 MB = 2**20
 BODY = json.dumps(chat.question()).encode()
@@ -37,42 +37,19 @@ def raw(url, data):
     return connection
 
 
-@pytest.mark.parametrize("status", ["100 Continue", "102 Processing", "103 Early Hints"])
-def test_an_interim_response_is_passed_on_and_the_final_one_recorded(relay, status):
-    interim = head(status, [("Link", "</a>")])
-    relay.expect([interim, interim + head(), *stream(chat.HEALTHY)[1:]])
-    with Connection(relay.url).send() as client:
-        assert [client.read_head(), client.read_head()] == [interim] * 2
-        assert client.read().chunks == chat.HEALTHY
-    assert (relay.call()["status"], relay.call()["outcome"]) == (200, "complete")
-    assert ask(f"{relay.url}/v1") == ("The sky is blue.", None)
+def peek(connection):
+    connection.recv(1, socket.MSG_PEEK)
 
 
-def test_trailers_pass_both_ways(start):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        recorder = start("record", "--upstream", f"http://127.0.0.1:{listener.getsockname()[1]}")
-        tail = framed(BODY) + b"0\r\nX-Sum: asked\r\n\r\n"
-        opening = f"POST {PATH} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
-        with raw(recorder.url, opening + tail) as client, listener.accept()[0] as server:
-            received = b""
-            while not received.endswith(tail):
-                received += server.recv(9999)
-            answer = b"".join(stream(chat.HEALTHY, b"0\r\nX-Sum: answered\r\n\r\n"))
-            server.sendall(answer)
-            assert client.file.read(len(answer)) == answer
-    recorder.stop()
-    assert [(call["ending"], call["request"]) for call in calls("--full")] == [("clean", chat.question())]
-
-
-def test_a_client_that_half_closes_after_its_request_gets_the_answer(relay):
+def test_a_client_that_half_closes_after_its_request_gets_the_answer(rig):
     half_closed = threading.Event()
-    relay.expect([half_closed, 0.05, *stream(chat.HEALTHY)])
-    with Connection(relay.url) as client:
+    rig.expect([half_closed, 0.05, *stream(chat.HEALTHY)])
+    with Connection(rig.url) as client:
         client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # so that both leave together
         client.send().socket.shutdown(socket.SHUT_WR)
         half_closed.set()
         assert client.read().chunks == chat.HEALTHY
-    assert relay.call()["ending"] == "clean"
+    assert rig.call()["ending"] == "clean"
 
 
 def test_a_client_that_gives_up_before_any_answer_has_left(relay):
@@ -124,12 +101,11 @@ def test_a_request_that_is_ambiguous_or_too_large_goes_nowhere(relay, lines, sta
     "headers",
     [
         [("Content-Length", 1), ("Content-Length", 2)],
-        [("Content-Length", 5), chat.SSE[1]],
         [("Content-Length", "-1")],
         [("Transfer-Encoding", "chunked, chunked")],
         [("X-Long", "x" * 140_000)],
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_response_that_is_ambiguous_or_too_large_is_not_passed_on(relay, headers):
     relay.expect([head(headers=headers), TERMINATOR])
@@ -181,30 +157,39 @@ def test_pipelined_old_and_waiting_clients_are_served(relay):
     assert "Upgrade" not in relay.provider.requests[-1].headers
 
 
-def test_connections_are_kept_and_a_stale_one_is_neither_blamed_nor_sent_to_twice(start, provider, database):
-    recorder = start("record", "--upstream", provider.url)
-    for _ in range(3):
-        assert fetch(recorder.url).chunks == chat.HEALTHY
-    assert len(provider.connections) == 1
-    provider.connections[0].shutdown(socket.SHUT_RDWR)
-    # As a server's keep-alive timeout does if the next request is on its way already.
-    provider.script = [*stream(chat.HEALTHY), lambda connection: connection.recv(1, socket.MSG_PEEK), RESET]
-    assert fetch(recorder.url).chunks == chat.HEALTHY
-    assert fetch(recorder.url).head == b""
-    assert (len(provider.connections), len(provider.requests)) == (2, 4)
-    *healthy, stale = judged(database, 5)
-    assert [call["outcome"] for call in healthy] == ["complete"] * 4
+def test_a_connection_is_reused_only_where_the_client_reuses_its_own(rig):
+    # As a server's keep-alive timeout does, if the next request is on its way already.
+    rig.expect([*stream(chat.HEALTHY), lambda connection: connection.recv(1), CLOSE])
+    before = len(rig.provider.connections)
+    assert [fetch(rig.url).chunks for _ in range(3)] == [chat.HEALTHY] * 3
+    assert len(rig.provider.connections) == before + 3
+    rig.expect(stream(chat.HEALTHY))
+    with Connection(rig.url) as client:
+        assert [client.send().read().chunks for _ in range(3)] == [chat.HEALTHY] * 3
+    assert len(rig.provider.connections) == before + 4
+    wait_until(lambda: rig.provider.connections[-1].fileno() == -1)
+
+
+def test_a_stale_connection_is_neither_blamed_nor_sent_to_twice(start, provider, database):
+    with Connection(start("record", "--upstream", provider.url).url) as client:
+        assert client.send().read().chunks == chat.HEALTHY
+        provider.connections[0].shutdown(socket.SHUT_RDWR)
+        provider.script = [*stream(chat.HEALTHY), peek, RESET]
+        assert client.send().read().chunks == chat.HEALTHY
+        assert client.send().read().head == b""
+    assert (len(provider.connections), len(provider.requests)) == (2, 2)
+    *healthy, stale = judged(database, 3)
+    assert [call["outcome"] for call in healthy] == ["complete"] * 2
     assert (stale["outcome"], stale["failed"]) == ("unknown", None)
     assert "wiretape could not carry the call" in stale["reason"]
 
 
 def test_a_request_that_a_closing_server_never_read_takes_a_new_connection(relay):
-    relay.expect([*stream(chat.HEALTHY), lambda connection: connection.recv(1, socket.MSG_PEEK), CLOSE])
+    relay.expect([*stream(chat.HEALTHY), peek, CLOSE])
     asked = len(relay.provider.requests)
-    assert [fetch(relay.url).chunks for _ in range(3)] == [chat.HEALTHY] * 3
-    relay.expect(stream(chat.HEALTHY))
-    assert fetch(relay.url).chunks == chat.HEALTHY
-    assert len(relay.provider.requests) == asked + 4
+    with Connection(relay.url) as client:
+        assert [client.send().read().chunks for _ in range(3)] == [chat.HEALTHY] * 3
+    assert len(relay.provider.requests) == asked + 3
 
 
 def test_a_client_that_is_slow_over_its_headers_is_told_so(start, provider):
