@@ -112,10 +112,11 @@ class _HealthCollector:
 
 class _GuardCollector:
     def __init__(self, watch: GuardWatch) -> None:
-        self._totals = watch.totals
+        self._watch = watch
 
     def collect(self) -> Iterator[Metric]:
-        totals, counter = self._totals, CounterMetricFamily
+        totals, counter = self._watch.totals, CounterMetricFamily
+        yield counter("wiretape_silent_failures", "Broken answers that reached apps.", self._watch.silent)
         yield counter("wiretape_guard_raised", "Errors that the guard gave to apps.", totals.raised)
         yield counter("wiretape_guard_retried", "Attempts that the guard sent again.", totals.retried)
         yield counter("wiretape_guard_healed", "Requests that a retry made whole.", totals.healed)

@@ -10,7 +10,6 @@ from rich.text import Text
 
 from wiretape._config.settings import default_database
 from wiretape.cli.output import beside_or_below, outcome_label, printable, say_command
-from wiretape.core.jsontext import shorten
 from wiretape.core.rules import EXPLAINED_WARNINGS, Outcome
 from wiretape.core.units import format_ms, plural
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
@@ -41,7 +40,8 @@ def warn_of_outdated_verdicts(connection: Connection, database: Path) -> None:
 def model_label(call: CallRow) -> str:
     """Returns the call's model or, if it has none, its method and path."""
     name = call["request_model"] or call["response_model"] or f"{call['method']} {urlsplit(call['url']).path}"
-    return printable(shorten(name, 40))
+    # Long names mostly differ at their ends, as a fine-tuned model's or an ARN does.
+    return printable(name if len(name) <= 40 else f"{name[:14]}…{name[-25:]}")
 
 
 def explanation(call: CallRow) -> str:
@@ -71,7 +71,6 @@ class CallCounts:
 
     def __init__(self) -> None:
         self.outcomes: Counter[Outcome] = Counter()
-        self.silent = 0
         self.failed_side_calls = 0
         self.done_watch = DoneWatch()
         self.guard_watch = GuardWatch()
@@ -84,16 +83,16 @@ class CallCounts:
         if call["failed"]:
             self.failed_side_calls += call["side_call"]
             self.last_failure = call["id"]
-            self.silent += 0 < (call["status"] or 0) < 300
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.most_common())
         failed = sum(count for outcome, count in self.outcomes.items() if outcome.failed)
         summary = f"{plural(self.outcomes.total(), 'call')} ({counts}): {failed:,} failed"
-        if self.silent:
-            summary += f", {self.silent:,} of them under a 2xx status"
+        guard, silent = self.guard_watch.totals, self.guard_watch.silent
+        if silent and not guard:
+            summary += f", {silent:,} of them under a 2xx status"
         if self.failed_side_calls:
             summary += f", {self.failed_side_calls:,} of them in side calls that generate nothing"
-        if self.guard_watch.totals:
-            summary += f". The guard {self.guard_watch.totals}"
+        if guard:
+            summary += f". The guard {guard.describe(silent)}"
         return summary

@@ -1,4 +1,4 @@
-"""CSV downloads that are whole or else refused, and in which no recorded text runs as a formula.
+"""Downloads that are whole or else refused, and CSV in which no recorded text runs as a formula.
 
 None keeps a read open while the client takes its time: tables and lists of calls are read a page at a time,
 and a query is run to its end, within Datasette's time limit, before anything is sent.
@@ -6,6 +6,7 @@ and a query is run to its end, within Datasette's time limit, before anything is
 
 import csv
 import io
+import json
 import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -142,17 +143,32 @@ def _run_query(values: dict[str, str], limit_ms: int, connection: sqlite3.Connec
 
 
 def calls_csv(database: Any, filters: Filters) -> Any:
-    async def pages() -> AsyncIterator[str]:
-        columns = await database.table_columns("calls")
-        yield _as_csv([columns])
-        last = None
-        while rows := await database.execute_fn(
-            partial(page_of_calls, filters=filters, limit=ROWS_PER_READ, after=last)
-        ):
-            yield _as_csv(row[: len(columns)] for row in rows)
-            last = rows[-1]["id"]
+    async def pieces() -> AsyncIterator[str]:
+        yield _as_csv([await database.table_columns("calls")])
+        async for calls in _pages_of_calls(database, filters):
+            yield _as_csv(call.values() for call in calls)
 
-    return _csv_response(pages(), "calls", as_file=True)
+    return _csv_response(pieces(), "calls", as_file=True)
+
+
+def calls_json(database: Any, filters: Filters) -> Any:
+    async def write(body: Any) -> None:
+        separator = "["
+        async for calls in _pages_of_calls(database, filters):
+            await body.write(separator + ",\n".join(map(json.dumps, calls)))
+            separator = ",\n"
+        await body.write("[]\n" if separator == "[" else "]\n")
+
+    return AsgiStream(write, content_type="application/json")
+
+
+async def _pages_of_calls(database: Any, filters: Filters) -> AsyncIterator[list[dict[str, Any]]]:
+    columns = await database.table_columns("calls")
+    read = partial(page_of_calls, filters=filters, limit=ROWS_PER_READ)
+    last = None
+    while rows := await database.execute_fn(partial(read, after=last)):
+        yield [dict(zip(columns, row, strict=False)) for row in rows]
+        last = rows[-1]["id"]
 
 
 def _as_csv(rows: Iterable[Iterable[Any]]) -> str:

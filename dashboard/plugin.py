@@ -57,6 +57,13 @@ def render_cell(value: Any, column: str, table: str | None, database: str, datas
 
 
 @hookimpl  # type: ignore[untyped-decorator]
+def extra_template_vars(database: str | None, table: str | None, request: Any, datasette: Datasette) -> Any:
+    if database is None or table is None or database not in wiretape_databases(datasette):
+        return {}
+    return tables.template_overrides(datasette, database, table, request.url_vars.get("pks"))
+
+
+@hookimpl  # type: ignore[untyped-decorator]
 def extra_css_urls(database: str | None, datasette: Datasette) -> list[str]:
     return _assets(datasette, database, "colours.css", "tables.css")
 

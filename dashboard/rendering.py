@@ -16,6 +16,7 @@ from wiretape.core.rules import Rules
 from wiretape.core.units import UNKNOWN
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.guard import is_silent
 from wiretape.db.reports.statistics import format_rate
 from wiretape.formats.html.environment import STATIC_FOLDER, html_environment
 
@@ -63,7 +64,9 @@ class Site:
     file: Path
     rules: Rules
     #: Why the file cannot be read.
-    problem: str | None = None
+    problem: str | None
+    #: The most rows that Datasette gives for a query.
+    max_sql_rows: int
 
     @property
     def database_option(self) -> str:
@@ -94,6 +97,7 @@ def _environment() -> Environment:
     folder = Path(__file__).with_name("templates") / "wiretape"
     environment = html_environment(folder)
     environment.globals["endings"] = ENDINGS
+    environment.tests["silent"] = is_silent
     environment.filters |= {
         "rate": format_rate,
         "compact": compact,

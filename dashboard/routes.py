@@ -16,7 +16,7 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
 from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
-from wiretape.dashboard.downloads import calls_csv, query_csv
+from wiretape.dashboard.downloads import calls_csv, calls_json, query_csv
 from wiretape.dashboard.filters import menus
 from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, usage
 from wiretape.dashboard.rendering import ASSETS, Site, asset_version, render, render_problem
@@ -100,7 +100,7 @@ def _time_limit(connection: Connection) -> Iterator[None]:
 
 
 def _call(connection: Connection, site: Site, request: Request) -> Response:
-    scope = _scope(connection, site, request).unfiltered
+    scope = _scope(connection, site, request)
     content = call.build(connection, scope, find_call(connection, request.url_vars["call"]))
     return _html(render("call", site, scope, page="calls", **content))
 
@@ -122,12 +122,13 @@ def _body(connection: Connection, site: Site, request: Request) -> Response:
     return Response(body, 200, headers, "application/octet-stream")
 
 
-async def _calls_csv(datasette: Datasette, database: Any, request: Request) -> Any:
+async def _download_calls(datasette: Datasette, database: Any, request: Request) -> Any:
     def read(connection: Connection) -> Scope:
         return parse_scope(connection, base_path(datasette), request.query_string, datetime.now(UTC))
 
     try:
-        return calls_csv(database, (await database.execute_fn(read)).filters)
+        download = calls_csv if request.url_vars["format"] == "csv" else calls_json
+        return download(database, (await database.execute_fn(read)).filters)
     except FilterError as error:
         return Response.text(f"{error}\n", error.status)
 
@@ -164,7 +165,14 @@ def _reading(view: View) -> Any:
             # A plain Datasette's databases have neither.
             rules, problem = getattr(database, "rules", Rules()), getattr(database, "problem", None)
             tables_path = datasette.urls.database(database.name)
-            site = Site(base_path(datasette), tables_path, Path(database.path), rules, problem)
+            site = Site(
+                base_path(datasette),
+                tables_path,
+                Path(database.path),
+                rules,
+                problem,
+                datasette.max_returned_rows,
+            )
             try:
                 return view(connection, site, request)
             except FilterError as error:
@@ -190,7 +198,7 @@ async def _asset(request: Request) -> Response:
 
 ROUTES = [
     (r"^/-/wiretape/static/(?P<version>\w+)/(?P<name>[^/]+)$", _asset),
-    (r"^/-/wiretape/calls\.csv$", _permitted(_calls_csv)),
+    (r"^/-/wiretape/calls\.(?P<format>csv|json)$", _permitted(_download_calls)),
     (r"^/-/wiretape/query\.csv$", _permitted(_query_csv)),
     (r"^/-/wiretape/calls/(?P<call>[^/]+)$", _reading(_call)),
     (r"^/-/wiretape/calls/(?P<call>[^/]+)/(?P<side>body|request)$", _reading(_body)),

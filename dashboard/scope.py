@@ -66,8 +66,10 @@ class Scope:
             return tuple(dict.fromkeys((*self.arguments[name], *value)))
         return _KNOWN[name].both(self.arguments[name], str(value))
 
-    def call(self, call_id: int) -> str:
-        return f"{self.base_path}calls/{call_id}"
+    def call(self, call_id: int, position: int | None = None) -> str:
+        """Returns a call's URL. It carries the filters that the user chose, for the way back."""
+        since = self.arguments.get("since") if self.range_is_given else None
+        return self.link(f"calls/{call_id}", since=since, **{"from": position})
 
     def session(self, name: str) -> str:
         return f"{self.base_path}sessions?{urlencode({'session': name})}"
@@ -108,7 +110,11 @@ def unparsed_scope(base_path: str, query: str, now: datetime) -> Scope:
         if name not in _KNOWN:
             continue
         if _KNOWN[name].repeats:
-            arguments[name] = tuple(dict.fromkeys((*arguments.get(name, ()), value)))
+            # A call has one value of a tag, so a second replaces the first.
+            kept = [
+                each for each in arguments.get(name, ()) if not (name == "tag" and _same_key(each, value))
+            ]
+            arguments[name] = tuple(dict.fromkeys((*kept, value)))
         elif name == "outcome" and name in arguments:
             arguments[name] += f",{value}"
         else:
@@ -138,6 +144,10 @@ def parse_scope(connection: Connection, base_path: str, query: str, now: datetim
         raise FilterError("until", "The range is empty: since must come before until.")
     filters = with_open_calls(connection, Filters(since=since, until=until, **values))
     return Scope(base_path, now, arguments, filters, position, range_is_given)
+
+
+def _same_key(tag: str, other: str) -> bool:
+    return tag.partition("=")[0].strip() == other.partition("=")[0].strip()
 
 
 def _pairs(query: str) -> list[tuple[str, str]]:

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
+from wiretape.core.units import plural
 from wiretape.db.migrations import migration_scripts
 from wiretape.db.schema import public_tables
 from wiretape.formats.html.messages import format_bytes
@@ -20,8 +21,13 @@ _PRIVATE = re.compile(r"^CREATE (?:VIRTUAL )?(TABLE|VIEW) (_\w+)", re.MULTILINE)
 _EXTRAS: dict[str, dict[str, Any]] = {
     "calls": {"facets": ["outcome", "request_model", "host"], "sort_desc": "id"},
     "answers": {"sort_desc": "call_id"},
-    "failures": {"facets": ["outcome", "model", "host"]},
+    "failures": {"facets": ["outcome", "silent", "model", "host"]},
 }
+
+_PACKED = (
+    "`wiretape compact` packed the chunks of {}, so they are not in the table chunks."
+    " A call's page in the dashboard still shows them, and `wiretape compact --undo` brings the rows back."
+)
 
 _descriptions = cache(public_tables)
 
@@ -50,6 +56,29 @@ def _unlisted() -> dict[str, dict[str, bool]]:
         # Datasette cannot hide a view, but lists none that is forbidden.
         unlisted[name] = {"allow": False} if kind == "VIEW" else {"hidden": True}
     return unlisted
+
+
+async def template_overrides(datasette: Any, database: str, table: str, row_id: str | None) -> dict[str, Any]:
+    """Returns what corrects Datasette's page of a table or, with `row_id`, of one of its rows."""
+    execute = datasette.get_database(database).execute
+    if table == "sessions" and row_id:
+        # Datasette looks for the row's id in calls.session, which holds its name.
+        query = "SELECT name, (SELECT count(*) FROM calls WHERE session = name) FROM sessions WHERE id = ?"
+        name, count = (await execute(query, [row_id])).first()
+        link = f"{datasette.urls.table(database, 'calls')}?{urlencode({'session': name})}"
+        calls = {"other_table": "calls", "other_column": "session", "count": count, "link": link}
+        return {"foreign_key_tables": [calls]}
+    if table == "chunks":
+        query, values = "SELECT count(*) FROM _packed_chunks", []
+    elif table == "calls" and row_id:
+        query, values = "SELECT count(*) FROM _packed_chunks WHERE call_id = ?", [row_id]
+    else:
+        return {}
+    if not (packed := (await execute(query, values)).single_value()):
+        return {}
+    described = datasette.table_metadata(database, table)
+    note = _PACKED.format("this call" if table == "calls" else plural(packed, "call"))
+    return {"metadata": described | {"description": f"{described['description']} {note}"}}
 
 
 def render_cell(value: Any, column: str, table: str | None, base_path: str | None) -> Markup | None:

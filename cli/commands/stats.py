@@ -72,9 +72,9 @@ def command(
 ) -> None:
     """Sum up failures, tokens, cost and latency.
 
-    A silent failure is one that came under a 2xx status. The failure rate leaves out calls that are open,
-    that cannot be judged, or that the client left, and side calls, which generate nothing: a list of models,
-    a count of tokens, MCP.
+    A silent failure is one that reached the app under a 2xx status, so none that the guard stopped. The
+    failure rate leaves out calls that are open, that cannot be judged, or that the client left, and side
+    calls, which generate nothing: a list of models, a count of tokens, MCP.
 
     \b
     Example:
@@ -118,7 +118,8 @@ def _summary_lines(whole: Summary) -> list[Text]:
     row("Calls", f"{whole['calls']:,}")
     for outcome, calls in whole["outcomes"].items():
         row("", Text.assemble(f"{calls:>{len(format_count(whole['calls']))},} ", outcome_label(outcome)))
-    row("Failed", f"{whole['failed']:,}, of which {whole['silent_failures']:,} under a 2xx status")
+    silent = whole["silent_failures"]
+    row("Failed", f"{whole['failed']:,}, of which {silent:,} under a 2xx status reached the app")
     row("Failure rate", format_rate(whole["failure_rate"]), notes["rate"])
     if whole["side_calls"]:
         row(
@@ -127,7 +128,7 @@ def _summary_lines(whole: Summary) -> list[Text]:
             notes["side"],
         )
     if guarded := GuardTotals(**whole["guard"]):
-        row("Guard", str(guarded))
+        row("Guard", guarded.describe(silent))
     row("Input tokens", _with_part(whole["input_tokens"], whole["cached_tokens"], "cached"), notes["tokens"])
     row("Output tokens", _with_part(whole["output_tokens"], whole["reasoning_tokens"], "reasoning"))
     row("Cost", format_cost(whole["cost_usd"]), notes["cost"])

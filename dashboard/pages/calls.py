@@ -1,5 +1,6 @@
 """The calls behind any figure."""
 
+import re
 from sqlite3 import Connection
 from typing import Any
 from urllib.parse import urlencode
@@ -30,9 +31,9 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
 def _sql_query(filters: Filters) -> str:
     """Returns the URL query that lists the same calls on Datasette's SQL page."""
     where, values = filters.where()
+    named = {name: values[name] for name in re.findall(r":(\w+)", where)}
     # Datasette binds every parameter as text, which a number would never equal.
-    for name, value in values.items():
+    for name, value in list(named.items()):
         if isinstance(value, int | float):
-            where = where.replace(f":{name}", str(value))
-    used = {name: value for name, value in values.items() if f":{name}" in where}
-    return urlencode({"sql": f"SELECT * FROM calls\nWHERE {where}\nORDER BY started_at DESC", **used})
+            where = re.sub(rf":{name}\b", str(named.pop(name)), where)
+    return urlencode({"sql": f"SELECT * FROM calls\nWHERE {where}\nORDER BY started_at DESC", **named})

@@ -7,10 +7,10 @@ from sqlite3 import Connection
 from typing import Any
 
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
+from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by, totals_by_tag
 from wiretape.formats.html.messages import Top, top
 
@@ -31,7 +31,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     return {
         "totals": totals(connection, filters),
         "wasted": totals(connection, failed),
-        "guard": guard_totals(connection, filters),
+        "guard": guard_figures(connection, filters),
         "periods": periods,
         "by_outcome": periods.by_outcome(over_time("outcome")),
         "by_model": periods.by_name(over_time("model"), "model", "count", failed=1),
@@ -67,7 +67,7 @@ def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:
             bounds["max_events"] = following - 1
         columns.append(Column(f"{label} events", bounds, label))
     series = [
-        outcome_series(outcome, [counts.get((step, outcome)) for step in EVENT_STEPS], silent=1)
+        outcome_series(outcome, [counts.get((step, outcome)) for step in EVENT_STEPS], broken=1)
         for outcome in OUTCOME_ORDER
     ]
     return Chart(scope, columns, [each for each in series if any(each.values)])

@@ -9,7 +9,7 @@ from wiretape.dashboard.charts import Periods
 from wiretape.dashboard.scope import Scope
 from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.guard import guard_totals
+from wiretape.db.reports.guard import count_let_through, guard_totals
 from wiretape.db.reports.statistics import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
 from wiretape.formats.html.messages import top
@@ -29,7 +29,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     return {
         "current": _figures(connection, filters),
         "previous": _previous_figures(connection, scope),
-        "guard": guard_totals(connection, filters),
+        "guard": guard_figures(connection, filters),
         "periods": periods,
         "chart": periods.by_outcome(counts_by(connection, filters, periods.step, "outcome")),
         "outcomes": outcomes,
@@ -38,6 +38,15 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "open_calls": page_of_calls(connection, open_calls, ROWS) if in_flight else [],
         "models": top(sorted(models, key=lambda each: -each[1].calls), ROWS),
     }
+
+
+def guard_figures(connection: Connection, filters: Filters) -> dict[str, Any] | None:
+    """Returns what the guard did and what it let through, or None if it met no broken answer."""
+    actions, let_through = guard_totals(connection, filters), count_let_through(connection, filters)
+    if not (actions or let_through):
+        return None
+    retries = totals(connection, replace(filters, guard_retry=True))
+    return {"actions": actions, "let_through": let_through, "retries": retries}
 
 
 def _figures(connection: Connection, filters: Filters) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from itertools import pairwise
 from sqlite3 import Connection, Row
 from typing import Any
 
+from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent, page_of_calls, with_linked_calls
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.guard import guard_totals
 from wiretape.db.reports.listing import count_calls
 from wiretape.db.reports.totals import latest_sessions, totals
 from wiretape.db.runs import load_run
@@ -49,7 +49,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     is_whole = not (is_filtered or following or scope.position or scope.filters.since or scope.filters.until)
     return {
         "totals": totals(connection, scope.filters),
-        "guard": guard_totals(connection, scope.filters),
+        "guard": guard_figures(connection, scope.filters),
         "bars": bars,
         "width": max((bar.start + bar.length for bar in bars), default=0) or 1,
         "following": following,

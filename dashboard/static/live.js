@@ -3,7 +3,8 @@
 
 const INTERVAL_MS = 3000;
 const PATIENCE_MS = 20_000;
-const REGIONS = [".top", "main"];
+// Not the search form: the refresh names a range, which would then confine every search.
+const REGIONS = [".top nav", "main", "footer"];
 
 export function keepCurrent(afterChange) {
   const main = document.querySelector("main");
@@ -91,6 +92,7 @@ function identity(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
   let name = node.id || node.dataset.figure || node.classList[0];
   if (node.matches("tr, li")) name = node.firstElementChild?.textContent;
+  if (node.matches("input")) name = node.getAttribute("name");
   if (node.matches("option")) name = node.value;
   return `${node.nodeName} ${name}`;
 }

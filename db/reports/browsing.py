@@ -104,7 +104,7 @@ def with_open_calls(connection: Connection, filters: Filters) -> Filters:
     if not filters.grep or filters.only_failures:
         return filters
     where, values = replace(filters, grep=None).where()
-    words = _folded(filters.grep)
+    words = _folded(filters.words)
     found = []
     with snapshot(connection):
         rows = connection.execute(

@@ -89,8 +89,8 @@ def causes(connection: Connection, failures: Filters) -> list[Cause]:
 
 
 def progress(connection: Connection, failures: Filters) -> dict[tuple[int, str], int]:
-    """Count the failures under a 2xx, by the step of EVENT_STEPS that they reached and by outcome."""
-    where, values = replace(failures, silent=True).where()
+    """Count the broken answers, by the step of EVENT_STEPS that they reached and by outcome."""
+    where, values = replace(failures, broken=True).where()
     steps = " ".join(f"WHEN event_count >= {step} THEN {step}" for step in reversed(EVENT_STEPS))
     query = f"SELECT CASE {steps} END, outcome, count(*) FROM {failures.source} WHERE {where} GROUP BY 1, 2"
     return {(step, outcome): calls for step, outcome, calls in connection.execute(query, values)}
@@ -114,7 +114,9 @@ def retry_counts(connection: Connection, failures: Filters) -> list[Row]:
 
 
 def retry_of(connection: Connection, call_id: int) -> Row | None:
-    """The id and outcome of the call that sent a failed call's request again."""
-    query = "SELECT id, outcome FROM calls WHERE id = (SELECT retry_id FROM retries WHERE call_id = ?)"
-    row: Row | None = connection.execute(query, [call_id]).fetchone()
+    """Find the id and outcome of the call that sent a failed or abandoned call's request again."""
+    query = """SELECT id, outcome FROM calls WHERE id = coalesce(
+        (SELECT min(id) FROM calls WHERE retry_of = :id), (SELECT retry_id FROM retries WHERE call_id = :id)
+    )"""
+    row: Row | None = connection.execute(query, {"id": call_id}).fetchone()
     return row

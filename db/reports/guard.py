@@ -1,8 +1,8 @@
-"""What the guard did: the errors that it raised, the failures that it healed, and what its retries cost."""
+"""What the guard did with broken answers: those it raised on or healed, and those that reached the app."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
-from sqlite3 import Connection
+from dataclasses import dataclass, replace
+from sqlite3 import Connection, Row
 
 from wiretape.core.recording import GuardAction
 from wiretape.core.units import format_cost, plural
@@ -10,6 +10,11 @@ from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow
 
 _MAX_AWAITED_RETRIES = 10_000
+
+
+def is_silent(call: CallRow | Row) -> bool:
+    """Whether a call failed, and reached the app with no failing status. `filters.SILENT` is its SQL."""
+    return bool(call["failed"] and call["status"] and call["status"] < 300 and not call["guard"])
 
 
 @dataclass
@@ -26,6 +31,11 @@ class GuardTotals:
     def __bool__(self) -> bool:
         return bool(self.raised or self.retried)
 
+    def describe(self, silent: int) -> str:
+        """Says what the guard did, and that `silent` broken answers reached the app all the same."""
+        broken = plural(self.raised + self.retried + silent, "broken answer")
+        return f"{self}. Of {broken}, {f'{silent:,}' if silent else 'none'} reached the app"
+
     def __str__(self) -> str:
         errors = f"raised {plural(self.raised, 'error')}"
         if not self.retried:
@@ -41,7 +51,7 @@ class GuardTotals:
 
 
 def guard_totals(connection: Connection, filters: Filters) -> GuardTotals:
-    """A retry counts where the attempt before it does, so that filters on failures include it."""
+    """Sum up what the guard did. A retry counts with the attempt before it, so `--failed` includes it."""
     where, values = filters.where()
     row = connection.execute(
         f"""
@@ -58,15 +68,26 @@ def guard_totals(connection: Connection, filters: Filters) -> GuardTotals:
     return GuardTotals(*row)
 
 
+def count_let_through(connection: Connection, filters: Filters) -> int:
+    """Count the silent failures that the guard was watching."""
+    where, values = replace(filters, silent=True).where()
+    query = (
+        f"SELECT count(*) FROM calls INDEXED BY calls_let_through WHERE guard_attempt NOT NULL AND {where}"
+    )
+    return int(connection.execute(query, values).fetchone()[0])
+
+
 class GuardWatch:
-    """The same totals, of calls as they end."""
+    """Keeps the guard's totals, and the number of silent failures, as calls end."""
 
     def __init__(self) -> None:
         self.totals = GuardTotals()
+        self.silent = 0
         self._awaited: OrderedDict[int, None] = OrderedDict()
 
     def add(self, call: CallRow) -> None:
         totals = self.totals
+        self.silent += is_silent(call)
         if call["retry_of"] in self._awaited:
             del self._awaited[call["retry_of"]]
             totals.healed += call["failed"] is False

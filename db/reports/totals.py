@@ -54,10 +54,10 @@ _SUMS = f"""coalesce(sum(calls), 0) AS calls,
     round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost"""
 _AMOUNT_COLUMNS = ", ".join(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd"))
 _COLUMNS = f"second, session, host, outcome, failed, side_call, calls, known_usage, {_AMOUNT_COLUMNS}"
-_CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status, tags"
+_CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status, guard, tags"
 _ROLLUPS = f"""(
     SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
-        nullif(response_model, '') AS response_model, nullif(status, 0) AS status,
+        nullif(response_model, '') AS response_model, nullif(status, 0) AS status, nullif(guard, '') AS guard,
         iif(per_session = 2, json_object(
             substr(session, 1, instr(session, '=') - 1), substr(session, instr(session, '=') + 1)
         ), NULL) AS tags

@@ -115,10 +115,12 @@ def test_a_pruned_call_keeps_its_figures_and_says_what_is_gone(database, visit):
 def test_a_packed_call_has_the_same_pages(database, visit):
     chat.store(database, chat.recording(chat.NOTICE))
     paths = ("calls/1", "calls/1/body", "sessions?session=test")
-    before = [visit(path).html for path in paths]
+    before = [visit(path).html.partition("<footer")[0] for path in paths]
     invoke("compact", "--older-than", "0s")
     assert visit("/wiretape/chunks.json?_shape=array").response.json() == []
-    assert [visit(path).html for path in paths] == before
+    assert [visit(path).html.partition("<footer")[0] for path in paths] == before
+    assert "packed the chunks of 1 call" in visit("/wiretape/chunks").text
+    assert "packed the chunks of this call" in visit("/wiretape/calls/1").text
 
 
 def test_a_turn_shows_what_else_passed_on_its_socket(page_of):
@@ -161,7 +163,7 @@ def test_a_huge_call_gives_a_bounded_page_that_keeps_its_end_and_its_stall(page_
     assert {3333, 3334, 6000} <= {point[0] for point in points}
     assert len(page.html) < 10**6
     assert "THE END" in page.text
-    assert "THE END" in visit("calls/1" + page.link("Last")).rows("chunks")[-1]
+    assert "THE END" in visit(page.link("Last")).rows("chunks")[-1]
 
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30_000)).decode()

@@ -18,8 +18,8 @@ from wiretape.db.reports.failures import add_functions
 
 PAGE_NAMES = ("Overview", "Failures", "Usage", "Latency", "Sessions", "Calls")
 _COUNT = re.compile(
-    r"(?:All|Calls|Silent failures|Failed calls|No usage|No price|Raised|Healed)? ?(\d+)"
-    r"(?: (?:without|undecided|in flight|side call|failed|that never|sent again|→).*)?"
+    r"(?:All|Calls|Silent failures|Failed calls|No usage|No price|Broken|Raised|Healed|Reached the app)?"
+    r" ?(\d+)(?: (?:without|undecided|in flight|side call|failed|that never|sent again|not under|→).*)?"
 )
 
 

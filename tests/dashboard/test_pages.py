@@ -1,11 +1,13 @@
 import re
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 
 import pytest
 from msgspec.structs import replace
 
 from tests.support import chat
-from tests.support.known_calls import RULES, START, answer, call, limited
+from tests.support.command import invoke
+from tests.support.known_calls import JSON, RULES, START, answer, call, limited
 from wiretape.core.recording import Ending, GuardAction
 from wiretape.dashboard import routes
 
@@ -74,24 +76,86 @@ def test_a_waterfall_places_calls_in_time_and_leaves_out_long_waits(database, vi
     assert "60 min" in page.rows("waterfall")[2]
 
 
-def test_the_guards_figures_lead_to_its_calls(database, visit):
-    def broken(minutes, prompt, action):
-        recording = call(minutes, chat.NOTICE, prompt=prompt)
-        return replace(recording, end=replace(recording.end, guard=action))
+def guarded(minutes, prompt, action, chunks=chat.NOTICE):
+    recording = call(minutes, chunks, prompt=prompt)
+    return replace(recording, end=replace(recording.end, guard=action, attempt=1))
 
-    healed = [broken(0, "A", GuardAction.RETRIED), call(1, answer(10, 1), prompt="A")]
-    chat.store(
-        database,
-        *healed,
-        broken(2, "B", GuardAction.RETRIED),
-        broken(3, "B", GuardAction.RAISED),
-        rules=RULES,
-    )
-    for page in map(visit, ("", "failures", "sessions?session=one")):
-        links = ("Raised 1", "Healed 1", "Cost of the guard's retries $0.0120")
-        assert [visit(page.link(text)).call_ids() for text in links] == [[4], [1], [3, 1]]
-        assert "For 2 sent again , of which 1 without a cost" in page.text
+
+def test_what_the_guard_stopped_is_not_silent_and_its_figures_lead_to_their_calls(database, visit):
+    healed = [guarded(0, "A", GuardAction.RETRIED), call(1, answer(10, 1), prompt="A")]
+    raised = [guarded(2, "B", GuardAction.RETRIED), guarded(3, "B", GuardAction.RAISED)]
+    chat.store(database, *healed, *raised, rules=RULES)
+    assert visit("").tile("Silent failures").startswith("0 ")
+    assert "silent" not in visit("calls").text
+    assert [row["silent"] for row in visit("/wiretape/failures.json?_shape=array").response.json()] == [0] * 3
+    assert "Of 3 broken answers, none reached the app" in invoke("stats").stdout
     assert "Failed, and the guard gave the app an error" in visit("calls/4").text
+    chat.store(database, guarded(4, "C", None), call(5, chat.NOTICE), limited(6, 1), rules=RULES)
+    behind = {
+        "Broken 5": [6, 5, 4, 3, 1],
+        "Healed 1": [1],
+        "Raised 1": [4],
+        "Reached the app 2": [6, 5],
+        "1 not under the guard": [6],
+        "Cost of the guard's retries $0.0120": [4, 2],
+    }
+    page = visit("")
+    assert {text: visit(page.link(text)).call_ids() for text in behind} == behind
+    for path in ("failures", "sessions?session=one"):
+        assert behind.keys() <= {text for _, text in visit(path).links()}
+
+
+def test_a_guard_that_let_everything_through_still_has_its_figures(database, visit):
+    chat.store(database, guarded(0, "A", None))
+    assert visit("").tile("Reached the app").startswith("1 ")
+
+
+def test_a_search_finds_reasons_and_errors_quoted_or_in_any_case(known, database, visit):
+    error = b'{"error": {"message": "%s"}}' % "Ошибка [квоты]: what?".encode()
+    chat.store(database, call(1500, [error], status=500, headers=JSON))
+    for words, found in {
+        "connection was cut": [7],
+        "without [DONE]": [7],
+        "the client": [8],
+        '"Try again in"': [5, 4],
+        "“try again in 20”": [5],
+        "ошибка [КВОТЫ]": [13],
+        "ошибк?": [],
+    }.items():
+        assert visit(f"calls?{urlencode({'q': words})}").call_ids() == found, words
+
+
+def test_a_call_keeps_the_filters_for_the_way_back(known, visit):
+    page = visit(visit("calls?since=all&failed=1&session=one").link("#4"))
+    assert visit(visit(page.link("Next →")).link("Calls")).call_ids() == [5, 4, 3]
+
+
+def test_a_second_value_of_a_tag_replaces_the_first(database, visit):
+    chat.store(database, *(call(0, tags=(("team", team), ("user", "1"))) for team in "ab"))
+    page = visit("calls?since=all&tag=team=a&tag=user=1&tag=team=b")
+    assert page.call_ids() == [2]
+    assert page.html.index('name="tag" value="team=b"', page.html.index("<main")) < page.html.index("<select")
+
+
+def test_as_sql_gives_the_same_calls_and_says_where_it_stops(database, visit):
+    chat.store(database, *(call(n, chat.NOTICE, tags=(("app:failed", "no"),)) for n in range(3)), call(4))
+    path = "calls?since=all&tag=app:failed=no&failed=1&min_events=1"
+    page = visit(path)
+    as_sql = page.link("As SQL or JSON →").replace("?", ".json?_shape=array&")
+    assert [row["id"] for row in visit(as_sql).response.json()] == [3, 2, 1]
+    assert "stops at" not in page.text
+    small = {"settings": {"max_returned_rows": 2}}
+    assert "stops at the newest 2" in visit(path, **small).text
+    assert visit(page.link("as JSON"), **small).response.json() == visit(as_sql).response.json()
+
+
+def test_a_call_that_timed_out_or_was_pruned_leads_to_its_retry(database, visit):
+    left = call(0, chat.WORDS, ending=Ending.CLIENT_CLOSED, prompt="A")
+    chat.store(database, left, call(1, prompt="A"), call(2, chat.NOTICE, prompt="B"), call(3, prompt="B"))
+    invoke("prune", "--failed", "--bodies-only")
+    assert "tried again in call 2" in visit("calls/1").text
+    assert "tried again in call 4" in visit("calls/3").text
+    assert visit("calls?since=all&retry=worked").call_ids() == [3]
 
 
 def test_the_latest_failures_are_those_that_ended_last(database, visit):

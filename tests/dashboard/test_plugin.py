@@ -2,6 +2,7 @@ import csv
 import io
 import sqlite3
 from contextlib import closing
+from urllib.parse import urlencode
 
 import pytest
 
@@ -79,6 +80,19 @@ def test_table_pages_have_descriptions_facets_readable_chunks_and_links(known, v
     assert visit(calls.link("two")).tile("Calls").startswith("6 ")
     for view in ("failures", "retries", "daily_usage"):
         visit(f"/wiretape/{view}")
+
+
+@pytest.mark.parametrize("view", ["failures", "retries", "daily_usage"])
+def test_a_filter_on_any_column_of_a_view_finds_its_rows(known, visit, view):
+    rows = visit(f"/wiretape/{view}.json?_shape=array").response.json()
+    for column in rows[0]:
+        value = next(row[column] for row in rows if row[column] is not None)
+        found = visit(f"/wiretape/{view}.json?_shape=array&_nofacet=1&{urlencode({column: value})}")
+        assert found.response.json() == [row for row in rows if row[column] == value], column
+
+
+def test_a_sessions_row_counts_its_calls(known, visit):
+    assert "6 rows where session" in visit(visit("/wiretape/sessions/2").link("6 rows")).text
 
 
 @pytest.mark.parametrize(
