@@ -12,13 +12,14 @@ from datetime import datetime
 from http import HTTPStatus
 from random import Random
 from sqlite3 import Connection
+from urllib.parse import urlsplit
 
 from msgspec.json import encode
 from msgspec.structs import replace
 
 from wiretape.analysis.analyze import analyze
 from wiretape.cli.demo.history_agent import agent_run
-from wiretape.cli.demo.history_wire import ANTHROPIC, OLLAMA, OPENAI, TOPICS, ScriptedReply, Topic, Wire
+from wiretape.cli.demo.topics import TOPICS, Topic
 from wiretape.core.recording import (
     Chunk,
     End,
@@ -32,6 +33,12 @@ from wiretape.core.recording import (
 from wiretape.core.rules import Price, Rules
 from wiretape.db.connection import transaction
 from wiretape.db.store import add_call
+from wiretape.providers.answer import ScriptedAnswer, ScriptedToolCall
+from wiretape.providers.stops import Stop
+from wiretape.providers.usage import Usage
+from wiretape.providers.writing import write_answer
+from wiretape.replay.fault_specs import parse_fault
+from wiretape.replay.faults import apply_fault
 
 DEMO_RULES = Rules(
     prices={
@@ -48,7 +55,11 @@ _HOURS = 165
 #: When tAI had its bad afternoon, in hours ago.
 _INCIDENT = range(15, 20)
 _AGENT_RUNS = range(137, 0, -24)
-_NOTICES = ("[Generation failed, please retry]", "[The response timed out]", "[Yanıt oluşturulamadı]")
+_NOTICES = (
+    "[Generation failed, please retry]",
+    "\n\nError: the upstream service timed out.",
+    "[Yanıt oluşturulamadı]",
+)
 _FATES = {
     "notice": 1.4,
     "cut": 0.8,
@@ -57,22 +68,22 @@ _FATES = {
     "rate_limit": 0.9,
     "stall": 0.3,
     "refused": 0.4,
-    "lost_tool_call": 0.3,
+    "broken_tool_call": 0.3,
 }
 _HARMLESS_FATES = {"healthy": 91, "token_limit": 2.5, "abandoned": 1}
 # An SDK raises on these, so the app tries again. It takes the others for answers.
 _NOTICED = ("cut", "error_event", "rate_limit", "stall", "refused")
+_UNFINISHED = ("cut", "no_marker", "stall", "abandoned")
 _ATTEMPTS = 3
 #: Two of the apps run under the guard, which acts on these fates.
 _GUARDS = {"ticket-triage": GuardAction.RETRIED, "code-review": GuardAction.RAISED}
-_GUARDED = ("notice", "cut", "no_marker", "lost_tool_call")
+_GUARDED = ("notice", "cut", "no_marker", "broken_tool_call")
 
 
 @dataclass(frozen=True)
 class _App:
     name: str
-    host: str
-    wire: Wire
+    url: str
     asks_for: str
     answered_by: str
     first_token_s: float
@@ -82,12 +93,13 @@ class _App:
     reasons: bool = False
 
 
+_TAI = "https://api.tai.example/v1/chat/completions"
 _QUILL = "quill-large"
 _APPS = (
-    _App("support-chat", "api.tai.example", OPENAI, "tai-4.1", "tai-4.0.6P", 0.55, 48, 5200, 2.4, True),
-    _App("ticket-triage", "api.tai.example", OPENAI, "tai-4.1-mini", "tai-4.1-mini", 0.24, 110, 1800, 1.5),
-    _App("code-review", "api.quill.example", ANTHROPIC, _QUILL, _QUILL, 1.1, 36, 7400, 0.9, True),
-    _App("notes", "ollama.invalid:11434", OLLAMA, "pocket-8b", "pocket-8b", 0.35, 24, 700, 0.4),
+    _App("support-chat", _TAI, "tai-4.1", "tai-4.0.6P", 0.55, 48, 5200, 2.4, True),
+    _App("ticket-triage", _TAI, "tai-4.1-mini", "tai-4.1-mini", 0.24, 110, 1800, 1.5),
+    _App("code-review", "https://api.quill.example/v1/messages", _QUILL, _QUILL, 1.1, 36, 7400, 0.9, True),
+    _App("notes", "https://ollama.invalid:11434/api/chat", "pocket-8b", "pocket-8b", 0.35, 24, 700, 0.4),
 )
 _TEAMS = {
     "support-chat": "support",
@@ -110,7 +122,7 @@ def _week(random: Random, now_us: int) -> Iterator[Recording]:
     for hours_ago in range(_HOURS):
         busy = (1.1 + 0.8 * math.cos((hours_ago - 18) / 24 * math.tau)) * (1.15 - hours_ago / 400)
         for app in _APPS:
-            in_incident = hours_ago in _INCIDENT and app.wire is OPENAI
+            in_incident = hours_ago in _INCIDENT and app.url == _TAI
             session = f"made-up-{app.name}-{(_HOURS - hours_ago) // 12 + 1:02}"
             for _ in range(int(app.calls_an_hour * busy + random.random())):
                 started_us = now_us - hours_ago * _HOUR - random.randrange(300 * _SECOND, _HOUR)
@@ -128,9 +140,11 @@ def _attempts(random: Random, app: _App, session: str, at_us: int, in_incident: 
     weights = _HARMLESS_FATES | {fate: weight * risk for fate, weight in _FATES.items()}
     for attempt in range(_ATTEMPTS):
         (fate,) = random.choices(list(weights), list(weights.values()))
-        response, chunks, end = _respond(random, app, topic, fate, slowdown)
+        response, chunks, end = _respond(
+            random, app, request, _answer(random, app, topic, fate), fate, slowdown
+        )
         guard = _guard_action(app, fate, attempt)
-        yield Recording(
+        call = Recording(
             uuid.uuid4().hex,
             session,
             at_us,
@@ -140,6 +154,7 @@ def _attempts(random: Random, app: _App, session: str, at_us: int, in_incident: 
             replace(end, guard=guard),
             tags=tags,
         )
+        yield apply_fault(call, parse_fault("error@50%")) if fate == "error_event" else call
         if fate not in _NOTICED and not guard:
             return
         at_us += (end.at_us or 0) + 2**attempt * _SECOND
@@ -156,12 +171,12 @@ def _request(app: _App, topic: Topic, ticket: int) -> Request:
         {"role": "user", "content": topic.question},
     ]
     body = encode({"model": app.asks_for, "messages": messages, "stream": True})
-    headers = (("Host", app.host), ("Content-Type", "application/json"))
-    return Request("POST", f"https://{app.host}{app.wire.path}", headers, body)
+    headers = (("Host", urlsplit(app.url).netloc), ("Content-Type", "application/json"))
+    return Request("POST", app.url, headers, body)
 
 
 def _respond(
-    random: Random, app: _App, topic: Topic, fate: str, slowdown: float
+    random: Random, app: _App, request: Request, answer: ScriptedAnswer, fate: str, slowdown: float
 ) -> tuple[Response | None, list[Chunk], End]:
     head_us = int(random.uniform(0.06, 0.14) * _SECOND)
     if fate == "refused":
@@ -171,24 +186,21 @@ def _respond(
         chunk = Chunk(head_us + 300, encode({"error": {"message": message}}))
         return _head(429, "application/json", head_us), [chunk], End(Ending.CLEAN, head_us + 500)
     at_us = head_us + int(app.first_token_s * slowdown * random.lognormvariate(-0.15, 0.4) * _SECOND)
+    body = write_answer(request, answer)
+    events = body.chunks[: random.randrange(4, len(answer.text))] if fate in _UNFINISHED else body.chunks
     chunks = []
-    for data in _events(random, app, topic, fate):
+    for data in events:
+        if fate == "notice" and encode(answer.text[-1]) in data:
+            at_us += int(random.uniform(2, 5) * _SECOND)
         chunks.append(Chunk(at_us, data))
         at_us += int(random.lognormvariate(0, 0.6) * slowdown / app.tokens_a_second * _SECOND)
-    if fate == "notice":
-        chunks = _pause_before_notice(chunks, int(random.uniform(2, 5) * _SECOND))
     ending, silence_s = {
         "cut": (Ending.UPSTREAM_CUT, random.uniform(0.3, 2)),
         "stall": (Ending.CLIENT_CLOSED, 30),
         "abandoned": (Ending.CLIENT_CLOSED, 0.01),
     }.get(fate, (Ending.CLEAN, 0.001))
     end = End(ending, (chunks[-1].at_us or 0) + int(silence_s * _SECOND))
-    return _head(200, app.wire.content_type, head_us), chunks, end
-
-
-def _pause_before_notice(chunks: list[Chunk], pause_us: int) -> list[Chunk]:
-    first = next(n for n, chunk in enumerate(chunks) if any(text.encode() in chunk.data for text in _NOTICES))
-    return chunks[:first] + [Chunk((chunk.at_us or 0) + pause_us, chunk.data) for chunk in chunks[first:]]
+    return _head(200, body.content_type, head_us), chunks, end
 
 
 def _head(status: int, content_type: str, at_us: int) -> Response:
@@ -196,16 +208,23 @@ def _head(status: int, content_type: str, at_us: int) -> Response:
     return Response(status, HTTPStatus(status).phrase, headers, at_us)
 
 
-def _events(random: Random, app: _App, topic: Topic, fate: str) -> list[bytes]:
+def _answer(random: Random, app: _App, topic: Topic, fate: str) -> ScriptedAnswer:
     words = topic.words
-    if fate != "healthy":
-        words = words[: random.randrange(3, len(words))]
+    if fate in ("notice", "token_limit", "broken_tool_call"):
+        words = words[: random.randrange(6, len(words))]
     thoughts = topic.thoughts if app.reasons else []
+    if fate == "notice":
+        return ScriptedAnswer([*words, random.choice(_NOTICES)], thoughts, model=app.answered_by)
     context = int(app.context_tokens * random.uniform(0.6, 1.6))
     cached = int(context * random.choice((0, 0.5, 0.8)))
-    if fate == "notice":
-        words = [*words, random.choice(_NOTICES)]
-    events = list(app.wire.events(ScriptedReply(app.answered_by, thoughts, words, context, cached, fate)))
-    if fate == "error_event":
-        events.append(app.wire.error_event)
-    return events
+    return ScriptedAnswer(
+        words,
+        thoughts,
+        tool_calls=[ScriptedToolCall("find_order", '{"order_id": 47', "call_1")]
+        if fate == "broken_tool_call"
+        else [],
+        stop=Stop.TOKEN_LIMIT if fate == "token_limit" else Stop.NORMAL,
+        usage=Usage(context, len(thoughts) + len(words), cached, reasoning_tokens=len(thoughts)),
+        model=app.answered_by,
+        id_suffix=f"{random.getrandbits(48):012x}",
+    )

@@ -7,10 +7,15 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
+from wiretape.cli.demo.topics import words
 from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.recording import Chunk, End, Ending, Recording, Request, Response
+from wiretape.providers.answer import Answer, ScriptedAnswer, ScriptedToolCall
+from wiretape.providers.registry import dialect_of_path
+from wiretape.providers.usage import Usage
 
 _SECOND = 1_000_000
+_PATH = "/v1/responses"
 _MODEL = "tai-4.1"
 _TASK = "The checkout test fails since this morning. Find out why, and fix it."
 _TOOLS = [{"type": "function", "name": name} for name in ("shell", "read_file", "edit_file")]
@@ -57,11 +62,10 @@ def agent_run(
     continuation: dict[str, Any] = {}
     connection = uuid.uuid4().hex if on_socket else None
     for turn, step in enumerate(_STEPS):
-        output = _output(step, f"call_{random.getrandbits(40):010x}")
-        response_id = f"resp_{random.getrandbits(64):016x}"
+        events = _events(random, step, turn)
+        output, response_id = (events[-1]["response"][key] for key in ("output", "id"))
         instructions = f"You fix bugs in a made-up shop. The time is 09:{14 + (turn >= _LATER_TURN)}."
         fields = {"model": _MODEL, "instructions": instructions, "tools": _TOOLS, "input": history}
-        events = list(_events(response_id, output, turn))
         if breaks and turn == _CUT_TURN:
             cut = _call(random, session, at_us, connection, fields | continuation, events[:9])
             yield cut
@@ -79,41 +83,20 @@ def agent_run(
             continuation = {"input": results, "previous_response_id": response_id}
 
 
-def _output(step: _Step, call_id: str) -> list[dict[str, Any]]:
-    message = {
-        "type": "message",
-        "role": "assistant",
-        "content": [{"type": "output_text", "text": step.text}],
-    }
-    if not step.tool:
-        return [message]
-    arguments = encode(step.arguments).decode()
-    return [message, {"type": "function_call", "call_id": call_id, "name": step.tool, "arguments": arguments}]
-
-
-def _events(response_id: str, output: list[dict[str, Any]], turn: int) -> Iterator[dict[str, Any]]:
-    response = {"id": response_id, "object": "response", "model": _MODEL, "output": []}
-    message, *tool_calls = output
-    place = {"output_index": 0, "content_index": 0}
-    yield {"type": "response.created", "response": response}
-    yield {"type": "response.output_item.added", "output_index": 0, "item": message | {"content": []}}
-    yield {"type": "response.content_part.added", **place, "part": {"type": "output_text", "text": ""}}
-    for number, word in enumerate(message["content"][0]["text"].split()):
-        yield {"type": "response.output_text.delta", **place, "delta": " " * bool(number) + word}
-    for call in tool_calls:
-        yield {"type": "response.output_item.added", "output_index": 1, "item": call | {"arguments": ""}}
-        yield {
-            "type": "response.function_call_arguments.delta",
-            "output_index": 1,
-            "delta": call["arguments"],
-        }
+def _events(random: Random, step: _Step, turn: int) -> list[Any]:
+    """Write a turn's answer, as the payloads of its events."""
     context = 9000 + 400 * turn
-    cached = 0 if turn in (0, _LATER_TURN) else context - 400
-    usage = {"input_tokens": context, "input_tokens_details": {"cached_tokens": cached}, "output_tokens": 40}
-    yield {
-        "type": "response.completed",
-        "response": response | {"status": "completed", "output": output, "usage": usage},
-    }
+    call = ScriptedToolCall(step.tool, encode(step.arguments).decode(), f"call_{random.getrandbits(40):010x}")
+    answer = ScriptedAnswer(
+        words(step.text),
+        tool_calls=[call] if step.tool else [],
+        usage=Usage(context, 40, cached_tokens=0 if turn in (0, _LATER_TURN) else context - 400),
+        model=_MODEL,
+        id_suffix=f"{random.getrandbits(64):016x}",
+    )
+    dialect = dialect_of_path("POST", _PATH)
+    assert dialect
+    return [payload for _, payload in dialect(Answer()).answer_events(answer) or ()]
 
 
 def _call(
@@ -124,7 +107,7 @@ def _call(
     fields: dict[str, Any],
     events: list[dict[str, Any]],
 ) -> Recording:
-    url = "https://api.tai.example/v1/responses"
+    url = f"https://api.tai.example{_PATH}"
     if connection:
         request = Request(
             "GET", url, (("Upgrade", "websocket"),), encode({"type": "response.create", **fields})

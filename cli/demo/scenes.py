@@ -1,12 +1,12 @@
 """The demo's made-up calls, which a stand-in provider sends through the real recorder."""
 
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from msgspec.json import encode
@@ -17,10 +17,14 @@ from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.cli.demo.history import DEMO_RULES
+from wiretape.cli.demo.topics import words
 from wiretape.cli.output import warn
 from wiretape.core.recording import Chunk, End, Ending, Recording, Request, Response
 from wiretape.db.reports.listing import CallRow
 from wiretape.formats.tape.writing import save_tape
+from wiretape.providers.answer import ScriptedAnswer, ScriptedToolCall
+from wiretape.providers.usage import Usage
+from wiretape.providers.writing import write_answer
 
 PATH = "/v1/chat/completions"
 #: So that the demo need not wait the usual ten seconds for a stall.
@@ -30,42 +34,30 @@ _TOKEN_US = 18_000
 _STREAM = (("Content-Type", "text/event-stream"), ("Transfer-Encoding", "chunked"))
 _ANSWERED_BY = {"tai-4.1": "tai-4.0.6P"}
 
-_Payload: TypeAlias = dict[str, Any]
-
 
 class Scene(NamedTuple):
     name: str
     recording: Recording
 
 
-def _delta(finish_reason: str | None = None, **delta: Any) -> _Payload:
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
-
-
-def _words(text: str) -> list[_Payload]:
-    return [_delta(content=word) for word in re.findall(r"\s*\S+", text)]
-
-
-def _finish(reason: str, tokens: int) -> list[_Payload]:
-    usage = {"prompt_tokens": 640, "completion_tokens": tokens, "total_tokens": 640 + tokens}
-    return [_delta(reason), {"choices": [], "usage": usage}]
-
-
-def _scene(name: str, model: str, prompt: str, response: Response, chunks: list[Chunk], end: End) -> Scene:
+def _request(model: str, prompt: str) -> Request:
     body = encode({"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True})
-    request = Request("POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), body)
+    return Request("POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), body)
+
+
+def _scene(name: str, request: Request, response: Response, chunks: list[Chunk], end: End) -> Scene:
     return Scene(name, Recording(uuid4().hex, "demo", 0, request, response, tuple(chunks), end))
 
 
-def _stream(name: str, model: str, prompt: str, payloads: list[_Payload], cut: Ending | None = None) -> Scene:
-    """With `cut`, the stream ends in that way before its [DONE]."""
-    envelope = {"id": "made-up", "object": "chat.completion.chunk", "model": _ANSWERED_BY.get(model, model)}
-    events = [encode(envelope | payload) for payload in payloads]
-    if cut is None:
-        events.append(b"[DONE]")
-    chunks = [Chunk(_FIRST_TOKEN_US + n * _TOKEN_US, b"data: %b\n\n" % data) for n, data in enumerate(events)]
+def _stream(name: str, model: str, prompt: str, answer: ScriptedAnswer, cut: Ending | None = None) -> Scene:
+    """With `cut`, the stream ends in that way after its text."""
+    request = _request(model, prompt)
+    events = write_answer(request, replace(answer, model=_ANSWERED_BY.get(model, model))).chunks
+    if cut:
+        events = events[: len(answer.text)]
+    chunks = [Chunk(_FIRST_TOKEN_US + n * _TOKEN_US, data) for n, data in enumerate(events)]
     end = End(cut or Ending.CLEAN, _FIRST_TOKEN_US + len(events) * _TOKEN_US)
-    return _scene(name, model, prompt, Response(200, "OK", _STREAM, _FIRST_TOKEN_US // 2), chunks, end)
+    return _scene(name, request, Response(200, "OK", _STREAM, _FIRST_TOKEN_US // 2), chunks, end)
 
 
 def _rate_limited() -> Scene:
@@ -73,32 +65,36 @@ def _rate_limited() -> Scene:
     headers = (("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Retry-After", "1"))
     response = Response(429, "Too Many Requests", headers, 40_000)
     end = End(Ending.CLEAN, 40_000)
-    return _scene("rate limit", "tai-4.1-mini", "Tag this ticket.", response, [Chunk(40_000, body)], end)
+    return _scene(
+        "rate limit", _request("tai-4.1-mini", "Tag this ticket."), response, [Chunk(40_000, body)], end
+    )
 
 
-def _tool_call() -> list[_Payload]:
-    pieces = [{"name": "find_order"}, *({"arguments": piece} for piece in ('{"order', '_id": ', "4711}"))]
-    return [_delta(tool_calls=[{"index": 0, "function": piece}]) for piece in pieces]
+def _answer(text: str) -> ScriptedAnswer:
+    return ScriptedAnswer(words(text), usage=Usage(640, len(words(text))))
 
 
-_REFUND = [*_words("Open your order, choose the item, and then"), _delta(content="[Generation timed out]")]
-_SKY = _words("Air scatters blue light far more than red, so blue comes from everywhere.")
-_CONTRACT = _words("The contract runs for two years, unless")
-_STEPS = _words("First open Settings. Second, choose")
-_REPLY = _words("Thank you for writing. We have")
+_REFUND = "Open your order, choose the item, and then"
+_NOTICE = ScriptedAnswer([*words(_REFUND), "[Generation timed out]"])
+_PLAIN_NOTICE = ScriptedAnswer([*words("Your parcel left our"), "\n\nError: upstream request failed"])
+_TOOL_CALL = ScriptedAnswer(
+    tool_calls=[ScriptedToolCall("find_order", '{"order_id": 4711}', "call_1")], usage=Usage(640, 12)
+)
+_SKY = _answer("Air scatters blue light far more than red, so blue comes from everywhere.")
+_CONTRACT = _answer("The contract runs for two years, unless")
+_STEPS = _answer("First open Settings. Second, choose")
+_REPLY = _answer("Thank you for writing. We have")
 
-NOTICE_SCENE = _stream("notice", "tai-4.1", "How do I get a refund?", [*_REFUND, _delta("stop")])
+NOTICE_SCENE = _stream("notice", "tai-4.1", "How do I get a refund?", _NOTICE)
 #: The same request, answered properly.
 SECOND_ATTEMPT = _stream(
-    "second attempt",
-    "tai-4.1",
-    "How do I get a refund?",
-    [*_REFUND[:-1], *_words(" press Return."), *_finish("stop", 11)],
+    "second attempt", "tai-4.1", "How do I get a refund?", _answer(f"{_REFUND} press Return.")
 )
 SCENES = (
-    _stream("healthy", "tai-4.1", "Why is the sky blue?", [*_SKY, *_finish("stop", 16)]),
-    _stream("tool call", "tai-4.1-mini", "Where is order 4711?", [*_tool_call(), *_finish("tool_calls", 12)]),
+    _stream("healthy", "tai-4.1", "Why is the sky blue?", _SKY),
+    _stream("tool call", "tai-4.1-mini", "Where is order 4711?", _TOOL_CALL),
     NOTICE_SCENE,
+    _stream("plain notice", "quill-2", "Where is my parcel?", _PLAIN_NOTICE),
     _stream("dropped", "quill-2", "Summarise the contract.", _CONTRACT, cut=Ending.UPSTREAM_CUT),
     _stream("no [DONE]", "tai-4.1", "List the steps to reset my password.", _STEPS, cut=Ending.CLEAN),
     _stream("stalled", "quill-2", "Draft a reply to the customer.", _REPLY, cut=Ending.CLIENT_CLOSED),

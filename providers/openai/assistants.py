@@ -17,7 +17,8 @@ class OpenAIAssistants(Dialect):
         Route("/assistants(/[^/]+)?", Action.OTHER, ambiguous=True, changes_state=True),
     )
     operation = "invoke_agent"
-    gaps = ("scripted answers",)
+    # A run that is not streamed has its messages elsewhere.
+    gaps = ("scripted answers", "text in a document")
     path_is_shared = True
     model_is_optional = True
     terminal_marker = "thread.run.completed"

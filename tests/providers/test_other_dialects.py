@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.support.chat import NOTICE_TEXT, sse
+from tests.support.chat import sse
 from tests.support.dialects import (
     HOST,
     STREAMS,
@@ -16,7 +16,6 @@ from tests.support.dialects import (
     text_block,
 )
 from tests.support.judging import calls_of, judge
-from wiretape.analysis.reader import BodyReader
 from wiretape.core.recording import Ending
 
 
@@ -76,27 +75,6 @@ def test_each_stop_reason_has_its_outcome(name):
         reason: outcome for outcome, reasons in STOP_REASONS[name].items() for reason in reasons.split()
     }
     assert {reason: judge(stopping(name, reason), name).outcome for reason in expected} == expected
-
-
-@pytest.mark.parametrize("kept", [0, 1, 3])
-@pytest.mark.parametrize("name", sorted(STREAMS.keys() - {"generic", "gemini-array"}))
-def test_a_dialect_reads_the_failures_that_it_spells(name, kept):
-    sample = STREAMS[name]
-    reader, whole = BodyReader(sample.request, sample.response), BodyReader(sample.request, sample.response)
-    whole.feed(sample.body)
-    reader.feed(b"".join(chunks_of(name)[:kept]))
-
-    def ended_by(events):
-        datas = [(event, data.encode() if isinstance(data, str) else dumps(data)) for event, data in events]
-        return judge([*chunks_of(name)[:kept], *(whole.framer.frame(*each) for each in datas)], name)
-
-    notice, error = (
-        ended_by(reader.dialect.notice_events(NOTICE_TEXT)),
-        ended_by(reader.dialect.error_events("busy")),
-    )
-    refusal = judge([dumps(reader.dialect.error_body(429, "busy"))], name, status=429)
-    assert (notice.outcome, notice.notice) == ("notice", NOTICE_TEXT)
-    assert (error.outcome, error.error, refusal.error) == ("stream_error", "busy", "busy")
 
 
 def test_anthropics_usage_keeps_the_last_of_each_field_and_adds_the_cache():

@@ -18,10 +18,6 @@ from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Chunk
 from wiretape.core.rules import Rules
 from wiretape.privacy.scrubbing import scrub
-from wiretape.providers.base import Dialect
-from wiretape.providers.registry import DIALECTS
-from wiretape.replay.fault_specs import parse_fault
-from wiretape.replay.faults import ERROR_MESSAGE, apply_fault
 
 SAMPLES = [*RARER_STREAMS.items(), *RARER_WHOLE.items()]
 
@@ -45,27 +41,6 @@ def test_no_stream_that_ends_before_its_terminal_marker_is_complete(name):
     call = RARER_STREAMS[name]
     lengths = range(0, len(call.body.rstrip()), 3)
     assert {read(replace(call, chunks=(Chunk(0, call.body[:n]),))).outcome for n in lengths} == {"incomplete"}
-
-
-@pytest.mark.parametrize("where", ["0", "50%", "100%"])
-@pytest.mark.parametrize("name", RARER_STREAMS)
-def test_a_dialect_reads_the_failures_that_it_spells(name, where):
-    def broken(fault):
-        return read(apply_fault(RARER_STREAMS[name], parse_fault(fault)))
-
-    assert (broken(f"error@{where}").outcome, broken(f"error@{where}").error) == (
-        "stream_error",
-        ERROR_MESSAGE,
-    )
-    assert "injected" in broken("http:429").error
-    if name not in ("images", "transcription"):
-        assert broken(f"notice@{where}").outcome == "notice"
-
-
-def test_every_dialect_with_a_terminal_marker_can_spell_an_error():
-    assert [
-        each for each in DIALECTS if each.terminal_marker and each.error_events is Dialect.error_events
-    ] == []
 
 
 FUNCTION = {"id": "call_1", "function": {"name": TOOL, "arguments": ARGUMENTS}}

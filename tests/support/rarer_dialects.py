@@ -55,7 +55,11 @@ _TITAN_END = {"completionReason": "FINISH", "inputTextTokenCount": 9, "totalOutp
 _STREAMS = {
     "openai-assistants": (
         "/v1/threads/thread_1/runs",
-        {"assistant_id": "asst_1", "stream": True},
+        {
+            "assistant_id": "asst_1",
+            "additional_messages": [{"role": "user", "content": "Why?"}],
+            "stream": True,
+        },
         SSE,
         [
             sse(run("queued"), "thread.run.created"),
