@@ -72,7 +72,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 class Handle(ABC):
     """Runs for the length of a `with` or `async with` block, and changes nothing in `os.environ`."""
 
-    _entrance: Endpoint | None = None
+    _endpoint: Endpoint | None = None
 
     @property
     def url(self) -> str:
@@ -101,9 +101,9 @@ class Handle(ABC):
     def _stop(self, error: BaseException | None) -> None: ...
 
     def __enter__(self) -> Self:
-        if self._entrance:
+        if self._endpoint:
             raise WiretapeError("this has been started before: make a new one for each `with` block")
-        self._entrance = self._start()
+        self._endpoint = self._start()
         return self
 
     def __exit__(
@@ -120,9 +120,9 @@ class Handle(ABC):
         await asyncio.to_thread(self._stop, error)
 
     def _started(self) -> Endpoint:
-        if self._entrance is None:
+        if self._endpoint is None:
             raise WiretapeError("this has not been started: use it in a `with` block")
-        return self._entrance
+        return self._endpoint
 
 
 def as_tuple(values: str | Iterable[str]) -> tuple[str, ...]:

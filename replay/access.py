@@ -17,15 +17,12 @@ class Access:
         recorded_origins: Iterable[str],
         *,
         allowed_hosts: tuple[str, ...],
-        passes_other_traffic: bool,
         password: str | None,
         certify: Callable[[str], ssl.SSLContext],
     ) -> None:
         """`certify` gives what is needed to stand in for a host."""
         self.certify = certify
         self._allowed_hosts = allowed_hosts
-        #: Whether any host may be reached with what is no LLM call. HTTPS is opened to tell.
-        self.passes_other_traffic = passes_other_traffic
         self.password = password
         self._recorded: list[Server] = []
         for origin in recorded_origins:

@@ -74,7 +74,7 @@ class Player:
         speed: float,
         faults: Faults,
         guard: GuardPlan | None,
-        spell: OptionFormatter,
+        format_option: OptionFormatter,
         warn: Callable[[str], None],
     ) -> None:
         self.library = library
@@ -87,7 +87,7 @@ class Player:
         self._speed = speed
         self.faults = faults
         self._guard = guard
-        self.spell = spell
+        self.format_option = format_option
         self._warn = warn
         self._attempts: Counter[Entry] = Counter()
         # Under load many streams play the same few recordings, and loading is most of what a request costs.
@@ -155,10 +155,10 @@ class Player:
 
     def explain_miss(self, request: Request) -> Miss:
         miss = self._matcher.explain_miss(request)
-        return dataclasses.replace(miss, status=self._miss_status, format_option=self.spell)
+        return dataclasses.replace(miss, status=self._miss_status, format_option=self.format_option)
 
     def miss_for(self, error: WiretapeError) -> Miss:
-        return Miss(format_error(error, self.spell), status=self._miss_status)
+        return Miss(format_error(error, self.format_option), status=self._miss_status)
 
     def _faults_for(self, entry: Entry) -> tuple[Fault, ...]:
         plan = self.faults

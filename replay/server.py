@@ -5,7 +5,7 @@ It looks up no name and opens no connection, except to what that lets through an
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from wiretape.capture.tap import Capture
 from wiretape.core.errors import Option, WiretapeError
 from wiretape.core.headers import is_websocket
 from wiretape.core.recording import Request
@@ -33,6 +32,7 @@ from wiretape.providers.requests import has_llm_path, is_llm_call
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Play, Player
 from wiretape.replay.refusals import miss_script
 from wiretape.replay.script import Afterwards, Pacer, Script, write_script
@@ -53,11 +53,8 @@ _NO_WEBSOCKETS = error_response(426, "websocket", "no WebSocket was recorded on 
 Report: TypeAlias = Play | Miss | str
 
 
-@dataclass(frozen=True)
-class MissRecorder:
-    capture: Callable[[], Awaitable[Capture]]
-    #: The API behind a request that came to the server's own address, given the origin of its alias.
-    upstream_of: Callable[[Request, str | None], Server]
+#: Gives the API behind a request to the server's own address, and takes the origin that its path names.
+FindUpstream: TypeAlias = Callable[[Request, str | None], Server]
 
 
 @dataclass
@@ -85,6 +82,7 @@ class ReplayServer:
         access: Access | None,
         relay: Relay,
         recorder: MissRecorder | None,
+        find_upstream: FindUpstream,
     ) -> None:
         self._player = player
         self._rules = rules
@@ -92,6 +90,7 @@ class ReplayServer:
         self._access = access
         self._relay = relay
         self._recorder = recorder
+        self._find_upstream = find_upstream
         self._pacer = Pacer()
         self._server = HttpServer(lambda client: partial(self._serve, _Visit(client)), MAX_HOLD_SECONDS)
 
@@ -120,7 +119,7 @@ class ReplayServer:
     async def _open_tunnel(self, visit: _Visit, server: Server) -> bool:
         client, access = visit.client, self._access
         if access is None:
-            flag = self._player.spell(Option("proxy", True))
+            flag = self._player.format_option(Option("proxy", True))
             remedy = f"start `wiretape replay` with {flag} to use it as a proxy"
             return _refuse(client, error_response(405, "not_a_proxy", remedy))
         own = is_own_address(server, client.transport.get_extra_info("sockname"))
@@ -146,7 +145,7 @@ class ReplayServer:
         if origin and not named and self._access:
             named = parse_server(origin)
         found = route(named, target, visit.client.transport.get_extra_info("sockname"))
-        url = (found.server.origin if found.server else "http://wiretape") + found.target
+        url = (found.server.origin if found.server else found.alias or "http://wiretape") + found.target
         return _Incoming(
             visit.client, head._replace(target=found.target), found, Request(head.method, url, head.headers)
         )
@@ -154,7 +153,7 @@ class ReplayServer:
     async def _answer(self, asked: _Incoming) -> bool:
         client, request, server, access = asked.client, asked.request, asked.route.server, self._access
         foreign = bool(server and access and not access.is_recorded(server))
-        reachable = server and access and (access.passes_other_traffic or access.lets_through(server))
+        reachable = server and access and access.lets_through(server)
         passes = foreign and bool(self._recorder or reachable)
         if foreign and not has_llm_path(request.method, request.path):
             if passes:
@@ -203,13 +202,13 @@ class ReplayServer:
     async def _pass_on(self, asked: _Incoming, body: bytes | None) -> bool:
         server, capture = asked.route.server, None
         if recorder := self._recorder:
-            server = server or recorder.upstream_of(asked.request, asked.route.alias)
+            server = server or self._find_upstream(asked.request, asked.route.alias)
             capture = await recorder.capture()
         assert server
         return await self._relay.forward(asked.client, asked.head, server, capture, body)
 
     def _keep_offline(self, client: Client, request: Request) -> bool:
-        allowing = self._player.spell(Option("allow_hosts", request.host))
+        allowing = self._player.format_option(Option("allow_hosts", request.host))
         message = f"a request to {request.host} was refused: {allowing} would let it through"
         self._report(message)
         return _refuse(client, error_response(403, "wiretape_offline", message))

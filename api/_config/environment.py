@@ -1,6 +1,6 @@
 """Environment variables: those that say where an app's traffic really goes, and those that bring it here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
@@ -101,15 +101,6 @@ def base_url_variables(url: str, bases: Mapping[Provider, Server], *, aliased: b
     return {
         provider.base_url_variables[0]: url + (server.alias if aliased else "") + server.path
         for provider, server in bases.items()
-    }
-
-
-def placeholder_keys(providers: Iterable[Provider], environ: Mapping[str, str]) -> Variables:
-    """An official SDK refuses to start without a key, though a replay reads none."""
-    return {
-        each.key_variables[0]: "offline"
-        for each in providers
-        if not any(map(environ.get, each.key_variables))
     }
 
 

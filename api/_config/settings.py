@@ -35,6 +35,8 @@ class Settings(Rules, frozen=True, kw_only=True):
     max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
     retention: Retention = Retention()
     match: Match = "exact"
+    #: None fails a test, but not a command or `replaying()`.
+    fail_on_drift: bool | None = None
     guard_on: tuple[GuardedOutcome, ...] = GUARDED_OUTCOMES
 
     def guard(self, mode: str | None, attempts: int | None) -> GuardPlan | None:

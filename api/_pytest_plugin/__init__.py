@@ -1,9 +1,11 @@
 """The pytest plugin's hooks. pytest loads this in every run, so the rest waits until a test asks for it."""
 
 import inspect
+import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,25 +14,23 @@ import pytest
 from wiretape._pytest_plugin import finding
 
 if TYPE_CHECKING:
-    from wiretape._pytest_plugin.address import SharedAddress
-    from wiretape._pytest_plugin.tape import TestTape
+    from wiretape._pytest_plugin.serving import PytestTape, SharedAddress
     from wiretape._replaying.public import Replayer
-
-_SCOPES = ("test", "module", "session")
 
 
 @dataclass
 class _PluginState:
+    collection: finding.Collection
     mode: str = "none"
-    scope: str = "module"
     #: Whether a file that is to be collected asks for a tape.
     uses_tapes: bool = False
     address: "SharedAddress | None" = None
     #: That of the test which is running.
-    tape: "TestTape | None" = None
-    #: Every test, also those that are deselected later.
-    items: list[pytest.Item] = field(default_factory=list)
-    fixtures_of_taped_tests: set[str] = field(default_factory=set)
+    tape: "PytestTape | None" = None
+    #: The fixtures that tests with a tape and tests without one both use.
+    mixed_fixtures: set[str] = field(default_factory=set)
+    #: The modules that could not be imported without a provider's key.
+    need_keys: set[Path] = field(default_factory=set)
     summary: list[str] = field(default_factory=list)
 
 
@@ -38,11 +38,13 @@ _STATE = pytest.StashKey[_PluginState]()
 
 
 def _state(config: pytest.Config) -> _PluginState:
-    return config.stash.setdefault(_STATE, _PluginState())
+    if _STATE not in config.stash:
+        config.stash[_STATE] = _PluginState(finding.Collection(config))
+    return config.stash[_STATE]
 
 
 def _address(config: pytest.Config) -> "SharedAddress":
-    from wiretape._pytest_plugin.address import SharedAddress
+    from wiretape._pytest_plugin.serving import SharedAddress
 
     state = _state(config)
     if state.address is None:
@@ -51,26 +53,19 @@ def _address(config: pytest.Config) -> "SharedAddress":
     return state.address
 
 
-def _variables_if(wanted: bool, config: pytest.Config) -> AbstractContextManager[None]:
-    """A client that is made meanwhile is bound to wiretape, and so to whichever tape is in use later."""
-    if wanted and _state(config).scope != "test":
-        return _address(config).variables()
-    return nullcontext()
+def _missing_keys_if(wanted: bool, config: pytest.Config) -> AbstractContextManager[None]:
+    """Lets a module make its client on a machine that has no key."""
+    return _address(config).environment(keys=True) if wanted else nullcontext()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("wiretape").addoption(
         "--wiretape-mode",
-        choices=("none", "once", "new_episodes", "rewrite"),
+        choices=("none", "once", "new_episodes", "update", "rewrite"),
         default="none",
         help="What tests with a tape may record: none (the default, offline), once (a tape that does not"
-        " exist yet), new_episodes (calls that the tape lacks) or rewrite (the whole tape, anew).",
-    )
-    parser.addini(
-        "wiretape_scope",
-        "Which clients go through wiretape: those made in a test with a tape (test), also in its module, its"
-        " fixtures and conftest.py (module, the default), or also in any other module (session).",
-        default="module",
+        " exist yet), new_episodes (calls that the tape lacks), update (those, in place of the calls that"
+        " are left over) or rewrite (every call, anew).",
     )
 
 
@@ -78,13 +73,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     state = _state(early_config)
     state.mode = early_config.known_args_namespace.wiretape_mode
-    state.scope = early_config.getini("wiretape_scope").strip().lower()
-    if state.scope not in _SCOPES:
-        raise pytest.UsageError(f"wiretape_scope takes test, module or session, not {state.scope!r}")
-    state.uses_tapes = state.scope == "session" or (
-        state.scope == "module" and finding.run_uses_tapes(early_config)
-    )
-    with _variables_if(state.uses_tapes, early_config):
+    state.uses_tapes = finding.run_uses_tapes(early_config)
+    with _missing_keys_if(state.uses_tapes, early_config):
         yield
 
 
@@ -103,27 +93,33 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     state = _state(collector.config)
     wanted = state.uses_tapes
-    if isinstance(collector, pytest.Module) and state.scope == "module":
-        wanted = finding.file_uses_tapes(collector.path)
-    with _variables_if(wanted, collector.config):
-        return (yield)
+    if isinstance(collector, pytest.Module):
+        wanted = collector.path in state.need_keys or finding.file_uses_tapes(collector.path)
+    with _missing_keys_if(wanted, collector.config):
+        report = yield
+    # A module without tapes sees no placeholder, unless the app that it imports cannot do without one.
+    if report.failed and state.uses_tapes and not wanted and "_API_KEY" in report.longreprtext:
+        state.need_keys.add(collector.path)
+        report = collector.ihook.pytest_make_collect_report(collector=collector)
+    state.collection.add(collector, report)
+    return report
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    state = _state(item.config)
-    state.items.append(item)
     if isinstance(item, pytest.Function) and finding.has_tape(item):
-        # Ahead of the test's own fixtures, so that a client made in one sees the variables.
+        # Ahead of the test's own fixtures, so that their calls are the tape's too.
         item.fixturenames = ["wiretape", *(name for name in item.fixturenames if name != "wiretape")]
-        state.fixtures_of_taped_tests.update(item.fixturenames)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     state = _state(session.config)
-    if state.fixtures_of_taped_tests and not session.testsfailed:
-        state.summary += [
-            f"no test uses {tape}" for tape in finding.unused_tapes(state.items, session.config)
-        ]
+    taped: set[str] = set()
+    untaped: set[str] = set()
+    for item in session.items:
+        (taped if finding.has_tape(item) else untaped).update(getattr(item, "fixturenames", ()))
+    state.mixed_fixtures = taped & untaped
+    if taped and not session.testsfailed:
+        state.summary += [f"no test uses {tape}" for tape in state.collection.unused_tapes()]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -131,24 +127,33 @@ def pytest_fixture_setup(
     fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
 ) -> Generator[None, object, object]:
     state = _state(request.config)
-    # A test without a tape may be the first to ask for a fixture that tests with one share.
-    shared = fixturedef.scope != "function" and fixturedef.argname in state.fixtures_of_taped_tests
-    with _variables_if(shared, request.config):
+    if fixturedef.scope != "function" and fixturedef.argname in state.mixed_fixtures:
+        # Its client or child must reach the tape in some tests, and the real API with the real key in others.
+        with _address(request.config).environment(keys=True, proxy=True):
+            value = yield
+    else:
         value = yield
     if state.tape:
         # A fixture that has yielded may still hold a tape of its own.
-        state.tape.take_over()
+        _address(request.config).bring_up(state.tape)
     return value
+
+
+def _open_tape(config: pytest.Config, path: Path, arguments: dict[str, Any], **test: Any) -> "PytestTape":
+    from wiretape._pytest_plugin.serving import PytestTape
+
+    state = _state(config)
+    return PytestTape(path, arguments, _address(config), state.summary, mode=state.mode, **test)
 
 
 @pytest.fixture
 def wiretape(request: pytest.FixtureRequest) -> Iterator["Replayer"]:
     """The replay of this test's tape, with `base_url`, `env` and `calls`."""
-    from wiretape._pytest_plugin.tape import TestTape
-
     state = _state(request.config)
-    path, options = finding.tape_of(request.node)
-    with TestTape(path, options, state.mode, _address(request.config), state.summary.append) as tape:
+    path, arguments = finding.tape_of(request.node)
+    name = finding.name_on_tape(request.node, path)
+    find_users = partial(state.collection.users_of, path, name)
+    with _open_tape(request.config, path, arguments, name=name, find_users=find_users) as tape:
         # Until pytest reports on it.
         tape.passed = False
         state.tape = tape
@@ -160,29 +165,29 @@ def wiretape(request: pytest.FixtureRequest) -> Iterator["Replayer"]:
 
 @pytest.fixture(scope="session")
 def wiretape_tape(pytestconfig: pytest.Config) -> Callable[..., "Replayer"]:
-    """Gives a fixture of any scope a tape of its own: `with wiretape_tape("tapes/setup.jsonl"): ...`."""
-    from wiretape._pytest_plugin.tape import TestTape
+    """Gives a fixture of any scope a tape of its own: `with wiretape_tape("tapes/setup.yaml"): ...`."""
 
-    state = _state(pytestconfig)
-
-    def open_tape(tape: str | Path, **options: Any) -> "Replayer":
-        path = Path(inspect.stack(0)[1].filename).parent / tape
-        return TestTape(path, options, state.mode, _address(pytestconfig), state.summary.append)
+    def open_tape(tape: str | Path, **arguments: Any) -> "Replayer":
+        caller = inspect.stack(0)[1]
+        path = Path(caller.filename).parent / tape
+        name = f"{os.path.relpath(caller.filename, path.parent)}::{caller.function}()"
+        return _open_tape(pytestconfig, path, arguments, name=name)
 
     return open_tape
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    state = _state(item.config)
+    tape = _state(item.config).tape
     try:
         yield
     except BaseException as error:
-        if state.tape:
-            state.tape.explain(error)
+        if tape and (failures := tape.new_failures(raised=True)):
+            error.add_note(f"wiretape: {failures}")
         raise
-    if state.tape:
-        state.tape.check()
+    # A miss fails the test even if the app swallowed it.
+    if tape and (failures := tape.new_failures()):
+        finding.fail(failures)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

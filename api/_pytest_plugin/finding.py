@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -37,6 +39,12 @@ def tape_of(item: pytest.Item) -> tuple[Path, dict[str, Any]]:
     return tape, options
 
 
+def name_on_tape(item: pytest.Item, tape: Path) -> str:
+    """Returns how a tape names a test, which does not depend on where pytest is run from."""
+    inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
+    return "::".join([os.path.relpath(item.path, tape.parent), *inner])
+
+
 def _named_tapes(item: pytest.Item) -> list[str]:
     marker = item.get_closest_marker("wiretape")
     return [str(name) for name in (*marker.args, marker.kwargs.get("tape")) if name] if marker else []
@@ -67,34 +75,67 @@ def run_uses_tapes(config: pytest.Config) -> bool:
     return any(map(file_uses_tapes, files))
 
 
-def unused_tapes(items: list[pytest.Item], config: pytest.Config) -> list[Path]:
-    """In the `tapes` folders beside tests that have one. A tape that a test not collected may use is not."""
-    taped = list(filter(has_tape, items))
-    used = {
-        (item.path.parent / name).resolve()
-        for item in taped
-        for name in _named_tapes(item) or [str(_default_tape(item))]
-    }
-    whole = {item.path for item in items}
-    if config.getoption("lf", False) or any("::" in argument for argument in config.args):
-        whole = set()
-    unused = []
-    for folder in sorted({item.path.parent for item in taped}):
-        sources = {file: _read(file) for file in _files(folder, ["*.py"], config)}
-        all_collected = all(
-            file in whole for file in sources if file_uses_tapes(file) and file.name != "conftest.py"
-        )
-        for tape in sorted(folder.glob("tapes/**/*.jsonl")):
-            module = folder / f"{tape.parent.name}.py"
-            known = module in whole if module in sources else all_collected
-            # A fixture or `replaying()` names its tape in the source.
-            if (
-                known
-                and tape.resolve() not in used
-                and not any(tape.name.encode() in text for text in sources.values())
-            ):
-                unused.append(tape)
-    return unused
+class Collection:
+    """The tests that pytest has found, including those that it goes on to deselect."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._items: list[pytest.Item] = []
+        self._modules: set[Path] = set()
+        self._unopened: set[pytest.Collector] = set()
+
+    def add(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
+        if report.passed and isinstance(collector, pytest.Module | pytest.Class):
+            self._modules.add(collector.path)
+            self._unopened.discard(collector)
+            self._unopened.update(node for node in report.result if isinstance(node, pytest.Collector))
+            self._items += [node for node in report.result if isinstance(node, pytest.Item)]
+
+    def users_of(self, tape: Path, test: str, named: set[str]) -> set[str] | None:
+        """Returns the tests that use a tape, or None if a file that was not collected mentions it."""
+        mentions = (file for file, text in self._sources.items() if tape.name.encode() in text)
+        if not self._whole_modules.issuperset(mentions):
+            return None
+        users = {test, *(name_on_tape(item, tape) for item in self._items_by_tape[tape.resolve()])}
+        for name in named:
+            file = Path(os.path.normpath(tape.parent / name.partition("::")[0]))
+            is_fixture = name.endswith("()")
+            if file.exists() and (is_fixture or file not in self._whole_modules):
+                users.add(name)
+        return users
+
+    def unused_tapes(self) -> Iterator[Path]:
+        """Yields the tapes beside taped tests that no test uses, or could use without being collected."""
+        for folder in sorted({item.path.parent for items in self._items_by_tape.values() for item in items}):
+            sources = {file: _read(file) for file in _files(folder, ["*.py"], self._config)}
+            taped = [file for file in sources if file_uses_tapes(file) and file.name != "conftest.py"]
+            for tape in sorted(folder.glob("tapes/**/*.jsonl")):
+                module = folder / f"{tape.parent.name}.py"
+                is_known = self._whole_modules.issuperset([module] if module in sources else taped)
+                # A fixture or `replaying()` names its tape in the source.
+                is_mentioned = any(tape.name.encode() in text for text in sources.values())
+                if is_known and not is_mentioned and not self._items_by_tape.get(tape.resolve()):
+                    yield tape
+
+    @cached_property
+    def _whole_modules(self) -> set[Path]:
+        if self._config.getoption("lf", False):
+            return set()
+        return self._modules - {collector.path for collector in self._unopened}
+
+    @cached_property
+    def _items_by_tape(self) -> defaultdict[Path, list[pytest.Item]]:
+        items = defaultdict(list)
+        for item in filter(has_tape, self._items):
+            for name in _named_tapes(item) or [str(_default_tape(item))]:
+                items[(item.path.parent / name).resolve()].append(item)
+        return items
+
+    @cached_property
+    def _sources(self) -> dict[Path, bytes]:
+        """The project's test modules that use tapes."""
+        files = _files(self._config.rootpath, self._config.getini("python_files"), self._config)
+        return {file: _read(file) for file in files if file_uses_tapes(file)}
 
 
 def _files(start: Path, patterns: list[str], config: pytest.Config) -> Iterator[Path]:

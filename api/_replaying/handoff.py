@@ -19,7 +19,7 @@ VARIABLE = "WIRETAPE_HANDOFF"
 
 
 #: The options that a test takes over from the command that runs it.
-_HANDED_OVER = ("match", "guard", "guard_attempts", "fault", "fault_attempts", "or_next")
+_HANDED_OVER = ("match", "fail_on_drift", "guard", "guard_attempts", "fault", "fault_attempts", "or_next")
 
 
 class Handoff(Struct, frozen=True, kw_only=True):
@@ -37,7 +37,7 @@ class Handoff(Struct, frozen=True, kw_only=True):
         """Returns a test's options with the command's on top. `uids` are those of the test's tape."""
         theirs = ReplayOptions.from_arguments(self.options)
         if own.match not in ("conversation", "order") and theirs.match in ("conversation", "order"):
-            own = replace(own, match=theirs.match)
+            own = replace(own, match=theirs.match, fail_on_drift=bool(theirs.fail_on_drift))
         if theirs.guard:
             own = replace(own, guard=theirs.guard, guard_attempts=theirs.guard_attempts)
         if theirs.fault and (self.uid is None or self.uid in uids):

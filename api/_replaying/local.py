@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
 from wiretape.capture.record_filter import RecordFilter
-from wiretape.core.errors import Option, OptionError, WiretapeError
+from wiretape.core.errors import Option, OptionError
 from wiretape.core.units import plural
 from wiretape.net.addresses import parse_server
 from wiretape.net.authority import server_context, trust_bundle
@@ -25,11 +25,10 @@ from wiretape.replay.access import Access
 from wiretape.replay.fault_specs import parse_fault
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
-from wiretape.replay.matching.library import Library
+from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Faults, Play, Player
-from wiretape.replay.server import MissRecorder as LiveRoute
 from wiretape.replay.server import ReplayServer, Report
 
 _MAX_REPORTED = 10
@@ -51,6 +50,8 @@ class LocalReplay:
         self._match = options.match or configuration.settings.match
         if options.fail_on_drift and self._match != "conversation":
             raise OptionError(Option("fail_on_drift", True), " needs ", Option("match", "conversation"))
+        self._would_fail_on_drift = _fails_on_drift(options, configuration)
+        self.fails_on_drift = self._would_fail_on_drift and self._match == "conversation"
         self._guard = configuration.settings.guard(options.guard, options.guard_attempts)
         self._shared = shared
         self._server: ReplayServer | None = None
@@ -71,28 +72,22 @@ class LocalReplay:
             self._listening = self._listener.getsockname()[:2]
             sources = Sources(options.sources, options.database, self.rules, stack)
             self.player = self._player(sources)
-            self.apis = RealApis(
-                self.player.library,
-                options.upstream,
-                self._environ,
-                self._listening,
-                live=options.record_missing,
-            )
-            recorder = None
+            self.apis = RealApis(self.player.library, options, self._environ, self._listening)
             if options.record_missing:
                 self.miss_recorder = stack.enter_context(closing(self._miss_recorder(sources)))
-                recorder = LiveRoute(self.miss_recorder.capture, self.apis.upstream_of)
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
+            self.access = self._access(password)
             self._new_server = partial(
                 ReplayServer,
                 self.player,
                 self.rules,
-                self._note,
-                self._access(password),
+                self.note,
+                self.access,
                 self._relay(),
-                recorder,
+                self.miss_recorder,
+                self.apis.upstream_of,
             )
-            self.entrance = self._entrance(own_url(options.host, self._listening[1]), password)
+            self.endpoint = self._endpoint(own_url(options.host, self._listening[1]), password)
             self._loop = LoopThread()
             stack.callback(self._loop.close)
             self.resume()
@@ -118,29 +113,26 @@ class LocalReplay:
 
     @property
     def app_variables(self) -> environment.Variables:
-        """The entrance's, and a key for each recorded API. An app may choose its API by the keys it finds."""
-        # Where a real API can be reached, a placeholder could hide the key in the app's .env file.
-        if self.options.record_missing or self.options.allow_hosts:
-            return self.entrance.variables
-        keys = environment.placeholder_keys(self.apis.recorded_providers(), self._environ)
-        return self.entrance.variables | keys
+        """The endpoint's variables, and placeholders for the providers' keys."""
+        return self.endpoint.variables | self.apis.placeholder_keys()
 
     def problems(self) -> list[str]:
         """Why the run should fail."""
         problems = list(self._misses)
         if self.miss_count > len(problems):
             problems.append(f"That makes {plural(self.miss_count, 'miss')} in all.")
-        if self.options.strict and (unplayed := self.player.unplayed):
+        if self.options.strict and (unplayed := self._unplayed()):
             labels = ", ".join(entry.label for entry in unplayed[:_MAX_REPORTED])
             more = ", …" if len(unplayed) > _MAX_REPORTED else ""
             problems.append(
                 f"Matching is strict, and {plural(len(unplayed), 'recording')} went unplayed: {labels}{more}."
             )
-        if self.options.fail_on_drift and self.player.drift:
+        if self.fails_on_drift and self.player.drift:
             problems.append(drift_report(self.player.drift))
         return problems
 
-    def _note(self, event: Report) -> None:
+    def note(self, event: Report) -> None:
+        """Counts an event, and passes it on to `report`."""
         if isinstance(event, Miss):
             self.miss_count += 1
             if len(self._misses) < _MAX_REPORTED:
@@ -150,28 +142,38 @@ class LocalReplay:
                 self._report(attempt)
         self._report(event)
 
+    def _unplayed(self) -> list[Entry]:
+        """The recordings that strict matching misses. A test that records leaves those to its mode."""
+        test = self.options.test
+        if test and self.miss_recorder:
+            return []
+        has_own = any(entry.belongs_to(test) for entry in self.player.library.entries)
+        return [entry for entry in self.player.unplayed if entry.belongs_to(test) or not has_own]
+
     def _player(self, sources: Sources) -> Player:
         options = self.options
         faults = tuple(map(parse_fault, options.fault))
         comparison = Comparison(options.ignore)
         if options.call is not None:
             library = sources.single(options.call, comparison)
-        elif options.rewrite:
+        elif options.serves_nothing:
             library = Library([], comparison)
         else:
-            library = sources.library(comparison, self._report, may_be_new=options.record_missing)
+            library = sources.library(
+                comparison, self._report, may_be_new=options.record_missing, test=options.test
+            )
         target = None if options.fault_call is None else sources.find_in(library, options.fault_call)
         return Player(
             library,
             match=self._match if options.call is None else "any",
             or_next=options.or_next,
-            fail_on_drift=bool(options.fail_on_drift),
+            fail_on_drift=self._would_fail_on_drift,
             rules=self.rules,
             strict=options.strict,
             speed=options.speed,
             faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
             guard=self._guard,
-            spell=options.spell,
+            format_option=options.format_option,
             warn=self._report,
         )
 
@@ -189,7 +191,6 @@ class LocalReplay:
         return Access(
             self.player.library.origins,
             allowed_hosts=self.options.allow_hosts,
-            passes_other_traffic=self.options.passes_other_traffic,
             password=password,
             certify=partial(server_context, self._home),
         )
@@ -198,21 +199,23 @@ class LocalReplay:
         chain = environment.proxy_chain({}, self._listening)
         if self.options.allow_hosts or self.options.record_missing:
             chain = environment.proxy_chain(self._environ, self._listening)
-        elif self.options.passes_other_traffic:
-            # Offline tests must run even behind a proxy that wiretape cannot use.
-            with suppress(WiretapeError):
-                chain = environment.proxy_chain(self._environ, self._listening)
         roots = partial(trust_bundle, self._home, self._environ, self._extra_roots)
         return Relay(Pool(chain, roots), self._configuration.settings.idle_seconds, self._guard)
 
-    def _entrance(self, url: str, password: str | None) -> Endpoint:
+    def _endpoint(self, url: str, password: str | None) -> Endpoint:
         options, home = self.options, self._home
-        variables = environment.base_url_variables(
-            url, self.apis.bases, aliased=options.record_missing and options.proxy
-        )
+        variables = self.apis.base_url_variables(url)
         if options.proxy:
             variables |= environment.proxy_variables(url, password, self._environ)
             variables |= environment.trust_variables(home, self._environ, self._extra_roots)
         else:
             variables |= environment.direct_variables(url, self._environ)
         return Endpoint(url, variables.get("OPENAI_BASE_URL", f"{url}/v1"), variables)
+
+
+def _fails_on_drift(options: ReplayOptions, configuration: Configuration) -> bool:
+    # In a sweep's trial, a failure for drift would pass for the app noticing the fault.
+    if options.or_next:
+        return False
+    choices = options.fail_on_drift, configuration.settings.fail_on_drift, options.test is not None
+    return next(choice for choice in choices if choice is not None)

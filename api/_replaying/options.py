@@ -64,12 +64,12 @@ class ReplayOptions:
     proxy: bool = True
     #: Give a request that matches nothing the next recording of its route.
     or_next: bool = False
-    #: Serve nothing, and replace the tape with what is recorded.
-    rewrite: bool = False
-    #: Let all but LLM calls through, to any host.
-    passes_other_traffic: bool = False
+    #: Leave the sources unread, so that every request is a miss.
+    serves_nothing: bool = False
+    #: The name of the test that the replay is for. Its own calls on a shared tape come first.
+    test: str | None = None
     #: How messages name an option.
-    spell: OptionFormatter = as_argument
+    format_option: OptionFormatter = as_argument
 
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any], **others: Any) -> Self:

@@ -13,7 +13,6 @@ from wiretape._replaying.options import ReplayOptions
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.guard.plan import GuardMode
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import Recording
 from wiretape.replay.matching.drift import Drift, drift_report
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.player import Play
@@ -32,13 +31,14 @@ class Replayer(Handle):
     def __init__(self, options: ReplayOptions) -> None:
         self._options = options
         # Each with the time at which it was asked for.
-        self._served: list[tuple[int, Recording]] = []
+        self._served: list[tuple[int, Play]] = []
 
     @property
     def calls(self) -> list[Call]:
         self._started()
         replay = self._replay
-        calls = [(at, describe_call(each, analyze(each, replay.rules))) for at, each in list(self._served)]
+        played = [(at, play.as_asked()) for at, play in list(self._served)]
+        calls = [(at, describe_call(each, analyze(each, replay.rules))) for at, each in played]
         if replay.miss_recorder:
             calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recorder.calls()]
         return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
@@ -51,13 +51,14 @@ class Replayer(Handle):
 
     def _start(self) -> Endpoint:
         self._replay = LocalReplay(self._options, self._note, load_configuration())
-        return self._replay.__enter__().entrance
+        endpoint = self._replay.__enter__().endpoint
+        return endpoint._replace(variables=self._replay.app_variables)
 
     def _stop(self, error: BaseException | None) -> None:
         self._replay.__exit__()
         if self._replay.miss_recorder:
             self._replay.miss_recorder.add_to_tape()
-        if self.drift and not self._options.fail_on_drift:
+        if self.drift and not self._replay.fails_on_drift:
             log.warning("%s", drift_report(self.drift))
         if problems := "\n".join(self._replay.problems()):
             if error is None:
@@ -66,7 +67,7 @@ class Replayer(Handle):
 
     def _note(self, event: Report) -> None:
         if isinstance(event, Play):
-            self._served.append((time.time_ns() // 1000, event.as_asked()))
+            self._served.append((time.time_ns() // 1000, event))
         elif isinstance(event, str):
             log.warning("%s", event)
 

@@ -36,8 +36,13 @@ class Sources:
         for path in filter(is_database, self._files):
             raise OptionError(f"{path} is a database, not a tape: name it with ", Option("db"))
 
-    def library(self, comparison: Comparison, warn: Callable[[str], None], *, may_be_new: bool) -> Library:
-        """With `may_be_new`, misses will be added to the first source, and no source has to exist."""
+    def library(
+        self, comparison: Comparison, warn: Callable[[str], None], *, may_be_new: bool, test: str | None
+    ) -> Library:
+        """With `may_be_new`, misses will be added to the first source, and no source has to exist.
+
+        The calls of `test` come before those of other tests.
+        """
         if may_be_new and self.sources and isinstance(self.sources[0], Path):
             check_is_tape(self.sources[0])
 
@@ -45,7 +50,7 @@ class Sources:
             for source in (*self.sources,) or (None,):
                 if may_be_new and not self._resolver.exists(source):
                     continue
-                calls = self._in_file(source) if isinstance(source, Path) else self._in_session(source)
+                calls = self._in_file(source, test) if isinstance(source, Path) else self._in_session(source)
                 yield from _unpruned(calls, warn)
 
         return Library(found(), comparison)
@@ -69,14 +74,16 @@ class Sources:
             raise self._resolver.no_such_call(reference, self._files[0])
         return next(self._stored([find_call(self._resolver.connection, reference)]))[0]
 
-    def _in_file(self, path: Path) -> _Marked:
-        for number, call in enumerate(self._resolver.calls_in(path), 1):
-            yield self._file_entry(path, number), call.request(), call.marks
+    def _in_file(self, path: Path, test: str | None) -> _Marked:
+        calls = self._resolver.calls_in(path)
+        entries = [self._file_entry(path, number) for number in range(1, len(calls) + 1)]
+        for entry in sorted(entries, key=lambda entry: not entry.belongs_to(test)):
+            yield entry, entry.load_request(), calls[entry.number - 1].marks
 
     def _file_entry(self, path: Path, number: int) -> Entry:
         call = self._resolver.calls_in(path)[number - 1]
         place = f" of {path}" if len(self.sources) > 1 else ""
-        return Entry(number, f"call {number}{place}", call.recording, call.request)
+        return Entry(number, f"call {number}{place}", call.recording, call.request, call.tests)
 
     def _in_session(self, session: str | None) -> _Marked:
         database = self._resolver.database

@@ -98,7 +98,7 @@ def command(
     """
     chosen["sources"] += sessions
     options = ReplayOptions(
-        port=server_port(port, wrapped), proxy=proxy or bool(wrapped), spell=as_flag, **chosen
+        port=server_port(port, wrapped), proxy=proxy or bool(wrapped), format_option=as_flag, **chosen
     )
     status = 0
     with Foreground(wrapped) as foreground:
@@ -121,7 +121,7 @@ def command(
             replay.miss_recorder.add_to_tape()
     _print_summary(replay, log.served, expected_calls=bool(wrapped) and status == 0)
     # A plain server has no run to fail: stopping it is a success.
-    is_a_run = options.proxy or options.strict or options.fail_on_drift
+    is_a_run = options.proxy or options.strict or replay.fails_on_drift
     sys.exit(status or (1 if is_a_run and replay.problems() else 0))
 
 
@@ -160,11 +160,11 @@ class _ReplayLog:
 def _announce(replay: LocalReplay) -> None:
     options, entries = replay.options, replay.player.library.entries
     what = plural(len(entries), "call") if options.call is None else f"{entries[0].label} to any request"
-    say(f"Replaying {what} at {replay.entrance.base_url}. Ctrl-C stops it.", "bold")
+    say(f"Replaying {what} at {replay.endpoint.base_url}. Ctrl-C stops it.", "bold")
     if replay.miss_recorder:
         say(f"Misses go to the real API, and are added to {replay.miss_recorder.destination}.")
     say(PASTE_HINT)
-    print_exports(replay.entrance.variables)
+    print_exports(replay.endpoint.variables)
 
 
 def _print_summary(replay: LocalReplay, served: int, *, expected_calls: bool) -> None:
@@ -179,7 +179,7 @@ def _print_summary(replay: LocalReplay, served: int, *, expected_calls: bool) ->
     if replay.miss_recorder and (added := replay.miss_recorder.kept):
         failed = sum(bool(analysis.failed) for _, analysis in added)
         say(f"Added {plural(len(added), 'call')} ({failed} failed) to {replay.miss_recorder.destination}.")
-    if replay.player.drift and not replay.options.fail_on_drift:
+    if replay.player.drift and not replay.fails_on_drift:
         say(drift_report(replay.player.drift))
     for problem in replay.problems():
         say(problem, "red")

@@ -93,7 +93,7 @@ def command(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    options = ReplayOptions(sources=names + sessions, speed=0, spell=as_flag, **chosen)
+    options = ReplayOptions(sources=names + sessions, speed=0, format_option=as_flag, **chosen)
     warn("the command runs once for each trial, and so do its real tools and all else that it changes")
     try:
         sweep = Sweep(options, configuration(), wrapped, timeout, jobs)

@@ -18,6 +18,11 @@ class Entry:
     label: str
     load: Callable[[], Recording]
     load_request: Callable[[], Request]
+    #: The tests that use it, if its tape names them.
+    tests: tuple[str, ...] = ()
+
+    def belongs_to(self, test: str | None) -> bool:
+        return test is None or test in self.tests or not self.tests
 
 
 class Library:
@@ -28,8 +33,8 @@ class Library:
         self.entries: list[Entry] = []
         self.by_key: dict[bytes, list[Entry]] = {}
         self.by_route: dict[Route, list[Entry]] = {}
-        #: The scheme and host at which each route was first recorded, and all at which any was.
-        self.origin_of: dict[Route, str] = {}
+        #: Each recorded origin and path, in order of first use.
+        self.urls: dict[tuple[str, str], None] = {}
         self.origins: set[str] = set()
         for entry, request in entries:
             route = route_of(request)
@@ -40,5 +45,5 @@ class Library:
                 self.by_key.setdefault(comparison.parts(masked).key, []).append(entry)
             self.by_route.setdefault(route, []).append(entry)
             origin = f"{request.url.partition(':')[0]}://{request.host}"
-            self.origin_of.setdefault(route, origin)
+            self.urls[origin, route[1]] = None
             self.origins.add(origin)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,6 @@ import pytest
 
 from tests.support import chat
 from tests.support.command import python_with_wiretape, run
-from tests.support.provider import free_port
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
@@ -38,37 +38,31 @@ def run_tests(code, *options, expect, python=None):
     return result.stdout
 
 
-def test_the_modes_record_only_what_they_should(provider, monkeypatch):
-    def asking(*prompts, passes=True):
+def test_cases_that_share_a_tape_keep_it_whole_under_xdist_and_when_selected(provider, monkeypatch):
+    def asking(version):
         return f"""
-@pytest.mark.wiretape
-def test_answer():
-    assert all("[DONE]" in ask(prompt) for prompt in {prompts!r}) and {passes}
+@pytest.mark.wiretape("shared.jsonl")
+@pytest.mark.parametrize("case", "abc")
+def test_answer(case):
+    assert "blue" in ask(case + "{version}")
 """
 
-    def state():
-        return len(provider.requests), len(list(read_tape(TAPE)))
+    def on_tape():
+        calls = read_tape(Path("shared.jsonl"))
+        return {json.loads(call.request.body)["messages"][0]["content"]: call.tests for call in calls}
 
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
-    assert "--wiretape-mode=once" in run_tests(asking("A"), expect="1 error")
-    run_tests(asking("A"), "--wiretape-mode=once", expect="1 passed")
-    assert state() == (1, 1)
-    assert "--wiretape-mode=new_episodes" in run_tests(
-        asking("A", "B"), "--wiretape-mode=once", expect="1 failed"
-    )
-    run_tests(asking("A", "B"), "--wiretape-mode=new_episodes", expect="1 passed")
-    assert state() == (2, 2)
-    good = TAPE.read_bytes()
-    run_tests(asking("A", passes=False), "--wiretape-mode=rewrite", expect="1 failed")
-    assert (TAPE.read_bytes(), len(provider.requests)) == (good, 3)
-    assert "in place of what it held" in run_tests(asking("B"), "--wiretape-mode=rewrite", expect="1 passed")
-    assert state() == (4, 1)
-    monkeypatch.delenv("OPENAI_BASE_URL")
-    run_tests(asking("B"), expect="1 passed")
-    assert state() == (4, 1)
+    save_tape([chat.recording(body=chat.question(f"{case}1")) for case in "abc"], Path("shared.jsonl"))
+    a, b, c = (f"test_app.py::test_answer[{case}]" for case in "abc")
+    run_tests(asking(2), "--wiretape-mode=update", "-k", "b", expect="1 passed, 2 deselected")
+    assert on_tape() == {"a1": (a, c), "b1": (a, c), "c1": (a, c), "b2": (b,)}
+    xdist = {"python": sys.executable, "expect": "3 passed"}
+    run_tests(asking(2), "--wiretape-mode=update", "-p", "xdist", "-n", "2", **xdist)
+    assert on_tape() == {"a2": (a,), "b2": (b,), "c2": (c,)}
+    assert len(provider.requests) == 3
 
 
-def test_marked_tests_run_offline_under_xdist_and_leave_the_others_alone():
+def test_marked_tests_run_offline_and_leave_the_others_alone():
     slow = chat.recording(gap_us=3600 * 10**6)
     for tape in ("shared.jsonl", "tapes/test_app/TestAnswer.test_own_tape[a].jsonl"):
         save_tape([slow], Path(tape))
@@ -91,11 +85,10 @@ class TestAnswer:
     def test_own_tape(self, wiretape, case):
         assert "blue" in ask("Why?")
 
-@pytest.mark.parametrize("repeat", range(4))
-def test_unmarked(repeat):
+def test_unmarked():
     assert not {"OPENAI_BASE_URL", "OPENAI_API_KEY", "HTTPS_PROXY"} & os.environ.keys()
 """
-    run_tests(code, "-p", "xdist", "-n", "2", expect="7 passed", python=sys.executable)
+    run_tests(code, expect="4 passed")
 
 
 def test_misses_and_mistakes_are_explained_in_pytests_terms():
@@ -119,7 +112,8 @@ def test_odd_names(name):
     pass
 """
     output = run_tests(code, expect="2 failed, 3 errors")
-    assert "--wiretape-mode=new_episodes records the call" in output
+    assert "--wiretape-mode=update records the call" in output
+    assert "record it with --wiretape-mode=once" in output
     assert "ignore=['messages[0].content'] accepts any prompt there" in output
     assert "1 recording went unplayed" in output
     assert "no option sped" in output
@@ -156,45 +150,105 @@ def test_a_marked_test_can_be_swept_and_the_finding_reproduced():
     )
 
 
-def test_clients_and_fixtures_that_outlive_a_test_never_reach_the_real_api(provider, monkeypatch):
-    Path("conftest.py").write_text("import os\nos.environ['EARLY'] = os.environ['OPENAI_BASE_URL']")
-    code = f"""
-BASE_URL = os.environ["OPENAI_BASE_URL"]
-FIXED = urllib.request.build_opener()
+CLIENTS = """
+import asyncio, http.client, json, os, socket, ssl, urllib.request
+import httpx, requests
+
+os.environ["no_proxy"] = "*"
+KEY, URL = os.environ["OPENAI_API_KEY"], os.environ["GATEWAY"] + "/chat/completions"
+BODY = {"model": "tai-4.1", "messages": [{"role": "user", "content": "Why?"}], "stream": True}
+TRUST = ssl.create_default_context(cafile=os.environ["GATEWAY_CA"])
+HTTPX, REQUESTS = httpx.Client(verify=TRUST), requests.Session()
+URLLIB = urllib.request.build_opener(urllib.request.HTTPSHandler(context=TRUST))
+
+async def with_async_httpx():
+    async with httpx.AsyncClient(verify=TRUST, trust_env=False) as client:
+        return (await client.post(URL, json=BODY)).text
+
+async def with_aiohttp():
+    import aiohttp
+    async with aiohttp.ClientSession() as session, session.post(URL, json=BODY, ssl=TRUST) as response:
+        return await response.text()
+
+ASK = {
+    "httpx": lambda: HTTPX.post(URL, json=BODY).text,
+    "requests": lambda: REQUESTS.post(URL, json=BODY, verify=os.environ["GATEWAY_CA"]).text,
+    "urllib": lambda: URLLIB.open(URL, json.dumps(BODY).encode()).read().decode(),
+    "async httpx": lambda: asyncio.run(with_async_httpx()),
+    "aiohttp": lambda: asyncio.run(with_aiohttp()),
+}
+
+def with_a_socket():
+    url = httpx.URL(URL)
+    with TRUST.wrap_socket(socket.create_connection((url.host, url.port)), server_hostname=url.host) as tls:
+        tls.sendall(f"POST {url.path} HTTP/1.1\\r\\nHost: {url.netloc.decode()}\\r\\n\\r\\n".encode())
+"""
+
+
+def test_a_client_is_replayed_in_a_taped_test_and_live_in_others_however_it_was_made(
+    tls_provider, private_ca, monkeypatch
+):
+    monkeypatch.setenv("GATEWAY", tls_provider.url)
+    monkeypatch.setenv("GATEWAY_CA", str(private_ca.path))
+    monkeypatch.setenv("OPENAI_API_KEY", "the-real-key")
+    save_tape([chat.recording([chat.content("taped"), chat.DONE])], Path("t.jsonl"))
+    Path("clients.py").write_text(CLIENTS)
+    Path("test_a_first.py").write_text(
+        "import clients\ndef test_live(): assert 'blue' in clients.ASK['httpx']()"
+    )
+    code = """
+import clients
 
 @pytest.fixture(scope="session")
+def key():
+    return os.environ["OPENAI_API_KEY"]
+
+@pytest.mark.wiretape("t.jsonl")
+@pytest.mark.parametrize("library", clients.ASK)
+def test_taped(library, key):
+    assert "taped" in clients.ASK[library]() and os.environ["OPENAI_API_KEY"] == "offline"
+
+@pytest.mark.wiretape("t.jsonl")
+def test_another_library():
+    with pytest.raises(OSError):
+        clients.with_a_socket()
+
+def test_live_again(key):
+    assert "blue" in clients.ASK["httpx"]() and "blue" in clients.ASK["requests"]()
+    assert key == clients.KEY == os.environ["OPENAI_API_KEY"] == "the-real-key"
+"""
+    output = run_tests(code, expect="1 failed, 7 passed")
+    assert "FAILED test_app.py::test_another_library - Failed: wiretape: POST" in output
+    assert len(tls_provider.requests) == 3
+
+
+def test_fixtures_have_tapes_of_their_own_and_modules_load_without_a_key(provider, monkeypatch):
+    Path("conftest.py").write_text("import os\nassert os.environ['OPENAI_API_KEY']")
+    Path("test_needs_a_key.py").write_text("import os\nos.environ['OPENAI_API_KEY']")
+    Path("test_plain.py").write_text("import os\nassert os.getenv('OPENAI_API_KEY') != 'offline'")
+    code = """
+@pytest.fixture(scope="session")
 def shared(wiretape_tape):
-    assert ask("Stray") == "swallowed"
     with wiretape_tape("tapes/shared.jsonl"):
         yield ask("Shared")
-
-def test_without_a_tape():
-    assert ask("Stray", BASE_URL) == ask("Stray", os.environ["EARLY"]) == "swallowed"
-    assert FIXED.open("{provider.origin}/other").read()
 
 def test_that_is_first_to_ask(shared):
     assert "blue" in shared
 
 @pytest.mark.wiretape(match="conversation")
-@pytest.mark.parametrize("prompt", "ab")
-def test_answer(shared, prompt):
-    assert "blue" in ask(prompt, BASE_URL)
+def test_answer(shared):
+    assert "blue" in ask("Own")
 """
-    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
-    assert run_tests(code, "--wiretape-mode=once", expect="4 passed").count("recorded 1 call") == 3
+    with monkeypatch.context() as live:
+        live.setenv("OPENAI_BASE_URL", provider.url)
+        live.setenv("OPENAI_API_KEY", "the-real-key")
+        assert run_tests(code, "--wiretape-mode=once", expect="2 passed").count("recorded 1 call") == 2
     save_tape([chat.recording()], TAPE.with_name("test_gone.jsonl"))
-    output = run_tests(code, expect="4 passed")
-    assert [request.path for request in provider.requests].count("/v1/chat/completions") == 3
+    output = run_tests(code, expect="2 passed")
+    assert len(provider.requests) == 2
     assert [line for line in output.splitlines() if line.startswith("wiretape:")] == [
         f"wiretape: no test uses {TAPE.with_name('test_gone.jsonl').absolute()}"
     ]
-
-
-def test_a_call_that_could_not_connect_is_not_saved(monkeypatch):
-    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
-    code = "@pytest.mark.wiretape\ndef test_answer(): ask('A')"
-    assert "could not connect" in run_tests(code, "--wiretape-mode=once", expect="1 passed")
-    assert not TAPE.exists()
 
 
 def test_the_marker_puts_the_guard_in_front_of_a_tape():

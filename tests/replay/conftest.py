@@ -16,10 +16,10 @@ def serve(tmp_path):
         tape = tmp_path / f"{len(running)}.jsonl"
         save_tape(recordings, tape)
         events = []
-        chosen = ReplayOptions(**{"sources": (tape,), "speed": 0, "spell": as_flag, **options})
+        chosen = ReplayOptions(**{"sources": (tape,), "speed": 0, "format_option": as_flag, **options})
         replay = LocalReplay(chosen, events.append, load_configuration())
         running.append(replay.__enter__())
-        replay.url, replay.events = replay.entrance.url, events
+        replay.url, replay.events = replay.endpoint.url, events
         return replay
 
     yield serve

@@ -109,7 +109,7 @@ def test_what_it_cannot_serve_gets_a_clear_status(serve):
 
 
 def curl(replay, *words):
-    env = os.environ | replay.entrance.variables
+    env = os.environ | replay.endpoint.variables
     return subprocess.run(["curl", "-sN", *map(str, words)], env=env, capture_output=True)
 
 

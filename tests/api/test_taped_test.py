@@ -1,0 +1,130 @@
+"""What a test with a tape records, what fails it, and what is left on its tape."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support import chat
+from tests.support.provider import free_port
+from tests.support.raw import fetch, said
+from wiretape import ReplayError
+from wiretape._replaying.shared_tape import SharedTape
+from wiretape._replaying.taped_test import TapedTest
+from wiretape.formats.tape.reading import read_tape
+from wiretape.formats.tape.writing import save_tape
+
+TAPE = Path("t.jsonl")
+
+
+@pytest.fixture
+def api(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    return provider
+
+
+def call(prompt, *tests, **options):
+    return chat.recording(body=chat.question(prompt), tests=tests, **options)
+
+
+def prompts():
+    return [json.loads(each.request.body)["messages"][-1]["content"] for each in read_tape(TAPE)]
+
+
+def run(mode, *bodies, name="test", passes=True, **arguments):
+    with TapedTest(TAPE, arguments, name=name, mode=mode) as test:
+        test.answers = [said(fetch(test.url, body)) for body in bodies]
+        test.passed = passes
+    return test
+
+
+def test_each_mode_pays_only_for_what_it_should(api):
+    run("once", "A", "B")
+    with pytest.raises(ReplayError, match='mode="update" records the call'):
+        run("once", "C")
+    run("new_episodes", "C", "A")
+    assert (prompts(), len(api.requests)) == (["A", "B", "C"], 3)
+    assert run("update", "A", "D", "C").notes == [f"recorded 1 call into {TAPE}, in place of 1 that it held"]
+    assert (prompts(), len(api.requests)) == (["A", "D", "C"], 4)
+    written = TAPE.stat().st_ino
+    run("update", "A", "D", "C")
+    assert "did not pass" in run("rewrite", "A", passes=False).notes[0]
+    assert (TAPE.stat().st_ino, len(api.requests)) == (written, 5)
+    run("rewrite", "E")
+    assert prompts() == ["E"]
+
+
+@pytest.mark.parametrize("mode", ["none", "once", "new_episodes", "update", "rewrite"])
+def test_a_test_that_makes_no_call_fails_and_keeps_its_tape(api, mode):
+    save_tape([call("A")], TAPE)
+    with pytest.raises(ReplayError, match="made none"):
+        run(mode)
+    assert prompts() == ["A"]
+
+
+@pytest.mark.parametrize("mode", ["update", "rewrite"])
+def test_an_incident_is_replayed_in_every_mode(api, mode):
+    save_tape([chat.recording(chat.NOTICE)], TAPE)
+    before = TAPE.read_bytes()
+    test = run(mode, "Why?")
+    assert chat.NOTICE_TEXT in test.answers[0]
+    assert "deleting the file records it anew" in test.notes[0]
+    assert (TAPE.read_bytes(), api.requests) == (before, [])
+
+
+def test_a_failure_that_a_retry_healed_can_be_dropped(api):
+    save_tape([chat.recording(chat.NOTICE), chat.recording(), call("B")], TAPE)
+    run("update", "B")
+    assert prompts() == ["B"]
+
+
+def test_an_outage_is_not_saved(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+    assert "could not connect" in run("once", "A").notes[0]
+    assert not TAPE.exists()
+
+
+def test_drift_fails_a_test_unless_it_is_accepted(api):
+    def asking(instructions):
+        return chat.question(
+            messages=[{"role": "system", "content": instructions}, {"role": "user", "content": "A"}]
+        )
+
+    save_tape([chat.recording(body=asking("Be brief."))], TAPE)
+    with pytest.raises(ReplayError, match=r'match="conversation" would serve call 1, but .* still fails'):
+        run("none", asking(""))
+    with pytest.raises(ReplayError, match=r"(?s)- Be brief.*fail_on_drift=False"):
+        run("none", asking(""), match="conversation")
+    assert (
+        "drift in: instructions"
+        in run("none", asking(""), match="conversation", fail_on_drift=False).notes[0]
+    )
+    Path("wiretape.toml").write_text("fail_on_drift = false")
+    assert run("update", asking(""), match="conversation").drift
+    assert api.requests == []
+
+
+def test_a_test_is_served_its_own_calls_first_and_answers_only_for_those():
+    calls = [call("A", name, chunks=[chat.content(name), chat.DONE]) for name in ("one", "two")]
+    save_tape(calls, TAPE)
+    assert run("none", "A", name="two", strict=True).answers == ["two"]
+    assert run("none", "A", name="renamed").answers == ["one"]
+
+
+@pytest.mark.parametrize(
+    ("before", "users", "after"),
+    [
+        ({"used": "b", "stale": "a", "both": "ab"}, "ab", {"new": "a", "used": "ab", "both": "b"}),
+        ({"used": "", "stale": ""}, "a", {"new": "a", "used": ""}),
+        ({"used": "", "stale": ""}, "ab", {"new": "a", "used": "", "stale": "b"}),
+        ({"used": "", "stale": ""}, None, {"new": "a", "used": "", "stale": ""}),
+        ({"used": "z", "stale": "z"}, "ab", {"new": "a", "used": "z", "stale": "b"}),
+    ],
+    ids=["named", "sole user", "two users", "unknown users", "a test that is gone"],
+)
+def test_a_test_drops_only_its_own_calls(before, users, after):
+    calls = [replace(call(prompt, *tests), uid=prompt) for prompt, tests in before.items()]
+    save_tape(calls, TAPE)
+    SharedTape(TAPE, "a", lambda _: users and set(users)).save([call("new"), calls[0]], drops_unused=True)
+    assert dict(zip(prompts(), ("".join(each.tests) for each in read_tape(TAPE)), strict=True)) == after
