@@ -20,18 +20,17 @@ class Access:
         password: str | None,
         certify: Callable[[str], ssl.SSLContext],
     ) -> None:
-        """`certify` gives what is needed to stand in for a host."""
+        """`certify` gives the TLS context with which to stand in for a host."""
         self.certify = certify
         self._allowed_hosts = allowed_hosts
         self.password = password
-        self._recorded: list[Server] = []
+        self._identities = set()
         for origin in recorded_origins:
             with suppress(WiretapeError):
-                self._recorded.append(parse_server(origin))
-        self._identities = set(map(_identity, self._recorded))
+                self._identities.add(server_identity(parse_server(origin)))
 
     def is_recorded(self, server: Server) -> bool:
-        return _identity(server) in self._identities
+        return server_identity(server) in self._identities
 
     def is_allowed(self, server: Server) -> bool:
         return not self.is_recorded(server) and host_matches(server.address, self._allowed_hosts)
@@ -39,14 +38,7 @@ class Access:
     def lets_through(self, server: Server) -> bool:
         return self.is_allowed(server) or (is_this_machine(server.host) and not self.is_recorded(server))
 
-    def speaks_tls(self, server: Server) -> bool:
-        """Whether a client that asks for a tunnel to this address will start with a TLS handshake."""
-        return server.port != 80 and not any(
-            each.scheme == "http" and (_identity(each), each.port) == (_identity(server), server.port)
-            for each in self._recorded
-        )
 
-
-def _identity(server: Server) -> str | int:
-    """This machine's services differ by port, under whatever name. Other hosts differ by name."""
+def server_identity(server: Server) -> str | int:
+    """Returns what tells servers apart: the port on this machine, under whatever name, and else the name."""
     return server.port if is_this_machine(server.host) else server.host.rstrip(".")

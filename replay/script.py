@@ -18,7 +18,11 @@ from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.core.recording import Ending, Mark, Recording, Request, Response
 from wiretape.core.rules import Rules
-from wiretape.net.http1 import encode_chunk, keeps_alive, last_chunk, response_head
+from wiretape.net.http1 import encode_chunk, json_response, keeps_alive, last_chunk, response_head
+from wiretape.providers.json_rpc import is_json_rpc, json_rpc_error
+from wiretape.providers.registry import dialect_of_errors
+from wiretape.providers.requests import request_fields
+from wiretape.replay.matching.misses import Miss
 from wiretape.replay.reshaping import decoded
 
 _REFUSED_CODING = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
@@ -72,6 +76,21 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
     if ending is Ending.CLIENT_CLOSED:
         return Script([*writes, (0, b"")], Afterwards.HOLD)
     return Script([*writes, ((recording.end and recording.end.at_us) or 0, closing)], afterwards)
+
+
+def miss_script(miss: Miss, request: Request) -> Script:
+    """Writes the answer to a miss, as an error whose message the caller's SDK shows to its user."""
+    dialect = dialect_of_errors(request)
+    message = f"wiretape: {miss.message}"
+    body = dialect.error_body(miss.status, message)
+    if is_json_rpc(call := request_fields(request)):
+        body = json_rpc_error(call, message)
+    elif type(body.get("error")) is dict and not body["error"].get("code"):
+        body["error"]["code"] = "wiretape_miss"
+    response = json_response(miss.status, body, dialect.error_headers(miss.status))
+    if request.method == "HEAD":
+        response = response[: response.index(b"\r\n\r\n") + 4]
+    return Script([(0, response)], Afterwards.CLOSE)
 
 
 def _replayed_ending(recording: Recording, rules: Rules) -> Ending:

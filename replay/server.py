@@ -4,7 +4,10 @@ It looks up no name and opens no connection, except to what that lets through an
 """
 
 import asyncio
+import os
+import re
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from wiretape.core.errors import Option, WiretapeError
-from wiretape.core.headers import is_websocket
+from wiretape.core.headers import header, is_websocket
 from wiretape.core.recording import Request
 from wiretape.core.rules import Rules
 from wiretape.net.addresses import (
@@ -34,13 +37,16 @@ from wiretape.replay.access import Access
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Play, Player
-from wiretape.replay.refusals import miss_script
-from wiretape.replay.script import Afterwards, Pacer, Script, write_script
+from wiretape.replay.script import Afterwards, Pacer, Script, miss_script, write_script
 from wiretape.replay.socket_session import SocketSession
 
 #: How long a connection is held for a client that, when it was recorded, gave up.
 MAX_HOLD_SECONDS = 900
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+#: On a CONNECT, says that the client will accept wiretape's certificate, whatever else it trusts.
+TRUSTS_CA_HEADER = "x-wiretape-trusted"
+_TLS_HANDSHAKE = b"\x16"
+_HTTP_1_OPENING = re.compile(rb"(?!PRI )[A-Z]{3,10} [/*h]")
 _NO_PASSWORD = error_response(
     407,
     "proxy_password",
@@ -58,7 +64,7 @@ FindUpstream: TypeAlias = Callable[[Request, str | None], Server]
 
 
 @dataclass
-class _Visit:
+class _Connection:
     """One client's connection."""
 
     client: Client
@@ -92,7 +98,8 @@ class ReplayServer:
         self._recorder = recorder
         self._find_upstream = find_upstream
         self._pacer = Pacer()
-        self._server = HttpServer(lambda client: partial(self._serve, _Visit(client)), MAX_HOLD_SECONDS)
+        self._servers_with_own_ca: dict[Server, bool] = {}
+        self._server = HttpServer(lambda client: partial(self._serve, _Connection(client)), MAX_HOLD_SECONDS)
 
     async def start(self, listener: socket.socket) -> None:
         await self._server.start(listener)
@@ -101,87 +108,116 @@ class ReplayServer:
         await self._server.stop()
         self._relay.pool.close()
 
-    async def _serve(self, visit: _Visit, head: RequestHead) -> bool:
+    async def _serve(self, connection: _Connection, head: RequestHead) -> bool:
         """Returns whether the connection can take another request, as do the methods below."""
-        client = visit.client
-        proxied = not visit.tunnelled and not head.target.startswith("/")
+        client = connection.client
+        proxied = not connection.tunnelled and not head.target.startswith("/")
         if proxied and self._access and not is_authorized(head.headers, self._access.password):
             return _refuse(client, _NO_PASSWORD)
         try:
             if head.method == "CONNECT":
                 await client.body()
-                return await self._open_tunnel(visit, parse_server(f"https://{head.target}"))
-            return await self._answer(self._place(visit, head))
+                return await self._open_tunnel(connection, head)
+            return await self._answer(self._resolve(connection, head))
         except WiretapeError as error:
             request = Request(head.method, head.target, head.headers)
             return await self._send_miss(client, self._player.miss_for(error), request)
 
-    async def _open_tunnel(self, visit: _Visit, server: Server) -> bool:
-        client, access = visit.client, self._access
+    async def _open_tunnel(self, connection: _Connection, head: RequestHead) -> bool:
+        """Answers a CONNECT. What follows is read, unless it is no HTTP or cannot be an LLM call to stop."""
+        client, access = connection.client, self._access
+        server = parse_server(f"https://{head.target}")
         if access is None:
             flag = self._player.format_option(Option("proxy", True))
             remedy = f"start `wiretape replay` with {flag} to use it as a proxy"
             return _refuse(client, error_response(405, "not_a_proxy", remedy))
-        own = is_own_address(server, client.transport.get_extra_info("sockname"))
-        if access.lets_through(server) and not (own or self._recorder):
+        is_own = is_own_address(server, client.transport.get_extra_info("sockname"))
+        may_pass_unread = access.lets_through(server) and not (is_own or self._recorder)
+        if may_pass_unread and access.is_allowed(server):
             return await self._relay.tunnel(client, server, _ESTABLISHED)
-        if own or not access.speaks_tls(server):
-            client.write(_ESTABLISHED)
-            visit.tunnelled = replace(server, scheme="http")
+        opening = await _establish_and_peek(client)
+        if _HTTP_1_OPENING.match(opening):
+            client.transport.resume_reading()
+            connection.tunnelled = replace(server, scheme="http")
             return True
+        if not opening.startswith(_TLS_HANDSHAKE):
+            is_passed = opening and not is_own and (may_pass_unread or self._recorder)
+            return bool(is_passed) and await self._relay.tunnel(client, server, b"")
+        if may_pass_unread and not header(head.headers, TRUSTS_CA_HEADER) and await self._has_own_ca(server):
+            return await self._relay.tunnel(client, server, b"")
+        return await self._start_tls(connection, server, access)
+
+    async def _has_own_ca(self, server: Server) -> bool:
+        """Whether a server's certificate is signed by no usual root. Its client would refuse wiretape's."""
+        if server not in self._servers_with_own_ca:
+            try:
+                (await self._relay.pool.connect(server)).transport.close()
+                self._servers_with_own_ca[server] = False
+            except OSError as error:
+                self._servers_with_own_ca[server] = isinstance(error, ssl.SSLError)
+        return self._servers_with_own_ca[server]
+
+    async def _start_tls(self, connection: _Connection, server: Server, access: Access) -> bool:
         context = await asyncio.to_thread(access.certify, server.host)
-        client.write(_ESTABLISHED)
         try:
-            await client.start_tls(context)
+            await connection.client.start_tls(context)
         except OSError:
             self._report(refused_ca_warning(server.host))
             return False
-        visit.tunnelled = server
+        connection.tunnelled = server
         return True
 
-    def _place(self, visit: _Visit, head: RequestHead) -> _Incoming:
+    def _resolve(self, connection: _Connection, head: RequestHead) -> _Incoming:
         origin, target = split_target(head.target)
-        named = visit.tunnelled
+        named = connection.tunnelled
         if origin and not named and self._access:
             named = parse_server(origin)
-        found = route(named, target, visit.client.transport.get_extra_info("sockname"))
+        found = route(named, target, connection.client.transport.get_extra_info("sockname"))
         url = (found.server.origin if found.server else found.alias or "http://wiretape") + found.target
         return _Incoming(
-            visit.client, head._replace(target=found.target), found, Request(head.method, url, head.headers)
+            connection.client,
+            head._replace(target=found.target),
+            found,
+            Request(head.method, url, head.headers),
         )
 
-    async def _answer(self, asked: _Incoming) -> bool:
-        client, request, server, access = asked.client, asked.request, asked.route.server, self._access
+    async def _answer(self, incoming: _Incoming) -> bool:
+        client, request, server, access = (
+            incoming.client,
+            incoming.request,
+            incoming.route.server,
+            self._access,
+        )
         foreign = bool(server and access and not access.is_recorded(server))
         reachable = server and access and access.lets_through(server)
         passes = foreign and bool(self._recorder or reachable)
         if foreign and not has_llm_path(request.method, request.path):
             if passes:
-                return await self._pass_on(asked, None)
+                return await self._forward(incoming, None)
             if not self._player.knows_route(request):
                 return self._keep_offline(client, request)
         request = replace(request, body=await client.body())
         if is_websocket(request.headers):
-            return await self._answer_handshake(asked)
+            return await self._answer_handshake(incoming)
         if passes and not is_llm_call(request):
-            return await self._pass_on(asked, request.body)
+            return await self._forward(incoming, request.body)
         if played := self._player.play(request):
             play, recording = played
             self._report(play)
-            script = write_script(recording, request, self._rules, http_10=asked.head.http_10)
+            script = write_script(recording, request, self._rules, http_10=incoming.head.http_10)
             return await self._send(client, script)
         if self._forwards_misses(server):
-            return await self._pass_on(asked, request.body)
+            return await self._forward(incoming, request.body)
         return await self._send_miss(client, self._player.explain_miss(request), request)
 
     def _forwards_misses(self, server: Server | None) -> bool:
         return bool(self._recorder or (server and self._access and self._access.is_allowed(server)))
 
-    async def _answer_handshake(self, asked: _Incoming) -> bool:
-        client, request, player = asked.client, asked.request, self._player
+    async def _answer_handshake(self, incoming: _Incoming) -> bool:
+        client, request, player = incoming.client, incoming.request, self._player
         first = player.sockets.unplayed(request)
-        if first is None and self._forwards_misses(asked.route.server):
-            return await self._pass_on(asked, b"")
+        if first is None and self._forwards_misses(incoming.route.server):
+            return await self._forward(incoming, b"")
         if (first := first or player.sockets.any_of(request)) is None:
             return _refuse(client, _NO_WEBSOCKETS)
         recording, whole = first.load(), None
@@ -199,13 +235,13 @@ class ReplayServer:
         await SocketSession(client, request, player, self._report).run(first, whole)
         return False
 
-    async def _pass_on(self, asked: _Incoming, body: bytes | None) -> bool:
-        server, capture = asked.route.server, None
+    async def _forward(self, incoming: _Incoming, body: bytes | None) -> bool:
+        server, capture = incoming.route.server, None
         if recorder := self._recorder:
-            server = server or self._find_upstream(asked.request, asked.route.alias)
+            server = server or self._find_upstream(incoming.request, incoming.route.alias)
             capture = await recorder.capture()
         assert server
-        return await self._relay.forward(asked.client, asked.head, server, capture, body)
+        return await self._relay.forward(incoming.client, incoming.head, server, capture, body)
 
     def _keep_offline(self, client: Client, request: Request) -> bool:
         allowing = self._player.format_option(Option("allow_hosts", request.host))
@@ -224,6 +260,23 @@ class ReplayServer:
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.wait_disconnected(), MAX_HOLD_SECONDS)
         return script.afterwards is Afterwards.KEEP_ALIVE
+
+
+async def _establish_and_peek(client: Client) -> bytes:
+    """Accepts a CONNECT, and returns the first bytes that follow. They stay in the socket for TLS."""
+    client.transport.pause_reading()
+    client.write(_ESTABLISHED)
+    if client.has_unread:
+        client.unread(opening := await client.read())
+        return opening
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    with socket.socket(fileno=os.dup(client.transport.get_extra_info("socket").fileno())) as copy:
+        loop.add_reader(copy.fileno(), readable.set)
+        try:
+            await asyncio.wait_for(readable.wait(), MAX_HOLD_SECONDS)
+        finally:
+            loop.remove_reader(copy.fileno())
+        return copy.recv(64, socket.MSG_PEEK)
 
 
 def _refuse(client: Client, response: bytes) -> bool:

@@ -25,6 +25,7 @@ from wiretape.core.recording import Request
 from wiretape.net.addresses import Server, is_own_address, is_this_machine, parse_server
 from wiretape.providers.registry import find_route
 from wiretape.replay.matching.misses import Miss, Remedy
+from wiretape.replay.server import TRUSTS_CA_HEADER
 
 _HOST = "127.0.0.1"
 _REQUEST_HEAD = re.compile(rb"(GET|POST) (\S+) HTTP/1\.[01]\r\n(?:[^\r]+\r\n)*?(?i:host): *([^\r]+)")
@@ -140,6 +141,7 @@ class Interception:
             if self._diverts(method, re.sub("^ws", "http", str(session._build_url(url)))):
                 # The certificate is wiretape's own, which verifies the real one when it records.
                 options |= {"proxy": self._replay.endpoint.url, "ssl": False}
+                options["proxy_headers"] = {TRUSTS_CA_HEADER: "1"}
             return send(session, method, url, **options)
 
         self._patches.setattr(aiohttp.ClientSession, "_request", send_diverted)
@@ -151,13 +153,12 @@ class Interception:
         def put_diverted(connection: Any, method: str, url: str, *arguments: Any, **options: Any) -> None:
             scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
             host = connection._tunnel_host or connection.host
-            whole = _url(scheme, host, connection._tunnel_port or connection.port, url)
-            is_connected_here = bool(connection.sock) and self._leads_here(connection.sock)
-            if self._diverts(method, whole):
+            port = connection._tunnel_port or connection.port
+            if port != self._port and self._diverts(method, whole := _url(scheme, host, port, url)):
                 connection.close()
                 connection.sock = socket.create_connection((_HOST, self._port), connection.timeout)
                 url = whole
-            elif is_connected_here and connection.port != self._port:
+            elif connection.port != self._port and connection.sock and self._leads_here(connection.sock):
                 connection.close()
             put_request(connection, method, url, *arguments, **options)
 
@@ -187,7 +188,7 @@ class Interception:
             raise ConnectionAbortedError(f"wiretape: {miss.message}")
 
     def _leads_here(self, connection: socket.socket | ssl.SSLObject) -> bool:
-        if isinstance(connection, ssl.SSLObject):
+        if isinstance(connection, ssl.SSLObject | ssl.SSLSocket):
             return b"wiretape" in (connection.getpeercert(binary_form=True) or b"")
         with suppress(OSError):
             return bool(connection.getpeername()[:2] == (_HOST, self._port))

@@ -87,7 +87,9 @@ class LocalReplay:
                 self.miss_recorder,
                 self.apis.upstream_of,
             )
-            self.endpoint = self._endpoint(own_url(options.host, self._listening[1]), password)
+            self.endpoint = self.entrance = self._endpoint(
+                own_url(options.host, self._listening[1]), password
+            )
             self._loop = LoopThread()
             stack.callback(self._loop.close)
             self.resume()

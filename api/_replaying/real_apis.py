@@ -51,7 +51,7 @@ class RealApis:
         if self._options.record_missing:
             return {}
         needed = {*always, *self._recorded_providers()}
-        keys = {}
+        keys: Variables = {}
         for provider in registry.PROVIDERS:
             if not self._is_allowed(provider):
                 keys |= {name: PLACEHOLDER_KEY for name in provider.key_variables if self._environ.get(name)}
@@ -61,7 +61,7 @@ class RealApis:
     def assumed_origin(self, request: Request) -> str | None:
         """Returns where a request to the replay's own address would have gone without wiretape."""
         provider = _provider_of(request)
-        return provider and (self._named.get(provider) or default_base(provider)).origin
+        return (self._named.get(provider) or default_base(provider)).origin if provider else None
 
     def upstream_of(self, request: Request, alias: str | None) -> Server:
         """Returns the API to forward such a request to. `alias` is the origin that its path names, if any."""

@@ -169,4 +169,4 @@ def serving(**chosen: Any) -> Iterator[str]:
     with LocalReplay(
         ReplayOptions(proxy=False, **chosen), lambda _: None, Configuration(_SETTINGS, "", {})
     ) as replay:
-        yield replay.endpoint.url
+        yield replay.entrance.url

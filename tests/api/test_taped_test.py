@@ -68,7 +68,7 @@ def test_an_incident_is_replayed_in_every_mode(api, mode):
     save_tape([chat.recording(chat.NOTICE)], TAPE)
     before = TAPE.read_bytes()
     test = run(mode, "Why?")
-    assert chat.NOTICE_TEXT in test.answers[0]
+    assert test.calls[0].notice == chat.NOTICE_TEXT
     assert "deleting the file records it anew" in test.notes[0]
     assert (TAPE.read_bytes(), api.requests) == (before, [])
 

@@ -131,6 +131,19 @@ def test_a_recorded_or_llm_server_on_loopback_is_never_contacted(serve, provider
     assert provider.connections == tls_provider.connections == []
 
 
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_tunnel_to_a_loopback_gateway_is_read(
+    serve, provider, tls_provider, private_ca, monkeypatch, scheme
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(private_ca.path))
+    gateway = tls_provider if scheme == "https" else provider
+    replay = serve(chat.recording())
+    served = curl(replay, "--proxytunnel", gateway.origin + PATH, "--json", json.dumps(chat.question()))
+    assert served.stdout == b"".join(chat.HEALTHY)
+    assert curl(replay, "--proxytunnel", f"{gateway.origin}/health").stdout == b'{"ok": true}'
+    assert [request.path for request in gateway.requests] == ["/health"]
+
+
 def test_a_request_is_passed_on_only_to_a_server_whose_certificate_is_trusted(
     serve, tls_provider, private_ca, monkeypatch
 ):
