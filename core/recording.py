@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from wiretape.core.headers import Headers
-from wiretape.core.script import Script
+from wiretape.core.script import ScriptedCall
 from wiretape.core.tags import Tags
 
 MB = 1024 * 1024
@@ -147,10 +147,12 @@ class Recording(Struct, frozen=True):
     connection: str | None = None
     notes: tuple[SocketNote, ...] = ()
     tags: Tags = ()
+    #: How far the recorder's clock was ahead of UTC, if that is known.
+    utc_offset_minutes: int | None = None
     #: The tests that use this call. Only tapes keep them.
     tests: tuple[str, ...] = ()
     #: What a tape's author wrote, if the call is scripted. The fields above then hold a sample of it.
-    script: Script | None = None
+    script: ScriptedCall | None = None
 
     @property
     def transport(self) -> str:

@@ -17,6 +17,7 @@ from wiretape.core.tags import checked_tags
 
 MAX_RESPONSE_BYTES = 1024 * MB
 MAX_HEAD_BYTES = MB
+MAX_EXPANSION = 256
 MAX_NAME_CHARACTERS = 4096
 MAX_AT_US = 366 * 86_400 * 10**6
 #: The start of the year 9000.
@@ -50,6 +51,21 @@ def check_recording(recording: Recording) -> None:
         _check_body(recording, recording.response)
     else:
         _require(not recording.chunks, "there are chunks but no response")
+
+
+def writable(recording: Recording) -> Recording:
+    """Prepares a call for a tape, and refuses one that could not be read back."""
+    try:
+        _require(recording.end, "it is still open")
+        check_recording(recording := unfolded(recording))
+    except ValueError as error:
+        raise WiretapeError(f"the call {recording.uid} cannot go on a tape: {error}") from error
+    return recording
+
+
+def expansion_allowed(tape_characters: int) -> int:
+    """Returns how many bytes the references in this much of a tape may stand for, so that none is a bomb."""
+    return MAX_REQUEST_BYTES + MAX_EXPANSION * tape_characters
 
 
 def unfolded(recording: Recording) -> Recording:

@@ -12,10 +12,12 @@ from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
 from wiretape.db.load import load_recording
 from wiretape.db.runs import read_run
+from wiretape.formats.files import has_yaml_suffix
 from wiretape.formats.har.writing import write_har
 from wiretape.formats.html.writing import write_html
 from wiretape.formats.parquet import write_parquet
 from wiretape.formats.tape.writing import write_tape
+from wiretape.formats.yaml_tape.writing import write_yaml_tape
 from wiretape.privacy.masking import mask_keys
 from wiretape.privacy.redaction import redact
 from wiretape.privacy.scrubbing import scrub
@@ -24,6 +26,7 @@ from wiretape.runs.calls import RunCall
 
 class Format(StrEnum):
     TAPE = "tape"
+    YAML = "yaml"
     HAR = "har"
     PARQUET = "parquet"
     HTML = "html"
@@ -31,7 +34,7 @@ class Format(StrEnum):
     @classmethod
     def of(cls, path: Path) -> "Format":
         by_suffix = {".har": cls.HAR, ".parquet": cls.PARQUET, ".html": cls.HTML, ".htm": cls.HTML}
-        return by_suffix.get(path.suffix.lower(), cls.TAPE)
+        return cls.YAML if has_yaml_suffix(path) else by_suffix.get(path.suffix.lower(), cls.TAPE)
 
 
 @dataclass
@@ -50,6 +53,8 @@ class Exporter:
         match self.format:
             case Format.TAPE:
                 write_tape(self._recordings(rows), file, has_sockets=has_sockets)
+            case Format.YAML:
+                write_yaml_tape(self._recordings(rows), file, self.rules)
             case Format.HAR:
                 write_har(self._recordings(rows), file, self.rules)
             case Format.PARQUET:

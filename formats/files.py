@@ -1,6 +1,7 @@
 """Opens files with errors that name them, writes them atomically, and spills bytes to a temporary one."""
 
 import os
+import re
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,6 +19,17 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Recording, Request
 from wiretape.db.connection import SQLITE_HEADER
 
+#: A YAML tape, a HAR file or a cassette is one document, which has to be in memory whole.
+MAX_DOCUMENT_BYTES = 512 * MB
+NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
+_CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
+_CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
+_SIGNATURES = {
+    b"\x1f\x8b": "this file is compressed: unpack it first",
+    b"PK\x03\x04": "this file is a zip archive: unpack it first",
+    b"PAR1": "a Parquet file holds no bodies, so it cannot be imported: import the database or a tape",
+    b"SQLite format": "this database comes through a pipe, or its header is damaged",
+}
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
@@ -28,6 +40,54 @@ def reading(path: Path) -> Iterator[BufferedReader]:
             yield file
     except OSError as error:
         raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Turns a parser's ValueError into an error that names the file."""
+    try:
+        yield
+    except RecursionError:
+        raise WiretapeError(f"{path}: it is nested too deeply") from None
+    except ValueError as error:
+        has_place = re.match(r"(line|entry|interaction) \d", str(error))
+        raise WiretapeError(f"{path}{',' if has_place else ':'} {error}") from error
+
+
+def read_text(file: BufferedReader) -> str:
+    """Reads a whole document. Raises ValueError if it is too large, is not text, or git has damaged it."""
+    for signature, cause in _SIGNATURES.items():
+        if file.peek().startswith(signature):
+            raise ValueError(cause)
+    too_large = os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES
+    if too_large or len(data := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"only JSON Lines or a database can be larger than {MAX_DOCUMENT_BYTES // MB} MB")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: {NOT_UTF_8}") from None
+    if conflict := _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise ValueError(f"line {line}: {damage_in(conflict[0])}")
+    if not text or text.isspace():
+        raise ValueError("the file is empty")
+    if damage := damage_in(text[:100]):
+        raise ValueError(f"line 1: {damage}")
+    return text
+
+
+def damage_in(line: str) -> str | None:
+    """Describes what git or an editor did to a line of any text file, if that shows."""
+    if line.startswith(_CONFLICT_MARKERS):
+        return "this is a merge conflict marker: keep one side's file, or record it again"
+    if line.startswith("version https://git-lfs"):
+        return "this is a Git LFS pointer: run `git lfs pull` to get the file"
+    return NOT_UTF_8 if "\0" in line else None
+
+
+def has_yaml_suffix(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
 
 
 @contextmanager

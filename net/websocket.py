@@ -9,13 +9,12 @@ from websockets.protocol import Protocol, Side, State
 from websockets.utils import accept_key
 
 from wiretape.core.framing.base import MAX_EVENT_BYTES
+from wiretape.core.framing.websocket import close_payload as close_payload
 from wiretape.core.headers import Headers, header, without_headers
 from wiretape.core.recording import MB, Response
 
 MAX_MESSAGE_BYTES = MAX_EVENT_BYTES
 UNREADABLE = f"a WebSocket message was over {MAX_MESSAGE_BYTES // MB} MB, or malformed"
-NORMAL_CLOSURE = (1000).to_bytes(2)
-_MAX_REASON_BYTES = 123
 # At the debug level the library would log what the messages hold.
 _SILENT = logging.Logger("wiretape.websocket", logging.CRITICAL)
 
@@ -72,11 +71,6 @@ class FrameReader:
 
 def server_frame(opcode: Opcode, data: bytes) -> bytes:
     return Frame(opcode, data).serialize(mask=False)
-
-
-def close_payload(reason: str, code: int = 1011) -> bytes:
-    """Builds the payload of a close frame. 1011 is an internal error."""
-    return code.to_bytes(2) + reason.encode("ascii", "replace")[:_MAX_REASON_BYTES]
 
 
 def handshake_headers(request: Headers, recorded: Response) -> Headers:

@@ -10,7 +10,7 @@ from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer
-from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent
+from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload
 from wiretape.providers.bedrock import AWS_EVENT_STREAM, Bedrock, wrap_events
 from wiretape.providers.registry import dialect_of_path, find_route
 from wiretape.providers.requests import request_fields
@@ -56,6 +56,19 @@ def write_answer(request: Request, scripted: ScriptedAnswer) -> WrittenBody:
 def framer_of_type(stream_type: str) -> Framer:
     """Make the framer for a stream of this Content-Type."""
     return _FRAMERS.get(stream_type.partition(";")[0].strip(), JsonLines)()
+
+
+def sample_request(question: str, tools: list[str]) -> Request:
+    """Make up a request for a stream, for a scripted call that is looked at and not served."""
+    fields: Payload = {
+        "model": "scripted",
+        "messages": [{"role": "user", "content": question}],
+        "stream": True,
+    }
+    if tools:
+        fields["tools"] = [{"type": "function", "function": {"name": name}} for name in dict.fromkeys(tools)]
+    url = "https://scripted.invalid/v1/chat/completions"
+    return Request("POST", url, (("Content-Type", _JSON),), event_data(fields))
 
 
 def notice_frames(dialect: Dialect, framer: Framer, text: str, *, is_first: bool) -> list[bytes]:

@@ -25,12 +25,12 @@ from wiretape.db.connection import snapshot
 from wiretape.db.reports.export_query import ExportCounts, ExportQuery
 from wiretape.db.reports.filters import Filters
 from wiretape.formats.exporting import Exporter, Format
-from wiretape.formats.files import is_database, replacing
+from wiretape.formats.files import has_yaml_suffix, is_database, replacing
 from wiretape.formats.html.writing import MAX_CALLS
 
 _STDOUT = "-"
 _EXPORT_SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".tape", ".har", ".parquet")
-_EXPORT_OPENINGS = (b"{", b"PAR1", b"<!doctype html><!-- wiretape -->")
+_EXPORT_OPENINGS = (b"{", b"wiretape:", b"PAR1", b"<!doctype html><!-- wiretape -->")
 
 
 @click.command("export")
@@ -48,7 +48,8 @@ _EXPORT_OPENINGS = (b"{", b"PAR1", b"<!doctype html><!-- wiretape -->")
     "--format",
     "chosen_format",
     type=click.Choice(Format, case_sensitive=False),
-    help="Default: har, parquet or html if the file's name ends so, and otherwise tape.",
+    help="Default: yaml (a tape to review), har, parquet or html if the file's name ends so, and otherwise"
+    " tape (JSON Lines).",
 )
 @click.option("-o", "--output", required=True, metavar="FILE", help="The file to write, or - for stdout.")
 @database_option
@@ -70,12 +71,14 @@ def command(
 
     \b
     Example:
-      wiretape export checkout -o tests/tapes/checkout.jsonl
+      wiretape export checkout -o tests/tapes/checkout.yaml
       wiretape export --call 42 --scrub -o bug.jsonl
       wiretape export checkout --failed -o ticket.html
       wiretape export --since 2h -o calls.parquet
     """
     file_format = chosen_format or Format.of(Path(output))
+    if file_format is Format.TAPE and has_yaml_suffix(Path(output)):
+        file_format = Format.YAML
     rows_only = file_format is Format.PARQUET
     if rows_only and scrub:
         raise click.UsageError(

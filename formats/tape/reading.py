@@ -1,11 +1,13 @@
-"""Reads tapes in JSON Lines. A tape may be a stranger's.
+"""Reads tapes in JSON Lines, and tells them from those in YAML. A tape may be a stranger's.
 
 No call is yielded before its end record is read and it passes `check_recording`. Lines, requests and repeated
 parts are bounded. A tape that is cut off anywhere, even between two calls, is an error.
 """
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-from io import TextIOWrapper
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -23,22 +25,45 @@ from wiretape.core.recording import (
     Response,
     SocketNote,
 )
-from wiretape.formats.checks import check_recording, describe_invalid
-from wiretape.formats.files import Spilled, SpilledCall, SpillFile, reading
+from wiretape.formats.checks import MAX_EXPANSION, check_recording, describe_invalid, expansion_allowed
+from wiretape.formats.files import (
+    NOT_UTF_8,
+    Spilled,
+    SpilledCall,
+    SpillFile,
+    damage_in,
+    has_yaml_suffix,
+    naming_errors,
+    reading,
+)
 from wiretape.formats.tape import records
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
 
-NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
 _HEADER = f'{{"type":"wiretape","version":{records.HTTP_VERSION}}}'
 _MAX_HEADER_CHARACTERS = 65_536
-_CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
+_YAML_TAPE = re.compile(rb"""(?i)(?:[\s{]|---|[#%].*+)*+["']?(?:wiretape|calls)["']? *:""")
+_OTHER_FILE = re.compile(rb"""(?m)\A\s*(?:[{\[]|data:|event:|HTTP/)|^["']?\w*interactions["']? *:""")
 _decode_record = msgspec.json.Decoder(Record).decode
 
 
 def read_tape(path: Path) -> Iterator[Recording]:
     """Yields a tape's calls. An error late in the file is raised after the calls before it."""
     with reading(path) as file:
-        yield from parse_tape(file, path)
+        yield from parse_yaml_tape(file, path) if is_yaml_tape(file, path) else parse_tape(file, path)
+
+
+def is_yaml_tape(file: BufferedReader, path: Path) -> bool:
+    """Tells a YAML tape by its first key or, so that a typing error there is explained, by its name."""
+    head = file.peek().removeprefix(BOM_UTF8)
+    return bool(_YAML_TAPE.match(head) or (has_yaml_suffix(path) and not _OTHER_FILE.search(head)))
+
+
+def parse_yaml_tape(file: BufferedReader, path: Path) -> Iterator[Recording]:
+    # PyYAML is slow to load, and a tape in JSON Lines does not need it.
+    from wiretape.formats.yaml_tape.reading import open_yaml_tape
+
+    with naming_errors(path):
+        yield from (call.recording for call in open_yaml_tape(file, path).calls())
 
 
 def spill_tape(file: BinaryIO, path: Path) -> list[SpilledCall]:
@@ -134,9 +159,8 @@ class _TapeReader:
                 self._expanded_bytes += len(piece)
             if size > MAX_REQUEST_BYTES:
                 raise ValueError(f"the request is over {MAX_REQUEST_BYTES // MB} MB")
-        if self._expanded_bytes > records.expansion_allowed(self._characters):
-            times = records.MAX_EXPANSION
-            raise ValueError(f"repeated parts expand to over {times} times the size of the tape")
+        if self._expanded_bytes > expansion_allowed(self._characters):
+            raise ValueError(f"repeated parts expand to over {MAX_EXPANSION} times the size of the tape")
         return b"".join(pieces)
 
     def _spill_part(self, part: BodyPart | str) -> Spilled:
@@ -164,15 +188,6 @@ def _parse(line: str, started: bool) -> Record:
     elif not started:
         raise ValueError(f"the header is missing: a tape starts with {_HEADER}")
     return record
-
-
-def damage_in(line: str) -> str | None:
-    """Describes what git or an editor did to a line of any text file, if that shows."""
-    if line.startswith(_CONFLICT_MARKERS):
-        return "this is a merge conflict marker: keep one side's file, or record it again"
-    if line.startswith("version https://git-lfs"):
-        return "this is a Git LFS pointer: run `git lfs pull` to get the file"
-    return NOT_UTF_8 if "\0" in line else None
 
 
 def _cause(line: str, error: Exception, started: bool) -> str:

@@ -5,14 +5,13 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta, Struct
 
 from wiretape.core.headers import Headers
-from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, GuardAction, Mark, NoteKind
+from wiretape.core.recording import MB, Ending, GuardAction, Mark, NoteKind
 
 VERSION = 2
 #: A tape with no WebSocket call is written as this, so that every release reads it.
 HTTP_VERSION = 1
 #: Room for the largest request, even if every byte of it needs a six-character escape.
 MAX_LINE_CHARACTERS = 400 * MB
-MAX_EXPANSION = 256
 
 
 class Bytes(Struct, omit_defaults=True, kw_only=True):
@@ -82,8 +81,3 @@ class EndRecord(Struct, tag="end", omit_defaults=True):
 
 
 Record: TypeAlias = HeaderRecord | CallRecord | ChunkRecord | NoteRecord | EndRecord
-
-
-def expansion_allowed(tape_characters: int) -> int:
-    """How many bytes the references in this much of a tape may stand for, so that none is a bomb."""
-    return MAX_REQUEST_BYTES + MAX_EXPANSION * tape_characters

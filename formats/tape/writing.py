@@ -1,4 +1,7 @@
-"""Writes tapes. The same calls always give the same bytes, and `read_tape` accepts whatever is written."""
+"""Writes tapes in JSON Lines, and saves tapes of either kind.
+
+The same calls always give the same bytes, and `read_tape` accepts whatever is written.
+"""
 
 import hashlib
 import re
@@ -11,8 +14,9 @@ from msgspec.structs import asdict, replace
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Recording
-from wiretape.formats.checks import check_recording, unfolded
-from wiretape.formats.files import replacing
+from wiretape.core.rules import Rules
+from wiretape.formats.checks import expansion_allowed, writable
+from wiretape.formats.files import has_yaml_suffix, replacing
 from wiretape.formats.tape import records
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
@@ -26,11 +30,19 @@ _MIN_NAMED_BYTES = 32
 _FRAGILE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
-def save_tape(recordings: Iterable[Recording], path: Path) -> None:
-    """Masks the calls and writes them. If that fails, a tape that was there stays as it was."""
-    with replacing(path) as file:
-        masked = [mask_keys(each) for each in recordings]
-        write_tape(masked, file, has_sockets=any(each.connection for each in masked))
+def save_tape(recordings: Iterable[Recording], path: Path, rules: Rules | None = None) -> None:
+    """Masks the calls and writes them. If that fails, a tape that was there stays as it was.
+
+    The name decides between JSON Lines and YAML, whose verdicts follow `rules`.
+    """
+    masked = [each if each.script else mask_keys(each) for each in recordings]
+    if has_yaml_suffix(path) or any(each.script for each in masked):
+        from wiretape.formats.yaml_tape.writing import save_yaml_tape
+
+        save_yaml_tape(masked, path, rules or Rules())
+    else:
+        with replacing(path) as file:
+            write_tape(masked, file, has_sockets=any(each.connection for each in masked))
 
 
 def check_is_tape(path: Path) -> None:
@@ -49,10 +61,7 @@ def write_tape(recordings: Iterable[Recording], file: IO[bytes], *, has_sockets:
     closing: HeaderRecord | EndRecord = HeaderRecord(version)
     for recording in recordings:
         writer.write(replace(closing, more=True))
-        try:
-            closing = writer.write_call(unfolded(recording))
-        except ValueError as error:
-            raise WiretapeError(f"the call {recording.uid} cannot go on a tape: {error}") from error
+        closing = writer.write_call(writable(recording))
     writer.write(closing)
 
 
@@ -72,9 +81,7 @@ class _TapeWriter:
 
     def write_call(self, recording: Recording) -> EndRecord:
         """Writes a call's records, except the last, which is returned."""
-        if recording.end is None:
-            raise ValueError("it is still open")
-        check_recording(recording)
+        assert recording.end
         request, response = recording.request, recording.response
         parts = tuple(self._part(content) for content in split_request(request.body))
         call = CallRecord(
@@ -105,7 +112,7 @@ class _TapeWriter:
             return BodyPart(**_content_fields(content))
         digest = hashlib.sha256(content).digest()
         part_id = digest[:_ID_BYTES].hex()
-        affordable = self._expanded_bytes + len(content) <= records.expansion_allowed(self._characters)
+        affordable = self._expanded_bytes + len(content) <= expansion_allowed(self._characters)
         if affordable and self._digests.get(part_id) == digest:
             self._expanded_bytes += len(content)
             return part_id

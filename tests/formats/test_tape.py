@@ -208,8 +208,8 @@ def test_references_cannot_make_one_huge_request():
 
 
 def test_references_cannot_make_a_small_tape_huge_but_the_writer_stays_within_the_limit(monkeypatch):
-    monkeypatch.setattr(tape_records, "MAX_REQUEST_BYTES", 0)
-    monkeypatch.setattr(tape_records, "MAX_EXPANSION", 5)
+    monkeypatch.setattr("wiretape.formats.checks.MAX_REQUEST_BYTES", 20_000)
+    monkeypatch.setattr("wiretape.formats.checks.MAX_EXPANSION", 5)
     calls = [recording([], body=b"a" * 10_000)] * 30
     assert parsed(written(*calls)) == calls
     header, first, end, again, *_, last = records(written(*calls))
