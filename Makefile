@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clients lint format docs uv
+.PHONY: demo test quick test-clients lint format docs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
@@ -13,6 +13,10 @@ demo: uv
 test: lint
 	sh tests/install-programs.sh
 	$(RUN) pytest -n 3 --dist worksteal $(ARGS)
+
+# A few cases of each test that starts no process or browser.
+quick: uv
+	$(RUN) pytest --quick -q -n 2 --dist worksteal $(ARGS)
 
 # Real coding agents, in a network namespace that has only loopback.
 test-clients: uv

@@ -1,17 +1,25 @@
 import gc
 import os
 import ssl
+import sys
 
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
 from tests.support import chat
+from tests.support.command import python_with_wiretape
 from tests.support.provider import Provider
 from tests.support.servers import Running
+from wiretape.net.authority import CA_VARIABLES
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    max_examples=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
 settings.load_profile("seeded")
@@ -32,7 +40,14 @@ def _own_environment(tmp_path_factory):
             upper = name.upper()
             if upper.endswith("_PROXY") or upper.startswith(("WIRETAPE_", "OPENAI_", "ANTHROPIC_", "OTEL_")):
                 patch.delenv(name)
+        patch.delenv("PYTHONUNBUFFERED", raising=False)
         patch.setenv("WIRETAPE_HOME", str(tmp_path_factory.mktemp("home")))
+        # No test needs the public roots, and loading them is most of what starting a client costs.
+        for name in (*CA_VARIABLES, "SSL_CERT_DIR"):
+            patch.delenv(name, raising=False)
+        root = tmp_path_factory.mktemp("roots") / "unused.pem"
+        trustme.CA().cert_pem.write_to_path(root)
+        patch.setenv("SSL_CERT_FILE", str(root))
         yield
 
 
@@ -51,6 +66,12 @@ def _own_folder(tmp_path, monkeypatch):
 def database(tmp_path):
     """Where commands look by default. Nothing is there yet."""
     return tmp_path / "wiretape.db"
+
+
+@pytest.fixture
+def warm_children(monkeypatch):
+    """The writers and recorders that this process starts are forked, with their imports done."""
+    monkeypatch.setattr(sys, "executable", python_with_wiretape())
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from wiretape._config.settings import home_folder
 from wiretape.cli.options import configuration, database_option, host_option, port_option, recorded_calls
 from wiretape.cli.output import say, say_command
 from wiretape.cli.wording import command_line
+from wiretape.core.installation import require_full
 
 _DEFAULT_PORT = 8001
 
@@ -26,6 +27,7 @@ def command(database: Path, host: str, port: int | None) -> None:
     Example:
       wiretape dashboard --port 9000
     """
+    require_full("the dashboard", "Datasette")
     rules = configuration().settings.rules
     if database.exists():
         # Datasette is slow to load, so a wrong file is refused first.

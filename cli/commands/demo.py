@@ -23,7 +23,8 @@ from wiretape.cli.demo.scenes import (
 from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
 from wiretape.cli.wording import call_line, command_line, explanation, model_label
-from wiretape.core.errors import WiretapeError
+from wiretape.core.errors import Option, WiretapeError
+from wiretape.core.installation import require_full
 from wiretape.core.units import plural
 from wiretape.db.connection import open_database
 from wiretape.db.reports.listing import CallRow
@@ -54,6 +55,7 @@ def command(no_dashboard: bool, port: int | None, database: Path | None) -> None
     if database and database.exists():
         raise WiretapeError(f"{database} exists, and the demo adds made-up calls: name a new file")
     if not no_dashboard:
+        require_full("the dashboard", "Datasette", instead=Option("no_dashboard", True))
         bind(_HOST, port or 0).close()
     with tempfile.TemporaryDirectory(prefix="wiretape-demo-") as folder:
         chosen = database or Path(folder, "demo.db")

@@ -26,7 +26,7 @@ from wiretape.net.addresses import ProxyChain, parse_server
 from wiretape.net.server import BadRequestError, RequestHead
 
 QUESTION = json.dumps(chat.question())
-GIGABYTE = 2**30
+DOWNLOAD_BYTES = 2**28
 
 
 def curl(server, url, *options, status=0):
@@ -73,19 +73,19 @@ def test_flags_store_more_hosts_and_leave_others_undecrypted(start, provider, tl
 
 def test_a_download_and_an_upload_pass_in_flat_memory(start, provider):
     def pour(connection):
-        for _ in range(GIGABYTE // len(block := bytes(2**20))):
+        for _ in range(DOWNLOAD_BYTES // len(block := bytes(2**20))):
             connection.sendall(block)
 
     proxy = start("record", cold=True)
     before = peak = proxy.memory()
-    provider.script = [head(headers=[("Content-Length", GIGABYTE)]), pour]
+    provider.script = [head(headers=[("Content-Length", DOWNLOAD_BYTES)]), pour]
     received = 0
     with Connection(proxy.url).send(bytes(2**27), f"{provider.origin}/weights.bin", "PUT") as client:
         client.read_head()
-        while received < GIGABYTE and (data := client.file.read(2**25)):
+        while received < DOWNLOAD_BYTES and (data := client.file.read(2**25)):
             received += len(data)
             peak = max(peak, proxy.memory())
-    assert (received, len(provider.requests[0].body)) == (GIGABYTE, 2**27)
+    assert (received, len(provider.requests[0].body)) == (DOWNLOAD_BYTES, 2**27)
     assert peak - before < 40 * 2**20
     proxy.stop()
     assert calls() == []

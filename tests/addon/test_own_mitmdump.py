@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 
 from tests.support import chat, sockets
 from tests.support.command import WIRETAPE, calls, invoke
+from tests.support.forking import warm_python
 from tests.support.provider import free_port, stream
 from tests.support.raw import Connection, ask, fetch
 from tests.support.servers import judged, wait_until
@@ -33,6 +34,9 @@ def responseheaders(flow):
 def mitmdump(upstream, *options, later_options=()):
     port, log = free_port(), Path("log")
     command = [
+        warm_python(
+            "mitmproxy.tools.main", "wiretape.addon.script", "wiretape.capture.writer", "sqlite_utils"
+        ),
         *(Path(WIRETAPE).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", str(port), *options),
         *("--mode", f"reverse:{upstream}", "-s", invoke("addon").stdout.strip(), "--set", "confdir=."),
         *("--set", "wiretape_db=own.db", "--set", "wiretape_session=mine", *later_options),

@@ -1,6 +1,6 @@
 import json
 import random
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from tests.support.dialects import (
     like,
     text_block,
 )
+from tests.support.judging import telling_lengths
 from tests.support.rarer_dialects import RARER_STREAMS, RARER_WHOLE
 from tests.support.sockets import responses_events
 from tests.support.turns import CREATE, RESPONSES, split
@@ -73,9 +74,7 @@ def test_a_healthy_answer_arrives_byte_for_byte_however_it_is_divided(name, mode
 def test_no_prefix_that_lacks_the_ending_is_accepted(name):
     call, chance = EVERY_STREAM[name], random.Random(name)
     refused = 0
-    ends = accumulate(map(len, pieces_of(call)), initial=0)
-    near_ends = {end + step for end in ends for step in range(-4, 3)}
-    sizes = [size for size in range(len(call.body)) if size in near_ends or size % 7 == 0]
+    sizes = telling_lengths(call, 31)
     for size in sizes:
         prefix, at = call.body[:size], chance.randrange(size + 1)
         guard = guard_of(call)

@@ -32,6 +32,7 @@ def test_an_event_of_megabytes_in_small_chunks_is_read():
 @pytest.mark.parametrize(
     ("name", "opening"), [("openai-chat", b"data: "), ("ollama", b"{"), ("gemini-array", b'[{"')]
 )
+@pytest.mark.slow
 def test_a_line_without_end_meets_the_event_limit(name, opening):
     result = judge([opening, *[b"x" * MB] * (MAX_EVENT_BYTES // MB + 1)], name)
     assert (result.outcome, result.reason) == ("unknown", "The body holds an event of more than 32 MB.")
@@ -43,6 +44,7 @@ def test_a_binary_frame_is_refused_by_its_stated_size():
 
 
 @pytest.mark.parametrize("coding", CODINGS)
+@pytest.mark.slow
 def test_a_decompression_bomb_stops_at_the_limit_in_little_memory(coding):
     bomb = b"".join(compress_pieces([bytes(MB)] * (MAX_DECODED_BYTES // MB + 1), coding))
     tracemalloc.start()
@@ -61,6 +63,7 @@ def test_codings_stack_only_so_far():
     assert outcomes == ["complete"] * MAX_CODINGS + ["unknown"]
 
 
+@pytest.mark.slow
 def test_events_are_counted_only_so_far():
     result = judge([b"data: \n\n" * 1000] * (MAX_EVENTS // 1000 + 1), "generic")
     assert (result.reason, result.event_count) == ("The body holds more than 1,000,000 events.", MAX_EVENTS)

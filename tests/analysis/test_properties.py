@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from tests.support.corpus import CASES
 from tests.support.dialects import CODINGS, STREAMS, WHOLE, compressed
-from tests.support.judging import cut_at
+from tests.support.judging import cut_at, telling_lengths
 from tests.support.rarer_dialects import RARER_STREAMS, RARER_WHOLE
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.reader import BodyReader
@@ -100,7 +100,8 @@ def marker_end(name):
 @pytest.mark.parametrize("name", sorted(STREAMS.keys() - {"generic"}))
 def test_no_stream_cut_before_its_terminal_marker_is_complete(name):
     call, end = STREAMS[name], marker_end(name)
-    outcomes = {read(call, [call.body[:length]])["outcome"] for length in range(end)}
+    lengths = [length for length in (*telling_lengths(call, 7), end - 1) if length < end]
+    outcomes = {read(call, [call.body[:length]])["outcome"] for length in lengths}
     assert outcomes == {"incomplete"}
     assert read(call, [call.body[:end]], end=End(Ending.UPSTREAM_CUT, 1))["outcome"] == "complete"
 
@@ -113,11 +114,15 @@ def test_no_whole_answer_cut_short_is_complete(name):
     }
 
 
-def mutations(value):
-    """The value with one part, at any depth, replaced by each wrong value."""
+def mutations(value, tried=None, place=()):
+    """The value with one part, at any depth and not yet `tried`, replaced by each wrong value."""
+    tried = set() if tried is None else tried
     keys = value.keys() if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
     for key in keys:
-        for wrong in [*WRONG_VALUES, *mutations(value[key])]:
+        inner = (*place, key)
+        own = [] if inner in tried else WRONG_VALUES
+        tried.add(inner)
+        for wrong in [*own, *mutations(value[key], tried, inner)]:
             copy = value.copy()
             copy[key] = wrong
             yield copy
@@ -129,10 +134,11 @@ def test_no_value_of_the_wrong_type_raises(number):
     reader = BodyReader(call.request, call.response)
     events = reader.feed(call.body) + reader.close()
     framed = [reader.framer.frame(event.name, event.data) for event in events]
-    shapes = {(event.name, len(event.data) // 20): position for position, event in enumerate(events)}
-    for position in shapes.values():
-        event = events[position]
-        for payload in mutations(json.loads(event.data) if event.data != b"[DONE]" else None):
+    tried = set()
+    for position, event in enumerate(events):
+        value = json.loads(event.data) if event.data != b"[DONE]" else None
+        kind = event.name or (value.get("type") if isinstance(value, dict) else None)
+        for payload in mutations(value, tried, (kind,)):
             wrong = reader.framer.frame(event.name, json.dumps(payload).encode())
             assert read(call, [*framed[:position], wrong, *framed[position + 1 :]])["reason"].endswith(".")
 

@@ -17,6 +17,7 @@ from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_two_recorders_and_a_replay_run_side_by_side(provider):
     other = Provider(stream(chat.NOTICE))
     environment = dict(os.environ)
@@ -39,7 +40,9 @@ def test_two_recorders_and_a_replay_run_side_by_side(provider):
 
 def test_a_fork_does_not_keep_a_recorder_from_stopping_and_its_death_is_told(provider):
     with wiretape.recording(provider.url) as recorder:
-        holder = subprocess.Popen(["sleep", "600"], pass_fds=[recorder._process._channel._socket.fileno()])
+        holder = subprocess.Popen(
+            ["sleep", "600"], pass_fds=[recorder._process._channel._connection.fileno()]
+        )
     holder.kill()
     holder.wait()
     assert recorder.calls == []
@@ -49,6 +52,7 @@ def test_a_fork_does_not_keep_a_recorder_from_stopping_and_its_death_is_told(pro
             recorder.calls  # noqa: B018
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_they_work_from_async_code(provider):
     import openai
 
@@ -97,6 +101,7 @@ def test_a_swallowed_miss_raises_at_the_end_and_an_unswallowed_one_is_explained(
         pass
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
     tape = Path("app.jsonl")
     save_tape([chat.recording(url=f"{provider.url}/chat/completions")], tape)
@@ -108,6 +113,7 @@ def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
     assert os.listdir() == ["app.jsonl"]
 
 
+@pytest.mark.usefixtures("warm_children")
 def test_a_miss_is_not_sent_to_an_api_that_is_only_a_guess(provider):
     save_tape([chat.recording(url=f"{provider.url}/chat/completions")], Path("app.jsonl"))
     with (

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import chat
-from tests.support.command import WIRETAPE, calls, invoke
+from tests.support.command import calls, dashboard_command_line, invoke
 from tests.support.provider import UNTIL_CLIENT_LEAVES, framed, free_port, head, stream
 from tests.support.raw import Connection, fetch
 from tests.support.servers import judged, query, wait_until
@@ -110,7 +110,7 @@ def test_a_recorders_name_in_the_database_cannot_have_another_file_deleted(datab
 def test_a_killed_writer_is_replaced_and_nothing_is_lost(record, provider, database):
     go_on = threading.Event()
     provider.script = stream([*chat.WORDS, go_on, *chat.HEALTHY[3:]])
-    recorder = record(cold=True)
+    recorder = record()
     with open_stream(recorder, database) as client:
         recorder.writer.kill()
         go_on.set()
@@ -125,7 +125,7 @@ def test_sigterm_lets_an_open_stream_finish(record, provider, database):
     go_on = threading.Event()
     provider.script = stream([*chat.WORDS, go_on, *chat.HEALTHY[3:]])
     Path("wiretape.toml").write_text("drain_seconds = 60")
-    recorder = record(cold=True)
+    recorder = record()
 
     def refuses_connections():
         with socket.socket() as probe:
@@ -144,7 +144,7 @@ def test_sigterm_lets_an_open_stream_finish(record, provider, database):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_an_endless_stream_is_cut_at_the_deadline_or_by_ctrl_c(record, database, number):
     Path("wiretape.toml").write_text(f"drain_seconds = {0.2 if number == signal.SIGTERM else 600}")
-    recorder = record(cold=True)
+    recorder = record()
     with open_stream(recorder, database) as client:
         assert "1 call (1 unknown)" in recorder.stop(number)
         assert client.read_chunk() is None
@@ -221,7 +221,8 @@ def test_four_recorders_a_dashboard_and_a_prune_share_one_file(record, provider,
     with ThreadPoolExecutor(4) as pool:
         recorders = list(pool.map(lambda name: record("--session", name), "abcd"))
         chat.store(database, *(chat.recording(session="old") for _ in range(50)))
-        with subprocess.Popen([WIRETAPE, "dashboard", "--port", "0"], stdout=subprocess.PIPE) as dashboard:
+        command = dashboard_command_line("dashboard", "--port", 0)
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as dashboard:
             try:
                 url = dashboard.stdout.readline().decode()
                 load = [

@@ -65,9 +65,8 @@ class Recorder:
 
 
 @pytest.fixture
-def recorder(database, monkeypatch):
+def recorder(database, warm_children):
     chat.store(database)
-    monkeypatch.setattr(sys, "executable", python_with_wiretape())
     recorder = Recorder(database)
     yield recorder
     recorder.spool.close()

@@ -34,6 +34,7 @@ def test_any_chunks_come_back_as_they_were(chunks):
     assert unpack(pack(chunks)) == chunks
 
 
+@pytest.mark.slow
 def test_the_whole_file_shrinks_to_under_a_fifth_of_the_wire_bytes(database):
     recordings = [chat.realistic(seed) for seed in range(100)]
     chat.store(database, *recordings)
@@ -42,6 +43,7 @@ def test_the_whole_file_shrinks_to_under_a_fifth_of_the_wire_bytes(database):
     assert "Packed 0 calls." in invoke("compact").stdout
 
 
+@pytest.mark.slow
 def test_every_command_reads_a_packed_call_as_before_and_undo_restores_the_rows(database):
     timeless = chat.recording([Chunk(None, chat.DONE)])
     chat.store(database, chat.recording(), timeless, chat.recording([]), *dialects.STREAMS.values())

@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 
 from tests.support import chat
-from tests.support.command import WIRETAPE, calls, refusal
+from tests.support.command import calls, dashboard_command_line, refusal
 
 
 def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_path):
@@ -18,7 +18,7 @@ def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_p
         "HTTP_PROXY": "http://127.0.0.1:9",
     }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([WIRETAPE, "demo"], env=env, **pipes) as demo:
+    with subprocess.Popen(dashboard_command_line("demo"), env=env, **pipes) as demo:
         try:
             url = next(found[0] for line in demo.stderr if (found := re.search(r"http://\S+", line)))
             origin, _, token = url.partition("/-/wiretape/?")

@@ -1,5 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from wiretape.cli.demo.history import DEMO_RULES, add_history
 from wiretape.core.rules import Outcome
 from wiretape.db.connection import open_database
@@ -7,6 +9,7 @@ from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import counts_by, totals
 
 
+@pytest.mark.slow
 def test_the_made_up_week_is_labelled_and_shows_every_kind_of_failure(database):
     now = datetime(2026, 3, 8, tzinfo=UTC)
     week = Filters(since=now - timedelta(days=7), until=now)

@@ -71,6 +71,7 @@ def test_an_import_that_is_interrupted_while_writing_imports_nothing(database, f
     assert rows(database) == [("test", "complete")]
 
 
+@pytest.mark.slow
 def test_a_long_import_lets_a_recorder_write_in_between(database, monkeypatch):
     save_tape([recording() for _ in range(2 * merge.BATCH_CALLS + 1)], Path("long.jsonl"))
     monkeypatch.setattr(importing, "yield_to_recorders", lambda _: store(database, recording(session="live")))

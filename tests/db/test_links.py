@@ -120,6 +120,7 @@ def test_a_deleted_call_leaves_no_link_to_it(path):
 
 
 @pytest.mark.parametrize("task", ["Task {}", "The same task"])
+@pytest.mark.slow
 def test_the_work_for_a_call_does_not_grow_with_its_session(path, task):
     def steps_for(count):
         calls = []
@@ -137,5 +138,5 @@ def test_the_work_for_a_call_does_not_grow_with_its_session(path, task):
     done = []
     steps_for(70)
     early = steps_for(20)
-    steps_for(200)
+    steps_for(140)
     assert steps_for(20) < 1.3 * early

@@ -2,6 +2,7 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -51,6 +52,7 @@ def test_any_request_body_is_restored_byte_for_byte(database):
         check()
 
 
+@pytest.mark.slow
 def test_an_agent_that_resends_its_history_takes_under_a_tenth_of_what_it_sent(database):
     words = random.Random(1)
     messages = [{"role": "user", "content": words.randbytes(1000).hex()} for _ in range(200)]

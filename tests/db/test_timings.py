@@ -30,6 +30,7 @@ def test_a_body_that_came_whole_has_no_first_token(database):
         assert exact_timings(connection, Filters(), None).overall.first_token_ms.percentile(50) is None
 
 
+@pytest.mark.slow
 def test_a_sample_is_close_for_a_busy_model_and_exact_for_a_rare_one(database):
     # Every other call is slow, which taking every nth call would get all wrong.
     busy = [call(n, chat.WORDS[:1], first_ms=n + 2000 * (n % 2)) for n in range(1500)]

@@ -125,7 +125,6 @@ GROUPS = {
 }
 
 
-@settings(max_examples=60)
 @given(filter_sets)
 def test_the_totals_of_each_tag_equal_sums_over_its_calls(worn, filters):
     where, values = filters.where()
@@ -142,7 +141,7 @@ def test_a_key_with_many_values_does_not_crowd_out_the_others(worn):
     assert known_tags(worn, 5, 1) == (["team=a", "user=1"], False)
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(filter_sets, st.sampled_from(list(GROUPS)))
 def test_totals_equal_sums_over_the_calls(worn, filters, grouping):
     where, values = filters.where()

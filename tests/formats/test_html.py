@@ -1,6 +1,8 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pytest
+
 from tests.support import chat
 from tests.support.command import invoke, refusal
 from tests.support.runs import Agent
@@ -60,6 +62,7 @@ def test_recorded_text_stays_text_and_nothing_is_loaded(database):
     assert all(value.startswith("#") for name, value in page.attributes if name in ("href", "src"))
 
 
+@pytest.mark.slow
 def test_the_page_stays_small(database, monkeypatch):
     agent = Agent("Go")
     for _ in range(10):

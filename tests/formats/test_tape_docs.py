@@ -32,7 +32,7 @@ def test_the_example_is_what_wiretape_writes():
 
 
 def test_every_key_and_value_is_described():
-    kinds = tape_records.Record.__value__.__args__
+    kinds = tape_records.Record.__args__
     assert set(KEYS) == {
         (kind.__struct_config__.tag, key) for kind in kinds for key in kind.__struct_fields__
     }

@@ -9,7 +9,7 @@ import pytest
 from mitmproxy.certs import CertStore
 
 from wiretape.core.errors import WiretapeError
-from wiretape.net.authority import ca_certificate, server_context
+from wiretape.net.authority import ca_certificate, server_context, trust_bundle
 
 
 def shake_hands(home, host):
@@ -56,6 +56,17 @@ def test_a_damaged_key_is_reported_and_deleting_it_makes_a_new_ca(tmp_path):
     assert shake_hands(tmp_path, "llm.invalid") == "llm.invalid"
 
 
+def test_the_bundle_has_the_public_roots_unless_the_user_names_their_own(tmp_path, private_ca):
+    def roots(environ):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(trust_bundle(tmp_path, environ, [ca_certificate(tmp_path)]))
+        return context.cert_store_stats()["x509"]
+
+    assert roots({"SSL_CERT_FILE": str(private_ca.path)}) == 2
+    assert roots({"REQUESTS_CA_BUNDLE": str(private_ca.path)}) == roots({}) + 1 > 100
+
+
+@pytest.mark.slow
 def test_processes_that_start_together_make_one_private_ca(tmp_path):
     code = "import sys, pathlib; from wiretape.net.authority import ca_certificate as c; "
     command = [

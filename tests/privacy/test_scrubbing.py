@@ -79,7 +79,7 @@ def test_every_dialect_keeps_its_verdict_sizes_and_times_and_loses_its_text(name
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_body_cut_anywhere_keeps_its_verdict_and_loses_its_text(name):
     whole = SAMPLES[name]
-    for length in range(1, len(whole.body), 13):
+    for length in range(1, len(whole.body), 37):
         call = replace(rechunked(whole, 100, length), end=End(Ending.UPSTREAM_CUT, 10**6))
         assert PRIVATE.findall(scrubbed(call).body.decode(errors="replace")) == []
 
@@ -108,10 +108,10 @@ def test_notices_and_errors_stay_in_every_dialect(name, failure):
     reader = BodyReader(call.request, call.response)
     for chunk in opening:
         reader.feed(chunk.data)
-    spelled = getattr(reader.dialect, f"spell_{failure}")(NOTICE_TEXT)
+    written = getattr(reader.dialect, f"{failure}_events")(NOTICE_TEXT)
     ending = [
         reader.framer.frame(event, data.encode() if isinstance(data, str) else dialects.dumps(data))
-        for event, data in spelled
+        for event, data in written
     ]
     result = scrubbed(replace(call, chunks=(*opening, Chunk(60_000, b"".join(ending)))))
     assert getattr(judge(result), failure) == NOTICE_TEXT

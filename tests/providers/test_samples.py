@@ -53,6 +53,7 @@ def sdk(kind, name):
     return kind(api_key="test", base_url="http://127.0.0.1:1", http_client=httpx2.Client(transport=answer))
 
 
+@pytest.mark.slow
 def test_the_openai_sdk_reads_the_chat_samples():
     messages = []
     for name in ("openai-chat", "openai-chat-tool"):

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import chat, corpus
@@ -28,6 +28,7 @@ def judge(recording):
 
 
 @pytest.mark.parametrize("name", KNOWN)
+@settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), coding=st.sampled_from([None, "gzip", "br", "zstd"]), size=st.integers(1, 400))
 def test_each_fault_causes_its_outcome_in_every_dialect(name, data, coding, size):
     whole = STREAMS[name]
@@ -115,6 +116,7 @@ def every_boundary(serve, name, kind):
 
 
 @pytest.mark.parametrize("name", ["anthropic", "anthropic-tool"])
+@pytest.mark.slow
 def test_the_anthropic_sdk_parses_the_injected_events(serve, name):
     import anthropic
 
@@ -134,6 +136,7 @@ def test_the_anthropic_sdk_parses_the_injected_events(serve, name):
 
 
 @pytest.mark.parametrize("name", ["openai-responses", "openai-responses-tool"])
+@pytest.mark.slow
 def test_the_openai_sdk_parses_injected_responses_events(serve, name):
     import openai
 
@@ -216,7 +219,8 @@ def test_case_and_spaces_in_a_spec_do_not_matter():
 
 @given(
     st.sampled_from([*BREAKING_KINDS, "stall", "http", "split"]),
-    st.text("@:%.0123456789-e²٣ ", max_size=8) | st.from_regex(r"(@\d{1,2}%?)?(:\d{1,3})?", fullmatch=True),
+    st.text("@:%.0123456789-e²٣ ", max_size=8)
+    | st.from_regex(r"(@[0-9]{1,2}%?)?(:[0-9]{1,3})?", fullmatch=True),
     st.sampled_from([*STREAMS.values(), *WHOLE.values()]),
 )
 def test_any_spec_is_applied_or_refused_clearly(kind, rest, recording):

@@ -4,7 +4,9 @@ import functools
 import json
 import random
 import tempfile
+import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from wiretape.analysis.analyze import analyze
@@ -114,11 +116,19 @@ def empty_database():
         return path.read_bytes()
 
 
+def create_database(path):
+    """Puts an empty database there, unless something is there already."""
+    draft = path.with_name(f"{path.name}.{threading.get_ident()}")
+    draft.touch(mode=0o600)
+    draft.write_bytes(empty_database())
+    with suppress(FileExistsError):
+        path.hardlink_to(draft)
+    draft.unlink()
+
+
 def store(path, *recordings, rules=None):
     """Add the calls to a database, which is created if need be, and return their ids."""
-    if not path.exists():
-        path.touch(mode=0o600)
-        path.write_bytes(empty_database())
+    create_database(path)
     with open_database(path, create=True) as connection, transaction(connection):
         return [add_call(connection, each, analyze(each, rules or Rules())) for each in recordings]
 

@@ -10,7 +10,17 @@ import sys
 
 PROMPTS = ("Why?", "notice", "cut")
 #: What an app loads by the time it has made a call with the OpenAI SDK.
-OPENAI_MODULES = ("openai.resources.chat",)
+OPENAI_MODULES = (
+    "anyio.streams.tls",
+    "encodings.idna",
+    "h2.connection",
+    "httpcore2",
+    "openai.lib.streaming.chat",
+    "openai.resources.chat.chat",
+    "openai.resources.chat.completions.completions",
+    "openai.types.chat.chat_completion_chunk",
+    "truststore",
+)
 
 
 def question(prompt):

@@ -17,12 +17,14 @@ _SLOW_TO_IMPORT = (
     "pytest",
     "rich.console",
     "sqlite_utils",
+    "wiretape._recording.process",
     "wiretape.addon.proxy",
     "wiretape.capture.writer",
     "wiretape.cli.commands.record",
     "wiretape.cli.commands.replay",
     "wiretape.cli.commands.sweep",
     "wiretape.cli.main",
+    "wiretape.net.certificates",
 )
 
 
@@ -35,6 +37,12 @@ def command_line(*arguments, cold=False):
     """Runs the installed script: in a fork of a warm Python, or if `cold`, just as a user's shell would."""
     script = [WIRETAPE, *map(str, arguments)]
     return script if cold else [python_with_wiretape(), *script]
+
+
+def dashboard_command_line(*arguments):
+    """Like `command_line`, from a Python that has also imported Datasette."""
+    modules = ("genai_prices.data", "wiretape.cli.commands.dashboard", "wiretape.dashboard.server")
+    return [warm_python(*modules), WIRETAPE, *map(str, arguments)]
 
 
 def invoke(*arguments, status=0):

@@ -5,8 +5,8 @@ holds those modules, fork a real process with the caller's arguments, environmen
 streams. The program stands in for that process: it passes signals on, and ends as the process ends. In the
 process, `sys.executable` is that program too, so a recorder's writer starts as quickly as the recorder.
 
-A forked process has no terminal, inherits no other descriptor or limit, and ignores PYTHON* variables. It
-says nothing about what a program imports, or about how much memory it starts with.
+A forked process has no terminal, inherits no other descriptor or limit, and ignores PYTHON* variables but
+PYTHONUNBUFFERED. It says nothing about what a program imports, or about how much memory it starts with.
 """
 
 # Each start runs this file, so what only the server or the tests need is imported where it is used.
@@ -172,9 +172,10 @@ def _take_over(streams, environment, folder):
     for stream, number in zip(streams, _STREAMS, strict=True):
         os.dup2(stream, number)
         os.close(stream)
+    buffering = 1 if environment.get("PYTHONUNBUFFERED") else -1
     # The server's own objects remember what kind of file they were opened on.
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
-    sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = open(1, "w", buffering, closefd=False)  # noqa: SIM115
     sys.stderr = sys.__stderr__ = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 

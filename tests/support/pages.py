@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager
 from html import unescape
 
-from tests.support.command import WIRETAPE
+from tests.support.command import dashboard_command_line
 
 
 def text_of(html):
@@ -49,7 +49,7 @@ class Page:
 @contextmanager
 def dashboard(database, *arguments):
     """`wiretape dashboard` on a free port: its process, and the address that it printed."""
-    command = [WIRETAPE, "dashboard", "--db", database, "--port", "0", *arguments]
+    command = dashboard_command_line("dashboard", "--db", database, "--port", 0, *arguments)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()

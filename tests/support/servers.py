@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import chat
 from tests.support.command import command_line, python_with_wiretape
 from tests.support.forking import forked_pid
 
@@ -55,6 +56,8 @@ class Running:
         # A fork would get neither what a prefix sets up nor what most of Popen's options do.
         self._cold = bool(cold or prefix or options.keys() - {"cwd", "stdin"})
         self._out, self._err = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
+        if arguments[0] == "record" and "--db" not in arguments and not (self._cold or env):
+            chat.create_database(Path(options.get("cwd", "."), "wiretape.db"))
         port = [] if "--port" in arguments else ["--port", "0"]
         self.process = subprocess.Popen(
             [*prefix, *command_line(*arguments, *port, cold=self._cold)],
