@@ -27,7 +27,6 @@ from wiretape.core.recording import (
     Chunk,
     End,
     Ending,
-    GuardAction,
     Mark,
     Recording,
     Request,
@@ -176,7 +175,12 @@ class Tap:
         """End the call because the server's side failed."""
         self.end(Ending.UPSTREAM_CUT if self.responded else Ending.CONNECT_FAILED, detail)
 
-    def end(self, ending: Ending, detail: str | None = None, guard: GuardAction | None = None) -> None:
+    def end(self, ending: Ending, detail: str | None = None) -> None:
+        self.end_as(End(ending, detail=detail))
+
+    def end_as(self, end: End) -> None:
+        """End the call with this, at the present time."""
+        ending, detail = end.ending, end.detail
         if ending is Ending.CONNECT_FAILED:
             self._maybe_record()
             if shortage := exhausted_resource(detail):
@@ -188,7 +192,8 @@ class Tap:
         self.drop_upload()
         call, self._call = self._call, None
         if call:
-            self._capture.end_call(call, End(ending, self._now_us(), detail, guard=guard), self._started)
+            end = replace(end, ending=ending, at_us=self._now_us(), detail=detail)
+            self._capture.end_call(call, end, self._started)
 
     def _maybe_record(self, response: Response | None = None) -> None:
         """Start recording, if what is known of the call so far is reason enough."""

@@ -14,7 +14,13 @@ from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining, Payload
 from wiretape.providers.json_rpc import calls_mcp, has_mcp_header
 from wiretape.providers.prompts import has_prompt
-from wiretape.providers.registry import DIALECTS, dialect_of_path, find_route, protocol_of_turn
+from wiretape.providers.registry import (
+    DIALECTS,
+    dialect_of_path,
+    find_route,
+    protocol_of_turn,
+    provider_of_host,
+)
 from wiretape.providers.routes import Action, Route
 from wiretape.providers.usage import first_count
 
@@ -173,4 +179,5 @@ def has_llm_body(request: Request, route: Route, fields: Payload) -> bool:
     if "assistant_id" in fields or (has_model and not fields):
         return True
     needs_model = route.ambiguous or not route.dialect.model_is_optional
+    needs_model = needs_model and provider_of_host(request.host) is None
     return has_prompt(fields) and (has_model or not needs_model)

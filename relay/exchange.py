@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from wiretape.capture.tap import Tap
 from wiretape.core.headers import Headers, is_chunked, without_headers
-from wiretape.core.recording import MB, End, Ending, GuardAction, Response
+from wiretape.core.recording import MB, End, Ending, Response
 from wiretape.net.addresses import Server
 from wiretape.net.http1 import (
     BadResponseError,
@@ -48,9 +48,12 @@ class ClientWriter:
         self._keep_alive = False
         self._delimited = True
 
-    def conclude(self, ending: Ending) -> GuardAction | None:
-        """Called when the round trip is over, however it ended. Returns what the guard did, if anything."""
-        return None
+    def conclude(self, end: End) -> End:
+        """Called when the round trip is over, however it ended. Adds what the guard did, if anything."""
+        return end
+
+    async def drain(self) -> None:
+        """Returns once all that was sent to this writer has been dealt with."""
 
     def interim(self, response: Response) -> None:
         if not self._asked.http_10:
@@ -131,10 +134,10 @@ class RoundTrip:
             if self._upstream and not self.switched:
                 self._upstream.set_sink(None, self._client)
                 self._upstream.transport.abort()
-            guard = self._writer.conclude(end.ending)
+            end = self._writer.conclude(end)
             if self._tap and not self.switched:
                 self._tap.held_back = self._client.is_full or self._client.ended_full
-                self._tap.end(end.ending, end.detail, guard)
+                self._tap.end_as(end)
         return end
 
     async def _upload(self, body: AsyncIterator[bytes]) -> End:
@@ -234,6 +237,7 @@ class RoundTrip:
             upstream.set_sink(self._on_data, self._client)
         if not body.complete:
             await first_to_end(self._body_over.wait(), upstream.ended.wait())
+        await self._writer.drain()
         if not (body.complete or body.ends_with_connection):
             why = "its chunked body is malformed" if body.overrun else "the server closed the connection"
             return End(Ending.UPSTREAM_CUT, detail=why)

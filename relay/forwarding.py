@@ -1,9 +1,9 @@
 """Forwards requests: for both engines of a recorder, and for what a replay does not answer."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from functools import partial
-from itertools import count
 from typing import NamedTuple
 
 from wiretape.analysis.guard.plan import GuardPlan
@@ -11,17 +11,17 @@ from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
 from wiretape.core.headers import Headers, header, is_websocket, without_headers
-from wiretape.core.recording import Ending, GuardAction, Request, Response
+from wiretape.core.recording import Ending, Request, Response
 from wiretape.net.addresses import Server
 from wiretape.net.http1 import BadResponseError, error_response
 from wiretape.net.pool import Pool
 from wiretape.net.routing import split_target, upstream_headers
 from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
 from wiretape.net.upstreams import Upstreams
-from wiretape.providers.registry import protocol_of_path
+from wiretape.providers.registry import dialect_of_path, protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
 from wiretape.relay.guarded_socket import GuardedSocket
-from wiretape.relay.guarding import Attempt, GuardedWriter, GuardFactory, RequestCopy, back_off
+from wiretape.relay.guarding import GuardedWriter, GuardFactory, RequestCopy
 from wiretape.relay.tunnel import tunnel
 
 
@@ -52,10 +52,12 @@ class Relay:
         record_filter: RecordFilter | None = None,
         keep_host: bool = False,
         may_guard: bool = True,
+        attempts_made: int = 0,
     ) -> bool:
         """Forwards and records one request. Returns whether the client's connection can take another.
 
         `body` is given if it has been read already. `keep_host` is for a client that named the server itself.
+        `attempts_made` counts the guard's attempts that a replay has served.
         """
         if self.pool.connects(*client.app_ends):
             client.write(error_response(508, "loop", "this request would make wiretape connect to itself"))
@@ -68,9 +70,9 @@ class Relay:
             server, head.method, head.target, without_headers(headers, *OWN_HEADERS)
         )
         pieces = client.body_pieces() if body is None else _whole(body)
-        if capture and self.guards and may_guard and head.method == "POST":
+        if capture and self.guards and may_guard and dialect_of_path(head.method, request.path):
             call = _Forwarded(client, head, request, upstream_request, capture, record_filter)
-            return await self._forward_guarded(call, pieces, self.guards)
+            return await self._forward_guarded(call, pieces, self.guards, attempts_made)
         tap = capture.begin(request, record_filter) if capture else None
         writer = ClientWriter(client, head)
         exchange = RoundTrip(self.pool, upstream_request, writer, tap)
@@ -96,22 +98,24 @@ class Relay:
         return SocketTap(capture, handshake)
 
     async def _forward_guarded(
-        self, call: _Forwarded, pieces: AsyncIterator[bytes], post: GuardFactory
+        self, call: _Forwarded, pieces: AsyncIterator[bytes], guards: GuardFactory, attempts_made: int
     ) -> bool:
-        """Each attempt is a call of its own."""
-        copy = RequestCopy(call.request, post.budget)
+        """Sends a request as often as the guard asks. Each attempt is a call of its own."""
+        copy = RequestCopy(call.request, guards.budget)
+        writer = GuardedWriter(call.client, call.head, guards, copy, call.capture, attempts_made)
+        pieces = copy.keep(pieces)
         try:
-            pieces = copy.keeping(pieces)
-            for number in count(1):
+            while True:
                 tap = call.capture.begin(call.request, call.record_filter)
-                writer = GuardedWriter(call.client, call.head, post, Attempt(number, copy, call.capture, tap))
+                writer.start_attempt(tap)
                 await RoundTrip(self.pool, call.upstream_request, writer, tap).run(pieces, self.idle_seconds)
-                wants_retry = writer.action is GuardAction.RETRIED
-                if not (wants_retry and copy.whole and await back_off(call.client, number)):
+                if not (copy.whole and await writer.pause_for_retry()):
                     break
                 pieces = _whole(copy.whole.body)
+            await asyncio.wait_for(writer.drain(), self.idle_seconds)
         finally:
-            copy.let_go()
+            writer.close()
+            copy.close()
         return writer.reusable
 
     async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:

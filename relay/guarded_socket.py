@@ -6,22 +6,21 @@ compression, so if its frames cannot be read, the rest can still pass as it come
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
 from websockets.frames import Opcode
 
-from wiretape.analysis.guard.decision import Guard
+from wiretape.analysis.guard.decision import Guard, Output
 from wiretape.analysis.turns import Observed, SocketMessage
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Capture
 from wiretape.core.recording import Chunk, End, Recording
 from wiretape.net.server import Client
 from wiretape.net.websocket import close_payload, server_frame
-from wiretape.relay.guarding import GuardFactory, note_unguarded
+from wiretape.relay.guarding import GuardFactory, warn_unguarded
 
 
 class GuardedSocket(SocketTap):
-    def __init__(self, capture: Capture, handshake: Recording, post: GuardFactory, client: Client) -> None:
-        self._post = post
+    def __init__(self, capture: Capture, handshake: Recording, guards: GuardFactory, client: Client) -> None:
+        self._guards = guards
         self._client = client
         #: What has come from the server and is not yet a whole message, and how much came before it.
         self._unread = bytearray()
@@ -56,9 +55,10 @@ class GuardedSocket(SocketTap):
     def _open(self, recording: Recording) -> Callable[[Observed], None]:
         assert recording.response
         record = super()._open(recording)
-        guard = None
-        if recording.request.body:
-            guard = self._post.guard(self._capture, recording.request, recording.response, recording.uid, 1)
+        guard = self._guards.guard(self._capture, recording.request)
+        if guard:
+            guard.begin(recording.uid)
+            self._send(guard.respond(recording.response))
 
         def tell(observed: Observed) -> None:
             if guard and isinstance(observed, Chunk):
@@ -66,19 +66,20 @@ class GuardedSocket(SocketTap):
                 self._send(guard.feed(observed.data))
             elif guard and isinstance(observed, End):
                 self._conclude(guard, observed)
-                observed = replace(observed, guard=guard.action)
+                observed = guard.marked(observed)
             record(observed)
 
         return tell
 
     def _conclude(self, guard: Guard, end: End) -> None:
-        self._send(guard.end(end.ending))
+        self._send(guard.end(end.ending, end.detail))
         if guard.unguarded:
-            note_unguarded(self._capture, guard.unguarded)
+            warn_unguarded(self._capture, guard.unguarded)
         if guard.cuts:
             self._client.write(server_frame(Opcode.CLOSE, close_payload(guard.message)))
             self._client.transport.close()
 
-    def _send(self, messages: list[bytes]) -> None:
-        for message in messages:
-            self._client.write(server_frame(self._opcode, message))
+    def _send(self, output: Output) -> None:
+        for message in output:
+            if isinstance(message, bytes):
+                self._client.write(server_frame(self._opcode, message))

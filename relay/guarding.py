@@ -2,44 +2,43 @@
 
 import asyncio
 import random
+from collections import deque
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from time import monotonic
 
 from msgspec.structs import replace
 
-from wiretape.analysis.guard.decision import REFUSAL_STATUS, Decision, Guard
-from wiretape.analysis.guard.holdback import HoldBudget
-from wiretape.analysis.guard.plan import GuardPlan
+from wiretape.analysis.guard.decision import Decision, Guard, Output, guard_for
+from wiretape.analysis.guard.plan import GuardPlan, HoldBudget, keep_alive_delay
 from wiretape.capture.tap import Capture, Tap
 from wiretape.core.headers import Headers
-from wiretape.core.recording import Ending, GuardAction, Request, Response
-from wiretape.net.http1 import ResponseBody, json_response
+from wiretape.core.recording import End, Request, Response
+from wiretape.net.http1 import ResponseBody, body_of
 from wiretape.net.server import Client, RequestHead
 from wiretape.relay.exchange import ClientWriter
 from wiretape.relay.tunnel import first_to_end
 
 FIRST_PAUSE_SECONDS = 0.25
 MAX_PAUSE_SECONDS = 4
+_WRITE_BYTES = 64 * 1024
 
 
 class GuardFactory:
-    """What all of a relay's guards share."""
+    """Makes a relay's guards, which share one budget of memory."""
 
     def __init__(self, plan: GuardPlan) -> None:
         self.budget = HoldBudget()
         self.plan = plan
 
-    def guard(
-        self, capture: Capture, request: Request, response: Response, uid: str, attempt: int
-    ) -> Guard | None:
+    def guard(self, capture: Capture, request: Request) -> Guard | None:
         try:
-            return Guard(request, response, self.plan, uid, attempt, self.budget)
+            return guard_for(request, self.plan, self.budget)
         except Exception as error:
-            note_unguarded(capture, f"the guard could not read it ({type(error).__name__})")
+            warn_unguarded(capture, f"the guard could not read it ({type(error).__name__})")
             return None
 
 
-def note_unguarded(capture: Capture, why: str) -> None:
+def warn_unguarded(capture: Capture, why: str) -> None:
     capture.spool.health.unguarded_calls += 1
     capture.spool.warn(f"a response passed unguarded, because {why}")
 
@@ -54,106 +53,194 @@ class RequestCopy:
         self._budget = budget
         self._charged = 0
 
-    async def keeping(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async def keep(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         kept: bytearray | None = bytearray()
         async for piece in pieces:
-            if kept is not None and len(piece) <= self._room_after(kept):
+            if kept is not None:
                 kept += piece
-                self._charged += len(piece)
-                self._budget.free_bytes -= len(piece)
-            else:
-                kept = None
-                self.let_go()
+                # Once for the bytes, and once for the JSON that they are parsed into.
+                self._charged += 2 * len(piece)
+                self._budget.free_bytes -= 2 * len(piece)
+                if not self._budget.allows(len(kept)):
+                    kept = None
+                    self.close()
             yield piece
         if kept is not None:
             self.whole = replace(self._head, body=bytes(kept))
 
-    def let_go(self) -> None:
+    def close(self) -> None:
         self._budget.free_bytes += self._charged
         self._charged = 0
 
-    def _room_after(self, kept: bytearray) -> int:
-        return min(self._budget.call_bytes - len(kept), self._budget.free_bytes)
-
-
-class Attempt(NamedTuple):
-    #: From 1.
-    number: int
-    request: RequestCopy
-    capture: Capture
-    #: None for a call that is not looked at, and so is not guarded.
-    tap: Tap | None
-
 
 class GuardedWriter(ClientWriter):
-    """The client's end of one attempt."""
+    """Writes what the guard lets the client have of all the attempts at one request.
 
-    def __init__(self, client: Client, asked: RequestHead, post: GuardFactory, attempt: Attempt) -> None:
+    The guard's output is taken only as fast as the client reads, since a little compressed data can be a lot.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        asked: RequestHead,
+        guards: GuardFactory,
+        request: RequestCopy,
+        capture: Capture,
+        attempts_made: int,
+    ) -> None:
         super().__init__(client, asked)
-        self.dismissed: asyncio.Event = asyncio.Event()
-        #: What was done in place of passing the response on. It is known once the attempt is over.
-        self.action: GuardAction | None = None
-        self._post = post
-        self._attempt = attempt
+        self._guards = guards
+        self._request = request
+        self._capture = capture
+        self._attempts_made = attempts_made
         self._guard: Guard | None = None
-        #: Until it is written.
-        self._head: tuple[Response, ResponseBody] | None = None
+        self._backlog: deque[Output] = deque()
+        self._resuming: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._written_at = 0.0
+        self._is_finished = False
+
+    def start_attempt(self, tap: Tap | None) -> None:
+        """Without a tap the call is not looked at, and so is not guarded."""
+        self.dismissed: asyncio.Event = asyncio.Event()
+        self._tap = tap
+        self._heard_at = monotonic()
+        self._trailers: Headers | None = None
+        if self._guard:
+            self._guard.begin(tap.uid if tap else "")
+
+    def interim(self, response: Response) -> None:
+        if not self.client.answered:
+            super().interim(response)
 
     def begin(self, response: Response, body: ResponseBody) -> None:
-        number, request, capture, tap = self._attempt
-        if tap and request.whole:
-            self._guard = self._post.guard(capture, request.whole, response, tap.uid, number)
-        elif tap and tap.expected and response.status < 300:
-            note_unguarded(capture, "its request could not be held")
-        self._head = response, body
-        self._carry_out([])
+        tap, request = self._tap, self._request.whole
+        if tap and request and not self._guard:
+            if guard := self._guards.guard(self._capture, request):
+                guard.attempt = self._attempts_made
+                guard.begin(tap.uid)
+            self._guard = guard
+        elif tap and not request and response.status == 200:
+            warn_unguarded(self._capture, "its request could not be held")
+        if self._guard:
+            self._queue(self._guard.respond(response))
+        else:
+            super().begin(response, body)
 
     def send(self, pieces: list[bytes]) -> None:
-        if guard := self._guard:
-            pieces = [released for piece in pieces for released in guard.feed(piece)]
-        self._carry_out(pieces)
+        if self._guard:
+            self._queue(*map(self._guard.feed, pieces))
+        else:
+            super().send(pieces)
+
+    async def drain(self) -> None:
+        while self._resuming:
+            await asyncio.wait([self._resuming])
 
     def finish(self, trailers: Headers) -> None:
-        if self.conclude(Ending.CLEAN) is None:
+        if self._guard:
+            self._trailers = trailers
+        else:
             super().finish(trailers)
 
-    def conclude(self, ending: Ending) -> GuardAction | None:
-        if guard := self._guard:
-            self._carry_out(guard.end(ending))
-            if guard.unguarded:
-                note_unguarded(self._attempt.capture, guard.unguarded)
-                guard.unguarded = None
-            self.action = guard.action
-        elif self._post.plan.waits_for_the_server(self._attempt.number, ending):
-            self.action = GuardAction.RETRIED
-        return self.action
+    def conclude(self, end: End) -> End:
+        if not (guard := self._guard):
+            return end
+        # With a backlog, the client has stopped reading, and there is nobody to tell.
+        if self._backlog:
+            self.close()
+        else:
+            self._queue(guard.end(end.ending, end.detail))
+        if guard.unguarded:
+            warn_unguarded(self._capture, guard.unguarded)
+        return guard.marked(end)
 
-    def _carry_out(self, pieces: list[bytes]) -> None:
-        guard = self._guard
-        if self._head and (guard is None or guard.head_is_due):
-            super().begin(*self._head)
-            self._head = None
+    async def pause_for_retry(self) -> bool:
+        """Returns whether to send the request again. Not for a client that has shut even its sending side."""
+
+        async def left() -> bool:
+            await self.client.ended.wait()
+            return False
+
+        if not (self._guard and self._guard.decision is Decision.RETRYING):
+            return False
+        pause = min(FIRST_PAUSE_SECONDS * 2 ** (self._guard.attempt - 1), MAX_PAUSE_SECONDS)
+        self._heard_at = monotonic() + pause
+        self._keep_alive_later(self._guard)
+        return await first_to_end(asyncio.sleep(pause * random.uniform(0.5, 1), True), left())
+
+    def close(self) -> None:
+        for pending in (self._resuming, self._timer):
+            if pending:
+                pending.cancel()
+        self._resuming = self._timer = None
+        self._backlog.clear()
+        if self._guard:
+            self._guard.close()
+
+    def _queue(self, *outputs: Output) -> None:
+        self._heard_at = monotonic()
+        self._backlog += outputs
+        if not self._resuming:
+            self._write_backlog()
+
+    def _write_backlog(self) -> None:
+        while self._backlog:
+            if not self._write_some(self._backlog[0]):
+                self._backlog.popleft()
+            elif self.client.is_full or self.client.transport.is_closing():
+                self._resuming = asyncio.create_task(self._resume())
+                return
+        self._carry_out_decision()
+
+    async def _resume(self) -> None:
+        await self.client.drain()
+        self._resuming = None
+        if not self.client.transport.is_closing():
+            self._write_backlog()
+
+    def _write_some(self, output: Output) -> bool:
+        """Returns whether the output may have more."""
+        pieces, size = [], 0
+        for item in output:
+            if isinstance(item, Response):
+                super().begin(item, body_of("POST", item))
+                self._written_at = monotonic()
+            elif item:
+                pieces.append(item)
+                if (size := size + len(item)) >= _WRITE_BYTES:
+                    break
         if pieces:
-            super().send(pieces)
-        if guard is None or guard.decision in (Decision.WATCHING, Decision.PASSED):
-            return
-        if guard.decision is Decision.RAISED and not self.dismissed.is_set():
-            self._raise(guard)
-        self.dismissed.set()
+            self._write(pieces)
+        return size >= _WRITE_BYTES
 
-    def _raise(self, guard: Guard) -> None:
-        if guard.refusal:
-            self.client.write(json_response(REFUSAL_STATUS, guard.refusal, may_retry=guard.invites_retry))
-        elif not guard.cuts:
-            super().finish(())
+    def _write(self, pieces: list[bytes]) -> None:
+        super().send(pieces)
+        self._written_at = monotonic()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
 
+    def _carry_out_decision(self) -> None:
+        guard = self._guard
+        assert guard
+        has_ended = guard.decision is Decision.PASSED and self._trailers is not None
+        if (has_ended or guard.decision is Decision.RAISED) and not (guard.cuts or self._is_finished):
+            self._is_finished = True
+            super().finish(self._trailers or ())
+        if guard.action:
+            self.dismissed.set()
+        self._keep_alive_later(guard)
 
-async def back_off(client: Client, attempt: int) -> bool:
-    """Returns whether the client is still there. One that may only have shut its sending side is not."""
+    def _keep_alive_later(self, guard: Guard) -> None:
+        if self._timer is None and guard.keep_alive:
+            delay = keep_alive_delay(monotonic() - self._written_at)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._send_keep_alive, guard)
 
-    async def left() -> bool:
-        await client.ended.wait()
-        return False
-
-    pause = min(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), MAX_PAUSE_SECONDS) * random.uniform(0.5, 1)
-    return await first_to_end(asyncio.sleep(pause, True), left())
+    def _send_keep_alive(self, guard: Guard) -> None:
+        self._timer = None
+        # A stall is left for the app's own timeout to find.
+        is_stalled = monotonic() - self._heard_at > self._guards.plan.rules.stall_seconds
+        if guard.keep_alive and not (is_stalled or self._backlog):
+            self._write([guard.keep_alive])
+            self._keep_alive_later(guard)

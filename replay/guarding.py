@@ -1,47 +1,90 @@
-"""Carries out the guard's decisions on a recording, which gives another: the call as the app is to get it."""
-
-from http.client import responses
+"""Carries out the guard's decisions on recorded attempts, which gives the call as the app is to get it."""
 
 from msgspec.structs import replace
 
-from wiretape.analysis.guard.decision import REFUSAL_STATUS, Decision, Guard
-from wiretape.analysis.guard.holdback import HoldBudget
-from wiretape.analysis.guard.plan import GuardPlan
-from wiretape.core.recording import Chunk, End, Ending, NoteKind, Recording, Response
-from wiretape.net.websocket import close_payload
-from wiretape.providers.writing import event_data
-from wiretape.replay.reshaping import with_close, with_document
+from wiretape.analysis.faults.reshaping import delayed, with_close
+from wiretape.analysis.guard.decision import Decision, Guard, Output, guard_for
+from wiretape.analysis.guard.plan import GuardPlan, HoldBudget, keep_alive_delay
+from wiretape.core.errors import WiretapeError
+from wiretape.core.framing.websocket import close_payload
+from wiretape.core.recording import MB, Chunk, End, Ending, NoteKind, Recording, Request, Response
+
+# A small recording can decompress to any size.
+_MAX_BODY_BYTES = 256 * MB
 
 
-def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:
-    """None if the request is to be sent again. Its times must all be known, as `at_speed` leaves them."""
-    response, end = recording.response, recording.end
-    if end and plan.waits_for_the_server(attempt, end.ending):
-        return None
-    if not (response and end and recording.request.body):
-        return recording
-    guard = Guard(recording.request, response, plan, recording.uid, attempt, HoldBudget())
-    chunks = [Chunk(chunk.at_us, data) for chunk in recording.chunks for data in guard.feed(chunk.data)]
-    chunks += [Chunk(end.at_us, data) for data in guard.end(end.ending)]
+def apply_guard(request: Request, attempts: list[Recording], plan: GuardPlan) -> Recording | None:
+    """Plays attempts at a request through the guard, one after another. None if it asks for one more.
+
+    Their times must all be known, as `at_speed` leaves them.
+    """
+    last = attempts[-1]
+    # The app's own request says what its SDK expects, and the recorded one which host answered.
+    asked = replace(request, url=f"//{last.request.host}/{request.url.split('/', 3)[-1]}")
+    guard = guard_for(asked, plan, HoldBudget()) or guard_for(last.request, plan, HoldBudget())
+    if guard is None or last.end is None:
+        return replace(last, end=last.end and replace(last.end, guard=None, attempt=None, attempt_group=None))
+    app = _App(guard, round(plan.rules.stall_seconds * 1e6))
+    for attempt in attempts:
+        end = app.play(delayed(attempt, app.now_us))
     if guard.decision is Decision.RETRYING:
         return None
-    answer = _as_decided(recording, response, end, guard, chunks)
-    return replace(answer, end=replace(answer.end or end, guard=guard.action))
+    if guard.cuts or guard.decision is Decision.RAISED:
+        end = End(Ending.UPSTREAM_CUT if guard.cuts else Ending.CLEAN, end.at_us)
+    answer = replace(last, response=app.head, chunks=tuple(app.chunks), end=guard.marked(end))
+    if last.connection and guard.decision is Decision.RAISED:
+        return _after_a_failed_turn(replace(answer, end=guard.marked(last.end)), guard)
+    return answer
 
 
-def _as_decided(
-    recording: Recording, response: Response, end: End, guard: Guard, chunks: list[Chunk]
-) -> Recording:
-    if guard.refusal:
-        return _refused(recording, guard, end)
-    if chunks and not guard.is_live:
-        response = replace(response, at_us=chunks[0].at_us)
-    recording = replace(recording, response=response, chunks=tuple(chunks))
-    if guard.decision is Decision.PASSED:
-        return recording
-    if recording.connection:
-        return _after_a_failed_turn(recording, guard)
-    return replace(recording, end=End(Ending.UPSTREAM_CUT if guard.cuts else Ending.CLEAN, end.at_us))
+class _App:
+    """Collects what the app gets, and when."""
+
+    def __init__(self, guard: Guard, stall_us: int) -> None:
+        self.head: Response | None = None
+        self.chunks: list[Chunk] = []
+        self.now_us = 0
+        self._guard = guard
+        self._stall_us = stall_us
+        self._written_us = 0
+        self._keep_alive_us: int | None = None
+        self._size = 0
+
+    def play(self, attempt: Recording) -> End:
+        guard, end = self._guard, attempt.end or End(Ending.RECORDER_STOPPED)
+        guard.begin(attempt.uid)
+        if attempt.response:
+            self._receive(attempt.response.at_us, guard.respond(attempt.response))
+        for chunk in attempt.chunks:
+            self._receive(chunk.at_us, guard.feed(chunk.data))
+        self._receive(end.at_us, guard.end(end.ending, end.detail))
+        return end
+
+    def _receive(self, at_us: int | None, output: Output) -> None:
+        quiet_until_us = min(at_us or 0, self.now_us + self._stall_us)
+        while self._keep_alive_us is not None and self._keep_alive_us < quiet_until_us:
+            self._write(self._keep_alive_us, self._guard.keep_alive)
+            self._plan_keep_alive(self._written_us)
+        self.now_us = at_us or self.now_us
+        for item in output:
+            if isinstance(item, Response):
+                self.head, self._written_us = replace(item, at_us=self.now_us), self.now_us
+            else:
+                self._write(self.now_us, item)
+        self._plan_keep_alive(self.now_us)
+
+    def _plan_keep_alive(self, now_us: int) -> None:
+        if not self._guard.keep_alive:
+            self._keep_alive_us = None
+        elif self._keep_alive_us is None or self._keep_alive_us < now_us:
+            self._keep_alive_us = now_us + round(keep_alive_delay((now_us - self._written_us) / 1e6) * 1e6)
+
+    def _write(self, at_us: int, data: bytes) -> None:
+        self.chunks.append(Chunk(at_us, data))
+        self._written_us, self._keep_alive_us = at_us, None
+        self._size += len(data)
+        if self._size > _MAX_BODY_BYTES:
+            raise WiretapeError(f"the guard cannot replay over {_MAX_BODY_BYTES // MB} MB of one response")
 
 
 def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
@@ -54,7 +97,8 @@ def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
     return replace(turn, notes=(*turn.notes, *later))
 
 
-def _refused(recording: Recording, guard: Guard, end: End) -> Recording:
-    headers = (("x-should-retry", str(guard.invites_retry).lower()),)
-    response = Response(REFUSAL_STATUS, responses[REFUSAL_STATUS], headers, end.at_us)
-    return with_document(recording, response, event_data(guard.refusal))
+def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:
+    head = Response(200, "OK", (("Content-Type", "text/event-stream"),), 0)
+    broken = replace(recording, response=head, chunks=(), end=End(Ending.CLEAN, 0))
+    plan = replace(plan, attempts=max(plan.attempts, attempt))
+    return apply_guard(recording.request, [*[broken] * (attempt - 1), recording], plan)

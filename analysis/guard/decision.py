@@ -1,45 +1,51 @@
-"""The guard's decision on one response, as a state machine that is fed what the server sends.
+"""The guard on one request: a state machine that is fed each attempt, and yields what the app is to get.
 
-    WATCHING ─→ PASSED    all that is held is released, and the rest follows unchanged
+    WATCHING ─→ PASSED    all that is held is released, and the rest follows
              ─→ RAISED    what is held is dropped, and an error takes its place
-             ─→ RETRYING  the app has had nothing, and the request is to be sent again
+             ─→ RETRYING  the app has had no event, and the request is to be sent again
 
-- The verdict is that of `judge`, on the same reader, so the guard and the database cannot disagree.
-- While watching live it releases whole events, up to the first that could be a notice or is part of the
-  ending. Otherwise it releases nothing, not even the head.
-- What it cannot judge, or cannot hold, passes unchanged. So does everything after a fault in this module.
+- The verdict is that of `judge`, on the same reader, so the guard and the database agree.
+- A stream's head goes out at once, chunked and uncompressed, and a failure ends inside the stream. A document
+  is held whole, and either passes as it came or is replaced by an HTTP error.
+- What it cannot judge, or cannot hold, passes. So does everything after a fault in this module.
 """
 
-import re
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Iterator
 from enum import Enum, auto
-from typing import TypeVar
+from http.client import responses
+from typing import TypeAlias
 
-from wiretape.analysis.guard.holdback import CompressedHoldback, Holdback, HoldBudget
-from wiretape.analysis.guard.plan import GuardPlan, changes_state, is_worth_retrying
-from wiretape.analysis.notices import could_be_notice
+from msgspec.structs import replace
+
+from wiretape.analysis.guard.holdback import Holdback
+from wiretape.analysis.guard.plan import GuardPlan, HoldBudget
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.verdict import judge, judge_finished
-from wiretape.core.compression import codings
-from wiretape.core.framing.aws import AwsEventStream
-from wiretape.core.framing.base import Event, Framer, Opaque
-from wiretape.core.framing.json_values import JsonArray, JsonLines
-from wiretape.core.framing.sse import ServerSentEvents
-from wiretape.core.headers import header, is_stream_type
+from wiretape.core.compression import Decoder, UndecodableError, is_decodable
+from wiretape.core.framing.base import Framer
+from wiretape.core.headers import CHUNKED, header, is_chunked, is_stream_type, without_headers
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import End, Ending, GuardAction, Recording, Request, Response
 from wiretape.core.rules import Outcome
 from wiretape.providers.answer import Answer
-from wiretape.providers.base import Payload
-from wiretape.providers.bedrock import Bedrock
-from wiretape.providers.gemini.content import Gemini
+from wiretape.providers.base import EVENT_STREAM, Dialect, Payload
+from wiretape.providers.effects import has_effects
+from wiretape.providers.errors import ApiError
 from wiretape.providers.registry import protocol_of_turn
-from wiretape.providers.writing import closing_frames
+from wiretape.providers.requests import generation_route, request_fields
+from wiretape.providers.routes import Route
+from wiretape.providers.sdks import failed_document, failed_stream, keep_alive
+from wiretape.providers.writing import event_data, framer_of_type
 
-T = TypeVar("T")
+#: The head that the app is to get, and then pieces of the body.
+Output: TypeAlias = Iterator[Response | bytes]
 
-REFUSAL_STATUS = 502
+_BAD_GATEWAY = 502
+_MAX_REFUSAL_BYTES = 64 * 1024
+_UNKNOWN_FORMAT = "its format is not known"
+# The notice itself is left out, since an app might show the message.
 _NOTICE_REASON = "The text ended with a failure notice."
 
 
@@ -53,213 +59,336 @@ class Decision(Enum):
 _ACTIONS = {Decision.RAISED: GuardAction.RAISED, Decision.RETRYING: GuardAction.RETRIED}
 
 
+def guard_for(request: Request, plan: GuardPlan, budget: HoldBudget) -> "Guard | None":
+    """Makes the guard for a request to generate or a WebSocket turn. Nothing else is guarded."""
+    fields = request_fields(request)
+    if protocol := protocol_of_turn(request):
+        return Guard(request, fields, protocol.dialect, None, plan, budget)
+    route = generation_route(request, fields)
+    return Guard(request, fields, route.dialect, route, plan, budget) if route else None
+
+
 class Guard:
+    """For each attempt, call `begin`, then `respond` and `feed` as the response comes, and always `end`.
+
+    Each output must be read to its end before the next. It is lazy, so that a slow app holds back decoding.
+    """
+
     def __init__(
         self,
         request: Request,
-        response: Response,
+        fields: Payload,
+        dialect: type[Dialect],
+        route: Route | None,
         plan: GuardPlan,
-        uid: str,
-        attempt: int,
         budget: HoldBudget,
     ) -> None:
-        """`attempt` counts from 1."""
+        """A WebSocket turn has no route."""
         self.decision = Decision.WATCHING
-        #: Why it passed without a verdict, if it did.
+        #: Counts from 1.
+        self.attempt = 0
+        #: Why the response passed without a verdict, if it did.
         self.unguarded: str | None = None
-        #: Once raised: the error's message, its body if it is a whole response, and whether to cut after it.
+        #: The error's message, once it is raised.
         self.message = ""
-        self.refusal: Payload | None = None
+        #: Whether the app's connection is to be broken after the last output.
         self.cuts = False
-        self._call = Recording(uid, "", 0, request, response)
+        self._request = request
+        self._fields = fields
+        self._dialect = dialect
         self._plan = plan
-        self._attempt = attempt
         self._budget = budget
-        self._charged = 0
-        self._body = body = BodyReader(request, response, on_event=self._on_event)
-        self._holdback = CompressedHoldback(response.headers) if codings(response.headers) else Holdback()
-        is_repeatable = response.status != 101 and not changes_state(request, body.request_fields)
-        self._retries = plan.mode == "retry" and is_repeatable
-        #: Whether the app's SDK should try again after a refusal.
-        self.invites_retry = is_repeatable and not self._retries
-        self.is_live = not self._retries and _is_stream(request, response, body.request_fields)
-        self._holding = self._has_ended = False
-        self._error_event = b""
-        #: For each choice, how many deltas have been looked at, and whether the latest could be a notice.
-        self._suspects: dict[int, tuple[int, bool]] = {}
-        if response.status >= 300 or (body.dialect.terminal_marker is None and not body.streamed):
-            self.decision = Decision.PASSED
-
-    @property
-    def head_is_due(self) -> bool:
-        return self.is_live or self.decision is Decision.PASSED
+        self._route = route
+        self._stream_type = dialect.stream_type(request)
+        self._streams = route is None or route.asks_for_stream(request.path, fields)
+        self._is_repeatable = route is not None and not (route.changes_state or has_effects(fields))
+        self._retries = self._is_repeatable and plan.mode == "retry"
+        self._charged_bytes = 0
+        self._uid = self._first_uid = ""
+        #: The head that the app has had.
+        self._head: Response | None = None
+        self._holdback: Holdback | None = None
+        self._decoder: Decoder | None = None
 
     @property
     def action(self) -> GuardAction | None:
         return _ACTIONS.get(self.decision)
 
-    def feed(self, data: bytes) -> list[bytes]:
-        """Returns what the app is to get now."""
-        if self.decision is Decision.PASSED:
-            return [data]
-        return self._safely(self._read, data)
+    @property
+    def keep_alive(self) -> bytes:
+        """What to send to an app that is being kept waiting. Empty if it is not, or its format has none."""
+        holdback = self._holdback
+        if self._head is None or self.decision in (Decision.PASSED, Decision.RAISED):
+            return b""
+        if not (self._retries or (holdback and holdback.held_bytes)):
+            return b""
+        data = keep_alive(self._dialect, self._app_framer())
+        # After an event with an id, OpenAI's and Anthropic's SDKs take a blank line for one more event.
+        if holdback and holdback.released_bytes and holdback.has_ids:
+            return data.removesuffix(b"\n")
+        return data
 
-    def end(self, ending: Ending) -> list[bytes]:
-        """Must be called however the response ends, and returns the last that the app is to get."""
-        return self._safely(self._conclude, ending)
+    def begin(self, uid: str) -> None:
+        self.attempt += 1
+        self.decision = Decision.WATCHING
+        self._uid = uid
+        self._first_uid = self._first_uid or uid
 
-    def _safely(self, step: Callable[[T], list[bytes]], given: T) -> list[bytes]:
-        if self.decision is not Decision.WATCHING:
-            return []
-        try:
-            pieces = step(given)
-        except Exception as error:
-            pieces = self._pass(f"the guard could not read it ({type(error).__name__})")
-        held = self._holdback.size if self.decision is Decision.WATCHING else 0
-        self._budget.free_bytes -= held - self._charged
-        self._charged = held
-        return pieces
+    def respond(self, response: Response) -> Output:
+        self._response = response
+        if self.attempt == 1 and not self._is_an_answer(response):
+            self.decision = Decision.PASSED
+            yield response
+            return
+        self._streams |= is_stream_type(_content_type(response))
+        self._decoder = Decoder(response.headers, limited=False)
+        plain = replace(response, headers=without_headers(response.headers, "content-encoding"))
+        self._holdback = Holdback(self._request, self._fields, plain, self._plan.rules)
+        yield from self._go_on(self._holdback)
 
-    def _read(self, data: bytes) -> list[bytes]:
-        body, holdback = self._body, self._holdback
-        holdback.add(data)
-        events = body.feed(data)
-        is_known = body.knows_dialect and body.terminal_marker
-        if body.problem or not (body.is_empty or body.answer.error or is_known):
-            return self._pass("its format is not known")
-        if body.answer.error:
-            return self._decide(Outcome.STREAM_ERROR, f"The server reported an error: {body.answer.error}")
-        # These two may send usage, or another candidate, after their marker, and end when the body does.
-        if self._holding and body.terminal and type(body.dialect) not in (Gemini, Bedrock):
-            return self._decide(*judge_finished(body, self._plan.rules))
-        if holdback.size > min(self._budget.call_bytes, self._charged + self._budget.free_bytes):
-            return self._pass("it is too large to hold")
-        if not self.is_live:
-            return []
-        # Comments keep a connection open, so they must not wait for the next event.
-        if (
-            not (events or self._holding)
-            and data.endswith((b"\n\n", b"\n\r\n"))
-            and self._is_between_events()
-        ):
-            holdback.allow(holdback.received)
-        return holdback.release()
+    def feed(self, data: bytes) -> Output:
+        holdback = self._holdback
+        if self.decision is Decision.PASSED and not (self._decoder and self._streams):
+            yield data
+        elif self.decision in (Decision.WATCHING, Decision.PASSED):
+            if holdback and not self._streams:
+                holdback.hold(data)
+            yield from self._decode(data)
 
-    def _is_between_events(self) -> bool:
-        return self._body.framer is not None and not self._body.framer.mid_event
+    def end(self, ending: Ending, detail: str | None = None) -> Output:
+        if self.decision is Decision.WATCHING:
+            yield from self._safely(self._conclude(End(ending, detail=detail)))
+        self.close()
 
-    def _on_event(self, event: Event) -> None:
-        body = self._body
-        answer = body.answer
-        if answer.error and not self._error_event:
-            self._error_event = event.name.encode() + event.data
-        suspected, all_stopped = False, bool(answer.choices)
-        for index, choice in answer.choices.items():
-            seen, suspect = self._suspects.get(index, (0, False))
-            for delta in choice.deltas[seen:]:
-                if not delta.isspace():
-                    suspect = could_be_notice(delta, self._plan.rules.notice_patterns)
-            self._suspects[index] = len(choice.deltas), suspect
-            suspected = suspected or (suspect and choice.ends_in_text)
-            all_stopped = all_stopped and choice.stop is not None
-        self._holding = suspected or all_stopped or answer.terminal or body.terminal or body.whole_json
-        # An event that only the body's end completed has no terminator, so no error could follow it.
-        if not (self._holding or self._has_ended):
-            self._holdback.allow(event.end)
+    def marked(self, end: End) -> End:
+        """The end of the attempt that has just ended, with what the guard did."""
+        is_one_of_several = self.attempt > 1 or self.decision is Decision.RETRYING
+        group = self._first_uid if is_one_of_several else None
+        return replace(end, guard=self.action, attempt=self.attempt, attempt_group=group)
 
-    def _conclude(self, ending: Ending) -> list[bytes]:
-        body = self._body
-        self._has_ended = True
-        body.close()
-        if body.terminal_marker is None:
-            return self._pass("its format is not known")
-        call = Recording("", "", 0, self._call.request, self._call.response, end=End(ending))
-        outcome, reason, _, _ = judge(ParsedCall(call, body), self._plan.rules)
-        if outcome is Outcome.STALLED:
-            self.decision = Decision.PASSED  # the cut that follows says it all
-            return []
-        return self._decide(outcome, reason)
+    def close(self) -> None:
+        """Gives back the memory that the attempt holds."""
+        self._holdback = None
+        self._charge()
 
-    def _decide(self, outcome: Outcome, reason: str) -> list[bytes]:
-        # An error that the server has spelled out needs no other in its place.
-        is_plain_error = bool(self._body.answer.error) and not (
-            self._retries and is_worth_retrying(self._error_event)
-        )
-        if outcome not in self._plan.outcomes or is_plain_error:
-            return self._pass(None)
-        if self._retries and self._attempt < self._plan.attempts:
-            self.decision = Decision.RETRYING
-            return []
-        pieces = self._raise(_NOTICE_REASON if outcome is Outcome.NOTICE else reason)
-        self.decision = Decision.RAISED
-        return pieces
-
-    def _raise(self, reason: str) -> list[bytes]:
-        call, body = self._call, self._body
-        assert call.response
-        tries = f" in {self._attempt} attempts" if self._attempt > 1 else ""
-        self.message = f"wiretape: call {call.uid} gave no whole answer{tries}. {shorten(reason, 300)}"
-        if not self.is_live:
-            self.refusal = body.dialect.error_body(REFUSAL_STATUS, self.message)
-            return []
-        sound = self._holdback.release()
-        frames = error_frames(
-            call.request, call.response, body, self.message, is_first=not self._holdback.released
-        )
-        self.cuts = isinstance(body.framer, Opaque) or needs_a_cut(call.request, body)
-        if call.response.status == 101:
-            return sound + frames
-        ending = self._holdback.continuation(b"".join(frames))
-        self.cuts |= not ending
-        return [*sound, ending] if ending else sound
-
-    def _pass(self, unguarded: str | None) -> list[bytes]:
-        self.decision, self.unguarded = Decision.PASSED, unguarded
-        return self._holdback.release_all()
-
-
-def _is_stream(request: Request, response: Response, fields: Payload) -> bool:
-    """A body of a stated length has no room for an error, so it is held whole."""
-    if response.status == 101:
+    def _is_an_answer(self, response: Response) -> bool:
+        if response.status not in (101, 200):
+            return False
+        if not is_decodable(response.headers):
+            self.unguarded = "its Content-Encoding is not known"
+            return False
         return True
-    asked = fields.get("stream") is True or "streamGenerateContent" in request.path
-    streams = asked or is_stream_type(header(response.headers, "content-type") or "")
-    return streams and header(response.headers, "content-length") is None
+
+    def _is_known(self, body: BodyReader) -> bool:
+        """Whether the body so far is in a dialect's format, or could yet be."""
+        if body.knows_dialect:
+            return body.terminal_marker is not None
+        return body.is_empty or (bool(body.answer.error) and not self._may_be_an_apps)
+
+    @property
+    def _may_be_an_apps(self) -> bool:
+        """An app's own /api/chat takes a model and messages too, but has events where Ollama has lines."""
+        is_foreign = EVENT_STREAM in _content_type(self._response) and self._stream_type != EVENT_STREAM
+        return is_foreign and self._route is not None and self._route.ambiguous
+
+    def _decode(self, data: bytes) -> Output:
+        assert self._decoder
+        try:
+            for piece in self._decoder.feed(data):
+                if holdback := self._holdback:
+                    yield from self._safely(self._read(holdback, piece))
+                elif self.decision is Decision.PASSED and self._streams:
+                    yield piece
+                else:
+                    return
+        except UndecodableError as error:
+            if self._holdback:
+                yield from self._safely(
+                    self._decide(self._holdback, Outcome.INCOMPLETE, f"The body {error}.")
+                )
+            self.cuts |= self.decision is Decision.PASSED and self._streams
+
+    def _safely(self, step: Output) -> Output:
+        try:
+            yield from step
+        except Exception as error:
+            yield from self._pass(f"the guard could not read it ({type(error).__name__})")
+        if self.decision is not Decision.WATCHING:
+            self._holdback = None
+        self._charge()
+
+    def _read(self, holdback: Holdback, piece: bytes) -> Output:
+        body = holdback.body
+        if self._streams:
+            holdback.hold(piece)
+        holdback.read(piece)
+        failed = body.answer.error and self._response.status != 101
+        if self._response.status not in (101, 200):
+            if holdback.held_bytes > _MAX_REFUSAL_BYTES:
+                yield from self._raise_refusal(holdback)
+        elif body.problem or not self._is_known(body):
+            yield from self._pass(_UNKNOWN_FORMAT)
+        elif failed or (body.terminal and self._streams and not body.dialect.continues_after_marker):
+            if holdback.has_stray_lines:
+                holdback.close()
+            yield from self._decide(holdback, *judge_finished(body, self._plan.rules))
+        else:
+            yield from self._go_on(holdback)
+            yield from self._stay_within_budget(holdback)
+
+    def _go_on(self, holdback: Holdback) -> Output:
+        """Yields the head once the response shows itself to be a stream, and then what is safe."""
+        status = self._response.status
+        if not (self._streams and status in (101, 200)):
+            return
+        if holdback.body.streamed or _content_type(self._response).startswith(self._stream_type):
+            yield from self._send_head(self._response)
+        if self._head and not self._retries:
+            yield from holdback.release_safe()
+
+    def _stay_within_budget(self, holdback: Holdback) -> Output:
+        if holdback.answer_bytes > self._budget.answer_bytes:
+            holdback.abridge()
+        if self._retries and self._head and self._is_over_budget(holdback):
+            self._retries = False
+            yield from holdback.release_safe()
+        if self._is_over_budget(holdback):
+            yield from self._pass("it is too large to hold")
+
+    def _is_over_budget(self, holdback: Holdback) -> bool:
+        self._charge()
+        return not self._budget.allows(max(holdback.held_bytes, holdback.pending_bytes))
+
+    def _charge(self) -> None:
+        holdback = self._holdback
+        size = holdback.held_bytes + holdback.pending_bytes + holdback.answer_bytes if holdback else 0
+        self._budget.free_bytes -= size - self._charged_bytes
+        self._charged_bytes = size
+
+    def _conclude(self, end: End) -> Output:
+        holdback = self._holdback
+        is_our_doing = end.ending in (Ending.CLIENT_CLOSED, Ending.RECORDER_STOPPED)
+        if holdback is None:
+            if self.attempt == 1 or is_our_doing:
+                self.decision = Decision.PASSED
+            elif self.attempt < self._plan.attempts:
+                # The attempt before may have met a crash.
+                self.decision = Decision.RETRYING
+            else:
+                reason = f"No response came from the server: {end.detail or 'it timed out'}."
+                yield from self._raise(None, self._own_error(reason))
+            return
+        holdback.close()
+        if self._response.status not in (101, 200):
+            yield from self._raise_refusal(holdback)
+        elif holdback.body.terminal_marker is None or (
+            self._may_be_an_apps and not holdback.body.knows_dialect
+        ):
+            yield from self._pass(_UNKNOWN_FORMAT)
+        else:
+            call = ParsedCall(Recording("", "", 0, self._request, self._response, end=end), holdback.body)
+            verdict = judge(call, self._plan.rules)
+            is_cut_short = verdict.outcome is Outcome.STALLED and not is_our_doing
+            yield from self._decide(
+                holdback, Outcome.INCOMPLETE if is_cut_short else verdict.outcome, verdict.reason
+            )
+
+    def _decide(self, holdback: Holdback, outcome: Outcome, reason: str) -> Output:
+        if outcome not in self._plan.outcomes or (outcome is Outcome.DEFECTIVE and holdback.is_abridged):
+            yield from self._pass(None)
+            return
+        error = holdback.reported_error() or self._own_error(
+            _NOTICE_REASON if outcome is Outcome.NOTICE else reason
+        )
+        if self._retries and self.attempt < self._plan.attempts and not error.is_permanent:
+            self.decision = Decision.RETRYING
+        else:
+            yield from self._raise(holdback, error)
+
+    def _pass(self, unguarded: str | None) -> Output:
+        self.decision, self.unguarded = Decision.PASSED, unguarded
+        if self._streams:
+            yield from self._send_head(self._response)
+        else:
+            yield self._response
+        if self._holdback:
+            yield from self._holdback.release_all()
+
+    def _own_error(self, reason: str) -> ApiError:
+        tries = f" in {self.attempt} attempts" if self.attempt > 1 else ""
+        return ApiError(f"wiretape: call {self._uid} gave no whole answer{tries}. {shorten(reason, 600)}")
+
+    def _raise_refusal(self, holdback: Holdback) -> Output:
+        """Raises the HTTP error that a later attempt got."""
+        status = self._response.status
+        error = holdback.reported_error() or ApiError(holdback.body.error_text() or self._response.reason)
+        message = self._own_error(f"The server answered HTTP {status}: {error.message}").message
+        status = status if status >= 400 and status in responses else _BAD_GATEWAY
+        yield from self._raise(None, dataclasses.replace(error, message=message, status=status), status)
+
+    def _raise(self, holdback: Holdback | None, error: ApiError, status: int = _BAD_GATEWAY) -> Output:
+        self.decision, self.message = Decision.RAISED, error.message
+        if self._streams:
+            yield from self._end_stream(holdback, error)
+        else:
+            may_retry = self._is_repeatable and not (self._retries or error.is_permanent)
+            yield from _http_error(self._request, self._dialect(Answer()), status, error, may_retry=may_retry)
+
+    def _end_stream(self, holdback: Holdback | None, error: ApiError) -> Output:
+        yield from self._send_head(Response(200, "OK", (("Content-Type", self._stream_type),)))
+        dialect, sent = self._dialect(Answer(self._fields)), None
+        if holdback and holdback.ends_turn_with_error:
+            yield from holdback.release_all()
+            return
+        if holdback and not self._retries:
+            yield from holdback.release_safe()
+        framer = self._app_framer()
+        if holdback and type(holdback.body.framer) is type(framer):
+            sent = holdback.error_event
+        is_first = True
+        if holdback and holdback.released_bytes:
+            dialect, is_first = holdback.body.dialect, False
+        frames, self.cuts = failed_stream(self._request, dialect, framer, error, sent, is_first=is_first)
+        yield from frames
+
+    def _send_head(self, response: Response) -> Output:
+        if self._head is None:
+            self._head = response if response.status == 101 else _chunked_and_uncompressed(response)
+            yield self._head
+
+    def _app_framer(self) -> Framer:
+        """The framing of what the app has had or, before that, of what it expects."""
+        assert self._head
+        holdback = self._holdback
+        if holdback and holdback.body.framer and (holdback.released_bytes or self._head.status == 101):
+            return holdback.body.framer
+        declared = _content_type(self._head)
+        return framer_of_type(declared if is_stream_type(declared) else self._stream_type)
 
 
-# Their SDKs raise on an error event. The others hand it to the app as one more event.
-_RAISING_DIALECTS = re.compile("openai|anthropic|gemini$|ollama|bedrock|images|transcription|generic")
+def _content_type(response: Response) -> str:
+    return (header(response.headers, "content-type") or "").lower()
 
 
-def error_frames(
-    request: Request, response: Response, body: BodyReader, message: str, *, is_first: bool
-) -> list[bytes]:
-    framer = body.framer
-    if framer is None or (is_first and response.status != 101 and not body.event_count):
-        framer = _framer_by_type(header(response.headers, "content-type") or "")
-    if protocol := protocol_of_turn(request):
-        events = protocol.failure(body.dialect, message, body.request_fields)
-    elif isinstance(framer, AwsEventStream):
-        events = Bedrock(Answer()).error_events(message)
-    else:
-        events = body.dialect.error_events(message) or []
-    return closing_frames(framer, events, is_first=is_first)
+def _chunked_and_uncompressed(response: Response) -> Response:
+    headers = without_headers(response.headers, "content-encoding", "content-length")
+    # Node's fetch takes a cut for the end of a response that was going to close its connection.
+    if "close" in (header(headers, "connection") or "").lower():
+        headers = without_headers(headers, "connection")
+    if not is_chunked(headers):
+        headers = (*without_headers(headers, "transfer-encoding"), CHUNKED)
+    return replace(response, headers=headers, http_version="HTTP/1.1")
 
 
-def needs_a_cut(request: Request, body: BodyReader) -> bool:
-    """Whether the error has to be followed by a broken connection, or a close frame, to be raised at all."""
-    if protocol := protocol_of_turn(request):
-        return protocol.closes_on_error
-    # Bedrock's error is known only by a name, which it carries in its own framing.
-    if body.dialect.name.startswith("bedrock") and not body.is_empty:
-        return not isinstance(body.framer, AwsEventStream)
-    return not (body.streamed or body.is_empty) or not _RAISING_DIALECTS.match(body.dialect.name)
-
-
-def _framer_by_type(content_type: str) -> Framer:
-    content_type = content_type.lower()
-    if "eventstream" in content_type:
-        return AwsEventStream()
-    if "ndjson" in content_type:
-        return JsonLines()
-    return JsonArray() if "/json" in content_type else ServerSentEvents()
+def _http_error(
+    request: Request, dialect: Dialect, status: int, error: ApiError, *, may_retry: bool
+) -> Output:
+    status, payload = failed_document(request, dialect, status, error, may_retry=may_retry)
+    body = event_data(payload)
+    headers = (
+        ("Content-Type", "application/json"),
+        ("Content-Length", str(len(body))),
+        ("x-should-retry", str(may_retry).lower()),
+    )
+    yield Response(status, responses[status], headers)
+    yield body

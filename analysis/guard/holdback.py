@@ -1,127 +1,141 @@
-"""The bytes that the app has not had yet. They leave unchanged, in order, and up to an event's end."""
+"""Reads one response as it arrives, and holds the bytes that the app must not have yet.
 
-import re
-import zlib
+Bytes leave unchanged and in order. Those that are safe to release end at an event, and stop before whatever
+could be a notice, an error or the ending. Offsets count the decoded body.
+"""
+
+import sys
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
 
-from wiretape.core.compression import Decoder, UndecodableError, codings, decode_body, encode_pieces
-from wiretape.core.headers import Headers
-from wiretape.core.recording import MB
+from wiretape.analysis.notices import could_be_notice
+from wiretape.analysis.reader import BodyReader
+from wiretape.core.framing.base import Event
+from wiretape.core.framing.sse import ServerSentEvents
+from wiretape.core.recording import Request, Response
+from wiretape.core.rules import Rules
+from wiretape.providers.base import Payload
+from wiretape.providers.errors import ApiError, read_error
 
-# How deflate ends what it has flushed.
-_FLUSHED = b"\x00\x00\xff\xff"
-_AFTER_A_FLUSH = re.compile(b"(?<=" + _FLUSHED + b")")
-
-
-class HoldBudget:
-    """What all calls together may hold."""
-
-    def __init__(self, call_bytes: int = 32 * MB, total_bytes: int = 256 * MB) -> None:
-        self.call_bytes = call_bytes
-        self.free_bytes = total_bytes
+# What the lists in an Answer spend on each piece, beside the piece itself.
+_BYTES_PER_PIECE = 48
+_BLANK_LINES = (b"\n\n", b"\n\r\n")
 
 
 class Holdback:
-    """Offsets count the decoded body."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self.received = 0
-        self.released = 0
-        self._allowed = 0
+    def __init__(self, request: Request, fields: Payload, response: Response, rules: Rules) -> None:
+        """`response` has the headers of the body as `read` gets it."""
+        self.body = BodyReader(request, response, on_event=self._on_event, fields=fields)
+        self.held_bytes = 0
+        self.released_bytes = 0
+        #: About how much memory the reader's answer takes.
+        self.answer_bytes = 0
+        #: Whether some of the answer was dropped to save memory, so that its defects cannot be judged.
+        self.is_abridged = False
+        #: The event in which the provider reported an error.
+        self.error_event: Event | None = None
+        self.has_ids = False
+        self._patterns = rules.notice_patterns
+        self._is_turn = response.status == 101
         self._held: deque[bytes] = deque()
+        self._read_bytes = 0
+        self._event_end = self._safe_bytes = 0
+        self._waits = self._has_ended = False
+        #: For each choice, how many deltas and pieces of reasoning have been looked at.
+        self._seen: dict[int, tuple[int, int]] = {}
+        #: The choices whose latest delta could be a notice.
+        self._suspects: set[int] = set()
+        self._keep_alives = 0
 
-    def add(self, data: bytes) -> None:
+    @property
+    def pending_bytes(self) -> int:
+        """How much of an unfinished event the reader has a copy of."""
+        return self._read_bytes - max(self._event_end, self._safe_bytes)
+
+    @property
+    def has_stray_lines(self) -> bool:
+        """Whether lines have come that belong to no event. They may be an error, which `close` reads."""
+        return isinstance(self.body.framer, ServerSentEvents) and bool(self.body.framer.stray)
+
+    @property
+    def ends_turn_with_error(self) -> bool:
+        """Whether this is a WebSocket turn that ended with its protocol's own error event."""
+        event = self.error_event
+        return self._is_turn and event is not None and event.end == self._event_end and not self.body.terminal
+
+    def reported_error(self) -> ApiError | None:
+        """The error that the provider reported in the body, if it did."""
+        if not self.body.answer.error:
+            return None
+        return read_error(self.body.answer.error_value)
+
+    def hold(self, data: bytes) -> None:
         self._held.append(data)
-        self.size += len(data)
-        self.received += len(data)
+        self.held_bytes += len(data)
 
-    def allow(self, offset: int) -> None:
-        self._allowed = offset
+    def read(self, data: bytes) -> None:
+        body = self.body
+        self._read_bytes += len(data)
+        body.feed(data)
+        # Comments keep a connection open, so they do not wait for the next event.
+        is_between_events = isinstance(body.framer, ServerSentEvents) and not body.framer.mid_event
+        if is_between_events and data.endswith(_BLANK_LINES) and not (self._waits or self.has_stray_lines):
+            self._safe_bytes = self._read_bytes
 
-    def release(self) -> list[bytes]:
-        if self._allowed >= self.received:
-            return self.release_all()
-        pieces = []
-        while (room := self._allowed - self.released) > 0:
+    def close(self) -> None:
+        """Reads what is left, once no more of the body will be waited for."""
+        self._has_ended = True
+        self.body.close()
+
+    def release_safe(self) -> Iterator[bytes]:
+        while (room := self._safe_bytes - self.released_bytes) > 0:
             piece = self._held.popleft()
             if len(piece) > room:
                 self._held.appendleft(piece[room:])
-            pieces.append(piece[:room])
-            self.released += len(pieces[-1])
-            self.size -= len(pieces[-1])
-        return pieces
+            yield self._release(piece[:room])
 
-    def release_all(self) -> list[bytes]:
-        pieces = list(self._held)
-        self._held.clear()
-        self.size, self.released = 0, self.received
-        return pieces
+    def release_all(self) -> Iterator[bytes]:
+        while self._held:
+            yield self._release(self._held.popleft())
 
-    def continuation(self, data: bytes) -> bytes | None:
-        """What has to follow the released bytes for the app to read `data`, if anything can."""
-        return data
+    def abridge(self) -> None:
+        """Drops the answer but for its end, which is enough to judge how it ends."""
+        self.body.answer.abridge()
+        self._seen = {index: (len(choice.deltas), 0) for index, choice in self.body.answer.choices.items()}
+        self.answer_bytes, self.is_abridged = 0, True
 
+    def _release(self, piece: bytes) -> bytes:
+        self.held_bytes -= len(piece)
+        self.released_bytes += len(piece)
+        return piece
 
-class CompressedHoldback(Holdback):
-    """Compressed bytes cannot be divided at will. They leave where the server flushed after an event."""
-
-    def __init__(self, headers: Headers) -> None:
-        super().__init__()
-        self._headers = headers
-        self._coding = codings(headers)[-1].removeprefix("x-")
-        self._decoder = Decoder(headers)
-        self._gone: list[bytes] = []
-        self._tail = b""
-        #: For each held piece, where it ends if the body could be continued from there.
-        self._ends: deque[int | None] = deque()
-        self._boundaries: set[int] = set()
-
-    def add(self, data: bytes) -> None:
-        pieces = [piece for piece in _AFTER_A_FLUSH.split(data) if piece]
-        self._held += pieces
-        self.size += len(data)
-        for piece in pieces:
-            size = sum(map(len, self._decoder.feed(piece)))
-            self.received += size
-            self._tail = (self._tail + piece[-4:])[-4:]
-            flushed = self._tail == _FLUSHED if self._coding in ("gzip", "deflate") else size > 0
-            self._ends.append(self.received if flushed else None)
-
-    def allow(self, offset: int) -> None:
-        self._boundaries.add(offset)
-
-    def release(self) -> list[bytes]:
-        if not self._boundaries:
-            return []
-        ready = [(count, end) for count, end in enumerate(self._ends, 1) if end in self._boundaries]
-        # An event that ends inside a piece that is whole has no flush of its own.
-        self._boundaries &= {self.received}
-        if not ready:
-            return []
-        count, end = ready[-1]
-        self.released = end or 0
-        pieces = [self._held.popleft() for _ in range(count)]
-        for _ in pieces:
-            self._ends.popleft()
-        self._gone += pieces
-        return pieces
-
-    def continuation(self, data: bytes) -> bytes | None:
-        more = _block(self._coding, data) if self._gone else encode_pieces(self._coding, [data], True)[0]
-        # Whether the server had really flushed can be told only by trying.
-        with suppress(UndecodableError):
-            if decode_body(self._headers, b"".join([*self._gone, more]))[self.released :] == data:
-                return more
-        return None
-
-
-def _block(coding: str, data: bytes) -> bytes:
-    """One more block for a stream that has just been flushed. `data` is under 64 KB."""
-    if coding == "zstd":
-        return (len(data) << 3).to_bytes(3, "little") + data  # RFC 8878, 3.1.1.2: a raw block
-    if coding == "br":
-        return ((len(data) - 1) << 3 | 1 << 19).to_bytes(3, "little") + data  # RFC 7932, 9.2: uncompressed
-    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
-    return deflater.compress(data) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    def _on_event(self, event: Event) -> None:
+        body, answer = self.body, self.body.answer
+        self._event_end = event.end
+        self.has_ids |= bool(event.id)
+        if answer.error and not self.error_event:
+            self.error_event = event
+        text_bytes, suspected, all_stopped = 0, False, bool(answer.choices)
+        for index, choice in answer.choices.items():
+            deltas, thoughts = self._seen.get(index, (0, 0))
+            self._seen[index] = len(choice.deltas), len(choice.reasoning)
+            for piece in choice.reasoning[thoughts:]:
+                text_bytes += sys.getsizeof(piece)
+            for delta in choice.deltas[deltas:]:
+                text_bytes += sys.getsizeof(delta)
+                if could_be_notice(delta, self._patterns):
+                    self._suspects.add(index)
+                elif not delta.isspace():
+                    self._suspects.discard(index)
+            suspected = suspected or (index in self._suspects and choice.ends_in_text)
+            all_stopped = all_stopped and choice.stop is not None
+        if answer.keep_alives == self._keep_alives:
+            self.answer_bytes += (text_bytes or len(event.data)) + _BYTES_PER_PIECE
+        self._keep_alives = answer.keep_alives
+        # On a socket, an error can be about the session and leave the turn running.
+        failed = (answer.error and not self._is_turn) or self.has_stray_lines
+        is_ending = all_stopped or answer.terminal or body.terminal or body.whole_json
+        self._waits = bool(suspected or failed or is_ending)
+        # An event that only the body's end completed has no terminator, so no error could follow it.
+        if not (self._waits or self._has_ended):
+            self._safe_bytes = event.end

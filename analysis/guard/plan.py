@@ -1,14 +1,12 @@
-"""What the user has asked the guard to do, and which requests may be sent again."""
+"""What the user has asked the guard to do, and how much memory it may take."""
 
-import re
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from wiretape.core.errors import Option, OptionError
-from wiretape.core.recording import Ending, Request
+from wiretape.core.recording import MB
 from wiretape.core.rules import Outcome, Rules
-from wiretape.providers.base import Payload
 
 GuardMode: TypeAlias = Literal["error", "retry"]
 GuardedOutcome: TypeAlias = Literal["incomplete", "notice", "defective", "stream_error"]
@@ -17,16 +15,11 @@ GUARD_MODES = ("error", "retry")
 GUARDED_OUTCOMES: tuple[GuardedOutcome, ...] = ("incomplete", "notice", "defective", "stream_error")
 DEFAULT_ATTEMPTS = 3
 MAX_ATTEMPTS = 10
-
-_STATEFUL_PATH = re.compile(r"/(threads|conversations|sessions)(/|$)")
-_STATEFUL_FIELDS = ("jsonrpc", "conversation", "conversation_id", "background", "mcp_servers", "container")
-# The request itself is at fault, or the account is, so another attempt would meet the same.
-_LASTING_ERROR = re.compile(
-    rb"invalid_request|invalid_argument|invalid_prompt|authentication|unauthenticated|permission|not_found"
-    rb"|context_length|content_filter|content_policy|insufficient_quota|billing|validationException"
-    rb'|"(?:code|status)": ?"?4(?!08|09|29)\d\d\b',
-    re.IGNORECASE,
-)
+KEEP_ALIVE_SECONDS = 0.5
+# A healthy stream's ending is held for less than this, and so gets no keep-alive.
+_BRIEF_HOLD_SECONDS = 0.1
+# A call can hold this much however full the budget is, since its connection's buffers take more.
+_ALWAYS_ALLOWED_BYTES = 64 * 1024
 
 
 class GuardPlan(Struct, frozen=True):
@@ -36,14 +29,11 @@ class GuardPlan(Struct, frozen=True):
     outcomes: tuple[Outcome, ...]
     rules: Rules
 
-    def waits_for_the_server(self, attempt: int, ending: Ending) -> bool:
-        """Whether an attempt that got no response is repeated. The one before it may have met a crash."""
-        return ending is Ending.CONNECT_FAILED and 1 < attempt < self.attempts
-
 
 def guard_plan(
     mode: str | None, attempts: int | None, outcomes: tuple[GuardedOutcome, ...], rules: Rules
 ) -> GuardPlan | None:
+    """Checks the guard's options, and makes a plan of them. None if the guard is off."""
     if attempts is not None and mode != "retry":
         raise OptionError(Option("guard_attempts"), " needs ", Option("guard", "retry"))
     if attempts is not None and not 1 <= attempts <= MAX_ATTEMPTS:
@@ -59,14 +49,23 @@ def guard_plan(
     raise OptionError(Option("guard"), f" takes error or retry, not {mode!r}")
 
 
-def changes_state(request: Request, fields: Payload) -> bool:
-    """Whether the server keeps something of the request, or runs a tool of the user's for it."""
-    tools = fields.get("tools")
-    calls_mcp = isinstance(tools, list) and any(
-        isinstance(tool, dict) and str(tool.get("type")).startswith("mcp") for tool in tools
-    )
-    return calls_mcp or any(map(fields.get, _STATEFUL_FIELDS)) or bool(_STATEFUL_PATH.search(request.path))
+def keep_alive_delay(seconds_since_write: float) -> float:
+    """How long to wait before a keep-alive, from the moment that the guard keeps the app waiting."""
+    return max(KEEP_ALIVE_SECONDS - seconds_since_write, _BRIEF_HOLD_SECONDS)
 
 
-def is_worth_retrying(error_event: bytes) -> bool:
-    return _LASTING_ERROR.search(error_event) is None
+class HoldBudget:
+    """The memory that all guarded calls together may take."""
+
+    def __init__(self, call_bytes: int = 32 * MB, total_bytes: int = 256 * MB) -> None:
+        self.call_bytes = call_bytes
+        self.free_bytes = total_bytes
+
+    @property
+    def answer_bytes(self) -> int:
+        """How much of its answer a call may keep for the verdict. The share shrinks as the budget fills."""
+        return max(self.free_bytes // 16, _ALWAYS_ALLOWED_BYTES)
+
+    def allows(self, size: int) -> bool:
+        """Whether a call may go on holding this much, which it has been charged for."""
+        return size <= self.call_bytes and (self.free_bytes >= 0 or size <= _ALWAYS_ALLOWED_BYTES)

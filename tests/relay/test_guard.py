@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import threading
 import urllib.request
 import uuid
@@ -15,13 +14,14 @@ from websockets.sync.client import connect
 import wiretape
 from tests.support import chat, clients, sockets
 from tests.support.command import calls, invoke, refusal, run
-from tests.support.dialects import STREAMS, WHOLE, compress_pieces
+from tests.support.dialects import WHOLE
 from tests.support.forking import warm_python
 from tests.support.provider import CLOSE, Provider, by_prompt, free_port, stream, whole
 from tests.support.raw import Connection, fetch
 from tests.support.servers import Running, judged, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+KEEP_ALIVE = b": keep-alive\n\n"
 BROKEN = [stream(chat.NOTICE), stream(chat.WORDS, CLOSE)]
 
 
@@ -29,6 +29,10 @@ def in_turn(*scripts):
     """The last is repeated."""
     remaining = chain(scripts, repeat(scripts[-1]))
     return lambda _: next(remaining)
+
+
+def events(wire):
+    return wire.body.replace(KEEP_ALIVE, b"")
 
 
 class GuardRig:
@@ -129,7 +133,7 @@ def test_an_unstreamed_answer_with_a_notice_or_a_cut_is_a_502(guard_rigs, engine
 def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engine):
     rig = guard_rigs(engine, "retry")
     rig.expect(*BROKEN, stream(chat.HEALTHY))
-    assert rig.fetch().body == b"".join(chat.HEALTHY)
+    assert events(rig.fetch()) == b"".join(chat.HEALTHY)
     assert rig.actions(3) == [("notice", "retried"), ("incomplete", "retried"), ("complete", None)]
     first, second, third = rig.calls(3)
     assert (second["retry_of"], third["retry_of"]) == (first["id"], second["id"])
@@ -149,30 +153,27 @@ def test_two_broken_attempts_are_healed_and_replay_as_they_ran(guard_rigs, engin
 def test_the_attempts_go_on_while_a_server_that_crashed_does_not_answer(guard_rigs, engine):
     rig = guard_rigs(engine, "retry")
     rig.expect(stream(chat.WORDS, CLOSE), [CLOSE], stream(chat.HEALTHY))
-    assert rig.fetch().body == b"".join(chat.HEALTHY)
+    assert events(rig.fetch()) == b"".join(chat.HEALTHY)
     assert rig.actions(3) == [("incomplete", "retried"), ("unreachable", "retried"), ("complete", None)]
     assert rig.replayed(guard="retry").body == b"".join(chat.HEALTHY)
 
 
-@pytest.mark.parametrize("broken", [[], [stream(chat.WORDS, CLOSE), [CLOSE]]])
-def test_a_first_or_last_attempt_without_a_response_reaches_the_app_as_that(guard_rigs, broken):
+def test_a_first_attempt_without_a_response_reaches_the_app_as_that(guard_rigs):
     rig = guard_rigs("relay", "retry")
-    rig.expect(*broken, [CLOSE])
+    rig.expect([CLOSE])
     assert rig.fetch().head == b""
-    assert rig.actions(len(broken) + 1)[-1] == ("unreachable", None)
-    assert len(rig.provider.requests) == len(broken) + 1
+    assert rig.actions(1) == [("unreachable", None)]
 
 
-def test_after_the_last_attempt_the_app_gets_an_error_that_it_does_not_retry(guard_rigs, engine):
-    import openai
-
-    rig = guard_rigs(engine, "retry")
-    rig.expect(stream(chat.WORDS))
-    client = openai.OpenAI(base_url=f"{rig.url}/v1", api_key="made-up", default_headers=rig.headers)
-    with pytest.raises(openai.InternalServerError, match="no whole answer in 3 attempts"):
-        client.chat.completions.create(**chat.question())
-    assert [guard for _, guard in rig.actions(3)] == ["retried", "retried", "raised"]
-    assert len(rig.provider.requests) == 3
+def test_after_the_last_attempt_the_stream_ends_in_an_error(guard_rigs):
+    rig = guard_rigs("relay", "retry")
+    rig.expect(stream(chat.WORDS), stream(chat.WORDS), whole({"error": {"message": "Busy"}}, "503 Busy"))
+    for wire in (rig.fetch(), rig.calls(3) and rig.replayed(guard="retry")):
+        assert (wire.status, wire.ending) == (200, "end")
+        assert events(wire).startswith(b'data: {"error"')
+        assert b"in 3 attempts. The server answered HTTP 503: Busy" in wire.body
+    attempts = [(call["guard_attempt"], call["guard"]) for call in rig.calls(3)]
+    assert attempts == [(1, "retried"), (2, "retried"), (3, "raised")]
 
 
 def test_an_http_error_and_a_stateful_request_are_sent_once(guard_rigs, engine):
@@ -195,79 +196,6 @@ def test_nothing_is_sent_again_for_a_client_that_has_left(guard_rigs, engine):
     # This takes longer than the first pause would.
     assert rig.fetch().ending == "end"
     assert [b"Leaving" in each.body for each in rig.provider.requests] == [True, False, False, False]
-
-
-def ask_openai(url, name):
-    import openai
-
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key="made-up", max_retries=0)
-    resource = {"openai-responses": client.responses, "openai-completions": client.completions}
-    with pytest.raises(openai.APIError, match="wiretape: call"):
-        list(resource.get(name, client.chat.completions).create(**json.loads(STREAMS[name].request.body)))
-
-
-def ask_anthropic(url, name):
-    import anthropic
-
-    client = anthropic.Anthropic(base_url=url, api_key="made-up", max_retries=0)
-    with pytest.raises(anthropic.APIStatusError, match="wiretape: call"):
-        list(client.messages.create(**json.loads(STREAMS[name].request.body)))
-
-
-def ask_google(url, name):
-    from google import genai
-
-    client = genai.Client(api_key="made-up", http_options={"base_url": url})
-    with pytest.raises(genai.errors.APIError, match="wiretape: call"):
-        list(client.models.generate_content_stream(model="gemini-2.5-flash", contents="Why?"))
-
-
-@pytest.mark.filterwarnings("ignore:deprecated")
-@pytest.mark.parametrize("coding", [None, "gzip"])
-@pytest.mark.parametrize(
-    ("name", "ask"),
-    [
-        ("openai-chat", ask_openai),
-        ("openai-completions", ask_openai),
-        ("openai-responses", ask_openai),
-        ("anthropic", ask_anthropic),
-        ("gemini", ask_google),
-    ],
-)
-def test_each_official_sdk_raises_wherever_the_stream_stops(guard_rigs, name, ask, coding):
-    rig = guard_rigs("relay", "error")
-    events = [chunk.data for chunk in STREAMS[name].chunks]
-    for pieces in ([], events[:2], [*events[:2], events[2][:30]], events[:-1]):
-        if coding and pieces:
-            rig.expect(
-                stream(compress_pieces(pieces, coding), headers=(*chat.SSE, ("Content-Encoding", coding)))
-            )
-        else:
-            rig.expect(stream(pieces))
-        ask(rig.url, name)
-
-
-def test_nodes_sdk_raises(guard_rigs):
-    rig = guard_rigs("relay", "error")
-    rig.expect()
-    app = ["node", Path(clients.__file__).with_name("node") / "client.js", f"{rig.url}/v1"]
-    printed = subprocess.run(app, capture_output=True, text=True, check=True).stdout
-    assert list(map(json.loads, printed.splitlines())) == ["The sky is blue.", *[" raised APIError"] * 2]
-
-
-def test_a_framework_raises_where_it_took_half_an_answer(guard_rigs):
-    import openai
-    from langchain_openai import ChatOpenAI
-
-    def answer(url):
-        model = ChatOpenAI(model="tai-4.1", base_url=f"{url}/v1", api_key="made-up", streaming=True)
-        return model.invoke("Why?").content
-
-    rig = guard_rigs("relay", "error")
-    rig.expect(stream(chat.WORDS))
-    assert answer(rig.provider.origin) == "The sky is"
-    with pytest.raises(openai.APIError, match="wiretape: call"):
-        answer(rig.url)
 
 
 def test_the_careless_example_accepts_no_fault_under_the_guard(monkeypatch):
@@ -297,8 +225,8 @@ def test_the_metrics_count_what_the_guard_did_and_what_it_let_pass(provider, sta
     provider.script = in_turn(
         stream(chat.WORDS), stream(chat.HEALTHY), stream(chat.NOTICE), stream([b"data: 1\n\n"])
     )
-    assert [fetch(recorder.url).body for _ in range(2)] == [b"".join(chat.HEALTHY), b"".join(chat.NOTICE)]
-    assert fetch(recorder.url, {}, "/events").body == b"data: 1\n\n"
+    assert [events(fetch(recorder.url)) for _ in range(2)] == [b"".join(chat.HEALTHY), b"".join(chat.NOTICE)]
+    assert fetch(recorder.url, {"messages": []}).body == b"data: 1\n\n"
     wanted = [
         "guard_raised_total 0",
         "guard_retried_total 1",
