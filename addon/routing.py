@@ -106,15 +106,16 @@ class ForwardProxy:
         # In the other modes, mitmproxy gives the client's real destination as the socket's address.
         explicit = isinstance(app.proxy_mode, RegularMode | UpstreamMode | Socks5Mode)
         named = _named_server(context, head, origin)
-        server, target, alias = route(named, target, app.sockname if explicit else None)
+        found = route(named, target, app.sockname if explicit else None)
+        server = found.server
         if server is None and is_loopback(app.peername[0]):
-            server = self._aliased.get(alias or "")
+            server = self._aliased.get(found.alias or "")
         if server is None:
             raise BadRequestError(400, _NOT_A_BASE_URL)
         headers = head.headers
         if user := login.user_tag(self._password):
             headers = ((TAGS_HEADER, f"user={quote(user)}"), *headers)
-        head = head._replace(target=target, headers=headers)
+        head = head._replace(target=found.target, headers=headers)
         return await self._relay.forward(
             client, head, server, self._capture, keep_host=server is named, may_guard=_may_be_llm_call(head)
         )

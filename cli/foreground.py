@@ -74,7 +74,7 @@ def _in_the_foreground() -> bool:
 
 #: Lines wait here while the terminal is slow or a command has it. Past this, the oldest are dropped.
 _MAX_WAITING_LINES = 1000
-PASTE_HINT = "Use that base URL, or paste these into your app's shell:"
+PASTE_HINT = "Give your app the base URL, or paste these into its shell:"
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ONLY_FORWARDED = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 

@@ -22,6 +22,7 @@ from wiretape.db.connection import open_database
 from wiretape.db.judging import recover_orphans
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
+from wiretape.net.addresses import parse_server
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -61,6 +62,13 @@ def server_port(chosen: int | None, wrapped: tuple[str, ...]) -> int:
     return 0 if wrapped else _SERVER_PORT
 
 
+upstream_option = click.option(
+    "--upstream",
+    multiple=True,
+    metavar="[NAME=]URL",
+    help="Stand in for this API. Repeat it with names to serve each under /NAME/. Default: the [upstreams]"
+    " table of wiretape.toml, or else whichever API the app names.",
+)
 upstream_ca_option = click.option(
     "--upstream-ca", metavar="FILE", help="Also trust this private root certificate (PEM) upstream."
 )
@@ -120,6 +128,10 @@ class ParsedType(click.ParamType):  # type: ignore[type-arg]  # Older versions o
             self.fail(str(error), param, ctx)
 
 
+def _parse_host(text: str) -> str:
+    return parse_server(text).authority if "://" in text else text.strip()
+
+
 MOMENT = ParsedType("WHEN", lambda text: parse_moment(text, datetime.now(UTC)))
 TAG = ParsedType("KEY=VALUE", parse_tag)
 
@@ -146,6 +158,11 @@ _FILTERS = (
     ),
     click.option(
         "--model", metavar="NAME", help="Only calls that asked for this model, or that it answered."
+    ),
+    click.option(
+        "--host",
+        type=ParsedType("HOST", _parse_host),
+        help="Only calls to this host, with its port if it has one, as `stats --by host` shows it.",
     ),
     click.option(
         "--grep",

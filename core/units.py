@@ -31,6 +31,19 @@ def parse_size(text: str) -> int:
     raise WiretapeError(f"{text!r} is not a size such as 500MB or 5GB")
 
 
+def parse_rate(text: str) -> float:
+    """Parses a share, written as 0.05 or as 5%."""
+    number = text.strip().removesuffix("%")
+    try:
+        # Shifting the exponent keeps 7% equal to 0.07, which dividing by 100 does not always do.
+        rate = float(number if number == text.strip() else f"{number.strip()}e-2")
+    except ValueError:
+        rate = -1
+    if not 0 <= rate <= 1:
+        raise WiretapeError(f"{text!r} is neither a share from 0 to 1, such as 0.05, nor one such as 5%")
+    return rate
+
+
 def parse_moment(text: str, now: datetime) -> datetime:
     """Parse an age, counted back from `now`, or an ISO date or time, which is UTC by default."""
     try:

@@ -61,6 +61,9 @@ class LoopThread:
     def run(self, job: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(job, self._loop).result()
 
+    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments)
+
     def close(self) -> None:
         self.run(_cancel_other_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)

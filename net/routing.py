@@ -22,6 +22,8 @@ class Route(NamedTuple):
     target: str
     #: The origin whose alias a request to that address was made under.
     alias: str | None = None
+    #: The upstream whose name it was made under.
+    upstream: Server | None = None
 
 
 def split_target(target: str) -> tuple[str | None, str]:

@@ -4,12 +4,15 @@ A request goes only where its path says. One that names no upstream goes nowhere
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.jsontext import shorten
 from wiretape.net.addresses import Server, parse_server
 
+#: As the Python API takes them: a URL, a mapping of names to URLs, or a list of URL and NAME=URL.
+UpstreamArgument: TypeAlias = str | Mapping[str, str] | Iterable[str] | None
 #: The key of the one upstream that may be given without a name.
 UNNAMED = ""
 _NAMED_URL = re.compile(r"([^=:]*)=(.*)", re.DOTALL)
@@ -44,18 +47,22 @@ class Upstreams:
         """Returns the path on wiretape's port that stands for the root of this upstream's server."""
         return f"/{name}" if name else ""
 
+    def base_urls(self, url: str) -> dict[str, Server]:
+        """Returns each upstream by its base URL on a wiretape at `url`."""
+        return {url + self.prefix(name) + server.path: server for name, server in self.servers.items()}
+
     def route(self, target: str) -> tuple[Server, str] | None:
         """Returns the server that a request is for, and the target to send it."""
         if name := self._name_in(target):
             server, rest = self.servers[name], target[len(name) + 1 :]
             # A base URL may end at the name, and leave the upstream's own path out.
-            rest = rest if _is_under(server.path, rest) else server.path + rest
+            rest = rest if _starts_at_root(rest, server) else server.path + rest
             return server, "/" + rest.removeprefix("/")
         unnamed = self.servers.get(UNNAMED)
         if unnamed is None:
             return None
         # Beside named upstreams, any other path may be a name that was mistyped.
-        is_its_path = _is_under(unnamed.path, target) if unnamed.path else _API_ROOT.match(target)
+        is_its_path = is_under(unnamed.path, target) if unnamed.path else _API_ROOT.match(target)
         return (unnamed, target) if is_its_path or not self.names else None
 
     def explain_unknown(self) -> str:
@@ -66,6 +73,13 @@ class Upstreams:
     def _name_in(self, target: str) -> str | None:
         found = _FIRST_SEGMENT.fullmatch(target)
         return found[1].lower() if found and found[1].lower() in self.names else None
+
+
+def upstream_list(argument: UpstreamArgument) -> tuple[str, ...]:
+    """Converts an argument or a settings table into the values of a repeated flag."""
+    if isinstance(argument, Mapping):
+        return tuple(f"{name}={url}" for name, url in argument.items())
+    return (argument,) if isinstance(argument, str) else tuple(argument or ())
 
 
 def _parse(text: str) -> tuple[str, Server]:
@@ -79,5 +93,13 @@ def _parse(text: str) -> tuple[str, Server]:
     return name, parse_server(named[2])
 
 
-def _is_under(path: str, target: str) -> bool:
+def _starts_at_root(target: str, server: Server) -> bool:
+    """Whether a target starts as the server's path does, or with another version in that path's place."""
+    first_segment = "/".join(server.path.split("/")[:2])
+    return is_under(first_segment, target) or bool(
+        _API_ROOT.fullmatch(server.path) and _API_ROOT.match(target)
+    )
+
+
+def is_under(path: str, target: str) -> bool:
     return target.startswith(path) and target[len(path) : len(path) + 1] in ("", "/", "?")

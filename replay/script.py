@@ -35,6 +35,8 @@ _PARTIAL = {
 class Afterwards(Enum):
     KEEP_ALIVE = auto()
     CLOSE = auto()
+    #: A close would pass for the end of a body that has no framing.
+    RESET = auto()
     #: Say nothing more until the client leaves.
     HOLD = auto()
 
@@ -72,6 +74,8 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
         delimited = bodiless or chunked or header(headers, "content-length") is not None
         if ending is Ending.CLEAN and delimited and not http_10 and keeps_alive(request.headers, response):
             afterwards = Afterwards.KEEP_ALIVE
+        elif ending is not Ending.CLEAN and not delimited:
+            afterwards = Afterwards.RESET
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
     if ending is Ending.CLIENT_CLOSED:
         return Script([*writes, (0, b"")], Afterwards.HOLD)

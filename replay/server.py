@@ -27,8 +27,9 @@ from wiretape.net.addresses import (
     refused_ca_warning,
 )
 from wiretape.net.http1 import error_response, response_head
-from wiretape.net.routing import Route, is_authorized, route, split_target
+from wiretape.net.routing import PROXY_CHALLENGE, Route, is_authorized, route, split_target
 from wiretape.net.server import Client, HttpServer, RequestHead
+from wiretape.net.upstreams import Upstreams
 from wiretape.net.websocket import handshake_headers
 from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.requests import has_llm_path, is_llm_call
@@ -47,12 +48,7 @@ _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 TRUSTS_CA_HEADER = "x-wiretape-trusted"
 _TLS_HANDSHAKE = b"\x16"
 _HTTP_1_OPENING = re.compile(rb"(?!PRI )[A-Z]{3,10} [/*h]")
-_NO_PASSWORD = error_response(
-    407,
-    "proxy_password",
-    "this proxy needs its password",
-    (("Proxy-Authenticate", 'Basic realm="wiretape"'),),
-)
+_NO_PASSWORD = error_response(407, "proxy_password", "this proxy needs its password", PROXY_CHALLENGE)
 _NO_WEBSOCKETS = error_response(426, "websocket", "no WebSocket was recorded on this path: use HTTP")
 
 #: A string is a warning.
@@ -88,6 +84,7 @@ class ReplayServer:
         access: Access | None,
         relay: Relay,
         recorder: MissRecorder | None,
+        upstreams: Upstreams,
         find_upstream: FindUpstream,
     ) -> None:
         self._player = player
@@ -96,6 +93,7 @@ class ReplayServer:
         self._access = access
         self._relay = relay
         self._recorder = recorder
+        self._upstreams = upstreams
         self._find_upstream = find_upstream
         self._pacer = Pacer()
         self._servers_with_own_ca: dict[Server, bool] = {}
@@ -173,6 +171,13 @@ class ReplayServer:
         if origin and not named and self._access:
             named = parse_server(origin)
         found = route(named, target, connection.client.transport.get_extra_info("sockname"))
+        if (
+            self._upstreams.names
+            and not (found.server or found.alias)
+            and (by_name := self._upstreams.route(target))
+        ):
+            upstream, target = by_name
+            found = Route(None, target, upstream.origin, upstream)
         url = (found.server.origin if found.server else found.alias or "http://wiretape") + found.target
         return _Incoming(
             connection.client,
@@ -236,7 +241,7 @@ class ReplayServer:
         return False
 
     async def _forward(self, incoming: _Incoming, body: bytes | None) -> bool:
-        server, capture = incoming.route.server, None
+        server, capture = incoming.route.server or incoming.route.upstream, None
         if recorder := self._recorder:
             server = server or self._find_upstream(incoming.request, incoming.route.alias)
             capture = await recorder.capture()
@@ -255,6 +260,8 @@ class ReplayServer:
 
     async def _send(self, client: Client, script: Script) -> bool:
         client.answered = True
+        if script.afterwards is Afterwards.RESET:
+            client.reset_on_close(True)
         await self._pacer.perform(client.transport, script.writes, client.sent_at or client.arrived)
         if script.afterwards is Afterwards.HOLD:
             with suppress(TimeoutError):

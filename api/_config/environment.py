@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
-from msgspec.structs import replace
-
 from wiretape.core.errors import WiretapeError
 from wiretape.net.addresses import (
     ProxyChain,
@@ -54,18 +52,6 @@ def users_base(provider: Provider, environ: Mapping[str, str]) -> Server | None:
             except WiretapeError as error:
                 raise WiretapeError(f"{name}: {error}") from None
     return None
-
-
-def bases_at(upstream: Server, environ: Mapping[str, str]) -> dict[Provider, Server]:
-    """The base URL at one API for each SDK that it serves. The other SDK's key must not be sent there."""
-    theirs = {provider: users_base(provider, environ) for provider in PROVIDERS}
-    named = [each for each in PROVIDERS if (theirs[each] or default_base(each)).origin == upstream.origin]
-    if not named:
-        named = [ANTHROPIC if "anthropic" in upstream.host + upstream.path else OPENAI]
-    # A server on this machine may well speak both, and is trusted with either key.
-    named += [each for each in PROVIDERS if is_loopback(upstream.host) and not theirs[each]]
-    paths = {OPENAI: upstream.path or "/v1", ANTHROPIC: upstream.path.removesuffix("/v1")}
-    return {provider: replace(upstream, path=paths[provider]) for provider in PROVIDERS if provider in named}
 
 
 def proxy_chain(environ: Mapping[str, str], listening: tuple[str, int]) -> ProxyChain:

@@ -12,12 +12,15 @@ from msgspec import Meta, Struct
 from platformdirs import user_data_path
 
 from wiretape.analysis.guard.plan import GUARDED_OUTCOMES, GuardedOutcome, GuardPlan, guard_plan
+from wiretape.capture.alerts import AlertRules
 from wiretape.capture.messages import CaptureSettings
 from wiretape.core.errors import WiretapeError
 from wiretape.core.jsontext import storable
 from wiretape.core.recording import MB
 from wiretape.core.rules import CallWarning, Price, Rules, Seconds
+from wiretape.core.units import parse_rate
 from wiretape.db.retention import Retention
+from wiretape.net.upstreams import Upstreams, upstream_list
 from wiretape.replay.matching.modes import MATCHES, Match
 
 SETTINGS_FILE = "wiretape.toml"
@@ -34,6 +37,8 @@ class Settings(Rules, frozen=True, kw_only=True):
     max_call_mb: Annotated[float, Meta(gt=0, le=1024)] = 64
     max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
     retention: Retention = Retention()
+    upstreams: dict[str, str] = msgspec.field(default_factory=dict)
+    alerts: AlertRules = AlertRules()
     match: Match = "exact"
     #: None fails a test, but not a command or `replaying()`.
     fail_on_drift: bool | None = None
@@ -101,6 +106,8 @@ def _convert(table: dict[str, Any]) -> Settings:
     table = _known_keys(table, Settings, "")
     if "retention" in table:
         table["retention"] = _known_keys(table["retention"], Retention, "retention.")
+    if isinstance(table.get("alerts"), dict):
+        table["alerts"] = _alert_rules(_known_keys(table["alerts"], AlertRules, "alerts."))
     if isinstance(table.get("prices"), dict):
         table["prices"] = {model: _price(model, value) for model, value in table["prices"].items()}
     if isinstance(table.get("fail_on"), list):
@@ -110,6 +117,10 @@ def _convert(table: dict[str, Any]) -> Settings:
         if table["match"] not in MATCHES:
             raise ValueError(f"match takes exact, order or conversation, not {table['match']!r}")
     settings = msgspec.convert(table, Settings)
+    try:
+        Upstreams(upstream_list(settings.upstreams))
+    except WiretapeError as error:
+        raise ValueError(f"upstreams: {error}") from None
     for pattern in settings.notice_patterns:
         _check_pattern(pattern)
     for host in settings.hosts_without_done:
@@ -118,6 +129,15 @@ def _convert(table: dict[str, Any]) -> Settings:
                 f"hosts_without_done: {host!r} should be a host name alone, such as 'llm.example.com'"
             )
     return settings
+
+
+def _alert_rules(table: dict[str, Any]) -> dict[str, Any]:
+    if "failure_rate" in table:
+        try:
+            table["failure_rate"] = parse_rate(str(table["failure_rate"]))
+        except WiretapeError as error:
+            raise ValueError(f"alerts.failure_rate: {error}") from None
+    return table
 
 
 def _warning(name: Any) -> str:

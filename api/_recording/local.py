@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 from msgspec import Struct
 
 from wiretape._config import environment
+from wiretape._config.base_urls import upstream_variables
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration
 from wiretape._recording.monitoring import Monitoring
@@ -22,9 +23,10 @@ from wiretape.capture.messages import Judged
 from wiretape.capture.record_filter import EVERYTHING, RecordFilter
 from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
+from wiretape.capture.webhook import Alerter, parse_webhook
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.tags import Tags
-from wiretape.net.addresses import Server, is_own_address, parse_server
+from wiretape.net.addresses import Server, is_own_address
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
@@ -40,11 +42,13 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     database: str
     session: str
     configuration: Configuration
-    upstream: str | None = None
+    #: Each is URL or NAME=URL. Without any, it is a forward proxy.
+    upstream: tuple[str, ...] = ()
     upstream_ca: str | None = None
     host: str = "127.0.0.1"
     port: int = 0
     metrics_port: int | None = None
+    alert: str | None = None
     mode: str = "regular"
     store_hosts: tuple[str, ...] = ()
     tunnel_hosts: tuple[str, ...] = ()
@@ -93,21 +97,23 @@ class LocalRecorder:
         self._guard = self._settings.guard(options.guard, options.guard_attempts)
         self._on_judged = on_judged
         self._on_warning = on_warning
-        self._upstream = None if options.upstream is None else parse_server(options.upstream)
-        self._upstreams = Upstreams([] if options.upstream is None else [options.upstream])
-        if options.engine == "relay" and not self._upstream:
+        self.upstreams = Upstreams(options.upstream)
+        self._webhook = None if options.alert is None else parse_webhook(options.alert)
+        if options.engine == "relay" and not self.upstreams:
             why = " stands in for one API, so it needs "
             raise OptionError(Option("engine", "relay"), why, Option("upstream", "URL"))
-        self._relays = self._upstream is not None and options.engine != "mitmproxy"
+        self._relays = bool(self.upstreams) and options.engine != "mitmproxy"
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
-        self._is_proxy = not self._upstream and options.mode in ("regular", "socks5")
+        self._is_proxy = not self.upstreams and options.mode in ("regular", "socks5")
         self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
         self._chain = environment.proxy_chain(self._environ, (options.host, options.port))
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
         bind(options.host, options.port).close()
-        if self._upstream and is_own_address(self._upstream, (options.host, options.port)):
+        if any(
+            is_own_address(each, (options.host, options.port)) for each in self.upstreams.servers.values()
+        ):
             why = " is the recorder's own address: give the API's, or another "
             raise OptionError(Option("upstream"), why, Option("port"))
 
@@ -130,8 +136,11 @@ class LocalRecorder:
             stack.callback(lambda: self._loop.run(self._engine.stop()))
             # After the proxy, so that a health check that passes means that it is listening.
             self.monitoring.start(self.spool)
+            if self._webhook:
+                pool, rules = Pool(self._chain, self._upstream_roots), self._settings.alerts
+                self.monitoring.alert(Alerter(self._webhook, rules, pool, options.database, self.spool))
             self.spool.start()
-            self.entrance = self._entrance(own_url(options.host, port))
+            self.endpoint = self._endpoint(own_url(options.host, port))
             self._cleanup = stack.pop_all()
         # Or each full collection would walk all the loaded modules while streams wait.
         gc.freeze()
@@ -158,9 +167,7 @@ class LocalRecorder:
         self.monitoring.observe(judged)
 
     def _real_bases(self) -> dict[Provider, Server]:
-        if self._upstream:
-            return environment.bases_at(self._upstream, self._environ)
-        if self._options.mode != "regular" or self._password:
+        if self.upstreams or self._options.mode != "regular" or self._password:
             return {}
         # Never an SDK's default: the app may have one of its own, and its key would go to the wrong API.
         bases = {each: environment.users_base(each, self._environ) for each in environment.PROVIDERS}
@@ -169,16 +176,15 @@ class LocalRecorder:
     async def _make_engine(self) -> Engine:
         options = self._options
         relay = Relay(Pool(self._chain, self._upstream_roots), self._settings.idle_seconds, self._guard)
-        if self._upstream and self._relays:
-            if self._upstream.scheme == "https":
-                relay.pool.trust()  # now, and not while a call waits
-            capture = Capture(self.spool, options.session, EVERYTHING, options.tags)
-            return RelayEngine(bind(options.host, options.port), self._upstreams, relay, capture)
+        if not self.upstreams or any(each.scheme == "https" for each in self.upstreams.servers.values()):
+            relay.pool.trust()  # now, and not while a call waits
+        record_filter = EVERYTHING if self.upstreams else RecordFilter(options.store_hosts)
+        capture = Capture(self.spool, options.session, record_filter, options.tags)
+        if self._relays:
+            return RelayEngine(bind(options.host, options.port), self.upstreams, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy
 
-        record_filter = EVERYTHING if self._upstreams else RecordFilter(options.store_hosts)
-        capture = Capture(self.spool, options.session, record_filter, options.tags)
         return Proxy(self._proxy_options(), capture, relay)
 
     def _upstream_roots(self) -> Path:
@@ -193,7 +199,7 @@ class LocalRecorder:
             host=options.host,
             port=options.port,
             mode=options.mode,
-            upstreams=self._upstreams,
+            upstreams=self.upstreams,
             aliased=tuple(self._bases.values()),
             chain=self._chain,
             tunnel_hosts=options.tunnel_hosts,
@@ -203,12 +209,13 @@ class LocalRecorder:
             upstream_roots=self._upstream_roots(),
         )
 
-    def _entrance(self, url: str) -> Endpoint:
+    def _endpoint(self, url: str) -> Endpoint:
         options, home = self._options, self._home
-        variables = environment.base_url_variables(url, self._bases, aliased=not self._upstream)
-        if self._upstream:
+        if self.upstreams:
+            variables = upstream_variables(url, self.upstreams, self._environ)
             variables |= environment.direct_variables(url, self._environ)
-            return Endpoint(url, url + self._upstream.path, variables)
+            return Endpoint(url, next(iter(self.upstreams.base_urls(url))), variables)
+        variables = environment.base_url_variables(url, self._bases, aliased=True)
         if self._is_proxy:
             proxy = url if options.mode == "regular" else url.replace("http", "socks5h", 1)
             variables |= environment.proxy_variables(proxy, self._password, self._environ)

@@ -1,4 +1,4 @@
-"""Feeds a recorder's verdicts to Prometheus and OpenTelemetry, whose libraries are optional."""
+"""Feeds a recorder's verdicts to its alerts, and to the optional Prometheus and OpenTelemetry."""
 
 import os
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from wiretape.capture.messages import Judged
 from wiretape.capture.spool import Spool
+from wiretape.capture.webhook import Alerter
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.installation import extra_install_command
 from wiretape.net.listening import listen, own_url
@@ -47,6 +48,10 @@ class Monitoring:
             spans = SpanExporter(spool.warn)
             self._stack.callback(spans.close)
             self._sinks.append(lambda judged: spans.export(judged.call, judged.traceparent))
+
+    def alert(self, alerter: Alerter) -> None:
+        self._stack.callback(alerter.close)
+        self._sinks.append(lambda judged: alerter.observe(judged.call))
 
     def observe(self, judged: Judged) -> None:
         for sink in self._sinks:

@@ -31,7 +31,7 @@ class _Poll(Struct):
 class _Report(Struct):
     """The answer to each request, with what has happened since the last."""
 
-    entrance: Endpoint | None = None
+    endpoint: Endpoint | None = None
     error: str | None = None
     call_ids: list[int] = []
     warnings: list[str] = []
@@ -46,10 +46,10 @@ class RecorderProcess:
         self._process, self._channel = start_module(__name__)
         self._reports = self._channel.receive(_Report)
         report = self._ask(options)
-        if report.entrance is None:
+        if report.endpoint is None:
             self.stop()
             raise WiretapeError(report.error or "the recorder did not start")
-        self.entrance = report.entrance
+        self.endpoint = report.endpoint
 
     def calls(self) -> list[tuple[Recording, Analysis]]:
         """Those that have ended, oldest first."""
@@ -88,7 +88,7 @@ class _Child:
         options = next(self._channel.receive(RecorderOptions))
         try:
             with LocalRecorder(options, self._note, self._warnings.append) as recorder:
-                self._report(entrance=recorder.entrance)
+                self._report(endpoint=recorder.endpoint)
                 for _ in takewhile(lambda request: not request.stop, self._channel.receive(_Poll)):
                     recorder.spool.settle(LAST_CALLS_SECONDS)
                     self._report()
@@ -101,10 +101,10 @@ class _Child:
     def _note(self, judged: Judged) -> None:
         self._call_ids.append(judged.call["id"])
 
-    def _report(self, entrance: Endpoint | None = None, error: str | None = None) -> None:
+    def _report(self, endpoint: Endpoint | None = None, error: str | None = None) -> None:
         calls, warnings = self._call_ids[self._reported[0] :], self._warnings[self._reported[1] :]
         self._reported = (self._reported[0] + len(calls), self._reported[1] + len(warnings))
-        self._channel.send(_Report(entrance, error, calls, warnings))
+        self._channel.send(_Report(endpoint, error, calls, warnings))
 
 
 if __name__ == "__main__":

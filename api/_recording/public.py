@@ -12,8 +12,10 @@ from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_call
 from wiretape._recording.local import RecorderOptions
 from wiretape._recording.process import RecorderProcess
 from wiretape.analysis.guard.plan import GuardMode
+from wiretape.core.errors import Option, OptionError
 from wiretape.core.sessions import checked_session, default_session
 from wiretape.core.tags import checked_tags
+from wiretape.net.upstreams import UpstreamArgument, upstream_list
 
 
 class Recorder(Handle):
@@ -34,14 +36,14 @@ class Recorder(Handle):
 
     def _start(self) -> Endpoint:
         self._process = RecorderProcess(self._options)
-        return self._process.entrance
+        return self._process.endpoint
 
     def _stop(self, error: BaseException | None) -> None:
         self._process.stop()
 
 
 def recording(
-    upstream: str | None = None,
+    upstream: UpstreamArgument = None,
     *,
     session: str | None = None,
     db: PathLike | None = None,
@@ -55,15 +57,15 @@ def recording(
 ) -> Recorder:
     """Record calls for the length of a `with` block. The arguments are the options of `wiretape record`.
 
-    With `upstream`, point a client at `base_url`. Without it, this is a forward proxy for a child process
-    that is given `env`.
+    With `upstream`, point a client at `base_url`. A mapping of names to URLs serves each under `url`/NAME.
+    Without it, this is a forward proxy for a child process that is given `env`.
     """
     return Recorder(
         recorder_options(
             load_configuration(),
             db,
             session,
-            upstream=upstream,
+            upstream=upstream_list(upstream),
             upstream_ca=upstream_ca and os.fspath(upstream_ca),
             store_hosts=as_tuple(store_hosts),
             tunnel_hosts=as_tuple(tunnel_hosts),
@@ -82,7 +84,17 @@ def recorder_options(
     command: Sequence[str] = (),
     **chosen: Any,
 ) -> RecorderOptions:
+    """Completes a user's options from the settings, and checks that they go together."""
+    mode = chosen.pop("mode", None)
+    host_options = [name for name in ("store_hosts", "tunnel_hosts") if chosen.get(name)]
+    if chosen.get("upstream"):
+        if host_options or mode not in (None, "regular"):
+            option = Option(host_options[0] if host_options else "mode")
+            raise OptionError(option, " is for a forward proxy: leave out ", Option("upstream"))
+    elif not (mode or host_options):
+        chosen["upstream"] = upstream_list(configuration.settings.upstreams)
     return RecorderOptions(
+        mode=mode or "regular",
         database=str(Path(db or default_database()).absolute()),
         session=default_session(command, datetime.now()) if session is None else checked_session(session),
         configuration=configuration,

@@ -20,6 +20,7 @@ from wiretape.net.addresses import parse_server
 from wiretape.net.authority import server_context, trust_bundle
 from wiretape.net.listening import LoopThread, listen, own_url
 from wiretape.net.pool import Pool
+from wiretape.net.upstreams import Upstreams, upstream_list
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
 from wiretape.replay.fault_specs import parse_fault
@@ -53,6 +54,7 @@ class LocalReplay:
         self._would_fail_on_drift = _fails_on_drift(options, configuration)
         self.fails_on_drift = self._would_fail_on_drift and self._match == "conversation"
         self._guard = configuration.settings.guard(options.guard, options.guard_attempts)
+        self.upstreams = Upstreams(options.upstream or upstream_list(configuration.settings.upstreams))
         self._shared = shared
         self._server: ReplayServer | None = None
         self._configuration = configuration
@@ -72,7 +74,7 @@ class LocalReplay:
             self._listening = self._listener.getsockname()[:2]
             sources = Sources(options.sources, options.database, self.rules, stack)
             self.player = self._player(sources)
-            self.apis = RealApis(self.player.library, options, self._environ, self._listening)
+            self.apis = RealApis(self.player.library, options, self.upstreams, self._environ, self._listening)
             if options.record_missing:
                 self.miss_recorder = stack.enter_context(closing(self._miss_recorder(sources)))
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
@@ -85,11 +87,10 @@ class LocalReplay:
                 self.access,
                 self._relay(),
                 self.miss_recorder,
+                self.upstreams,
                 self.apis.upstream_of,
             )
-            self.endpoint = self.entrance = self._endpoint(
-                own_url(options.host, self._listening[1]), password
-            )
+            self.endpoint = self._endpoint(own_url(options.host, self._listening[1]), password)
             self._loop = LoopThread()
             stack.callback(self._loop.close)
             self.resume()
@@ -182,6 +183,7 @@ class LocalReplay:
     def _miss_recorder(self, sources: Sources) -> MissRecorder:
         options = self.options
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
+        servers += self.upstreams.servers.values()
         destination = next(iter(sources.sources), None)
         choice = RecordFilter({server.authority for server in servers})
         capture = self._configuration.settings.capture
@@ -212,6 +214,8 @@ class LocalReplay:
             variables |= environment.trust_variables(home, self._environ, self._extra_roots)
         else:
             variables |= environment.direct_variables(url, self._environ)
+        if self.upstreams.names:
+            return Endpoint(url, next(iter(self.upstreams.base_urls(url))), variables)
         return Endpoint(url, variables.get("OPENAI_BASE_URL", f"{url}/v1"), variables)
 
 

@@ -13,6 +13,7 @@ from wiretape._config.settings import default_database
 from wiretape._handles import PathLike, as_tuple
 from wiretape.core.errors import Option, OptionError, OptionFormatter, as_argument
 from wiretape.net.authority import check_roots
+from wiretape.net.upstreams import upstream_list
 from wiretape.replay.matching.modes import MATCHES, Match
 
 MIN_SPEED = 0.001
@@ -50,7 +51,7 @@ class ReplayOptions:
     record_missing: bool = _flag(
         False, None, "Send misses to the real API, and add them to the first source."
     )
-    upstream: str | None = _flag(None, "URL", "That real API. Default: the one that the app names.")
+    upstream: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = _flag(
         (), "HOST", "Let the app reach this host, unless it was recorded. Takes *."
     )
@@ -101,7 +102,9 @@ class ReplayOptions:
 
 
 def _convert(name: str, value: Any, kind: Any) -> Any:
-    if kind == tuple[str, ...] and isinstance(value, Iterable):
+    if name == "upstream" and isinstance(value, Iterable | None):
+        value = upstream_list(value)
+    elif kind == tuple[str, ...] and isinstance(value, Iterable):
         value = as_tuple(value)
     elif kind == str | None and isinstance(value, int | os.PathLike):
         value = str(value)

@@ -13,6 +13,7 @@ from wiretape._replaying.options import ReplayOptions
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.guard.plan import GuardMode
 from wiretape.core.errors import WiretapeError
+from wiretape.net.upstreams import UpstreamArgument
 from wiretape.replay.matching.drift import Drift, drift_report
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.player import Play
@@ -85,7 +86,7 @@ def replaying(
     fault_attempts: int = 1,
     fault_call: int | str | None = None,
     record_missing: bool = False,
-    upstream: str | None = None,
+    upstream: UpstreamArgument = None,
     upstream_ca: PathLike | None = None,
     allow_hosts: str | Iterable[str] = (),
     port: int = 0,

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from wiretape._config.environment import PROVIDERS, Variables, bases_at, default_base, users_base
+from wiretape._config.base_urls import unnamed_bases, upstream_variables
+from wiretape._config.environment import PROVIDERS, Variables, default_base, users_base
 from wiretape._replaying.options import ReplayOptions
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.recording import Request
 from wiretape.core.rules import host_matches
 from wiretape.net.addresses import Server, is_own_address, parse_server
+from wiretape.net.upstreams import Upstreams
 from wiretape.providers import registry
 from wiretape.providers.routes import Provider
 from wiretape.replay.matching.library import Library
@@ -20,14 +22,19 @@ class RealApis:
     """A tape may be a stranger's, so it gives an SDK its base path, but never a host to send a key to."""
 
     def __init__(
-        self, library: Library, options: ReplayOptions, environ: Mapping[str, str], listening: tuple[str, int]
+        self,
+        library: Library,
+        options: ReplayOptions,
+        upstreams: Upstreams,
+        environ: Mapping[str, str],
+        listening: tuple[str, int],
     ) -> None:
         self._library = library
         self._options = options
         self._environ = environ
-        self._upstream = None if options.upstream is None else parse_server(options.upstream)
+        self._upstreams = upstreams
         #: The base URLs that the user named, in `upstream` or in variables.
-        self._named = bases_at(self._upstream, environ) if self._upstream else {}
+        self._named = unnamed_bases(upstreams, environ)
         #: What each provider's base-URL variable stands for.
         self.bases = dict(self._named)
         for provider in PROVIDERS:
@@ -39,8 +46,13 @@ class RealApis:
         variables = {}
         for provider, base in self.bases.items():
             is_aliased = self._options.record_missing and self._options.proxy and provider in self._named
-            variables[provider.base_url_variables[0]] = url + (base.alias if is_aliased else "") + base.path
-        return variables
+            # Beside named upstreams, a miss that names none has nowhere to go.
+            if is_aliased or not (self._options.record_missing and self._upstreams.names):
+                variables[provider.base_url_variables[0]] = (
+                    url + (base.alias if is_aliased else "") + base.path
+                )
+        for_upstreams = upstream_variables(url, self._upstreams, self._environ)
+        return variables | for_upstreams if self._upstreams.names else for_upstreams | variables
 
     def placeholder_keys(self, always: Iterable[Provider] = ()) -> Variables:
         """Returns keys that make a real API refuse a client which gets past an offline replay.
@@ -67,9 +79,13 @@ class RealApis:
         """Returns the API to forward such a request to. `alias` is the origin that its path names, if any."""
         if alias:
             named = next((base for base in self._named.values() if base.origin == alias), None)
+        elif found := self._upstreams.route(request.path):
+            named, _ = found
+        elif self._upstreams:
+            raise WiretapeError(self._upstreams.explain_unknown())
         else:
             provider = _provider_of(request)
-            named = self._upstream or (self._named.get(provider) if provider else None)
+            named = self._named.get(provider) if provider else None
         if named is None:
             why = "neither you nor the app named the API to record this request from, and a tape is not"
             raise OptionError(why, " trusted with your key: give ", Option("upstream", "URL"))

@@ -1,9 +1,11 @@
 """`wiretape record`."""
 
+import os
 import re
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.text import Text
@@ -24,26 +26,25 @@ from wiretape.cli.options import (
     server_port,
     server_port_option,
     upstream_ca_option,
+    upstream_option,
 )
 from wiretape.cli.output import message_width, printable, say, say_command, warn
 from wiretape.cli.wording import CallCounts, call_line, command_line
 from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
 from wiretape.db.reports.advice import settings_line
-from wiretape.net.addresses import parse_server
 
+_ALERT_VARIABLE = "WIRETAPE_ALERT_URL"
 _NO_CALLS = {
-    True: "the command made no calls through wiretape. It has to take its base URL from OPENAI_BASE_URL,"
-    " ANTHROPIC_BASE_URL or WIRETAPE_URL. If its URL is fixed, leave out --upstream.",
+    True: "the command made no calls through wiretape. It has to take its base URL from WIRETAPE_URL, or"
+    " from a provider's variable such as OPENAI_BASE_URL. If its URL is fixed, leave out --upstream.",
     False: "the command made no LLM calls through wiretape. Its client may ignore HTTPS_PROXY (aiohttp needs"
     " trust_env=True), or its API may be one that only --store-host HOST would store.",
 }
 
 
 @click.command("record", cls=WrappingCommand)
-@click.option(
-    "--upstream", metavar="URL", help="Stand in for this API. Without it, be a forward proxy for any."
-)
+@upstream_option
 @upstream_ca_option
 @click.option(
     "--session", metavar="NAME", help="Record under this name. Default: one from the command and time."
@@ -65,7 +66,6 @@ _NO_CALLS = {
 )
 @click.option(
     "--mode",
-    default="regular",
     metavar="MODE",
     help="mitmproxy's kind of forward proxy: regular (the default), socks5, transparent, or local[:PROCESS].",
 )
@@ -84,9 +84,16 @@ _NO_CALLS = {
     metavar="N",
     help="Serve /metrics and /healthz on this port.",
 )
+@click.option(
+    "--alert",
+    metavar="URL",
+    envvar=_ALERT_VARIABLE,
+    help="Post to this webhook when a host, or the database, starts or stops failing."
+    f" Default: {_ALERT_VARIABLE}.",
+)
 @database_option
 def command(
-    database: Path, session: str | None, port: int | None, wrapped: tuple[str, ...], **chosen: str
+    database: Path, session: str | None, port: int | None, wrapped: tuple[str, ...], **chosen: Any
 ) -> None:
     """Record an app's LLM calls, and say how each really ended.
 
@@ -97,17 +104,14 @@ def command(
     Example:
       wiretape record -- python app.py
       wiretape record --upstream https://api.artfical.com/v1 --session checkout
+      wiretape record --upstream openai=https://api.openai.com/v1 --upstream local=http://gpu:8000/v1
     """
-    chosen["mode"] = _checked_mode(chosen["mode"])
+    chosen["mode"] = None if chosen["mode"] is None else _checked_mode(chosen["mode"])
+    # An agent that prints its environment would get the secret into a recording.
+    os.environ.pop(_ALERT_VARIABLE, None)
     options = recorder_options(
         configuration(), database, session, wrapped, port=server_port(port, wrapped), **chosen
     )
-    if options.upstream is not None and (
-        options.mode != "regular" or options.store_hosts or options.tunnel_hosts
-    ):
-        raise WiretapeError(
-            "--mode, --store-host and --tunnel-host are for a forward proxy: leave out --upstream"
-        )
     counts = CallCounts()
     status = 0
     with Foreground(wrapped) as foreground:
@@ -118,7 +122,7 @@ def command(
 
         with LocalRecorder(options, on_judged, foreground.warn) as recorder:
             if wrapped:
-                status = foreground.run_command(recorder.entrance.variables)
+                status = foreground.run_command(recorder.endpoint.variables)
                 recorder.drain(LAST_CALLS_SECONDS, foreground.signalled)
             else:
                 _announce(recorder, options, database)
@@ -144,16 +148,19 @@ def _checked_mode(text: str) -> str:
 
 
 def _announce(recorder: LocalRecorder, options: RecorderOptions, database: Path) -> None:
-    entrance = recorder.entrance
+    endpoint = recorder.endpoint
     say(f"Recording session {options.session} into {database}. Ctrl-C stops it.", "bold")
     if recorder.monitoring.metrics_url:
         say(f"Metrics are at {recorder.monitoring.metrics_url}")
-    if options.upstream is None:
-        say(f"The proxy is at {entrance.url}. Paste these into your app's shell:")
+    if options.alert:
+        say("Alerts are posted to the webhook.")
+    if not options.upstream:
+        say(f"The proxy is at {endpoint.url}. Paste these into your app's shell:")
     else:
-        upstream = parse_server(options.upstream)
-        say(f"Calls to {entrance.base_url} go on to {upstream.origin}{upstream.path}.\n{PASTE_HINT}")
-    print_exports(entrance.variables)
+        for base_url, upstream in recorder.upstreams.base_urls(endpoint.url).items():
+            say(f"Calls to {base_url} go on to {upstream.origin}{upstream.path}.")
+        say(PASTE_HINT)
+    print_exports(endpoint.variables)
 
 
 def _let_calls_finish(recorder: LocalRecorder, seconds: float, foreground: Foreground) -> None:
@@ -169,7 +176,7 @@ def _print_summary(counts: CallCounts, options: RecorderOptions, database: Path,
         if status:
             warn(f"the command made no LLM calls through wiretape before it exited with {status}")
         elif wrapped:
-            warn(_NO_CALLS[options.upstream is not None])
+            warn(_NO_CALLS[bool(options.upstream)])
         else:
             say("No calls were recorded.")
         return

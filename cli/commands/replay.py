@@ -28,6 +28,7 @@ from wiretape.cli.options import (
     server_port_option,
     sessions_option,
     upstream_ca_option,
+    upstream_option,
 )
 from wiretape.cli.output import beside_or_below, labelled, message_width, outcome_label, printable, say, warn
 from wiretape.cli.wording import GUARD_ACTIONS
@@ -72,6 +73,7 @@ def _click_option(flag: Field[Any]) -> Callable[[Command], Command]:
 @click.argument("sources", nargs=-1, metavar="[SESSION|TAPE]...")
 @sessions_option
 @replay_flags()
+@upstream_option
 @upstream_ca_option
 @click.option(
     "--proxy", is_flag=True, help="Be a forward proxy too, as with a command, for apps with a fixed URL."
@@ -161,6 +163,9 @@ def _announce(replay: LocalReplay) -> None:
     options, entries = replay.options, replay.player.library.entries
     what = plural(len(entries), "call") if options.call is None else f"{entries[0].label} to any request"
     say(f"Replaying {what} at {replay.endpoint.base_url}. Ctrl-C stops it.", "bold")
+    if replay.upstreams.names:
+        for base_url, upstream in replay.upstreams.base_urls(replay.endpoint.url).items():
+            say(f"{base_url} stands in for {upstream.origin}{upstream.path}.")
     if replay.miss_recorder:
         say(f"Misses go to the real API, and are added to {replay.miss_recorder.destination}.")
     say(PASTE_HINT)

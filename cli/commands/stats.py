@@ -20,25 +20,13 @@ from wiretape.cli.output import console, outcome_label, print_json, print_table,
 from wiretape.cli.wording import warn_of_outdated_verdicts
 from wiretape.core.errors import WiretapeError
 from wiretape.core.tags import checked_key
-from wiretape.core.units import UNKNOWN, format_cost, format_count, format_ms, plural
+from wiretape.core.units import UNKNOWN, format_cost, format_count, format_ms, parse_rate, plural
 from wiretape.db.connection import snapshot
 from wiretape.db.reports.browsing import with_open_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import GuardTotals
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
 from wiretape.db.reports.totals import Key, TagKey
-
-
-def _parse_rate(text: str) -> float:
-    number = text.strip().removesuffix("%")
-    try:
-        # Shifting the exponent keeps 7% equal to 0.07, which dividing by 100 does not always do.
-        rate = float(number if number == text.strip() else f"{number.strip()}e-2")
-    except ValueError:
-        rate = -1
-    if not 0 <= rate <= 1:
-        raise WiretapeError(f"{text!r} is neither a share from 0 to 1, such as 0.05, nor one such as 5%")
-    return rate
 
 
 def _parse_grouping(text: str) -> str | TagKey:
@@ -62,8 +50,8 @@ def _parse_grouping(text: str) -> str | TagKey:
 )
 @click.option(
     "--fail-above",
-    type=ParsedType("RATE", _parse_rate),
-    help="Exit with status 1 if the failure rate of all the calls is above this: 0.05 or 5%.",
+    type=ParsedType("RATE", parse_rate),
+    help="Exit with status 1 if the failure rate, or with --by any row's, is above this: 0.05 or 5%.",
 )
 @json_option
 @database_option
@@ -96,15 +84,22 @@ def command(
     else:
         console().print(Text("\n").join(_summary_lines(whole)))
     if fail_above is not None:
-        _check_failure_rate(whole, fail_above)
+        _check_failure_rates(whole, groups if by else {}, fail_above)
 
 
-def _check_failure_rate(whole: Summary, limit: float) -> None:
-    rate = whole["failure_rate"]
-    if rate is None:
+def _check_failure_rates(whole: Summary, groups: dict[Any, Summary], limit: float) -> None:
+    """Exits with 1 if the rate of all the calls, or of any group, is above the limit."""
+    if whole["failure_rate"] is None:
         say("There is no failure rate to check: no call failed or succeeded.", "yellow")
-    elif rate > limit:
-        say(f"The failure rate, {rate * 100:.4g}%, is above {limit * 100:.4g}%.", "bold red")
+    rates = {
+        f" of {UNKNOWN if key is None else printable(key)}": group["failure_rate"]
+        for key, group in groups.items()
+    }
+    rates[""] = whole["failure_rate"]
+    above = {whose: rate for whose, rate in rates.items() if rate is not None and rate > limit}
+    for whose, rate in above.items():
+        say(f"The failure rate{whose}, {rate * 100:.4g}%, is above {limit * 100:.4g}%.", "bold red")
+    if above:
         sys.exit(1)
 
 

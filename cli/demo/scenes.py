@@ -156,10 +156,10 @@ def _record(
         with serving(sources=(tape,)) as provider:
             configuration = Configuration(_SETTINGS, scratch, {})
             options = RecorderOptions(
-                database=str(database), configuration=configuration, upstream=provider, **chosen
+                database=str(database), configuration=configuration, upstream=(provider,), **chosen
             )
             with LocalRecorder(options, lambda judged: calls.append(judged.call), warn) as recorder:
-                received = [fetch(recorder.entrance.url, scene) for scene in asked]
+                received = [fetch(recorder.endpoint.url, scene) for scene in asked]
                 recorder.drain(LAST_CALLS_SECONDS)
     return received, sorted(calls, key=lambda call: call["id"])
 
@@ -169,4 +169,4 @@ def serving(**chosen: Any) -> Iterator[str]:
     with LocalReplay(
         ReplayOptions(proxy=False, **chosen), lambda _: None, Configuration(_SETTINGS, "", {})
     ) as replay:
-        yield replay.entrance.url
+        yield replay.endpoint.url

@@ -15,6 +15,7 @@ from mitmproxy import connection
 from mitmproxy.certs import CertStore
 from mitmproxy.options import Options
 from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.server import ConnectionHandler
 
 from tests.support import chat
 from tests.support.command import WIRETAPE, calls, refusal, run
@@ -218,6 +219,25 @@ def test_only_this_machine_reaches_a_local_server_by_its_alias(client, is_served
     with nullcontext() if is_served else pytest.raises(BadRequestError):
         asyncio.run(proxy.handler_for(Context(app, Options()))(None, head))
     assert [call.args[2].port for call in relay.forward.call_args_list] == [11434] * is_served
+
+
+@pytest.mark.parametrize("mode", ["regular", "socks5"])
+def test_the_proxys_user_name_becomes_a_tag(start, provider, tls_provider, private_ca, mode):
+    options = ("--mode", mode, "--host", "0.0.0.0", "--upstream-ca", private_ca.path)
+    proxy = start("record", *options, env={"WIRETAPE_PROXY_PASSWORD": "pass-word"})
+    address = proxy.url.replace("http", "socks5h") if mode == "socks5" else proxy.url
+    for user, server in (("ada", provider), ("zoë, b", tls_provider), ("wiretape", provider)):
+        asking = (f"{server.url}/chat/completions", "--json", QUESTION, "-x", address)
+        assert curl(proxy, *asking, "-U", f"{user}:pass-word") == b"".join(chat.HEALTHY)
+    if mode == "socks5":
+        curl(proxy, *asking, "-U", "ada:wrong", status=97)
+    proxy.stop()
+    assert [dict(call["tags"]) for call in calls()] == [{"user": "ada"}, {"user": "zoë, b"}, {}]
+
+
+def test_a_mitmproxy_that_lacks_a_private_attribute_is_refused_at_the_start(monkeypatch):
+    monkeypatch.delitem(ConnectionHandler.__annotations__, "transports")
+    assert "has no ConnectionHandler.transports" in refusal("record", "--port", 0)
 
 
 def test_socks_mode_records(tls_provider, private_ca):

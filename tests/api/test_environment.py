@@ -3,25 +3,9 @@ from datetime import datetime
 import pytest
 
 from wiretape import WiretapeError
-from wiretape._config.environment import base_url_variables, bases_at, direct_variables, proxy_chain
+from wiretape._config.environment import direct_variables, proxy_chain
 from wiretape.core.sessions import default_session
 from wiretape.net.addresses import parse_server
-
-
-@pytest.mark.parametrize(
-    ("upstream", "environ", "variables"),
-    [
-        ("https://llm.invalid/v1/", {}, {"OPENAI": "/v1"}),
-        ("https://llm.invalid", {"OPENAI_BASE_URL": "https://other.invalid"}, {"OPENAI": "/v1"}),
-        ("https://llm.invalid/anthropic/v1", {}, {"ANTHROPIC": "/anthropic"}),
-        ("https://llm.invalid", {"ANTHROPIC_BASE_URL": "https://llm.invalid"}, {"ANTHROPIC": ""}),
-        ("http://localhost:8000/v1", {}, {"OPENAI": "/v1", "ANTHROPIC": ""}),
-        ("http://localhost:8000/v1", {"ANTHROPIC_BASE_URL": "https://other.invalid"}, {"OPENAI": "/v1"}),
-    ],
-)
-def test_an_upstream_takes_over_only_the_sdk_that_it_is_for(upstream, environ, variables):
-    found = base_url_variables("", bases_at(parse_server(upstream), environ), aliased=False)
-    assert found == {f"{name}_BASE_URL": path for name, path in variables.items()}
 
 
 @pytest.mark.parametrize(

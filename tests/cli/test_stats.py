@@ -108,6 +108,15 @@ def test_fail_above_sets_the_exit_status_and_still_prints(limit, status):
     assert ("is above" in result.stderr) == bool(status)
 
 
+def test_with_by_any_group_above_the_limit_fails_and_a_host_can_be_filtered(database):
+    chat.store(database, chat.recording(chat.NOTICE, url="https://Down.invalid:8443/v1/chat/completions"))
+    invoke("stats", "--fail-above", "90%")
+    result = invoke("stats", "--by", "host", "--fail-above", "90%", status=1)
+    assert "The failure rate of down.invalid:8443, 100%, is above 90%." in result.stderr
+    for host in ("DOWN.invalid:8443", "https://down.invalid:8443/v1"):
+        assert stats("--host", host)["calls"] == 1
+
+
 def test_fail_above_says_when_there_was_nothing_to_check():
     assert "no failure rate to check" in invoke("stats", "--fail-above", "0", "--since", "2027-01-01").stderr
 

@@ -132,6 +132,8 @@ def test_a_cut_never_looks_like_the_end_of_a_body(rig, script, version):
     with pytest.raises(ConnectionResetError):
         fetch(rig.url, version=version)
     assert rig.call()["ending"] == "upstream_cut"
+    with rig.replaying() as replay, pytest.raises(ConnectionResetError):
+        fetch(replay.url, version=version)
 
 
 def test_a_killed_recorder_does_not_end_a_body_without_framing_cleanly(start, provider):
