@@ -55,7 +55,10 @@ def test_each_commands_help_has_its_summary_and_an_example_that_parses(name):
 def test_every_command_in_the_docs_parses():
     pattern = re.compile(r"^(?:\$ )?(?:\w+=\S+ )*(wiretape \w+.*)", re.MULTILINE)
     lines = [
-        line for page in PAGES for block in blocks(page, "sh|console") for line in pattern.findall(block)
+        line
+        for page in PAGES
+        for block in blocks(page, "sh|console")
+        for line in pattern.findall(block.replace("\\\n", ""))
     ]
     assert len(lines) > 20
     for line in lines:
@@ -101,7 +104,5 @@ def test_the_api_page_has_every_public_name():
 def test_the_fleet_page_has_every_metric_and_attribute():
     text = (DOCS / "fleet.md").read_text()
     page = generate_latest(Metrics(Health()).registry).decode()
-    assert set(re.findall(r"# TYPE (\w+)", page)) == set(
-        re.findall(r"^\| `(wiretape_\w+)`", text, re.MULTILINE)
-    )
+    assert set(re.findall(r"# TYPE (\w+)", page)) == set(re.findall(r"`(wiretape_\w+)`", text))
     assert all(f"`{name}`" in text for name in ATTRIBUTES)

@@ -11,6 +11,7 @@ from wiretape._config.settings import (
     home_folder,
     load_settings,
 )
+from wiretape.capture.alerts import AlertRules
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Price, Rules
 from wiretape.db.retention import Retention
@@ -114,7 +115,9 @@ def test_variables_move_the_database_and_the_home_folder(monkeypatch, tmp_path):
 
 def test_the_page_lists_every_setting_with_its_default():
     documented = dict(re.findall(r"^\| `([a-z_]+)` \| (.+?) \|", PAGE, re.MULTILINE))
-    fields = [field for kind in (Settings, Retention, Price) for field in msgspec.structs.fields(kind)]
+    fields = [
+        field for kind in (Settings, Retention, Price, AlertRules) for field in msgspec.structs.fields(kind)
+    ]
     expected = {
         field.name: "required"
         if field.required
@@ -122,7 +125,7 @@ def test_the_page_lists_every_setting_with_its_default():
         if field.default in (None, ())
         else f"`{msgspec.json.encode(field.default).decode().removesuffix('.0')}`"
         for field in fields
-        if field.name not in ("prices", "retention")
+        if field.name not in ("prices", "retention", "upstreams", "alerts")
     }
     assert documented == expected
 
