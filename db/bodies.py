@@ -35,7 +35,11 @@ def store_body(connection: Connection, body: bytes) -> list[int]:
 
 def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | None = None) -> bytes:
     """Join the parts in a JSON array of ids. `known` caches parts, and is good for one `snapshot`."""
-    parts = {} if known is None else known
+    return b"".join(load_body_parts(connection, part_ids, {} if known is None else known))
+
+
+def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, bytes]) -> list[bytes]:
+    """Load the parts in a JSON array of ids, with `parts` as the cache."""
     try:
         ids = json.loads(part_ids)
         rows = connection.execute(
@@ -43,7 +47,7 @@ def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | N
             [json.dumps([each for each in ids if each not in parts])],
         )
         parts.update((part_id, zlib.decompress(deflated)) for part_id, deflated in rows)
-        return b"".join([parts[each] for each in ids])
+        return [parts[each] for each in ids]
     except (zlib.error, TypeError, KeyError, ValueError) as error:
         raise WiretapeError("the database is damaged: part of a request body cannot be read") from error
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import starmap
 from pathlib import Path
 from sqlite3 import Connection, Row
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -25,7 +25,7 @@ from wiretape.core.recording import (
     SocketNote,
     to_unix_us,
 )
-from wiretape.db.bodies import load_body, unpack
+from wiretape.db.bodies import load_body, load_body_parts, unpack
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.links import stored_keys
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
@@ -35,6 +35,7 @@ _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"
 _MIN_UID_PREFIX = 8
 _decode_headers = msgspec.json.Decoder(Headers).decode
 _decode_tags = msgspec.json.Decoder(dict[str, str]).decode
+_MAX_SPARE_PARTS = 1000
 
 
 class UnknownCallError(WiretapeError):
@@ -88,18 +89,32 @@ def judged_call_ids(connection: Connection, session: str | None = None) -> list[
     return [row[0] for row in rows]
 
 
-def load_requests(
-    connection: Connection, call_ids: list[int]
-) -> Iterator[tuple[int, Request, frozenset[Mark]]]:
-    """Load only requests and marks, which is all that matching needs."""
+class StoredRequest(NamedTuple):
+    """As much of a call as matching needs."""
+
+    call_id: int
+    session: str
+    #: Without its body.
+    head: Request
+    body_parts: list[bytes]
+    marks: frozenset[Mark]
+
+
+def load_requests(connection: Connection, call_ids: list[int]) -> Iterator[StoredRequest]:
+    """Load only the calls' requests. A history that one resends after another is inflated once."""
     rows = connection.execute(
-        "SELECT calls.id, method, url, marks, request_headers, request_parts FROM json_each(?) AS wanted"
-        " CROSS JOIN calls ON calls.id = wanted.value CROSS JOIN _exchanges ON call_id = calls.id"
-        " ORDER BY wanted.key",
+        "SELECT calls.id, session, method, url, marks, request_headers, request_parts"
+        " FROM json_each(?) AS wanted CROSS JOIN calls ON calls.id = wanted.value"
+        " CROSS JOIN _exchanges ON call_id = calls.id ORDER BY wanted.key",
         [msgspec.json.encode(call_ids).decode()],
     )
+    known: dict[int, bytes] = {}
     for row in rows:
-        yield row["id"], _request(connection, row), _marks(row)
+        head = Request(row["method"], row["url"], _decode_headers(row["request_headers"]))
+        body_parts = load_body_parts(connection, row["request_parts"], known)
+        if len(known) > 2 * len(body_parts) + _MAX_SPARE_PARTS:
+            known.clear()
+        yield StoredRequest(row["id"], row["session"], head, body_parts, _marks(row))
 
 
 def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes] | None = None) -> Recording:

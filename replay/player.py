@@ -9,22 +9,22 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from wiretape.analysis.faults.apply import UnfitFaultError, apply_fault
+from wiretape.analysis.faults.reshaping import at_speed, delayed
+from wiretape.analysis.faults.specs import Fault
 from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
 from wiretape.core.recording import GuardAction, Mark, Recording, Request
 from wiretape.core.rules import Rules
 from wiretape.replay.converting import as_document
-from wiretape.replay.fault_specs import Fault
-from wiretape.replay.faults import UnfitFaultError, apply_fault
 from wiretape.replay.guarding import guarded
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
 from wiretape.replay.matching.library import Entry, Library
-from wiretape.replay.matching.matcher import Matcher
+from wiretape.replay.matching.matcher import Matcher, MatchOptions
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
-from wiretape.replay.reshaping import at_speed, delayed
 from wiretape.replay.script import unfaithful
 from wiretape.replay.socket_script import RecordedSockets
 
@@ -78,9 +78,8 @@ class Player:
         warn: Callable[[str], None],
     ) -> None:
         self.library = library
-        self._matcher = Matcher(
-            library, match, rules, warn, strict=strict, or_next=or_next, fail_on_drift=fail_on_drift
-        )
+        options = MatchOptions(match=match, strict=strict, or_next=or_next, fail_on_drift=fail_on_drift)
+        self._matcher = Matcher(library, options, rules, warn)
         # An agent takes a 404 for an unknown model, and tries others.
         self._miss_status = 400 if match == "conversation" else 404
         self.sockets = RecordedSockets(library, self._matcher.played)

@@ -83,7 +83,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "wiretape(tape=None, **options): serve this test's LLM calls from a tape, by default"
-        " tapes/MODULE/TEST.jsonl beside it. The options are those of wiretape.replaying().",
+        " tapes/MODULE/TEST.yaml beside it. The options are those of wiretape.replaying().",
     )
 
 

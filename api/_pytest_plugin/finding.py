@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import pytest
 
 _MAX_NAME_CHARACTERS = 100
+_SUFFIXES = (".jsonl", ".yaml")
 _USES_TAPES = re.compile(rb"mark\.wiretape|\bwiretape_tape\b|def \w+\([^)]*\bwiretape\b")
 
 
@@ -56,7 +57,8 @@ def _default_tape(item: pytest.Item) -> Path:
     safe = re.sub(r"[^A-Za-z0-9_.\[\]-]", "_", name)[:_MAX_NAME_CHARACTERS]
     if safe != name or name.partition("[")[2].lower() != name.partition("[")[2]:
         safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return item.path.parent / "tapes" / item.path.stem / f"{safe}.jsonl"
+    lines, yaml = (item.path.parent / "tapes" / item.path.stem / (safe + suffix) for suffix in _SUFFIXES)
+    return lines if lines.exists() else yaml
 
 
 def file_uses_tapes(path: Path) -> bool:
@@ -109,7 +111,7 @@ class Collection:
         for folder in sorted({item.path.parent for items in self._items_by_tape.values() for item in items}):
             sources = {file: _read(file) for file in _files(folder, ["*.py"], self._config)}
             taped = [file for file in sources if file_uses_tapes(file) and file.name != "conftest.py"]
-            for tape in sorted(folder.glob("tapes/**/*.jsonl")):
+            for tape in sorted(each for each in folder.glob("tapes/**/*") if each.suffix in _SUFFIXES):
                 module = folder / f"{tape.parent.name}.py"
                 is_known = self._whole_modules.issuperset([module] if module in sources else taped)
                 # A fixture or `replaying()` names its tape in the source.

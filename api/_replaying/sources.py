@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from wiretape._handles import PathLike
 from wiretape.core.errors import Option, OptionError, WiretapeError
-from wiretape.core.recording import Mark, Request
+from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
 from wiretape.core.units import plural
 from wiretape.db.load import UnknownCallError, find_call, judged_call_ids, load_recording, load_requests
@@ -17,10 +17,10 @@ from wiretape.formats.files import is_database
 from wiretape.formats.sources import Resolver
 from wiretape.formats.tape.writing import check_is_tape
 from wiretape.replay.matching.keys import Comparison
-from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.library import Entry, Library, SplitRequest
 
-_Found: TypeAlias = Iterator[tuple[Entry, Request]]
-_Marked: TypeAlias = Iterator[tuple[Entry, Request, frozenset[Mark]]]
+_Found: TypeAlias = Iterator[tuple[Entry, SplitRequest]]
+_Marked: TypeAlias = Iterator[tuple[Entry, SplitRequest, frozenset[Mark]]]
 
 
 class Sources:
@@ -57,9 +57,9 @@ class Sources:
 
     def single(self, reference: str, comparison: Comparison) -> Library:
         entry = self._find(reference)
-        if Mark.PRUNED in (recording := entry.load()).marks:
+        if Mark.PRUNED in entry.load().marks:
             raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
-        return Library([(entry, recording.request)], comparison)
+        return Library([(entry, entry.load_request())], comparison)
 
     def find_in(self, library: Library, reference: str) -> Entry:
         label = self._find(reference).label
@@ -83,7 +83,12 @@ class Sources:
     def _file_entry(self, path: Path, number: int) -> Entry:
         call = self._resolver.calls_in(path)[number - 1]
         place = f" of {path}" if len(self.sources) > 1 else ""
-        return Entry(number, f"call {number}{place}", call.recording, call.request, call.tests)
+
+        def load_request() -> SplitRequest:
+            return SplitRequest(call.head(), call.body_parts())
+
+        label = f"call {number}{place}"
+        return Entry(number, label, call.session, call.recording, load_request, call.tests, call.script)
 
     def _in_session(self, session: str | None) -> _Marked:
         database = self._resolver.database
@@ -95,17 +100,20 @@ class Sources:
 
     def _stored(self, call_ids: list[int]) -> _Marked:
         connection = self._resolver.connection
-        for call_id, request, marks in load_requests(connection, call_ids):
-            load = partial(load_recording, connection, call_id)
-            yield Entry(call_id, f"call {call_id}", load, partial(self._request, call_id)), request, marks
+        for call_id, session, head, body_parts, marks in load_requests(connection, call_ids):
+            load, load_request = partial(load_recording, connection, call_id), partial(self._request, call_id)
+            entry = Entry(call_id, f"call {call_id}", session, load, load_request)
+            yield entry, SplitRequest(head, body_parts), marks
 
-    def _request(self, call_id: int) -> Request:
-        for _, request, _ in load_requests(self._resolver.connection, [call_id]):
-            return request
+    def _request(self, call_id: int) -> SplitRequest:
+        for stored in load_requests(self._resolver.connection, [call_id]):
+            return SplitRequest(stored.head, stored.body_parts)
         raise UnknownCallError(f"call {call_id} has been deleted")
 
 
-def _unpruned(calls: Iterable[tuple[Entry, Request, frozenset[Mark]]], warn: Callable[[str], None]) -> _Found:
+def _unpruned(
+    calls: Iterable[tuple[Entry, SplitRequest, frozenset[Mark]]], warn: Callable[[str], None]
+) -> _Found:
     pruned = 0
     for entry, request, marks in calls:
         if Mark.PRUNED in marks:

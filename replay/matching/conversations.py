@@ -4,24 +4,23 @@
   for two rewordings that a client makes by itself: of a tool's arguments, and of a summary.
 - A `previous_response_id` stands for the steps that led to that response, so a chain of responses has the
   same place as its history sent in full.
-- Recordings share equal text, so memory grows with what is new in each and not with what it resends.
 """
 
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import takewhile
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.user_text import without_volatile
 from wiretape.core.parts import PartKind, Reply
 from wiretape.core.rules import Rules
-from wiretape.replay.matching.drift import Difference, compare, drift_size
-from wiretape.replay.matching.keys import Compared, Comparison
-from wiretape.replay.matching.library import Entry
+from wiretape.replay.matching.drift import compare, drift_size
+from wiretape.replay.matching.keys import Compared, Difference
+from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.positions import (
     ASKED,
     History,
@@ -32,8 +31,6 @@ from wiretape.replay.matching.positions import (
     continued,
     is_conversation,
 )
-
-T = TypeVar("T")
 
 _MIN_QUOTED_CHARACTERS = 16
 
@@ -65,7 +62,7 @@ class RecordedTurn:
 
 
 class ConversationIndex:
-    def __init__(self, entries: Iterable[Entry], comparison: Comparison, rules: Rules) -> None:
+    def __init__(self, library: Library, entries: Iterable[Entry], rules: Rules) -> None:
         self.turns: dict[Entry, RecordedTurn] = {}
         self._reader = PositionReader()
         self._by_place: dict[_Place, list[RecordedTurn]] = {}
@@ -75,14 +72,14 @@ class ConversationIndex:
         self._served: dict[RecordedTurn, None] = {}
         # A stand-in may give every response one id. It then stands for the one that was served last.
         self._served_histories: dict[str, History] = {}
-        shared: dict[Any, Any] = {}
         calls: dict[str, Step] = {}
         for entry in entries:
-            recording = entry.load()
-            if not is_conversation(parts := comparison.parts(recording.request)):
+            if entry.script or not is_conversation(request := library.read(entry)):
                 continue
-            position = _sharing(self._reader.read(parts, self._histories, remember=True), shared)
-            call = ParsedCall(recording)
+            position = self._reader.read(request, self._histories, remember=True)
+            call = ParsedCall(entry.load())
+            if type(request.body) is dict and not call.recording.connection:
+                call.request_fields = request.body  # or the history would be parsed again
             whole = not call.body.streamed or (call.finished(rules) and not call.answer.error)
             reply = call.reply
             self._add(RecordedTurn(entry, position, reply, whole, rules), calls)
@@ -104,8 +101,8 @@ class ConversationIndex:
         if turn.reply.response_id:
             self._histories[turn.reply.response_id] = continued(position, turn.reply)
 
-    def position_of(self, parts: Compared) -> Position:
-        return self._reader.read(parts, ChainMap(self._served_histories, self._histories))
+    def position_of(self, request: Compared) -> Position:
+        return self._reader.read(request, ChainMap(self._served_histories, self._histories))
 
     def note_served(self, entry: Entry) -> None:
         if turn := self.turns.get(entry):
@@ -132,8 +129,10 @@ class ConversationIndex:
         )
 
 
-def best_fits(turns: list[RecordedTurn], sent: Position, played: set[Entry]) -> list[RecordedTurn]:
-    """Those of the recordings with a request's place that fit it equally well, in their order."""
+def best_fits(
+    turns: list[RecordedTurn], sent: Position, played: set[Entry], drift: Callable[[Entry], list[Difference]]
+) -> list[RecordedTurn]:
+    """Returns those of the recordings at a request's position that fit it equally well, in their order."""
     turns = [turn for turn in turns if _can_answer(turn, sent)]
     # Equal answers in two conversations are told apart by their ids, if the client has kept those.
     ids = sent.call_ids, sent.previous_response_id
@@ -142,8 +141,14 @@ def best_fits(turns: list[RecordedTurn], sent: Position, played: set[Entry]) -> 
         return turns
     drifts = {turn: set(compare(turn.position, sent)) for turn in turns}
     common = set.intersection(*drifts.values())
+    # Volatile values decide only between recordings that are otherwise as near.
     ranks = {
-        turn: (drift_size(drifts[turn] - common), turn.position.streams != sent.streams) for turn in turns
+        turn: (
+            drift_size(set(drift(turn.entry)) - common),
+            drift_size(drifts[turn] - common),
+            turn.position.streams != sent.streams,
+        )
+        for turn in turns
     }
     least = min(ranks.values())
     best = [turn for turn in turns if ranks[turn] == least]
@@ -179,12 +184,3 @@ def _loose_place(position: Position) -> _Place:
 @lru_cache(maxsize=64)
 def _loosened(step: Step) -> Step:
     return step[0], without_volatile(step[1])
-
-
-def _sharing(position: Position, shared: dict[Any, Any]) -> Position:
-    def share(values: tuple[T, ...]) -> tuple[T, ...]:
-        return tuple([shared.setdefault(value, value) for value in values])
-
-    return position._replace(
-        steps=share(position.steps), details=share(position.details), call_ids=share(position.call_ids)
-    )

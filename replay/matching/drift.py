@@ -3,16 +3,19 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import filterfalse, islice, zip_longest
+from itertools import islice, zip_longest
 
+from wiretape.analysis.volatile import Clock
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import Request
+from wiretape.core.textdiff import changed_blocks, common_prefix_length
 from wiretape.core.units import plural
 from wiretape.privacy.masking import mask_text
 from wiretape.privacy.redaction import Redactor
-from wiretape.replay.matching.keys import Difference as Difference
-from wiretape.replay.matching.keys import even_masks, has_mask, shared_start
+from wiretape.replay.matching.keys import Difference, even_masks, has_mask
+from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.positions import ASKED, Position
+from wiretape.replay.matching.stable import StableIndex
 
 MAX_PLACES = 200
 MAX_LINES = 20
@@ -51,8 +54,10 @@ def drift_report(drift: list[Drift]) -> str:
 
 
 def compare(recorded: Position, sent: Position) -> list[Difference]:
-    """The two must have the same place."""
-    old, new = dict(recorded.details), dict(sent.details)
+    """Lists where two requests with the same position in a conversation differ."""
+    if recorded.details == sent.details and recorded.steps == sent.steps:
+        return []
+    old, new = recorded.details, sent.details
     slots = list(old | new)
     if bool(recorded.previous_response_id) != bool(sent.previous_response_id):
         # One of them leaves most of the history to the provider.
@@ -70,7 +75,7 @@ def compare(recorded: Position, sent: Position) -> list[Difference]:
 
 
 def drift_size(differences: Collection[Difference]) -> tuple[int, int]:
-    """How many words differ, and then in how many places."""
+    """Counts the words that differ, and the places."""
     words = 0
     for _, recorded, sent in differences:
         old, new = set(recorded.split("\n")), set(sent.split("\n"))
@@ -84,12 +89,22 @@ class _DriftCount:
     recorded: dict[str, None] = field(default_factory=dict)
     sent: dict[str, None] = field(default_factory=dict)
 
+    def quote(self, old: str, new: str, redactor: Redactor) -> None:
+        start = common_prefix_length(old, new)
+        for line, side in ((old, self.recorded), (new, self.sent)):
+            if line.strip() and len(side) < MAX_LINES:
+                side[_excerpt(line, start, redactor)] = None
+
 
 class DriftLog:
-    def __init__(self) -> None:
+    """Tells drift from harmless differences, and sums it up by place."""
+
+    def __init__(self, stable: StableIndex) -> None:
+        self._stable = stable
         self._places: dict[str, _DriftCount] = {}
-        # Whether each difference met so far is more than a masked credential. A history repeats them.
-        self._is_real: dict[int, bool] = {}
+        # Both by a difference's hash, since a history repeats them.
+        self._is_drift: dict[int, bool] = {}
+        self._quoted: set[int] = set()
 
     @property
     def drift(self) -> list[Drift]:
@@ -98,35 +113,43 @@ class DriftLog:
             for place, tally in list(self._places.items())
         ]
 
-    def add(self, differences: list[Difference], request: Request) -> None:
+    def only_drift(
+        self, differences: list[Difference], entry: Entry, request: Request, now: Clock
+    ) -> list[Difference]:
+        """Leaves out the differences that are only masked credentials and volatile values."""
         redactor = cache(lambda: Redactor(request))
-        drifted = set()
         for difference in differences:
+            if hash(difference) not in self._is_drift:
+                recorded, sent = _comparable(difference, redactor)
+                self._is_drift[hash(difference)] = not self._stable.are_alike(recorded, sent, entry, now)
+        return [difference for difference in differences if self._is_drift[hash(difference)]]
+
+    def add(self, drift: list[Difference], entry: Entry, request: Request, now: Clock) -> None:
+        """Counts the drift of a request that was served."""
+        redactor = cache(lambda: Redactor(request))
+        drifted = {}
+        for difference in drift:
             place = shorten(difference.place, _LINE_CHARACTERS)
             if place not in self._places and len(self._places) >= MAX_PLACES:
                 place = "other places"
-            if (known := hash(difference)) not in self._is_real:
-                self._is_real[known] = self._add_new(place, difference, redactor)
-            if self._is_real[known]:
-                drifted.add(place)
-        for place in drifted:
-            self._places[place].count += 1
+            tally = drifted[place] = self._places.setdefault(place, _DriftCount())
+            has_room = len(tally.recorded) < MAX_LINES or len(tally.sent) < MAX_LINES
+            if has_room and hash(difference) not in self._quoted:
+                self._quoted.add(hash(difference))
+                lines = _differing_lines(*_comparable(difference, redactor))
+                changed = (pair for pair in lines if not self._stable.are_alike(*pair, entry, now))
+                for old, new in islice(changed, MAX_LINES):
+                    tally.quote(old, new, redactor())
+        for tally in drifted.values():
+            tally.count += 1
 
-    def _add_new(self, place: str, difference: Difference, redactor: Callable[[], Redactor]) -> bool:
-        _, recorded, sent = difference
-        # Masking is slow, so all of a text gets it only where its differing lines alone would not do.
-        if has_mask(recorded) or "PRIVATE KEY" in sent:
-            recorded, sent = _masked(recorded, redactor()), _masked(sent, redactor())
-            if recorded == sent:
-                return False
-        tally = self._places.setdefault(place, _DriftCount())
-        if len(tally.recorded) < MAX_LINES or len(tally.sent) < MAX_LINES:
-            for old, new in _differing_lines(recorded, sent):
-                start = shared_start(old, new)
-                for line, side in ((old, tally.recorded), (new, tally.sent)):
-                    if line.strip() and len(side) < MAX_LINES:
-                        side[_excerpt(line, start, redactor())] = None
-        return True
+
+def _comparable(difference: Difference, redactor: Callable[[], Redactor]) -> tuple[str, str]:
+    _, recorded, sent = difference
+    # Masking is slow, so all of a text gets it only where its differing lines alone would not do.
+    if has_mask(recorded) or "PRIVATE KEY" in sent:
+        return _masked(recorded, redactor()), _masked(sent, redactor())
+    return recorded, sent
 
 
 def _excerpt(line: str, start: int, redactor: Redactor) -> str:
@@ -134,7 +157,7 @@ def _excerpt(line: str, start: int, redactor: Redactor) -> str:
     wide = max(start - _MAX_SECRET_CHARACTERS, 0)
     masked = _masked(line[wide : start + _MAX_SECRET_CHARACTERS], redactor)
     # Masks change a text's length, so the place is found again.
-    start = shared_start(_masked(line[wide:start], redactor), masked) - _LINE_CHARACTERS // 2
+    start = common_prefix_length(_masked(line[wide:start], redactor), masked) - _LINE_CHARACTERS // 2
     return shorten("…" + masked[start:] if start > 0 else masked.strip(), _LINE_CHARACTERS)
 
 
@@ -143,13 +166,5 @@ def _masked(text: str, redactor: Redactor) -> str:
 
 
 def _differing_lines(recorded: str, sent: str) -> Iterable[tuple[str, str]]:
-    old, new = recorded.split("\n"), sent.split("\n")
-    removed, added = _only_in(old, new), _only_in(new, old)
-    if removed or added:
-        return zip_longest(removed[:MAX_LINES], added[:MAX_LINES], fillvalue="")
-    # Only their order or number differs.
-    return islice((pair for pair in zip_longest(old, new, fillvalue="") if pair[0] != pair[1]), 1)
-
-
-def _only_in(lines: list[str], others: list[str]) -> list[str]:
-    return list(filterfalse(set(others).__contains__, lines))
+    for removed, added in changed_blocks(recorded.split("\n"), sent.split("\n")):
+        yield from zip_longest(removed, added, fillvalue="")

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wiretape.analysis.faults.reshaping import decoded
 from wiretape.core.jsontext import parse_json
 from wiretape.core.recording import Chunk, Recording, Request
 from wiretape.providers.json_rpc import is_json_rpc, json_rpc_requests
 from wiretape.providers.requests import request_json
-from wiretape.replay.reshaping import decoded
 
 
 def without_ids(body: Any) -> Any:

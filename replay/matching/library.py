@@ -2,10 +2,23 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from wiretape.core.recording import Recording, Request
-from wiretape.privacy.redaction import Redactor
-from wiretape.replay.matching.keys import Comparison, Route, route_of
+from wiretape.core.script import ScriptedCall
+from wiretape.replay.matching.keys import Compared, Comparison, Route
+
+
+class SplitRequest(NamedTuple):
+    """A request whose body is still in the parts that it shares with other requests."""
+
+    head: Request
+    body_parts: list[bytes]
+
+    def joined(self) -> Request:
+        return replace(self.head, body=b"".join(self.body_parts))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -16,34 +29,48 @@ class Entry:
     number: int
     #: How messages name it, such as "call 3".
     label: str
+    session: str
     load: Callable[[], Recording]
-    load_request: Callable[[], Request]
+    load_request: Callable[[], SplitRequest]
     #: The tests that use it, if its tape names them.
     tests: tuple[str, ...] = ()
+    script: ScriptedCall | None = None
 
     def belongs_to(self, test: str | None) -> bool:
         return test is None or test in self.tests or not self.tests
 
 
 class Library:
-    """Never changed once built, so several replays can share one."""
-
-    def __init__(self, entries: Iterable[tuple[Entry, Request]], comparison: Comparison) -> None:
+    def __init__(self, entries: Iterable[tuple[Entry, SplitRequest]], comparison: Comparison) -> None:
         self.comparison = comparison
         self.entries: list[Entry] = []
+        #: Those written by hand, which have no request, and so are in none of the indexes.
+        self.scripted: list[Entry] = []
         self.by_key: dict[bytes, list[Entry]] = {}
         self.by_route: dict[Route, list[Entry]] = {}
+        self.by_outline: dict[str, list[Entry]] = {}
+        self.by_session: dict[str, list[Entry]] = {}
+        self.origin_of: dict[Entry, str] = {}
         #: Each recorded origin and path, in order of first use.
         self.urls: dict[tuple[str, str], None] = {}
-        self.origins: set[str] = set()
         for entry, request in entries:
-            route = route_of(request)
             self.entries.append(entry)
-            self.by_key.setdefault(comparison.parts(request).key, []).append(entry)
-            # An earlier release may have stored what this one masks.
-            if (masked := Redactor(request).request).body != request.body:
-                self.by_key.setdefault(comparison.parts(masked).key, []).append(entry)
-            self.by_route.setdefault(route, []).append(entry)
-            origin = f"{request.url.partition(':')[0]}://{request.host}"
-            self.urls[origin, route[1]] = None
-            self.origins.add(origin)
+            if entry.script:
+                self.scripted.append(entry)
+                continue
+            compared = comparison.read(*request)
+            self.by_key.setdefault(compared.key, []).append(entry)
+            self.by_route.setdefault(compared.route, []).append(entry)
+            self.by_outline.setdefault(compared.outline, []).append(entry)
+            self.by_session.setdefault(entry.session, []).append(entry)
+            self.origin_of[entry] = origin_of(request.head)
+            self.urls[self.origin_of[entry], compared.route[1]] = None
+        self.origins = {origin for origin, _ in self.urls}
+
+    def read(self, entry: Entry) -> Compared:
+        """Reads a recording's request for comparing."""
+        return self.comparison.read(*entry.load_request())
+
+
+def origin_of(request: Request) -> str:
+    return f"{request.url.partition(':')[0]}://{request.host}"

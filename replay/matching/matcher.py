@@ -1,21 +1,45 @@
 """Chooses the recording for each request, remembers which have been played, and says why none fits."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain
+import time
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
+from wiretape.analysis.volatile import Clock
+from wiretape.core.errors import WiretapeError
+from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.core.rules import Rules
+from wiretape.core.sessions import SESSION_HEADER, session_from_header
+from wiretape.net.addresses import parse_server
 from wiretape.privacy.masking import mask_request
 from wiretape.privacy.redaction import Redactor
+from wiretape.replay.access import server_identity
 from wiretape.replay.matching import misses
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
 from wiretape.replay.matching.drift import DriftLog, compare
-from wiretape.replay.matching.keys import Compared, route_of
-from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.keys import Compared, Difference, route_of
+from wiretape.replay.matching.library import Entry, Library, origin_of
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.matching.positions import Position, is_conversation
+from wiretape.replay.matching.stable import StableIndex
+
+#: The origin of a request that was sent to the replay's own address.
+OWN_ORIGIN = "http://wiretape"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchOptions:
+    match: Match | Literal["any"]
+    strict: bool = False
+    #: Give a request that matches nothing the next recording of its route.
+    or_next: bool = False
+    #: Whether drift would fail the run, which a miss's advice has to mention.
+    fail_on_drift: bool = False
+    #: Treat a request that drifted as a miss, so that it is recorded again.
+    drift_is_miss: bool = False
 
 
 class Selection(NamedTuple):
@@ -26,157 +50,230 @@ class Selection(NamedTuple):
     needs_converting: bool = False
 
 
+class _Scope(NamedTuple):
+    """What chooses among the recordings that fit a request equally well."""
+
+    session: str | None
+    origin: str | None
+    #: The request came to the replay's own address, so `origin` is only where it would have gone.
+    origin_is_assumed: bool
+
+
 class _Fit(NamedTuple):
     key: bytes
     #: The recordings that fit equally well, whether played or not.
     candidates: list[Entry]
+    #: Names the candidates, if they are always the same for such a request.
+    queue: Hashable = None
+    #: The request, if it differs from them in volatile values.
+    renamed: Compared | None = None
     #: The request's, if it was matched by conversation.
     position: Position | None = None
 
 
 class Matcher:
     def __init__(
-        self,
-        library: Library,
-        match: Match | Literal["any"],
-        rules: Rules,
-        warn: Callable[[str], None],
-        *,
-        strict: bool,
-        or_next: bool,
-        fail_on_drift: bool,
+        self, library: Library, options: MatchOptions, rules: Rules, warn: Callable[[str], None]
     ) -> None:
-        """With `or_next`, a request that matches nothing gets the next recording of its route."""
-        self._library = library
-        self._match = match
+        self.library = library
+        self.options = options
+        self.played: set[Entry] = set()
+        #: Gives the origin that a request to the replay's own address stands for.
+        self.assumed_origin: Callable[[Request], str | None] = lambda _: None
         self._rules = rules
         self._warn = warn
-        self._strict = strict
-        self._or_next = or_next
-        self._fail_on_drift = fail_on_drift
-        self.played: set[Entry] = set()
-        self.drift_log = DriftLog()
-        # How far each of the library's queues is known to have been played, by the queue's identity.
-        self._queue_positions: dict[int, int] = {}
+        self._stable = StableIndex(library, ())
+        self.drift_log = DriftLog(self._stable)
+        self._index = ConversationIndex(
+            library, library.entries if options.match == "conversation" else [], rules
+        )
+        self._queues: dict[Hashable, list[Entry]] = {}
+        #: How far each of those is known to have been played.
+        self._queue_positions: dict[Hashable, int] = {}
         self._awaiting_retry: dict[bytes, list[Entry]] = {}
-        entries = library.entries if match == "conversation" else []
-        self._index = ConversationIndex(entries, library.comparison, rules)
 
     def select(self, request: Request) -> Selection | None:
-        fit = self._fit(request)
-        entry = self._retried(fit) or self._take(fit)
+        """Chooses a request's recording, and counts it as played."""
+        now = _now()
+        fit = self._fit(request, now)
+        entry = self._retried(fit) or self._next(fit)
         if entry is None:
             return None
+        self.played.add(entry)
         self._index.note_served(entry)
+        if fit.renamed:
+            self._stable.note_served(entry, fit.renamed)
         if fit.position is None:
             return Selection(entry, fit.key)
-        recorded = self._index.turns[entry].position
-        self.drift_log.add(compare(recorded, fit.position), request)
-        return Selection(entry, fit.key, recorded.streams != fit.position.streams)
+        self.drift_log.add(self._drift(entry, fit.position, request, now), entry, request, now)
+        return Selection(entry, fit.key, self._index.turns[entry].position.streams != fit.position.streams)
 
     def put_back(self, selection: Selection) -> None:
-        """A broken attempt does not use a recording up: the same request gets it again."""
+        """Keeps a recording for the request's retry: an attempt that a fault broke does not use it up."""
         self._awaiting_retry.setdefault(selection.key, []).append(selection.entry)
 
     def explain_miss(self, request: Request) -> Miss:
         *_, safe = _as_stored(request)
-        if candidates := self._fit(request).candidates:
+        if candidates := self._fit(request, _now()).candidates:
             return misses.used_up(safe, candidates)
-        parts = self._library.comparison.parts(safe)
-        if self._match == "conversation" and is_conversation(parts):
-            sent = self._index.position_of(parts)
-            if miss := misses.conversation_miss(safe, sent, self._index, self.played):
+        sent = self.library.comparison.read(safe)
+        if sent.key in self.library.by_key and (session := self._scope(request).session):
+            return misses.in_another_session(safe, session, self.library.by_key[sent.key][0])
+        if self.options.match == "conversation" and is_conversation(sent):
+            position = self._index.position_of(sent)
+            if miss := misses.conversation_miss(safe, position, self._index, self.played):
                 return miss
-        miss = misses.request_miss(safe, self._library, self.played)
-        if self._match == "exact" and (entry := self._served_by_conversation(parts)):
-            return misses.suggesting_conversation(miss, entry, fail_on_drift=self._fail_on_drift)
+        miss = misses.request_miss(safe, self.library, self.played)
+        if self.options.match in ("stable", "exact") and (entry := self._served_by_conversation(sent)):
+            return misses.suggesting_conversation(miss, entry, fail_on_drift=self.options.fail_on_drift)
         return miss
 
-    def _served_by_conversation(self, parts: Compared) -> Entry | None:
-        """The recording that matching by conversation would have served."""
-        if not is_conversation(parts):
-            return None
-        library = self._library
-        searched = misses.requests_to_search(library.by_route.get(parts.route, []), self.played)
-        entries = sorted((entry for entry, _ in searched), key=lambda entry: entry.number)
-        index = ConversationIndex(entries, library.comparison, self._rules)
-        sent = index.position_of(parts)
-        return next((turn.entry for turn in best_fits(index.at(sent), sent, self.played)), None)
-
-    def _fit(self, request: Request) -> _Fit:
-        library = self._library
-        parts = library.comparison.parts(request)
-        if self._match == "conversation" and is_conversation(parts):
-            fit = self._fit_by_conversation(request, self._index.position_of(parts))
-            if fit.candidates or not self._or_next:
+    def _fit(self, request: Request, now: Clock) -> _Fit:
+        library, match, scope = self.library, self.options.match, self._scope(request)
+        sent = library.comparison.read(request)
+        if match == "any":
+            return _Fit(sent.key, library.entries, match)
+        if match != "order":
+            for form in self._forms(request, sent):
+                if fit := self._fit_form(form, request, scope, now):
+                    return fit
+            if fit := self._fit_unredacted(request, sent, scope):
                 return fit
-        key = parts.key
-        if self._match == "any":
-            return _Fit(key, library.entries)
-        if self._match != "order":
-            keys = chain([key], (library.comparison.parts(each).key for each in _as_stored(request)))
-            equal = next(filter(None, map(library.by_key.get, keys)), [])
-            if equal or not self._or_next:
-                return _Fit(key, equal)
-        return _Fit(key, library.by_route.get(route_of(request), []))
+            if not self.options.or_next:
+                return _Fit(sent.key, [])
+        route = route_of(request)
+        return _Fit(sent.key, self._queue(route, library.by_route.get(route, []), scope), (route, scope))
 
-    def _fit_by_conversation(self, request: Request, position: Position) -> _Fit:
-        index, comparison = self._index, self._library.comparison
-        masked = (
-            index.position_of(comparison.parts(each))
-            for each in _as_stored(request)
-            if each.body != request.body
-        )
-        for sent in chain([position], masked):
-            if turns := index.at(sent):
-                candidates = [turn.entry for turn in best_fits(turns, sent, self.played)]
-                return _Fit(turns[0].entry.label.encode(), candidates, sent)
-        return _Fit(b"", [], position)
+    def _forms(self, request: Request, sent: Compared) -> Iterator[Compared]:
+        """The request as it is, and then as it would be stored, if that differs."""
+        yield sent
+        latest = request
+        for stored in _as_stored(request):
+            if (stored.url, stored.body) != (latest.url, latest.body):
+                yield self.library.comparison.read(latest := stored)
+
+    def _fit_form(self, sent: Compared, request: Request, scope: _Scope, now: Clock) -> _Fit | None:
+        match = self.options.match
+        if match == "conversation" and is_conversation(sent):
+            position = self._index.position_of(sent)
+            if turns := self._index.at(position):
+                return self._fit_by_conversation(
+                    [turn.entry for turn in turns], position, request, scope, now
+                )
+        if equal := self._queue(sent.key, self.library.by_key.get(sent.key, []), scope):
+            return _Fit(equal[0].label.encode(), equal, (sent.key, scope))
+        renames = {} if match == "exact" else self._stable.candidates(sent, now)
+        if alike := self._in_scope(list(renames), scope):
+            # Two conversations that differ only in an id each keep to the recordings that they began with.
+            fewest = min(renames[entry] for entry in alike)
+            best = [entry for entry in alike if renames[entry] == fewest]
+            return _Fit(alike[0].label.encode(), best, renamed=sent)
+        return None
+
+    def _fit_by_conversation(
+        self, entries: list[Entry], sent: Position, request: Request, scope: _Scope, now: Clock
+    ) -> _Fit | None:
+        drift = partial(self._drift, sent=sent, request=request, now=now)
+        turns = [self._index.turns[entry] for entry in self._in_scope(entries, scope)]
+        best = [turn.entry for turn in best_fits(turns, sent, self.played, drift)]
+        if self.options.drift_is_miss:
+            best = [entry for entry in best if not drift(entry)]
+        return _Fit(entries[0].label.encode(), best, position=sent) if best else None
+
+    def _fit_unredacted(self, request: Request, sent: Compared, scope: _Scope) -> _Fit | None:
+        """Finds recordings in which an earlier release stored a credential that is masked today."""
+        redacted = Redactor(request).request
+        if redacted.body == request.body:
+            return None
+        read = self.library.comparison.read
+        key = read(redacted).key
+        searched = misses.requests_to_search(self.library.by_outline.get(sent.outline, []), self.played)
+        equal = [entry for entry, old in searched if read(Redactor(old.joined()).request).key == key]
+        return _Fit(key, equal) if (equal := self._in_scope(equal, scope)) else None
+
+    def _drift(self, entry: Entry, sent: Position, request: Request, now: Clock) -> list[Difference]:
+        differences = compare(self._index.turns[entry].position, sent)
+        return self.drift_log.only_drift(differences, entry, request, now)
+
+    def _scope(self, request: Request) -> _Scope:
+        named = (header(request.headers, SESSION_HEADER) or "").encode("latin-1").decode(errors="replace")
+        session = session_from_header(named)
+        origin, is_assumed = None, origin_of(request) == OWN_ORIGIN
+        if len(self.library.origins) > 1:
+            origin = self.assumed_origin(request) if is_assumed else origin_of(request)
+        return _Scope(session if session in self.library.by_session else None, origin, is_assumed)
+
+    def _in_scope(self, entries: list[Entry], scope: _Scope) -> list[Entry]:
+        if scope.session:
+            entries = [entry for entry in entries if entry.session == scope.session]
+        if scope.origin is None:
+            return entries
+        server, origins = _server_at(scope.origin), self.library.origin_of
+        if scope.origin_is_assumed:
+            return sorted(entries, key=lambda entry: _server_at(origins[entry]) != server)
+        return [entry for entry in entries if _server_at(origins[entry]) == server] or entries
+
+    def _queue(self, name: Hashable, entries: list[Entry], scope: _Scope) -> list[Entry]:
+        """`_in_scope` for one of the library's lists, which may be long, and so is filtered once."""
+        if entries and (name, scope) not in self._queues:
+            self._queues[name, scope] = self._in_scope(entries, scope)
+        return self._queues.get((name, scope), [])
 
     def _retried(self, fit: _Fit) -> Entry | None:
         waiting = self._awaiting_retry.get(fit.key, [])
-        for entry in waiting:
-            # A title's request can have the place, and so the key, of the task's.
-            if fit.position is None or entry in fit.candidates:
-                waiting.remove(entry)
-                return entry
-        return None
-
-    def _take(self, fit: _Fit) -> Entry | None:
-        """First in, first out, and then the last one again unless matching is strict."""
-        if not fit.candidates:
-            return None
-        if fit.position is None:
-            entry = self._next_in_queue(fit.candidates)
-        else:
-            entry = self._earliest_of_equals(fit.candidates)
-        if entry is None:
-            return None if self._strict else fit.candidates[-1]
-        self.played.add(entry)
+        # A title's request can have the position, and so the key, of the task's.
+        entry = next((entry for entry in waiting if entry in fit.candidates), None)
+        if entry:
+            waiting.remove(entry)
         return entry
 
-    def _next_in_queue(self, queue: list[Entry]) -> Entry | None:
-        position = self._queue_positions.get(id(queue), 0)
+    def _next(self, fit: _Fit) -> Entry | None:
+        """First in, first out, and then the last one again unless matching is strict."""
+        queue, position = fit.candidates, self._queue_positions.get(fit.queue, 0)
         while position < len(queue) and queue[position] in self.played:
             position += 1
-        self._queue_positions[id(queue)] = position
-        return queue[position] if position < len(queue) else None
+        if fit.queue:
+            self._queue_positions[fit.queue] = position
+        if position == len(queue):
+            return queue[-1] if queue and not self.options.strict else None
+        if fit.position:
+            self._warn_of_a_tie([entry for entry in queue if entry not in self.played])
+        return queue[position]
 
-    def _earliest_of_equals(self, candidates: list[Entry]) -> Entry | None:
-        waiting = [self._index.turns[entry] for entry in candidates if entry not in self.played]
-        if not waiting:
-            return None
-        first = waiting[0]
-        if rival := next((turn for turn in waiting[1:] if is_doubtful(first, turn)), None):
+    def _warn_of_a_tie(self, unplayed: list[Entry]) -> None:
+        first, *others = (self._index.turns[entry] for entry in unplayed)
+        if rival := next((turn for turn in others if is_doubtful(first, turn)), None):
             self._warn(
                 f"{first.entry.label} and {rival.entry.label} fit a request equally well, and their answers"
                 " differ: the earlier is served, but may be the wrong one"
             )
-        return first.entry
+
+    def _served_by_conversation(self, sent: Compared) -> Entry | None:
+        """The recording that matching by conversation would have served."""
+        if not is_conversation(sent):
+            return None
+        searched = misses.requests_to_search(self.library.by_route.get(sent.route, []), self.played)
+        entries = sorted((entry for entry, _ in searched), key=lambda entry: entry.number)
+        index = ConversationIndex(self.library, entries, self._rules)
+        position = index.position_of(sent)
+        fits = best_fits(index.at(position), position, self.played, lambda _: [])
+        return fits[0].entry if fits else None
+
+
+def _now() -> Clock:
+    return Clock(time.time_ns() // 1000, time.localtime().tm_gmtoff // 60)
+
+
+@lru_cache(maxsize=1024)
+def _server_at(origin: str) -> str | int:
+    try:
+        return server_identity(parse_server(origin))
+    except WiretapeError:
+        return origin
 
 
 def _as_stored(request: Request) -> Iterator[Request]:
-    """The request as a database, and then as a tape, would hold it."""
+    """Yields the request as a database, and then as a tape, would hold it."""
     redacted = Redactor(request).request
     yield redacted
     yield mask_request(redacted)

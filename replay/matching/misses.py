@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from wiretape.core.errors import Option, OptionFormatter, WiretapeError, as_argument
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import MB, Mark, Request
+from wiretape.core.textdiff import common_prefix_length
 from wiretape.core.units import plural
 from wiretape.providers.requests import has_llm_path
 from wiretape.replay.matching.conversations import ConversationIndex, RecordedTurn
-from wiretape.replay.matching.keys import MISSING, Compared, Difference, differences, shared_start
-from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.keys import MISSING, Compared, Difference, differences
+from wiretape.replay.matching.library import Entry, Library, SplitRequest
 from wiretape.replay.matching.positions import ASKED, Position
 
 # The search for the nearest recording stops at either limit, since other streams wait while it runs.
@@ -74,9 +75,15 @@ def used_up(request: Request, candidates: list[Entry]) -> Miss:
     return Miss(f"{_name_of(request)} is used up", reason, last, remedies=(strict,))
 
 
+def in_another_session(request: Request, session: str, entry: Entry) -> Miss:
+    """Explains the miss of a request that was recorded, but not in the session that it names."""
+    reason = f"Its X-Wiretape-Session header confines it to {session}, and {entry.label} is of another."
+    return Miss(_headline(request), reason, entry, remedies=(_RECORD,))
+
+
 def request_miss(request: Request, library: Library, played: set[Entry]) -> Miss:
     """Explains a miss by the JSON paths at which the nearest request differs. `request` must be redacted."""
-    sent = library.comparison.parts(request)
+    sent = library.comparison.read(request)
     if not (same_route := library.by_route.get(sent.route)):
         return _route_miss(request, sent, library)
     entry, found = _nearest_request(sent, same_route, library, played)
@@ -121,7 +128,7 @@ def suggesting_conversation(miss: Miss, entry: Entry, *, fail_on_drift: bool) ->
     return replace(miss, remedies=(*milder, Remedy(Option("match", "conversation"), effect), last))
 
 
-def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tuple[Entry, Request]]:
+def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tuple[Entry, SplitRequest]]:
     """Yields as many recorded requests as the limits allow, unplayed ones first."""
     size = 0
     for entry in sorted(entries, key=played.__contains__)[:MAX_CANDIDATES]:
@@ -130,7 +137,7 @@ def requests_to_search(entries: list[Entry], played: set[Entry]) -> Iterator[tup
         except WiretapeError:
             continue  # pruned since the replay started
         yield entry, request
-        if (size := size + len(request.body)) > MAX_CANDIDATE_BYTES:
+        if (size := size + sum(map(len, request.body_parts))) > MAX_CANDIDATE_BYTES:
             break
 
 
@@ -160,7 +167,7 @@ def _nearest_request(
 ) -> tuple[Entry, list[Difference]]:
     compared = []
     for entry, request in requests_to_search(entries, played):
-        recorded = library.comparison.parts(request)
+        recorded = library.comparison.read(*request)
         in_query = (
             Difference(f"?{name}", recorded.query.get(name, MISSING), sent.query.get(name, MISSING))
             for name in {**recorded.query, **sent.query}
@@ -174,7 +181,7 @@ def _nearest_request(
 def _distance(found: list[Difference]) -> float:
     """A changed prompt counts for more than a changed setting, and less the more of it is the same."""
     return sum(
-        (3 if _PROMPT_PATH.fullmatch(path) else 1) - shared_start(old, new) / (len(str(new)) + 1)
+        (3 if _PROMPT_PATH.fullmatch(path) else 1) - _shared_start(old, new) / (len(str(new)) + 1)
         for path, old, new in found
     )
 
@@ -186,11 +193,15 @@ def _nearness(turn: RecordedTurn, sent: Position, played: set[Entry]) -> tuple[i
     for old, new in zip(recorded.steps, sent.steps, strict=False):
         if old != new:
             if old[0] == ASKED:
-                alike = shared_start(old[1][:_COMPARED_CHARACTERS], new[1][:_COMPARED_CHARACTERS])
+                alike = _shared_start(old[1][:_COMPARED_CHARACTERS], new[1][:_COMPARED_CHARACTERS])
             break
         equal += 1
     as_long = len(recorded.steps) == len(sent.steps)
     return equal, as_long, recorded.target == sent.target, alike, turn.entry not in played
+
+
+def _shared_start(old: Any, new: Any) -> int:
+    return common_prefix_length(old, new) if isinstance(old, str) and isinstance(new, str) else 0
 
 
 def _ignoring(found: list[Difference]) -> list[Remedy]:
@@ -206,7 +217,7 @@ def _ignoring(found: list[Difference]) -> list[Remedy]:
 
 def _preview(difference: Difference) -> Difference:
     place, old, new = difference
-    start = max(shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
+    start = max(_shared_start(old, new) - _PREVIEW_CHARACTERS // 3, 0)
 
     def show(value: Any) -> str:
         if value is MISSING:

@@ -2,5 +2,5 @@
 
 from typing import Literal, get_args
 
-Match = Literal["exact", "order", "conversation"]
+Match = Literal["stable", "exact", "conversation", "order"]
 MATCHES: tuple[Match, ...] = get_args(Match)

@@ -243,11 +243,11 @@ def test_answer(shared):
         live.setenv("OPENAI_BASE_URL", provider.url)
         live.setenv("OPENAI_API_KEY", "the-real-key")
         assert run_tests(code, "--wiretape-mode=once", expect="2 passed").count("recorded 1 call") == 2
-    save_tape([chat.recording()], TAPE.with_name("test_gone.jsonl"))
+    save_tape([chat.recording()], TAPE.with_name("test_gone.yaml"))
     output = run_tests(code, expect="2 passed")
     assert len(provider.requests) == 2
     assert [line for line in output.splitlines() if line.startswith("wiretape:")] == [
-        f"wiretape: no test uses {TAPE.with_name('test_gone.jsonl').absolute()}"
+        f"wiretape: no test uses {TAPE.with_name('test_gone.yaml').absolute()}"
     ]
 
 

@@ -159,7 +159,10 @@ def test_no_body_breaks_matching(serve, body):
     ],
 )
 def test_ignored_paths(path, left):
-    assert without({"a": {"id": 0}, "list": [{"id": 1, "n": 2}], "x-id": 3}, [parse_path(path)]) == left
+    assert (
+        without({"a": {"id": 0}, "list": [{"id": 1, "n": 2}], "x-id": 3}, frozenset([parse_path(path)]))
+        == left
+    )
 
 
 @pytest.mark.parametrize("path", ["", "a..b", "a[", "a[x]", "a]", '["\\x"]', "a." * 40 + "a"])
