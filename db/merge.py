@@ -7,14 +7,15 @@ blocked, the target's only briefly, and a merge that is interrupted leaves whole
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from sqlite3 import Connection
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from wiretape.analysis.analyze import Analysis
 from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import MB, Recording
+from wiretape.core.recording import MB, Mark, Recording
 from wiretape.db.connection import database_path, open_database, snapshot, transaction
 from wiretape.db.leases import yield_to_recorders
 from wiretape.db.load import UnknownCallError, holds_uid, load_analysis, load_recording
@@ -29,6 +30,13 @@ JudgedCall: TypeAlias = tuple[Recording, Analysis]
 Validator: TypeAlias = Callable[[Recording], Recording]
 
 
+class ListedCall(NamedTuple):
+    id: int
+    uid: str
+    #: It is neither scrubbed nor pruned.
+    has_text: bool
+
+
 @dataclass
 class Imported:
     """Counts what became of one file's calls."""
@@ -37,6 +45,8 @@ class Imported:
     added: int = 0
     #: How many of those added had failed.
     failed: int = 0
+    #: How many of those added took the place of their own scrubbed copy.
+    unscrubbed: int = 0
     already_there: int = 0
     still_open: int = 0
     #: Traffic that is neither an LLM call nor a stream.
@@ -45,19 +55,23 @@ class Imported:
     damaged: list[str] = field(default_factory=list)
 
 
-def list_source(path: Path) -> tuple[list[tuple[int, str]], int]:
-    """The id and uid of each judged call, oldest first, and how many calls are still open."""
+def list_source(path: Path) -> tuple[list[ListedCall], int]:
+    """List the judged calls, oldest first, and count those that are still open."""
     with open_database(path, read_only=True) as source, snapshot(source):
         rows = source.execute(
-            "SELECT id, uid FROM calls WHERE id NOT IN (SELECT call_id FROM _leases) AND ending IS NOT NULL"
-            " ORDER BY started_at, id"
+            "SELECT id, uid, marks NOT LIKE '%scrubbed%' AND marks NOT LIKE '%pruned%' FROM calls"
+            " WHERE id NOT IN (SELECT call_id FROM _leases) AND ending IS NOT NULL ORDER BY started_at, id"
         )
-        calls = [(call_id, uid) for call_id, uid in rows]
+        calls = list(starmap(ListedCall, rows))
         return calls, source.execute("SELECT count(*) FROM calls").fetchone()[0] - len(calls)
 
 
-def missing_calls(target: Connection, calls: list[tuple[int, str]], result: Imported) -> list[int]:
-    missing = [call_id for call_id, uid in calls if not holds_uid(target, uid)]
+def missing_calls(target: Connection, calls: list[ListedCall], result: Imported) -> list[int]:
+    missing = [
+        call.id
+        for call in calls
+        if not holds_uid(target, call.uid) or (call.has_text and _scrubbed_copy(target, call.uid))
+    ]
     result.already_there += len(calls) - len(missing)
     return missing
 
@@ -68,7 +82,15 @@ def add_calls(target: Connection, calls: Iterable[JudgedCall], result: Imported,
         added = []
         with transaction(target):
             for recording, analysis in batch:
-                if holds_uid(target, recording.uid):
+                has_text = recording.marks.isdisjoint([Mark.SCRUBBED, Mark.PRUNED])
+                if has_text and (copy := _scrubbed_copy(target, recording.uid)):
+                    # It stays out of `ids`: undoing the import must not cost a call that was there.
+                    delete_call(target, copy)
+                    add_call(target, recording, analysis)
+                    result.added += 1
+                    result.unscrubbed += 1
+                    result.failed += bool(analysis.failed)
+                elif holds_uid(target, recording.uid):
                     result.already_there += 1
                 else:
                     added.append(add_call(target, recording, analysis))
@@ -76,6 +98,11 @@ def add_calls(target: Connection, calls: Iterable[JudgedCall], result: Imported,
         ids += added
         result.added += len(added)
         yield_to_recorders(database_path(target))
+
+
+def _scrubbed_copy(target: Connection, uid: str) -> int | None:
+    row = target.execute("SELECT id FROM calls WHERE uid = ? AND marks LIKE '%scrubbed%'", [uid]).fetchone()
+    return row[0] if row else None
 
 
 def delete_calls(target: Connection, ids: list[int]) -> None:

@@ -1,7 +1,6 @@
-"""Reads the calls in a tape, a HAR file or a VCR.py cassette. The content tells which it is, not the name."""
+"""Reads the calls in a tape, a HAR file, a VCR.py cassette or curl's output, told apart by content."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
@@ -9,8 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from wiretape.core.recording import Recording
-from wiretape.core.sessions import session_from_header
-from wiretape.formats.files import Spilled, SpilledCall, SpillFile, naming_errors, read_text, reading
+from wiretape.formats.curl import response_call
+from wiretape.formats.files import (
+    Spilled,
+    SpilledCall,
+    SpillFile,
+    decode_document,
+    default_session,
+    modified_us,
+    naming_errors,
+    read_document,
+    reading,
+)
 from wiretape.formats.har.reading import har_calls
 from wiretape.formats.tape.reading import is_yaml_tape, parse_tape, parse_yaml_tape, spill_tape
 from wiretape.formats.vcr import cassette_calls
@@ -19,7 +28,20 @@ from wiretape.providers.requests import split_request
 
 _TAPE = re.compile(rb'"type"\s*:\s*"wiretape"|\A\W*type"\s*:\s*"(?:call|chunk|end)"')
 _CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
-_UNKNOWN = "this is not a tape, a wiretape database, a HAR file or a VCR.py cassette"
+_UNKNOWN = "this is not a tape, a wiretape database, a HAR file, a VCR.py cassette or an LLM's response"
+_UNREAD = (
+    ", which wiretape does not read: save a response's body from it as a file and import that, or run the"
+    " tests under `wiretape record`"
+)
+_SIGNATURE_BYTES = 4096
+#: By a pattern for the start of the file.
+_OTHER_TOOLS = {
+    rb'(?m)^http_interactions:|\{\s*"http_interactions"': f"this is a Ruby VCR or Betamax cassette{_UNREAD}",
+    rb"(?m)^\[\[interactions\]\]": f"this is a cassetter cassette{_UNREAD}",
+    rb"""(?m)\A\W*scope"\s*:\s*"http|^\s*nock\(['"]http""": f"this is a nock recording{_UNREAD}",
+    rb"\A[0-9]+:[0-9]+:\w+[;,]": "this is a mitmproxy flow file: convert it with"
+    " `mitmdump -nr FILE --set hardump=flows.har`, and import that",
+}
 
 
 def read_calls(path: Path) -> Iterator[Recording | None]:
@@ -59,19 +81,39 @@ def _read_document(file: BufferedReader, path: Path) -> Iterator[Recording | Non
         yield from parse_yaml_tape(file, path)
         return
     with naming_errors(path):
-        for call in _foreign_calls(file, session_from_header(path.stem) or "imported"):
+        for call in _foreign_calls(read_document(file, path), default_session(path), modified_us(path)):
             # Another program's file can hold credentials, which must be neither stored nor printed.
             yield call and redact(call)
 
 
-def _foreign_calls(file: BufferedReader, session: str) -> Iterable[Recording | None]:
-    saved_us = os.fstat(file.fileno()).st_mtime_ns // 1000
-    document = _parse(read_text(file))
-    if isinstance(document, dict) and "log" in document:
-        return har_calls(document, session)
-    if isinstance(document, dict) and "interactions" in document:
-        return cassette_calls(document, session, saved_us)
-    raise ValueError(_UNKNOWN)
+def _foreign_calls(data: bytes, session: str, saved_us: int) -> Iterable[Recording | None]:
+    for signature, cause in _OTHER_TOOLS.items():
+        if re.search(signature, data[:_SIGNATURE_BYTES]):
+            raise ValueError(cause)
+    try:
+        document = _parse(decode_document(data))
+        if isinstance(document, dict) and "log" in document:
+            return har_calls(document, session)
+        if not (isinstance(document, dict) and "interactions" in document):
+            raise ValueError(_UNKNOWN)
+    except ValueError:
+        # A response can be any bytes, and be cut off anywhere.
+        if call := response_call(data, session, saved_us):
+            return [call]
+        raise
+    if tool := _cassette_tool(document["interactions"]):
+        raise ValueError(f"this is a {tool} cassette{_UNREAD}")
+    return cassette_calls(document, session, saved_us)
+
+
+def _cassette_tool(interactions: Any) -> str | None:
+    """Names the tool, if it is one whose cassettes only look like VCR.py's."""
+    match interactions:
+        case [{"request": {"url": _}, "response": {"code": _}}, *_]:
+            return "go-vcr"
+        case [{"request": {"uri": _}, "response": {"status": int()}}, *_]:
+            return "cassetter"
+    return None
 
 
 def _parse(text: str) -> Any:

@@ -2,14 +2,16 @@
 
 import os
 import re
+import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -17,10 +19,12 @@ from msgspec.structs import replace
 from wiretape.core.compression import zstd
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Recording, Request
+from wiretape.core.sessions import session_from_header
 from wiretape.db.connection import SQLITE_HEADER
 
 #: A YAML tape, a HAR file or a cassette is one document, which has to be in memory whole.
 MAX_DOCUMENT_BYTES = 512 * MB
+STDIN = Path("-")
 NOT_UTF_8 = "this is not UTF-8 text: save the file as UTF-8"
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
@@ -35,8 +39,10 @@ _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 @contextmanager
 def reading(path: Path) -> Iterator[BufferedReader]:
+    """Opens a file, or standard input for `-`."""
     try:
-        with path.open("rb") as file:
+        # The buffer around a pipe's own makes `peek` wait for all that it can hold.
+        with BufferedReader(cast(Any, sys.stdin.buffer)) if path == STDIN else path.open("rb") as file:
             yield file
     except OSError as error:
         raise WiretapeError(f"cannot read {path}: {error.strerror}") from error
@@ -51,17 +57,31 @@ def naming_errors(path: Path) -> Iterator[None]:
         raise WiretapeError(f"{path}: it is nested too deeply") from None
     except ValueError as error:
         has_place = re.match(r"(line|entry|interaction) \d", str(error))
-        raise WiretapeError(f"{path}{',' if has_place else ':'} {error}") from error
+        raise WiretapeError(f"{path_label(path)}{',' if has_place else ':'} {error}") from error
 
 
-def read_text(file: BufferedReader) -> str:
-    """Reads a whole document. Raises ValueError if it is too large, is not text, or git has damaged it."""
+def default_session(path: Path) -> str:
+    """Names the session for a file's calls, where the file does not."""
+    return "stdin" if path == STDIN else session_from_header(path.stem) or "imported"
+
+
+def modified_us(path: Path) -> int:
+    return (path.stat().st_mtime_ns if path.is_file() else time.time_ns()) // 1000
+
+
+def read_document(file: BufferedReader, path: Path) -> bytes:
+    """Reads a whole file. Raises ValueError if it is too large, or of a kind that cannot be read."""
     for signature, cause in _SIGNATURES.items():
         if file.peek().startswith(signature):
             raise ValueError(cause)
-    too_large = os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES
+    too_large = path.is_file() and path.stat().st_size > MAX_DOCUMENT_BYTES
     if too_large or len(data := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
         raise ValueError(f"only JSON Lines or a database can be larger than {MAX_DOCUMENT_BYTES // MB} MB")
+    return data
+
+
+def decode_document(data: bytes) -> str:
+    """Raises ValueError if it is not UTF-8, is empty, or git has damaged it."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -84,6 +104,10 @@ def damage_in(line: str) -> str | None:
     if line.startswith("version https://git-lfs"):
         return "this is a Git LFS pointer: run `git lfs pull` to get the file"
     return NOT_UTF_8 if "\0" in line else None
+
+
+def path_label(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
 
 
 def has_yaml_suffix(path: Path) -> bool:

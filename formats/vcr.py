@@ -74,7 +74,7 @@ def _call(interaction: _Interaction, session: str, completer: foreign.CallComple
     reason = foreign.wire_text(received.status.message or "")
     response = Response(status, reason, headers, None, foreign.http_version(received.http_version))
     date = header(headers, "date") or ""
-    draft = Recording("", session, _unix_us(date), request, response, end=End(Ending.CLEAN))
+    draft = Recording("", session, parse_http_date(date), request, response, end=End(Ending.CLEAN))
     return completer.complete(draft, _body(received) or _bytes(received.content), date)
 
 
@@ -119,7 +119,7 @@ def _bytes(body: Any) -> bytes:
         raise ValueError("a body is neither text, bytes nor JSON") from None
 
 
-def _unix_us(date: str) -> int:
+def parse_http_date(date: str) -> int:
     """Parses an HTTP date, or returns 0 if it is none."""
     try:
         moment = parsedate_to_datetime(date)

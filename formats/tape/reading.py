@@ -34,6 +34,7 @@ from wiretape.formats.files import (
     damage_in,
     has_yaml_suffix,
     naming_errors,
+    path_label,
     reading,
 )
 from wiretape.formats.tape import records
@@ -82,7 +83,7 @@ def _read(reader: "_TapeReader", file: BinaryIO, path: Path) -> Iterator[Recordi
         with TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
             yield from reader.recordings(text)
     except ValueError as error:
-        raise WiretapeError(f"{path}, line {max(reader.line_number, 1)}: {error}") from error
+        raise WiretapeError(f"{path_label(path)}, line {max(reader.line_number, 1)}: {error}") from error
 
 
 class _TapeReader:

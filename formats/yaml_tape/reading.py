@@ -1,7 +1,6 @@
 """Reads a YAML tape, which may be a stranger's. Raises ValueError, with the line to blame."""
 
 import hashlib
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -31,9 +30,8 @@ from wiretape.core.recording import (
     SocketNote,
     to_unix_us,
 )
-from wiretape.core.sessions import session_from_header
 from wiretape.formats.checks import check_recording, expansion_allowed
-from wiretape.formats.files import read_text
+from wiretape.formats.files import decode_document, default_session, modified_us, read_document
 from wiretape.formats.foreign import wire_text
 from wiretape.formats.inert_yaml import compose_yaml
 from wiretape.formats.yaml_tape import scripted
@@ -182,9 +180,8 @@ class YamlTape:
 
 
 def open_yaml_tape(file: BufferedReader, path: Path) -> YamlTape:
-    saved_us = os.fstat(file.fileno()).st_mtime_ns // 1000
-    text = re.sub(r"\r\n?", "\n", read_text(file))
-    return YamlTape(text, session_from_header(path.stem) or "imported", saved_us)
+    text = re.sub(r"\r\n?", "\n", decode_document(read_document(file, path)))
+    return YamlTape(text, default_session(path), modified_us(path))
 
 
 def answer_of(call: ParsedCall) -> str | dict[str, Any]:

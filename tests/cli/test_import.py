@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.chat import NOTICE, recording, store
-from tests.support.command import invoke, refusal, run
+from tests.support.command import calls, invoke, refusal, run
 from tests.support.foreign_files import CANARY, cassette, entry, har, interaction
 from wiretape.db import merge
-from wiretape.formats import importing
 from wiretape.formats.tape.writing import save_tape
 
 
@@ -74,7 +73,7 @@ def test_an_import_that_is_interrupted_while_writing_imports_nothing(database, f
 @pytest.mark.slow
 def test_a_long_import_lets_a_recorder_write_in_between(database, monkeypatch):
     save_tape([recording() for _ in range(2 * merge.BATCH_CALLS + 1)], Path("long.jsonl"))
-    monkeypatch.setattr(importing, "yield_to_recorders", lambda _: store(database, recording(session="live")))
+    monkeypatch.setattr(merge, "yield_to_recorders", lambda _: store(database, recording(session="live")))
     invoke("import", "long.jsonl")
     places = [place for place, (session,) in enumerate(rows(database, "session")) if session == "live"]
     assert places == [100, 201, 203]
@@ -86,7 +85,7 @@ def test_a_long_import_lets_a_recorder_write_in_between(database, monkeypatch):
         (gzip.compress(b"{}"), "compressed: unpack it first"),
         (b"PAR1", "a Parquet file holds no bodies"),
         (har().encode("utf-16"), "save the file as UTF-8"),
-        (b"name,age\n", "this is not a tape, a wiretape database, a HAR file or a VCR.py cassette"),
+        (b"name,age\n", "this is not a tape, a wiretape database, a HAR file, a VCR.py cassette or"),
     ],
     ids=["gzip", "parquet", "utf-16", "csv"],
 )
@@ -103,3 +102,14 @@ def test_a_missing_file_and_a_folder_are_refused():
 def test_a_tape_can_come_through_a_pipe(database, files):
     run("import", "/dev/stdin", input=Path("a").read_text())
     assert rows(database) == [("test", "notice")]
+
+
+@pytest.mark.parametrize("whole", ["whole.jsonl", "source.db"])
+def test_a_whole_call_takes_the_place_of_its_scrubbed_copy_and_not_the_reverse(whole):
+    store(Path("source.db"), recording(NOTICE))
+    invoke("export", "-o", "whole.jsonl", "--db", "source.db")
+    invoke("export", "--scrub", "-o", "scrubbed.jsonl", "--db", "source.db")
+    invoke("import", "scrubbed.jsonl")
+    assert "imported 1 call (1 failed); 1 in place of a scrubbed copy" in invoke("import", whole).stderr
+    assert "1 already there" in invoke("import", "scrubbed.jsonl").stderr
+    assert [call["text"][:7] for call in calls("--full")] == ["The sky"]

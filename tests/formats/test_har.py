@@ -134,7 +134,7 @@ def test_uids_tell_retries_apart_and_survive_a_later_export_of_the_same_tab():
         ('{"log": {"entries": [1 2]}}', "shop.har, line 1: not valid JSON"),
         ('{"log": {}}', "shop.har: this HAR file has no list at log.entries"),
         ('{"log": ' + "[" * 200_000, "shop.har: it is nested too deeply"),
-        ('{"name": "shop"}', "shop.har: this is not a tape, a wiretape database, a HAR file or a VCR.py"),
+        ('{"name": "shop"}', "shop.har: this is not a tape, a wiretape database, a HAR file, a VCR.py"),
         (" \n", "shop.har: the file is empty"),
         (
             har(entry(), {**entry(), "startedDateTime": "1/2/2026"}),

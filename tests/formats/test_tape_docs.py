@@ -9,7 +9,7 @@ import pytest
 from tests.support.calls import judge
 from wiretape.core.jsontext import MAX_DEPTH
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB, Ending, Mark
-from wiretape.formats import checks, detection, inert_yaml
+from wiretape.formats import checks, files, inert_yaml
 from wiretape.formats.tape import records as tape_records
 from wiretape.formats.tape.reading import parse_tape
 from wiretape.formats.tape.writing import write_tape
@@ -54,8 +54,8 @@ def test_every_masked_prefix_is_listed():
         f"A response body | {checks.MAX_RESPONSE_BYTES // MB:,} MB",
         f"or a response | {checks.MAX_HEAD_BYTES // MB} MB",
         f"within a call | {checks.MAX_AT_US // 86_400_000_000} days",
-        f"{tape_records.expansion_allowed(0) // MB} MB plus {tape_records.MAX_EXPANSION} times",
-        f"A HAR file or a cassette | {detection.MAX_DOCUMENT_BYTES // MB} MB",
+        f"{checks.expansion_allowed(0) // MB} MB plus {checks.MAX_EXPANSION} times",
+        f"A HAR file or a cassette | {files.MAX_DOCUMENT_BYTES // MB} MB",
         f"Nesting in a cassette | {MAX_DEPTH} levels",
         f"1 MB plus {inert_yaml.MAX_ALIAS_EXPANSION} times",
     ],
