@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -15,16 +14,14 @@ from wiretape.analysis.faults.specs import Fault
 from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
 from wiretape.core.recording import GuardAction, Mark, Recording, Request
-from wiretape.core.rules import Rules
 from wiretape.replay.converting import as_document
 from wiretape.replay.guarding import guarded
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
-from wiretape.replay.matching.library import Entry, Library
-from wiretape.replay.matching.matcher import Matcher, MatchOptions
+from wiretape.replay.matching.library import Entry
+from wiretape.replay.matching.matcher import Matcher
 from wiretape.replay.matching.misses import Miss
-from wiretape.replay.matching.modes import Match
 from wiretape.replay.script import unfaithful
 from wiretape.replay.socket_script import RecordedSockets
 
@@ -64,25 +61,19 @@ class Play:
 class Player:
     def __init__(
         self,
-        library: Library,
+        matcher: Matcher,
         *,
-        match: Match | Literal["any"],
-        strict: bool,
-        or_next: bool,
-        fail_on_drift: bool,
-        rules: Rules,
         speed: float,
         faults: Faults,
         guard: GuardPlan | None,
         format_option: OptionFormatter,
         warn: Callable[[str], None],
     ) -> None:
-        self.library = library
-        options = MatchOptions(match=match, strict=strict, or_next=or_next, fail_on_drift=fail_on_drift)
-        self._matcher = Matcher(library, options, rules, warn)
+        self.library = matcher.library
+        self._matcher = matcher
         # An agent takes a 404 for an unknown model, and tries others.
-        self._miss_status = 400 if match == "conversation" else 404
-        self.sockets = RecordedSockets(library, self._matcher.played)
+        self._miss_status = 400 if matcher.options.match == "conversation" else 404
+        self.sockets = RecordedSockets(matcher.library, matcher.played)
         self._speed = speed
         self.faults = faults
         self._guard = guard

@@ -39,7 +39,7 @@ class Settings(Rules, frozen=True, kw_only=True):
     retention: Retention = Retention()
     upstreams: dict[str, str] = msgspec.field(default_factory=dict)
     alerts: AlertRules = AlertRules()
-    match: Match = "exact"
+    match: Match = "stable"
     #: None fails a test, but not a command or `replaying()`.
     fail_on_drift: bool | None = None
     guard_on: tuple[GuardedOutcome, ...] = GUARDED_OUTCOMES
@@ -115,7 +115,7 @@ def _convert(table: dict[str, Any]) -> Settings:
     if "match" in table:
         table["match"] = str(table["match"]).strip().lower()
         if table["match"] not in MATCHES:
-            raise ValueError(f"match takes exact, order or conversation, not {table['match']!r}")
+            raise ValueError(f"match takes {', '.join(MATCHES)}, not {table['match']!r}")
     settings = msgspec.convert(table, Settings)
     try:
         Upstreams(upstream_list(settings.upstreams))

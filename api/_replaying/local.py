@@ -13,6 +13,7 @@ from wiretape._config.settings import Configuration
 from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
+from wiretape.analysis.faults.specs import parse_fault
 from wiretape.capture.record_filter import RecordFilter
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.units import plural
@@ -23,10 +24,10 @@ from wiretape.net.pool import Pool
 from wiretape.net.upstreams import Upstreams, upstream_list
 from wiretape.relay.forwarding import Relay
 from wiretape.replay.access import Access
-from wiretape.replay.fault_specs import parse_fault
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
+from wiretape.replay.matching.matcher import Matcher, MatchOptions
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Faults, Play, Player
@@ -73,8 +74,9 @@ class LocalReplay:
             self._listener = self._shared or stack.enter_context(listen(options.host, options.port))
             self._listening = self._listener.getsockname()[:2]
             sources = Sources(options.sources, options.database, self.rules, stack)
-            self.player = self._player(sources)
-            self.apis = RealApis(self.player.library, options, self.upstreams, self._environ, self._listening)
+            library = self._library(sources)
+            self.apis = RealApis(library, options, self.upstreams, self._environ, self._listening)
+            self.player = self._player(library, sources)
             if options.record_missing:
                 self.miss_recorder = stack.enter_context(closing(self._miss_recorder(sources)))
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
@@ -120,7 +122,7 @@ class LocalReplay:
         return self.endpoint.variables | self.apis.placeholder_keys()
 
     def problems(self) -> list[str]:
-        """Why the run should fail."""
+        """Returns the reasons for which the run should fail."""
         problems = list(self._misses)
         if self.miss_count > len(problems):
             problems.append(f"That makes {plural(self.miss_count, 'miss')} in all.")
@@ -153,26 +155,29 @@ class LocalReplay:
         has_own = any(entry.belongs_to(test) for entry in self.player.library.entries)
         return [entry for entry in self.player.unplayed if entry.belongs_to(test) or not has_own]
 
-    def _player(self, sources: Sources) -> Player:
+    def _library(self, sources: Sources) -> Library:
         options = self.options
-        faults = tuple(map(parse_fault, options.fault))
         comparison = Comparison(options.ignore)
         if options.call is not None:
-            library = sources.single(options.call, comparison)
-        elif options.serves_nothing:
-            library = Library([], comparison)
-        else:
-            library = sources.library(
-                comparison, self._report, may_be_new=options.record_missing, test=options.test
-            )
+            return sources.single(options.call, comparison)
+        if options.serves_nothing:
+            return Library([], comparison)
+        return sources.library(comparison, self._report, may_be_new=options.record_missing, test=options.test)
+
+    def _player(self, library: Library, sources: Sources) -> Player:
+        options = self.options
+        faults = tuple(map(parse_fault, options.fault))
         target = None if options.fault_call is None else sources.find_in(library, options.fault_call)
-        return Player(
-            library,
+        matching = MatchOptions(
             match=self._match if options.call is None else "any",
+            strict=options.strict,
             or_next=options.or_next,
             fail_on_drift=self._would_fail_on_drift,
-            rules=self.rules,
-            strict=options.strict,
+            drift_is_miss=self.fails_on_drift and options.record_missing and options.test is not None,
+            assumed_origin=self.apis.assumed_origin,
+        )
+        return Player(
+            Matcher(library, matching, self.rules, self._report),
             speed=options.speed,
             faults=Faults(faults=faults, attempts=options.fault_attempts, target=target),
             guard=self._guard,
@@ -185,9 +190,9 @@ class LocalReplay:
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         servers += self.upstreams.servers.values()
         destination = next(iter(sources.sources), None)
-        choice = RecordFilter({server.authority for server in servers})
+        record_filter = RecordFilter({server.authority for server in servers})
         capture = self._configuration.settings.capture
-        return MissRecorder(destination, options.database, capture, choice, self._report)
+        return MissRecorder(destination, options.database, capture, record_filter, self._report)
 
     def _access(self, password: str | None) -> Access | None:
         if not self.options.proxy:

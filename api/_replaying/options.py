@@ -18,7 +18,8 @@ from wiretape.replay.matching.modes import MATCHES, Match
 
 MIN_SPEED = 0.001
 _MATCH_HELP = (
-    "exact (the default): by method, path, query and body. conversation: by what was asked and answered,"
+    "stable (the default): by method, path, query and body, apart from the clock's date, generated ids,"
+    " temporary folders and durations. exact: with those too. conversation: by what was asked and answered,"
     " for agents. order: the next call recorded on that path."
 )
 

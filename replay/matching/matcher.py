@@ -40,6 +40,8 @@ class MatchOptions:
     fail_on_drift: bool = False
     #: Treat a request that drifted as a miss, so that it is recorded again.
     drift_is_miss: bool = False
+    #: Gives the origin that a request to the replay's own address stands for.
+    assumed_origin: Callable[[Request], str | None] = lambda _: None
 
 
 class Selection(NamedTuple):
@@ -78,8 +80,6 @@ class Matcher:
         self.library = library
         self.options = options
         self.played: set[Entry] = set()
-        #: Gives the origin that a request to the replay's own address stands for.
-        self.assumed_origin: Callable[[Request], str | None] = lambda _: None
         self._rules = rules
         self._warn = warn
         self._stable = StableIndex(library, ())
@@ -200,7 +200,7 @@ class Matcher:
         session = session_from_header(named)
         origin, is_assumed = None, origin_of(request) == OWN_ORIGIN
         if len(self.library.origins) > 1:
-            origin = self.assumed_origin(request) if is_assumed else origin_of(request)
+            origin = self.options.assumed_origin(request) if is_assumed else origin_of(request)
         return _Scope(session if session in self.library.by_session else None, origin, is_assumed)
 
     def _in_scope(self, entries: list[Entry], scope: _Scope) -> list[Entry]:
