@@ -17,12 +17,11 @@ from msgspec.structs import replace
 from wiretape.addon.handover import Handover, RequestHandler
 from wiretape.capture.tap import Capture
 from wiretape.core.errors import WiretapeError
-from wiretape.core.headers import decode_headers, header, is_stream_type
+from wiretape.core.headers import decode_headers, header
 from wiretape.core.tags import TAGS_HEADER
 from wiretape.net.addresses import ProxyChain, Server, is_loopback, parse_server
 from wiretape.net.routing import PROXY_CHALLENGE, Login, proxy_login, route, split_target
 from wiretape.net.server import BadRequestError, Client, RequestHead
-from wiretape.providers.requests import has_llm_path
 from wiretape.relay.forwarding import Relay
 
 _NOT_A_BASE_URL = (
@@ -116,14 +115,7 @@ class ForwardProxy:
         if user := login.user_tag(self._password):
             headers = ((TAGS_HEADER, f"user={quote(user)}"), *headers)
         head = head._replace(target=found.target, headers=headers)
-        return await self._relay.forward(
-            client, head, server, self._capture, keep_host=server is named, may_guard=_may_be_llm_call(head)
-        )
-
-
-def _may_be_llm_call(head: RequestHead) -> bool:
-    wants_a_stream = is_stream_type(header(head.headers, "accept") or "")
-    return wants_a_stream or has_llm_path(head.method, head.target.partition("?")[0])
+        return await self._relay.forward(client, head, server, self._capture, keep_host=server is named)
 
 
 def _named_server(context: Context, head: RequestHead, origin: str | None) -> Server | None:

@@ -89,6 +89,10 @@ class Ollama(Dialect):
         extras = latest([thinking, {"tool_calls": calls or None}])
         return {**latest(payloads), "message": {"role": "assistant", "content": choice.text, **extras}}
 
+    @staticmethod
+    def sdks_raise_on(name: str, payload: Payload) -> bool:
+        return isinstance(payload.get("error"), str)
+
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("", self.error_body(500, message))]
 

@@ -51,7 +51,6 @@ class Relay:
         *,
         record_filter: RecordFilter | None = None,
         keep_host: bool = False,
-        may_guard: bool = True,
         attempts_made: int = 0,
     ) -> bool:
         """Forwards and records one request. Returns whether the client's connection can take another.
@@ -70,7 +69,7 @@ class Relay:
             server, head.method, head.target, without_headers(headers, *OWN_HEADERS)
         )
         pieces = client.body_pieces() if body is None else _whole(body)
-        if capture and self.guards and may_guard and dialect_of_path(head.method, request.path):
+        if capture and self.guards and dialect_of_path(head.method, request.path):
             call = _Forwarded(client, head, request, upstream_request, capture, record_filter)
             return await self._forward_guarded(call, pieces, self.guards, attempts_made)
         tap = capture.begin(request, record_filter) if capture else None

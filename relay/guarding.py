@@ -21,6 +21,8 @@ from wiretape.relay.tunnel import first_to_end
 FIRST_PAUSE_SECONDS = 0.25
 MAX_PAUSE_SECONDS = 4
 _WRITE_BYTES = 64 * 1024
+# So that one large answer does not keep other streams waiting.
+_WRITES_PER_TURN = 16
 
 
 class GuardFactory:
@@ -185,10 +187,13 @@ class GuardedWriter(ClientWriter):
             self._write_backlog()
 
     def _write_backlog(self) -> None:
+        writes = 0
         while self._backlog:
             if not self._write_some(self._backlog[0]):
                 self._backlog.popleft()
-            elif self.client.is_full or self.client.transport.is_closing():
+                continue
+            writes += 1
+            if self.client.is_full or writes == _WRITES_PER_TURN:
                 self._resuming = asyncio.create_task(self._resume())
                 return
         self._carry_out_decision()

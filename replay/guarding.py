@@ -95,10 +95,3 @@ def _after_a_failed_turn(recording: Recording, guard: Guard) -> Recording:
         return with_close(turn, close_payload(guard.message))
     later = [replace(note, after=len(turn.chunks)) for note in recording.notes if note.kind not in within]
     return replace(turn, notes=(*turn.notes, *later))
-
-
-def guarded(recording: Recording, plan: GuardPlan, attempt: int) -> Recording | None:
-    head = Response(200, "OK", (("Content-Type", "text/event-stream"),), 0)
-    broken = replace(recording, response=head, chunks=(), end=End(Ending.CLEAN, 0))
-    plan = replace(plan, attempts=max(plan.attempts, attempt))
-    return apply_guard(recording.request, [*[broken] * (attempt - 1), recording], plan)

@@ -9,13 +9,13 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from wiretape.analysis.faults.apply import UnfitFaultError, apply_fault
-from wiretape.analysis.faults.reshaping import at_speed, delayed
+from wiretape.analysis.faults.reshaping import at_speed
 from wiretape.analysis.faults.specs import Fault
 from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
 from wiretape.core.recording import GuardAction, Mark, Recording, Request
 from wiretape.replay.converting import as_document
-from wiretape.replay.guarding import guarded
+from wiretape.replay.guarding import apply_guard
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
 from wiretape.replay.matching.keys import route_of
@@ -98,24 +98,32 @@ class Player:
     def timed(self, entry: Entry) -> Recording:
         return at_speed(entry.load(), self._speed)
 
-    def play(self, request: Request) -> tuple[Play, Recording] | None:
-        """The answer to a request, timed for sending, or None if there is none."""
+    def play(self, request: Request, *, may_go_live: bool = False) -> tuple[Play, Recording] | None:
+        """The answer to a request, timed for sending, or None if there is none.
+
+        With `may_go_live`, the play is marked as retried if the guard's next attempt is to go upstream.
+        """
         played, plan = self._play_once(request), self._guard
         if played is None or plan is None:
             return played
-        play, recording = played
+        play, attempts = played[0], [played[1]]
         earlier: list[Play] = []
-        spent_us = 0
-        while (answer := guarded(recording, plan, len(earlier) + 1)) is None:
-            if following := self._play_once(request):
-                earlier.append(dataclasses.replace(play, guard=GuardAction.RETRIED))
-                spent_us += (recording.end and recording.end.at_us) or 0
-                play, recording = following
+        while (answer := apply_guard(request, attempts, plan)) is None:
+            retried = dataclasses.replace(play, guard=GuardAction.RETRIED)
+            played_before = len(self._matcher.played)
+            following = self._play_once(request)
+            is_new = following and (play.faults or len(self._matcher.played) > played_before)
+            if may_go_live and not is_new:
+                return dataclasses.replace(retried, earlier=tuple(earlier)), attempts[-1]
+            if following:
+                earlier.append(retried)
+                play = following[0]
+                attempts.append(following[1])
             else:
                 # No recording is left for another attempt, so this one is the last.
-                plan = replace(plan, attempts=1)
+                plan = replace(plan, attempts=len(attempts))
         action = answer.end.guard if answer.end else None
-        return dataclasses.replace(play, earlier=tuple(earlier), guard=action), delayed(answer, spent_us)
+        return dataclasses.replace(play, earlier=tuple(earlier), guard=action), answer
 
     def _play_once(self, request: Request) -> tuple[Play, Recording] | None:
         if (selection := self._matcher.select(request)) is None:

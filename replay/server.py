@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from wiretape.core.errors import Option, WiretapeError
 from wiretape.core.headers import header, is_websocket
-from wiretape.core.recording import Request
+from wiretape.core.recording import GuardAction, Request
 from wiretape.core.rules import Rules
 from wiretape.net.addresses import (
     Server,
@@ -206,9 +206,11 @@ class ReplayServer:
             return await self._answer_handshake(incoming)
         if passes and not is_llm_call(request):
             return await self._forward(incoming, request.body)
-        if played := self._player.play(request):
+        if played := self._player.play(request, may_go_live=self._recorder is not None):
             play, recording = played
             self._report(play)
+            if play.guard is GuardAction.RETRIED:
+                return await self._forward(incoming, request.body, attempts_made=len(play.earlier) + 1)
             script = write_script(recording, request, self._rules, http_10=incoming.head.http_10)
             return await self._send(client, script)
         if self._forwards_misses(server):
@@ -240,13 +242,15 @@ class ReplayServer:
         await SocketSession(client, request, player, self._report).run(first, whole)
         return False
 
-    async def _forward(self, incoming: _Incoming, body: bytes | None) -> bool:
+    async def _forward(self, incoming: _Incoming, body: bytes | None, attempts_made: int = 0) -> bool:
         server, capture = incoming.route.server or incoming.route.upstream, None
         if recorder := self._recorder:
             server = server or self._find_upstream(incoming.request, incoming.route.alias)
             capture = await recorder.capture()
         assert server
-        return await self._relay.forward(incoming.client, incoming.head, server, capture, body)
+        return await self._relay.forward(
+            incoming.client, incoming.head, server, capture, body, attempts_made=attempts_made
+        )
 
     def _keep_offline(self, client: Client, request: Request) -> bool:
         allowing = self._player.format_option(Option("allow_hosts", request.host))

@@ -33,7 +33,7 @@ if [ -n "$missing" ]; then
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
 fi
 
-if [ ! -d support/node/node_modules/openai ]; then
-    echo "Installing the OpenAI SDK for JavaScript into tests/support/node, with npm." >&2
-    npm install --prefix support/node --no-package-lock --no-audit --no-fund --silent
+if [ ! -d support/node/node_modules/@google/genai ]; then
+    echo "Installing the official SDKs for JavaScript into tests/support/node, with npm." >&2
+    npm install --prefix support/node --ignore-scripts --no-package-lock --no-audit --no-fund --silent
 fi

@@ -14,11 +14,21 @@ from websockets.sync.client import connect
 import wiretape
 from tests.support import chat, clients, sockets
 from tests.support.command import calls, invoke, refusal, run
-from tests.support.dialects import WHOLE
+from tests.support.dialects import STREAMS, WHOLE, compress_pieces
 from tests.support.forking import warm_python
-from tests.support.provider import CLOSE, Provider, by_prompt, free_port, stream, whole
+from tests.support.provider import (
+    CLOSE,
+    UNTIL_CLIENT_LEAVES,
+    Provider,
+    by_prompt,
+    free_port,
+    head,
+    stream,
+    whole,
+)
 from tests.support.raw import Connection, fetch
 from tests.support.servers import Running, judged, wait_until
+from wiretape.core.recording import MB
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -75,7 +85,7 @@ def guard_rigs(tmp_path_factory):
 
     yield get
     for rig in rigs.values():
-        assert [line for line in rig.recorder.stop().splitlines() if line.startswith("Warning")] == []
+        assert not re.search("Warning: (?!the recorder fell)", rig.recorder.stop())
         rig.recorder.close()
         rig.provider.stop()
 
@@ -196,6 +206,92 @@ def test_nothing_is_sent_again_for_a_client_that_has_left(guard_rigs, engine):
     # This takes longer than the first pause would.
     assert rig.fetch().ending == "end"
     assert [b"Leaving" in each.body for each in rig.provider.requests] == [True, False, False, False]
+
+
+def test_keep_alives_reach_the_app_while_text_is_held(guard_rigs):
+    rig, go_on = guard_rigs("relay", "error"), threading.Event()
+    aside = chat.content("[Searching the web]")
+    rig.expect(stream([*chat.WORDS, aside, b": ping\n\n", go_on, *chat.HEALTHY[3:]]))
+    with Connection(rig.url) as connection:
+        connection.send(headers=rig.headers).read_head()
+        live = b"".join(iter(connection.read_chunk, KEEP_ALIVE))
+        go_on.set()
+        rest = b"".join(iter(connection.read_chunk, b"")).replace(KEEP_ALIVE, b"")
+    assert (live, rest) == (b"".join(chat.WORDS), b"".join([aside, b": ping\n\n", *chat.HEALTHY[3:]]))
+
+
+def test_a_replay_keeps_the_app_alive_as_a_live_call_does(database):
+    chat.store(database, chat.recording(gap_us=110_000))
+    with wiretape.replaying("test", guard="retry") as replay:
+        assert fetch(replay.url).body == KEEP_ALIVE + b"".join(chat.HEALTHY)
+
+
+def test_an_app_that_reads_slowly_holds_back_the_decoding(guard_rigs):
+    rig = guard_rigs("relay", "error")
+    padding = chat.event([], obfuscation="x" * 60_000)
+    pieces = compress_pieces([chat.WORDS[0] + padding * 1200, b"".join(chat.HEALTHY[1:])], "gzip")
+    rig.expect(stream(pieces, headers=(*chat.SSE, ("Content-Encoding", "gzip"))))
+    before = rig.recorder.itself.memory_info().rss
+    with Connection(rig.url) as connection:
+        connection.send(headers=rig.headers).read_head()
+        # The recorder's loop has come round once it has answered another request.
+        assert fetch(rig.url, b"", "/health", "GET").status == 200
+        assert rig.recorder.itself.memory_info().rss - before < 20 * MB
+        size = sum(map(len, iter(connection.read_chunk, b"")))
+    assert size == len(padding) * 1200 + len(b"".join(chat.HEALTHY))
+
+
+@pytest.mark.parametrize("mode", ["error", "retry"])
+def test_a_stall_without_chunked_framing_ends_in_an_error(provider, start, mode):
+    Path("wiretape.toml").write_text("idle_seconds = 1\n")
+    provider.script = [head(headers=chat.SSE[:1]), *chat.WORDS, UNTIL_CLIENT_LEAVES]
+    attempts = ["--guard-attempts", 1] if mode == "retry" else []
+    wire = fetch(start("record", "--upstream", provider.url, "--guard", mode, *attempts).url)
+    assert (wire.ending, b"The idle limit closed the connection" in wire.body) == ("end", True)
+
+
+def test_other_traffic_through_the_forward_proxy_is_sent_once_and_arrives_as_it_came(provider, start):
+    mcp = STREAMS["generic"]
+    sms = {"to": "+15550100", "message": "Hello"}
+    recorder = start("record", "--guard", "retry")
+    for path, body, script in [
+        ("/v1/messages", sms, [head("204 No Content", ())]),
+        ("/v1/messages", sms, whole({"error": "Queued"})),
+        ("/v1/messages", chat.question(), whole(b"", "202 Accepted")),
+        ("/api/chat", chat.question(), whole({"id": 1, "error": "Filtered"}, "201 Created")),
+        ("/deploy", {"stream": True}, stream([chat.sse({"error": "The build failed"}, "error")])),
+        ("/mcp", mcp.request.body, stream([b"id: 1\n" + mcp.chunks[0].data])),
+    ]:
+        provider.script, headers = script, {"Accept": "text/event-stream", "Connection": "close"}
+        direct = fetch(provider.origin, body, path, headers=headers)
+        provider.requests.clear()
+        assert fetch(recorder.url, body, provider.origin + path, headers=headers) == direct
+        assert len(provider.requests) == 1
+    assert "Warning" not in recorder.stop()
+
+
+def test_the_attempt_that_healed_is_kept_with_the_failed_ones(provider, start):
+    Path("wiretape.toml").write_text('[retention]\nkeep_bodies = "failed"\n')
+    provider.script = in_turn(BROKEN[0], stream(chat.HEALTHY))
+    recorder = start("record", "--upstream", provider.url, "--guard", "retry", "--session", "run")
+    for prompt in ("Why?", "How?"):
+        fetch(recorder.url, prompt)
+    recorder.stop()
+    assert [call["marks"] for call in calls()] == [[], [], ["pruned"]]
+    with wiretape.replaying("run", speed=0, guard="retry") as replay:
+        assert fetch(replay.url).body == b"".join(chat.HEALTHY)
+
+
+@pytest.mark.parametrize(("script", "requests"), [(stream(chat.HEALTHY), 1), (BROKEN[0], 2)])
+def test_an_attempt_that_is_not_recorded_goes_upstream_when_misses_do(provider, database, script, requests):
+    chat.store(database, chat.recording(chat.NOTICE))
+    provider.script = script
+    with wiretape.replaying(
+        "test", speed=0, guard="retry", record_missing=True, upstream=provider.url
+    ) as replay:
+        body = events(fetch(replay.url))
+    assert len(provider.requests) == requests
+    assert body == b"".join(chat.HEALTHY) if requests == 1 else b"no whole answer in 3 attempts" in body
 
 
 def test_the_careless_example_accepts_no_fault_under_the_guard(monkeypatch):
