@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from rich.text import Text
 
-from wiretape._config.environment import PASSWORD_VARIABLE
+from wiretape._config.environment import ALERT_VARIABLE, PASSWORD_VARIABLE
 from wiretape.cli.output import say, warning_line
 from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
@@ -42,11 +42,14 @@ def check_command(command: Sequence[str]) -> None:
 def start_command(
     command: Sequence[str], variables: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
+    environ = {**os.environ, **variables}
+    # An agent that prints its environment would get this secret into a recording.
+    environ.pop(ALERT_VARIABLE, None)
     try:
         # Inherited descriptors stay open, as a shell's `<(…)` needs. wiretape's own are never passed on.
         return subprocess.Popen(
             command,
-            env={**os.environ, **variables},
+            env=environ,
             close_fds=False,
             preexec_fn=restore_file_limit,
             **options,

@@ -21,6 +21,7 @@ from wiretape.providers.routes import Provider
 
 Variables: TypeAlias = dict[str, str]
 
+ALERT_VARIABLE = "WIRETAPE_ALERT_URL"
 PASSWORD_VARIABLE = "WIRETAPE_PROXY_PASSWORD"
 _NODE_PRELOAD = Path(__file__).with_name("_node_proxy.cjs")
 

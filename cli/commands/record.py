@@ -1,6 +1,5 @@
 """`wiretape record`."""
 
-import os
 import re
 import signal
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 import click
 from rich.text import Text
 
+from wiretape._config.environment import ALERT_VARIABLE
 from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape._recording.public import recorder_options
 from wiretape.capture.messages import Judged
@@ -34,7 +34,6 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
 from wiretape.db.reports.advice import settings_line
 
-_ALERT_VARIABLE = "WIRETAPE_ALERT_URL"
 _NO_CALLS = {
     True: "the command made no calls through wiretape. It has to take its base URL from WIRETAPE_URL, or"
     " from a provider's variable such as OPENAI_BASE_URL. If its URL is fixed, leave out --upstream.",
@@ -87,9 +86,9 @@ _NO_CALLS = {
 @click.option(
     "--alert",
     metavar="URL",
-    envvar=_ALERT_VARIABLE,
+    envvar=ALERT_VARIABLE,
     help="Post to this webhook when a host, or the database, starts or stops failing."
-    f" Default: {_ALERT_VARIABLE}.",
+    f" Default: {ALERT_VARIABLE}.",
 )
 @database_option
 def command(
@@ -107,8 +106,6 @@ def command(
       wiretape record --upstream openai=https://api.openai.com/v1 --upstream local=http://gpu:8000/v1
     """
     chosen["mode"] = None if chosen["mode"] is None else _checked_mode(chosen["mode"])
-    # An agent that prints its environment would get the secret into a recording.
-    os.environ.pop(_ALERT_VARIABLE, None)
     options = recorder_options(
         configuration(), database, session, wrapped, port=server_port(port, wrapped), **chosen
     )
