@@ -13,6 +13,8 @@ from tests.support.raw import fetch
 from tests.support.turns import ASK, CREATE, SETUP, handshake
 from wiretape import ReplayError, WiretapeError, replaying
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.faults.reshaping import at_speed
+from wiretape.analysis.guard.plan import GUARDED_OUTCOMES, guard_plan
 from wiretape.core.recording import Chunk, Response
 from wiretape.core.rules import Rules
 from wiretape.db.links import link_in_memory
@@ -27,6 +29,7 @@ from wiretape.providers.writing import write_answer
 from wiretape.replay.converting import as_document
 from wiretape.replay.fault_specs import parse_fault
 from wiretape.replay.faults import ERROR_MESSAGE, UnfitFaultError, apply_fault
+from wiretape.replay.guarding import apply_guard
 
 TYPED = {"type": "conversation.item.create", "item": {"role": "user", "content": "Why?"}}
 
@@ -90,6 +93,19 @@ def test_it_reads_the_failures_that_it_writes(dialect, where):
             broken(dialect, f"notice@{where}")
     else:
         assert judge(broken(dialect, f"notice@{where}")).outcome == "notice"
+
+
+@each(STREAMING)
+def test_the_guard_passes_its_sample_and_ends_a_cut_one_in_an_error(dialect):
+    def guarded(call):
+        return apply_guard(
+            call.request, [at_speed(call, 0)], guard_plan("error", None, GUARDED_OUTCOMES, Rules())
+        )
+
+    assert guarded(SAMPLES[dialect.name]).body == SAMPLES[dialect.name].body
+    raised = guarded(broken(dialect, "cut@1"))
+    assert raised.end.guard == "raised"
+    assert "gave no whole answer" in judge(raised).error
 
 
 @each(DIALECTS)
