@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from wiretape.analysis.faults.reshaping import with_document
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.errors import WiretapeError
 from wiretape.core.framing.base import Event
@@ -14,7 +15,6 @@ from wiretape.core.recording import Recording
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Payload
 from wiretape.providers.bedrock import unwrap_event
-from wiretape.replay.reshaping import with_document
 
 
 def as_document(recording: Recording) -> Recording:

@@ -13,6 +13,7 @@ from math import ceil
 from time import monotonic
 from typing import NamedTuple
 
+from wiretape.analysis.faults.reshaping import decoded
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
@@ -23,7 +24,6 @@ from wiretape.providers.json_rpc import is_json_rpc, json_rpc_error
 from wiretape.providers.registry import dialect_of_errors
 from wiretape.providers.requests import request_fields
 from wiretape.replay.matching.misses import Miss
-from wiretape.replay.reshaping import decoded
 
 _REFUSED_CODING = re.compile(r";\s*q\s*=\s*0(\.0*)?\s*$")
 _PARTIAL = {

@@ -8,14 +8,14 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from wiretape.analysis.faults.apply import UnfitFaultError, apply_fault, last_boundary, notable_boundaries
+from wiretape.analysis.faults.reshaping import at_speed, decoded
+from wiretape.analysis.faults.specs import parse_fault
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.user_text import without_volatile
 from wiretape.core.recording import Recording
-from wiretape.replay.fault_specs import parse_fault
-from wiretape.replay.faults import UnfitFaultError, apply_fault, last_boundary, notable_boundaries
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
-from wiretape.replay.reshaping import at_speed, decoded
 
 #: A stream with more boundaries than this is sampled.
 MAX_BOUNDARIES = 16

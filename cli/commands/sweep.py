@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wiretape._replaying.options import ReplayOptions
+from wiretape.analysis.faults.specs import BREAKING_KINDS
 from wiretape.cli.commands.replay import replay_flags
 from wiretape.cli.foreground import check_command
 from wiretape.cli.main import as_flag
@@ -30,7 +31,6 @@ from wiretape.cli.output import console, print_json_array, printable, progress, 
 from wiretape.cli.sweep_runs import IntactRunError, Sweep
 from wiretape.cli.wording import command_line
 from wiretape.core.units import plural
-from wiretape.replay.fault_specs import BREAKING_KINDS
 from wiretape.replay.sweep import Trial, TrialResult
 
 _SIGNS = {"noticed": ("·", "green"), "accepted": ("A", "bold red"), "hung": ("H", "bold yellow")}

@@ -18,6 +18,8 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.faults.apply import apply_fault
+from wiretape.analysis.faults.specs import parse_fault
 from wiretape.cli.demo.history_agent import agent_run
 from wiretape.cli.demo.topics import TOPICS, Topic
 from wiretape.core.recording import (
@@ -37,8 +39,6 @@ from wiretape.providers.answer import ScriptedAnswer, ScriptedToolCall
 from wiretape.providers.stops import Stop
 from wiretape.providers.usage import Usage
 from wiretape.providers.writing import write_answer
-from wiretape.replay.fault_specs import parse_fault
-from wiretape.replay.faults import apply_fault
 
 DEMO_RULES = Rules(
     prices={

@@ -11,8 +11,8 @@ from tests.support.command import command_line, run
 from tests.support.dialects import STREAMS, WHOLE
 from tests.support.forking import warm_python
 from tests.support.servers import wait_until
+from wiretape.analysis.faults.apply import last_open_boundary, notable_boundaries
 from wiretape.analysis.parsed import ParsedCall
-from wiretape.replay.faults import last_open_boundary, notable_boundaries
 from wiretape.replay.sweep import MAX_BOUNDARIES, sample
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

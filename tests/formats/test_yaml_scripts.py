@@ -18,9 +18,13 @@ def scripts(text):
     return [call.script for call in file_calls(TAPE)]
 
 
-@pytest.mark.parametrize("text", ["no", "42", "3.10", "1e3", "12:30", "2026-01-31", "true", "007", "C# it is"])
+@pytest.mark.parametrize(
+    "text", ["no", "42", "3.10", "1e3", "12:30", "2026-01-31", "true", "007", "C# it is"]
+)
 def test_a_reply_is_text_whatever_it_looks_like(text):
-    assert scripts(f"{START}- when: {text}\n  reply: {text}  # why") == [ScriptedCall(text, ScriptedReply(text=text))]
+    assert scripts(f"{START}- when: {text}\n  reply: {text}  # why") == [
+        ScriptedCall(text, ScriptedReply(text=text))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +46,8 @@ def test_arguments_are_json_or_are_sent_as_they_are(arguments, sent):
     "text",
     [
         f"{START}  - error: 429\n    fault: stall@0:2\n",
-        "\ufeff# Mine.\r\n---\r\n\r\nWiretape: '3'\r\nCALLS:\r\n- Error: {Status: '429'}\r\n  Fault: [STALL@0:2]\r\n",
+        "\ufeff# Mine.\r\n---\r\n\r\nWiretape: '3'\r\nCALLS:\r\n"
+        "- Error: {Status: '429'}\r\n  Fault: [STALL@0:2]\r\n",
         "    calls:\n    - {error: {status: 429, message: }, fault: stall@0:2}\n    wiretape: 3",
         '{"wiretape": 3, "calls": [{"error": {"status": 429}, "fault": "stall@0:2", "when": null}]}',
         f"{START}- <<: {{fault: stall@0:2, error: 500}}\n  error: 429",
@@ -56,27 +61,35 @@ def test_any_layout_means_the_same(text):
     ("lines", "message"),
     [
         ("- replay: Hi", "line 3: call 1: unknown key 'replay'. Did you mean reply?"),
-        ("- reply: Hi\n- reply:\n    tool_call: []", "line 5: reply: unknown key 'tool_call'. Did you mean tool_calls?"),
+        ("- reply: Hi\n- reply:\n    tool_call: []",
+         "line 5: reply: unknown key 'tool_call'. Did you mean tool_calls?"),
         ("- reply: {content: Hi}", "line 3: reply: unknown key 'content'. Did you mean text?"),
         ("- reply: {xyz: Hi}", "unknown key 'xyz': expected one of reasoning, text, tool_calls, stop, usage"),
         ("- tool_calls: []", "line 3: call 1: unknown key 'tool_calls'. It belongs under reply"),
-        ("- reply:\n    text: Hi\n    fault: cut@1", "line 5: reply: unknown key 'fault'. It belongs beside reply"),
-        ("- reply: {text: Yes, it is}", "unknown key 'it is'. Between { and }, put text that holds a comma in quotes"),
+        ("- reply:\n    text: Hi\n    fault: cut@1",
+         "line 5: reply: unknown key 'fault'. It belongs beside reply"),
+        ("- reply: {text: Yes, it is}",
+         "unknown key 'it is'. Between { and }, put text that holds a comma in quotes"),
         ("- reply: Hi\n  reply: Bye", "line 4: call 1: the key 'reply' is here twice. Is a - missing"),
         ("- reply: Hi\n  error: 500", "line 4: error: a call has a reply or an error, not both"),
-        ("- reply: Hi\n  status: 500", "line 4: status: a call is scripted (reply) or recorded (status), not both"),
+        ("- reply: Hi\n  status: 500",
+         "line 4: status: a call is scripted (reply) or recorded (status), not both"),
         ("- answer: Hi", "line 3: call 1: with answer it is a recorded call"),
         ("- when: rain", "line 3: call 1: this call needs a reply or an error"),
         ("- Hi", "line 3: call 1: expected keys with values, such as reply: Hello, not 'Hi'"),
         ("  reply: Hi", "line 3: calls: expected a list, with a - before each call, not a mapping"),
         ("- reply: [Generation failed]", "line 3: reply: expected text, not a list. Put text in quotes"),
         ("- reply: Order #5 is here", "line 3: reply: YAML takes the rest of this text for a comment"),
-        ("- reply: Note: hot", "line 3: not valid YAML: mapping values are not allowed in this context. Check"),
+        ("- reply: Note: hot",
+         "line 3: not valid YAML: mapping values are not allowed in this context. Check"),
         ("- reply: 'Hi\n\n- reply: Bye", "line 3: not valid YAML: a quote is not closed"),
-        ("- reply:\n\ttext: Hi", "line 4: not valid YAML: found character that cannot start any token. Indent with"),
-        ('- reply:\n    tool_calls: [{name: f, arguments: {"a": 1}]\n\n- reply: Hi', "line 4: not valid YAML"),
+        ("- reply:\n\ttext: Hi",
+         "line 4: not valid YAML: found character that cannot start any token. Indent with"),
+        ('- reply:\n    tool_calls: [{name: f, arguments: {"a": 1}]\n\n- reply: Hi',
+         "line 4: not valid YAML"),
         ("- reply: a\x1b", "line 3: not valid YAML: it holds a control character"),
-        ("- reply: {stop: tokenlimit}", "stop: expected one of normal, token_limit, filtered, not 'tokenlimit'. Did"),
+        ("- reply: {stop: tokenlimit}",
+         "stop: expected one of normal, token_limit, filtered, not 'tokenlimit'. Did"),
         ("- reply: {usage: {input: many}}", "line 3: input: expected a whole number from 0"),
         ("- reply: {tool_calls: [{arguments: {}}]}", "line 3: tool_calls: a tool call needs a name"),
         ("- error: {status: 200}", "line 3: status: expected an HTTP status from 400 to 599, not '200'"),

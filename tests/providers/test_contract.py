@@ -13,7 +13,9 @@ from tests.support.raw import fetch
 from tests.support.turns import ASK, CREATE, SETUP, handshake
 from wiretape import ReplayError, WiretapeError, replaying
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.faults.apply import ERROR_MESSAGE, UnfitFaultError, apply_fault
 from wiretape.analysis.faults.reshaping import at_speed
+from wiretape.analysis.faults.specs import parse_fault
 from wiretape.analysis.guard.plan import GUARDED_OUTCOMES, guard_plan
 from wiretape.core.recording import Chunk, Response
 from wiretape.core.rules import Rules
@@ -27,8 +29,6 @@ from wiretape.providers.stops import Stop
 from wiretape.providers.usage import Usage
 from wiretape.providers.writing import write_answer
 from wiretape.replay.converting import as_document
-from wiretape.replay.fault_specs import parse_fault
-from wiretape.replay.faults import ERROR_MESSAGE, UnfitFaultError, apply_fault
 from wiretape.replay.guarding import apply_guard
 
 TYPED = {"type": "conversation.item.create", "item": {"role": "user", "content": "Why?"}}

@@ -7,13 +7,13 @@ from tests.support.dialects import STREAMS, WHOLE, compressed
 from tests.support.raw import ask, fetch
 from wiretape import WiretapeError
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.faults.apply import NOTICE, UnfitFaultError, apply_fault, last_open_boundary
+from wiretape.analysis.faults.reshaping import at_speed, decoded
+from wiretape.analysis.faults.specs import BREAKING_KINDS, parse_fault
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.headers import header
 from wiretape.core.rules import Rules
 from wiretape.privacy.compressed import recut
-from wiretape.replay.fault_specs import BREAKING_KINDS, parse_fault
-from wiretape.replay.faults import NOTICE, UnfitFaultError, apply_fault, last_open_boundary
-from wiretape.replay.reshaping import at_speed, decoded
 
 MEANT = {"cut": "incomplete", "end": "incomplete", "notice": "notice", "error": "stream_error"}
 KNOWN = [name for name in STREAMS if name != "generic"]

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from tests.support import chat
 from tests.support.provider import CLOSE, stream
 from tests.support.raw import PATH, Connection, fetch
+from wiretape.analysis.faults.reshaping import at_speed
 from wiretape.core.recording import Chunk, Ending, Mark, Request, Response
 from wiretape.core.rules import Rules
-from wiretape.replay.reshaping import at_speed
 from wiretape.replay.script import Afterwards, write_script
 
 

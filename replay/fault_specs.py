@@ -1,3 +1,0 @@
-"""Has moved to `analysis.faults.specs`."""
-
-from wiretape.analysis.faults.specs import *  # noqa: F403

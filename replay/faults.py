@@ -1,3 +1,0 @@
-"""Has moved to `analysis.faults.apply`."""
-
-from wiretape.analysis.faults.apply import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Has moved to `analysis.faults.reshaping`."""
-
-from wiretape.analysis.faults.reshaping import *  # noqa: F403
