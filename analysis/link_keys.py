@@ -56,6 +56,8 @@ class LinkKeys(Struct, frozen=True, array_like=True):
     is_retried: bool = False
     #: How long before its end the app could have given it up, and sent it again.
     early_us: int = 0
+    #: If the request ends in the assistant's words: the answer before them, in case they are a prefill.
+    seeks_before_prefill: AnswerDigest | None = None
 
     @property
     def in_thread(self) -> bool:
@@ -101,6 +103,8 @@ def _conversation_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
     begun = answered.start if answered.stop == len(said) else len(said)
     history.update(_spelled(said[answered.start : begun]))
     offers = _joint([*said[begun:], *call.reply.parts], said[:begun], _number(history))
+    if not any(_gist(call.reply.parts)):
+        offers = None
     history.update(_spelled(said[begun:]))
     history.update(ascii([request.host, body.request_model, refers, instructions]).encode())
     if thread and not latest_message(said):
@@ -114,9 +118,16 @@ def _conversation_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
         instructions=instructions,
         offers=offers,
         seeks=seeks,
+        seeks_before_prefill=_last_answer_digest(said[:begun]) if begun < len(said) else None,
         name=_digest([name]) if name else None,
         refers=_digest([refers]) if refers else None,
     )
+
+
+def _last_answer_digest(parts: Sequence[Part]) -> AnswerDigest | None:
+    answered = last_answer(parts)
+    before = parts[: answered.start]
+    return _joint(parts[answered], before, _number(hashlib.sha256(_spelled(before))))
 
 
 def _thread(recording: Recording, body: BodyReader, prompt: Prompt) -> str | None:
@@ -137,7 +148,7 @@ def _joint(answer: Sequence[Part], before: Sequence[Part], history: int) -> Answ
     if not (text or calls):
         return None
     call_ids = [part.call_id for part in answer if part.kind is PartKind.TOOL_CALL and part.call_id]
-    lead = _digest(call_ids or [part.text for part in before[-1:]])
+    lead = _digest(call_ids or [part.text + part.data for part in before[-1:]])
     return AnswerDigest(
         _digest([text, *calls]), lead, history, bool(calls) or len(text) >= MIN_TELLING_CHARACTERS
     )

@@ -23,7 +23,7 @@ from wiretape.core.recording import Request, Response
 from wiretape.providers.answer import Answer, Choice, OverLimitError
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.bedrock import unwrap_event
-from wiretape.providers.errors import describe_error, is_error
+from wiretape.providers.errors import describe_error, is_error, visible_text
 from wiretape.providers.expectation import expectation_of
 from wiretape.providers.registry import dialect_of_payload
 from wiretape.providers.requests import request_fields, requested_model
@@ -98,13 +98,15 @@ def error_value(error: bytes) -> object:
     try:
         return parse_json(error)
     except ValueError:
-        return error.decode(errors="replace")
+        return visible_text(error.decode(errors="replace"))
 
 
 MAX_EVENTS = 1_000_000
 _SLICE_BYTES = 16 * 1024
 MAX_BRACKETS = 5_000_000
 _OPENING_BYTES = 4096
+#: An error page's words can follow a long style sheet.
+_ERROR_OPENING_BYTES = 128 * 1024
 # What a dialect raises on a payload of the wrong shape.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError)
 
@@ -132,6 +134,10 @@ class BodyReader:
         self.problem: str | None = None
         #: The first bytes of the decoded body.
         self.opening = b""
+        is_page = response and (
+            response.status >= 400 or "html" in (header(response.headers, "content-type") or "")
+        )
+        self._opening_bytes = _ERROR_OPENING_BYTES if is_page else _OPENING_BYTES
         self.event_count = 0
         #: The last event had no terminator, but was whole.
         self.unterminated = False
@@ -269,15 +275,15 @@ class BodyReader:
         framer = self.framer
         if framer is None:
             piece = self.opening + piece
-            self.opening = piece[:_OPENING_BYTES]
+            self.opening = piece[: self._opening_bytes]
             arrays_stream = self.dialect.streams_arrays
             framer = self.framer = choose_framer(
                 piece, self._content_type, arrays_stream=arrays_stream, ended=ended
             )
             if framer is None:
                 return
-        elif len(self.opening) < _OPENING_BYTES:
-            self.opening += piece[: _OPENING_BYTES - len(self.opening)]
+        elif len(self.opening) < self._opening_bytes:
+            self.opening += piece[: self._opening_bytes - len(self.opening)]
         for event in framer.feed(piece):
             if self.event_count >= MAX_EVENTS:
                 raise UndecodableError(f"holds more than {MAX_EVENTS:,} events")

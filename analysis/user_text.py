@@ -142,7 +142,7 @@ MAX_SEARCHED_IN_ALL = 100_000
 
 
 def last_answer(parts: Sequence[Part]) -> slice:
-    """Find the latest answer in a history. All that follows is new. Without one, the slice is empty."""
+    """Find the assistant's latest parts in a history. Without any, the slice is empty."""
     stop = len(parts)
     while stop and parts[stop - 1].role is not Role.ASSISTANT:
         stop -= 1
@@ -150,6 +150,14 @@ def last_answer(parts: Sequence[Part]) -> slice:
     while start and parts[start - 1].role is Role.ASSISTANT:
         start -= 1
     return slice(start, stop)
+
+
+def new_parts(parts: Sequence[Part]) -> slice:
+    """Find what a request adds after the latest answer. Assistant's parts after that are a prefill."""
+    answered = last_answer(parts)
+    if answered.stop < len(parts):
+        return slice(answered.stop, len(parts))
+    return slice(last_answer(parts[: answered.start]).stop, answered.start)
 
 
 def latest_message(parts: Sequence[Part]) -> str:
@@ -168,7 +176,7 @@ def searchable_text(call: ParsedCall, prompt: str) -> str:
     parts = call.prompt.parts
     texts: list[str] = []
     asked_at = next((part.place for part in reversed(parts) if part.role is Role.USER), None)
-    for part in (*call.reply.parts, *parts[last_answer(parts).stop :]):
+    for part in (*call.reply.parts, *parts[new_parts(parts)]):
         is_asked = part.kind is PartKind.USER_TEXT and part.place == asked_at
         if part.kind is PartKind.TOOL_CALL:
             texts += part.name or "", "\n".join(argument_texts(part.text))

@@ -64,7 +64,7 @@ class Prompt(Struct, frozen=True):
 class Reply(Struct, frozen=True):
     """What a response holds, as far as it came."""
 
-    #: Each has its reasoning, other output, text, refusal and tool calls, in that order.
+    #: The parts of each, in the order in which they came.
     choices: tuple[tuple[Part, ...], ...] = ()
     response_id: str | None = None
 

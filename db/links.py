@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from wiretape.analysis.analyze import Analysis
-from wiretape.analysis.link_keys import MAX_EARLY_US, LinkKeys
+from wiretape.analysis.link_keys import MAX_EARLY_US, AnswerDigest, LinkKeys
 from wiretape.core.recording import Recording, to_unix_us
 from wiretape.core.rules import Outcome
 from wiretape.db.migrations import migration_scripts
@@ -155,24 +155,33 @@ def _find_previous(
     connection: Connection, keys: LinkKeys, values: dict[str, Any]
 ) -> tuple[int | None, int | None]:
     """Find the best earlier call so far, and the digest that a better one would have."""
-
-    def first(query: str, **sought: int) -> int | None:
-        row = connection.execute(query, values | sought).fetchone()
-        return row[0] if row else None
-
     if keys.refers:
-        found = first(_BY_NAME, refers=keys.refers)
+        found = _first(connection, _BY_NAME, values | {"refers": keys.refers})
         # In a thread, a turn between the two may yet be stored.
         if found and not keys.in_thread:
             return found, None
         return found, keys.refers
     if keys.seeks is None:
         return None, None
-    joint = msgspec.structs.asdict(keys.seeks)
-    if found := first(_BY_HISTORY, **joint):
+    found, awaits = _find_answer(connection, keys.seeks, values)
+    if not found and keys.seeks_before_prefill:
+        return _find_answer(connection, keys.seeks_before_prefill, values)
+    return found, awaits
+
+
+def _find_answer(
+    connection: Connection, digest: AnswerDigest, values: dict[str, Any]
+) -> tuple[int | None, int | None]:
+    values = values | msgspec.structs.asdict(digest)
+    if found := _first(connection, _BY_HISTORY, values):
         return found, None
     # The client has shortened or rewritten its history.
-    found = first(_BY_LEAD, **joint)
-    if not found and keys.seeks.telling:
-        found = first(_BY_ANSWER, **joint)
-    return found, keys.seeks.answer
+    found = _first(connection, _BY_LEAD, values)
+    if not found and digest.telling:
+        found = _first(connection, _BY_ANSWER, values)
+    return found, digest.answer
+
+
+def _first(connection: Connection, query: str, values: dict[str, Any]) -> int | None:
+    row = connection.execute(query, values).fetchone()
+    return row[0] if row else None

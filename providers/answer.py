@@ -2,15 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from wiretape.core.jsontext import compact_json, parse_json
+from wiretape.core.parts import PartKind
 from wiretape.providers.errors import describe_error, is_error
 from wiretape.providers.stops import Stop, stop_of
 from wiretape.providers.usage import Bill, Usage, token_count
 
 MAX_CHOICES = 256
 MAX_TOOL_CALLS = 4096
+#: Past this many, a choice's text, reasoning and refusal each go on in their last block.
+MAX_BLOCKS = 4096
 MAX_LABEL_CHARACTERS = 200
 _ARGUMENT_DELTA = 12
 _ABRIDGED_DELTAS = 16
@@ -68,6 +71,15 @@ class ScriptedAnswer:
     id_suffix: str = "wiretape"
 
 
+class Block(NamedTuple):
+    """Where one block of a choice begins."""
+
+    kind: PartKind
+    #: An index into the choice's deltas, reasoning, refusal or other blocks, or a tool call's key.
+    start: Any
+    event: int
+
+
 @dataclass(slots=True)
 class Choice:
     deltas: list[str] = field(default_factory=list)
@@ -76,6 +88,9 @@ class Choice:
     refusal: list[str] = field(default_factory=list)
     #: Output that is neither text nor a call for the client to run, as the provider spelled it.
     other_blocks: list[Any] = field(default_factory=list)
+    #: The order in which all of those came, and the kind of block that a next piece would continue.
+    blocks: list[Block] = field(default_factory=list)
+    open_block: PartKind | None = None
     finish_reason: str | None = None
     stop: Stop | None = None
     refused: bool = False
@@ -143,6 +158,8 @@ class Answer:
             if type(text) is not str:
                 raise TypeError("text that is no string")
             choice = self.choices.get(index) or self.choice(index)
+            if choice.open_block is not PartKind.ASSISTANT_TEXT:
+                self._begin_block(choice, PartKind.ASSISTANT_TEXT, len(choice.deltas))
             choice.deltas.append(text)
             choice.delta_events.append(self.event)
             choice.text_length += len(text)
@@ -154,6 +171,8 @@ class Answer:
             if type(text) is not str:
                 raise TypeError("reasoning that is no string")
             choice = self.choice(index)
+            if choice.open_block is not PartKind.REASONING:
+                self._begin_block(choice, PartKind.REASONING, len(choice.reasoning))
             choice.reasoning.append(text)
             choice.reasoning_event = self.event
             choice.reasoning_length += len(text)
@@ -169,6 +188,7 @@ class Answer:
             if len(choice.tool_calls) >= MAX_TOOL_CALLS:
                 raise OverLimitError(f"more than {MAX_TOOL_CALLS:,} tool calls")
             draft = choice.tool_calls[key] = ToolCallDraft()
+            self._begin_block(choice, PartKind.TOOL_CALL, key)
         draft.event = self.event
         draft.name = draft.name or label(name) or ""
         draft.call_id = draft.call_id or label(call_id)
@@ -191,6 +211,7 @@ class Answer:
 
     def add_other_output(self, block: Any = None, index: Any = 0) -> None:
         if block and len(blocks := self.choice(index).other_blocks) < MAX_TOOL_CALLS:
+            self._begin_block(self.choice(index), PartKind.OTHER, len(blocks))
             blocks.append(block)
         self.other_output = True
         self.outputs += 1
@@ -199,14 +220,27 @@ class Answer:
         self.used_server_tool = True
         self.add_other_output(block)
 
+    def end_block(self) -> None:
+        """Keep the next text or reasoning of the first choice apart from what came before it."""
+        if choice := self.choices.get(0):
+            choice.open_block = None
+
+    def _begin_block(self, choice: Choice, kind: PartKind, start: Any) -> None:
+        if len(choice.blocks) < MAX_BLOCKS or kind in (PartKind.TOOL_CALL, PartKind.OTHER) or start == 0:
+            choice.blocks.append(Block(kind, start, self.event))
+        choice.open_block = kind
+
     def violate(self, rule: str | None) -> None:
         if rule and not self.violation:
             self.violation = rule, self.event
 
     def refuse(self, text: Any, index: Any = 0) -> None:
+        choice = self.choice(index)
         if type(text) is str:
-            self.choice(index).refusal.append(text)
-        self.choice(index).refused = True
+            if choice.open_block is not PartKind.REFUSAL:
+                self._begin_block(choice, PartKind.REFUSAL, len(choice.refusal))
+            choice.refusal.append(text)
+        choice.refused = True
         self.outputs += 1
 
     def finish(self, reason: Any, index: Any = 0) -> None:
@@ -231,7 +265,8 @@ class Answer:
         for choice in self.choices.values():
             choice.deltas = [delta[-_ABRIDGED_CHARACTERS:] for delta in choice.deltas[-_ABRIDGED_DELTAS:]]
             choice.delta_events = choice.delta_events[-_ABRIDGED_DELTAS:]
-            choice.reasoning, choice.refusal, choice.other_blocks = [], [], []
+            choice.reasoning, choice.refusal, choice.other_blocks, choice.blocks = [], [], [], []
+            choice.open_block = None
             for call in choice.tool_calls.values():
                 call.pieces.clear()
 

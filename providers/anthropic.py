@@ -169,6 +169,7 @@ class Anthropic(Dialect):
             case "text":
                 self.answer.add_text(block.get("text"))
             case "thinking":
+                self.answer.end_block()
                 self.answer.add_reasoning(block.get("thinking"))
             case "tool_use":
                 self._calls[index] = object()

@@ -61,6 +61,7 @@ class Bedrock(Dialect):
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
         self._next_block = 0
+        self._server_tools: dict[Any, Payload] = {}
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -110,7 +111,10 @@ class Bedrock(Dialect):
         if not tool:
             return
         if tool.get("type") == "server_tool_use":
-            self.answer.add_server_tool()
+            self._server_tools[index] = dict(tool)
+            self.answer.add_server_tool({"toolUse": self._server_tools[index]})
+        elif "name" not in tool and (call := self._server_tools.get(index)):
+            call["input"] = call.get("input", "") + tool.get("input", "")
         elif "name" in tool or index in self.answer.choice().tool_calls:
             self.answer.add_tool_call(
                 index, tool.get("name"), tool.get("input"), call_id=tool.get("toolUseId")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from html.parser import HTMLParser
 from typing import Any
 
 from wiretape.core.jsontext import compact_json, shorten
@@ -9,6 +10,7 @@ from wiretape.core.jsontext import compact_json, shorten
 MAX_MESSAGE_CHARACTERS = 500
 _MAX_FORWARDED_CHARACTERS = 10_000
 _MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+_HTML = re.compile(r"<(!doctype html|html|head|body|title|style|h1)\b", re.IGNORECASE)
 _TRANSIENT = re.compile(r"rate_?limit|throttl|overloaded|server_?error|unavailable|time_?out", re.IGNORECASE)
 # The request itself is at fault, or the account is.
 _PERMANENT = re.compile(
@@ -71,6 +73,30 @@ def describe_error(error: Any) -> str:
     """The message in any provider's error value, on one line."""
     text = _message(_innermost(error))
     return shorten(" ".join(text[: 4 * MAX_MESSAGE_CHARACTERS].split()), MAX_MESSAGE_CHARACTERS) or "error"
+
+
+def visible_text(body: str) -> str:
+    """Return the words of an HTML error page, without its tags, styles and scripts. Other text stays."""
+    if not _HTML.search(body[:1000]):
+        return body
+    parser = _TextCollector()
+    parser.feed(body)
+    # A page's heading mostly repeats its title.
+    return " ".join(dict.fromkeys(parser.texts)) or "an HTML page with no text"
+
+
+class _TextCollector(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
+
+    def handle_data(self, data: str) -> None:
+        if self.cdata_elem not in ("script", "style") and data.strip():
+            self.texts.append(" ".join(data.split()))
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        # The base class raises on one that it does not know.
+        return self.parse_bogus_comment(i)
 
 
 def _innermost(error: Any) -> Any:

@@ -5,6 +5,7 @@
 """
 
 import re
+from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 
@@ -261,6 +262,9 @@ def read_media(block: Payload, role: Role, place: str, call_id: str | None = Non
         word = next((key for key in _MEDIA_KEYS if type(block.get(key)) is dict), "")
     fields = _flattened(block) if word else {}
     data, text = _first_text(fields, _DATA_KEYS), _first_text(fields, _NAME_KEYS)
+    source = block.get("source") or block.get(word, {})
+    if word == "document" and (plain := _plain_source(source)):
+        data = b64encode(plain.encode(errors="replace")).decode()
     if not (data or text):
         return None
     name = _first_text(fields, _TYPE_KEYS) or word
@@ -269,6 +273,14 @@ def read_media(block: Payload, role: Role, place: str, call_id: str | None = Non
     if inline := _DATA_URL.match(data):
         name, data = inline[1] or name, data[inline.end() :]
     return Part(PartKind.MEDIA, role, text, place, label(name), call_id, data=data)
+
+
+def _plain_source(source: Any) -> str:
+    """The text of a document that is sent as it is, as Anthropic and Bedrock allow, and not in base64."""
+    match source:
+        case {"type": "text", "data": str(text)} | {"source": {"text": str(text)}}:
+            return text
+    return ""
 
 
 def _flattened(block: Payload) -> dict[str, str]:

@@ -52,7 +52,12 @@ class MistralConversations(Dialect):
                 key = entry.get("tool_call_id") or entry.get("id")
                 self.answer.add_tool_call(key, entry.get("name"), entry.get("arguments"), call_id=key)
             case "tool.execution" | "tool.execution.done" | "agent.handoff" | "agent.handoff.done":
-                self.answer.add_server_tool()
+                call = {
+                    "type": "server_tool_use",
+                    "name": entry.get("name") or "handoff",
+                    "id": entry.get("id"),
+                }
+                self.answer.add_server_tool(call | {"input": entry.get("arguments")})
 
     def _read_part(self, part: Any) -> None:
         if not isinstance(part, dict):

@@ -5,7 +5,7 @@ from typing import Any
 
 from wiretape.core.jsontext import storable
 from wiretape.core.parts import Part, PartKind, Prompt, Reply, Role
-from wiretape.providers.answer import Answer, Choice, label
+from wiretape.providers.answer import Answer, Block, Choice, label
 from wiretape.providers.base import Payload
 from wiretape.providers.messages import MessageReader
 
@@ -81,8 +81,8 @@ def read_prompt(fields: Payload, reader: MessageReader | None = None) -> Prompt:
 
 
 def read_reply(answer: Answer) -> Reply:
-    choices = tuple(tuple(_choice_parts(choice)) for _, choice in sorted(answer.choices.items()))
-    return Reply(choices, answer.response_id)
+    choices = [read_blocks(choice) for _, choice in sorted(answer.choices.items())]
+    return Reply(tuple(tuple(part for _, part in blocks) for blocks in choices), answer.response_id)
 
 
 def _messages(key: str, history: Any) -> list[tuple[str, Any]]:
@@ -106,17 +106,31 @@ def _named_tools(tools: Any) -> Iterator[tuple[str, Any]]:
         yield label(name) or next(iter(tools)), tools
 
 
-def _choice_parts(choice: Choice) -> Iterator[Part]:
-    if choice.reasoning:
-        yield Part(PartKind.REASONING, Role.ASSISTANT, storable("".join(choice.reasoning)))
-    reader = MessageReader()
-    for block in choice.other_blocks:
-        reader.read(block, Role.ASSISTANT, "")
-    yield from reader.parts
-    if choice.deltas:
-        yield Part(PartKind.ASSISTANT_TEXT, Role.ASSISTANT, storable(choice.text))
-    if choice.refusal:
-        yield Part(PartKind.REFUSAL, Role.ASSISTANT, storable("".join(choice.refusal)))
-    for draft in choice.tool_calls.values():
-        arguments = storable("".join(draft.pieces))
-        yield Part(PartKind.TOOL_CALL, Role.ASSISTANT, arguments, name=draft.name, call_id=draft.call_id)
+def read_blocks(choice: Choice) -> list[tuple[Block, Part]]:
+    """Return a choice's parts in the order in which they came, each with the block that it was read from."""
+    pieces = {
+        PartKind.ASSISTANT_TEXT: choice.deltas,
+        PartKind.REASONING: choice.reasoning,
+        PartKind.REFUSAL: choice.refusal,
+    }
+    ends: dict[Block, int | None] = {}
+    next_start: dict[PartKind, Any] = {}
+    for block in reversed(choice.blocks):
+        ends[block], next_start[block.kind] = next_start.get(block.kind), block.start
+    reader, drafts = MessageReader(), dict(choice.tool_calls)
+    found = []
+    for block in choice.blocks:
+        if block.kind in pieces:
+            text = storable("".join(pieces[block.kind][block.start : ends[block]]))
+            found.append((block, Part(block.kind, Role.ASSISTANT, text)))
+        elif block.kind is PartKind.OTHER:
+            start = len(reader.parts)
+            reader.read(choice.other_blocks[block.start], Role.ASSISTANT, "")
+            found += [(block, part) for part in reader.parts[start:]]
+        # A provider can withdraw a tool call.
+        elif draft := drafts.pop(block.start, None):
+            text = storable("".join(draft.pieces))
+            found.append(
+                (block, Part(block.kind, Role.ASSISTANT, text, name=draft.name, call_id=draft.call_id))
+            )
+    return found

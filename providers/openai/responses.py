@@ -160,7 +160,10 @@ class OpenAIResponses(Dialect):
                 answer.add_tool_call(key, None, payload.get("delta"))
             case "response.refusal.delta":
                 answer.refuse(self._delta("message", payload))
+            case "response.reasoning_summary_part.added":
+                answer.end_block()
             case "response.output_item.added":
+                answer.end_block()
                 item = self._items[position] = payload.get("item") or {}
                 if _is_for_the_client(item):
                     self._open_calls[position] = item.get("call_id") or object()
@@ -224,6 +227,7 @@ class OpenAIResponses(Dialect):
     def _read_parts(self, item: Payload) -> None:
         add = self.answer.add_text if item["type"] == "message" else self.answer.add_reasoning
         for part in item.get("content") or item.get("summary") or ():
+            self.answer.end_block()
             add(part.get("text"))
             if part.get("refusal"):
                 self.answer.refuse(part["refusal"])
