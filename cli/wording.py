@@ -10,6 +10,7 @@ from rich.text import Text
 
 from wiretape._config.settings import default_database
 from wiretape.cli.output import beside_or_below, outcome_label, printable, say_command
+from wiretape.core.recording import Mark
 from wiretape.core.rules import EXPLAINED_WARNINGS, Outcome
 from wiretape.core.units import format_ms, plural
 from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
@@ -45,7 +46,7 @@ def model_label(call: CallRow) -> str:
 
 
 def explanation(call: CallRow) -> str:
-    """Returns the call's reason, warnings and guard action. It is empty for a healthy call."""
+    """Returns the call's reason, warnings and guard action, and says if a fork replayed it. Often empty."""
     reason = call["reason"]
     is_plain = call["outcome"] in (Outcome.COMPLETE, Outcome.IN_PROGRESS)
     if is_plain and not any(warning in EXPLAINED_WARNINGS for warning in call["warnings"]):
@@ -54,6 +55,8 @@ def explanation(call: CallRow) -> str:
         reason = f"{reason} ({', '.join(call['warnings'])})"
     if call["guard"]:
         reason = f"{reason} The guard {GUARD_ACTIONS[call['guard']]}."
+    if Mark.REPLAYED in call["marks"]:
+        reason = f"{reason} Replayed."
     return printable(reason.strip())
 
 

@@ -31,7 +31,7 @@ class Ending(StrEnum):
 
 
 class Mark(StrEnum):
-    """A way in which the stored bytes differ from those that were sent."""
+    """A way in which the stored call differs from one that a provider answered."""
 
     LOST = "lost"
     CAPPED = "capped"
@@ -39,6 +39,8 @@ class Mark(StrEnum):
     REDACTED = "redacted"
     SCRUBBED = "scrubbed"
     PRUNED = "pruned"
+    #: A fork served it from a recording, so no total counts its tokens, cost or latency again.
+    REPLAYED = "replayed"
 
 
 class Request(Struct, frozen=True):

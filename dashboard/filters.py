@@ -123,6 +123,7 @@ PARAMETERS = {
     "retry": Parameter(_word("none", "any", "worked"), "retry: {}", both=_within("any", "worked")),
     "guard": Parameter(_word("raised", "retried", "healed"), "guard: {}", both=_within("retried", "healed")),
     "lacking": Parameter(_word("usage", "price"), "no {}"),
+    "replayed": Parameter(_only, "replayed by a fork"),
     "tokenless": Parameter(_only, "never gave a token"),
     "min_events": Parameter(whole_number, "events ≥ {}", both=_higher),
     "max_events": Parameter(whole_number, "events ≤ {}", both=_lower),

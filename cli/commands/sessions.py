@@ -52,3 +52,5 @@ def command(as_json: bool, database: Path) -> None:
             f"Left out: {plural(no_usage, 'call')} without usage, and {no_cost:,} without a cost.",
             "dim",
         )
+    if replayed := sum(each["replayed_calls"] for each in sessions):
+        say(f"Tokens and cost leave out {plural(replayed, 'call')} that a fork replayed.", "dim")

@@ -110,7 +110,7 @@ def _summary_lines(whole: Summary) -> list[Text]:
     def row(name: str, value: str | Text, note: str = "") -> None:
         lines.append(Text.assemble((name.ljust(17), "bold"), value, (note and f"  ({note})", "dim")))
 
-    row("Calls", f"{whole['calls']:,}")
+    row("Calls", f"{whole['calls']:,}", notes["replayed"])
     for outcome, calls in whole["outcomes"].items():
         row("", Text.assemble(f"{calls:>{len(format_count(whole['calls']))},} ", outcome_label(outcome)))
     silent = whole["silent_failures"]
@@ -168,6 +168,7 @@ def _omissions(whole: Summary) -> dict[str, str]:
         "side": ("side_calls", "the rate leaves out {} that generated nothing"),
         "tokens": ("calls_without_usage", "tokens leave out {} without usage"),
         "cost": ("calls_without_cost", "the cost leaves out {} without usage or a price"),
+        "replayed": ("replayed_calls", "tokens, cost and latency leave out {} that a fork replayed"),
     }
     return {
         name: text.format(plural(whole[field], "call")) if whole[field] else ""

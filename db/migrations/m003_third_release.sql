@@ -21,6 +21,20 @@ DROP TRIGGER _call_updated;
 CREATE TABLE _earlier_rollups AS SELECT * FROM _rollups;
 DROP TABLE _rollups;
 
+DROP VIEW _figures;
+-- A call that a fork replayed counts as a call, but its tokens and cost are in no sum. It has that mark
+-- before it has a verdict.
+CREATE VIEW _figures AS
+SELECT *, CAST(strftime('%s', substr(started_at, 1, 19)) AS INTEGER) AS second, 1 AS calls,
+    NOT replayed AND coalesce(input_tokens, output_tokens) IS NOT NULL AS known_usage,
+    NOT replayed AND input_tokens IS NOT NULL AS known_input_tokens,
+    NOT replayed AND output_tokens IS NOT NULL AS known_output_tokens,
+    NOT replayed AND cached_tokens IS NOT NULL AS known_cached_tokens,
+    NOT replayed AND cache_write_tokens IS NOT NULL AS known_cache_write_tokens,
+    NOT replayed AND reasoning_tokens IS NOT NULL AS known_reasoning_tokens,
+    NOT replayed AND cost_usd IS NOT NULL AS known_cost_usd
+FROM (SELECT *, instr(marks, 'replayed') > 0 AS replayed FROM calls);
+
 CREATE TABLE _rollups (
     per_session INTEGER NOT NULL,
     span INTEGER NOT NULL,
@@ -35,6 +49,7 @@ CREATE TABLE _rollups (
     guard TEXT NOT NULL,
     failed INTEGER,
     calls INTEGER NOT NULL,
+    replayed INTEGER NOT NULL,
     known_usage INTEGER NOT NULL,
     known_input_tokens INTEGER NOT NULL,
     known_output_tokens INTEGER NOT NULL,
@@ -55,7 +70,7 @@ CREATE TABLE _rollups (
 ) STRICT, WITHOUT ROWID;
 INSERT INTO _rollups
 SELECT per_session, span, session, second, host, request_model, response_model, outcome, status, side_call,
-    '', failed, calls, known_usage, known_input_tokens, known_output_tokens, known_cached_tokens, known_cache_write_tokens,
+    '', failed, calls, 0, known_usage, known_input_tokens, known_output_tokens, known_cached_tokens, known_cache_write_tokens,
     known_reasoning_tokens, known_cost_usd, input_tokens, output_tokens, cached_tokens, cache_write_tokens,
     reasoning_tokens, cost_usd
 FROM _earlier_rollups;
@@ -80,6 +95,7 @@ CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
         coalesce(request_model, ''), coalesce(response_model, ''), outcome, coalesce(status, 0), side_call,
         coalesce(guard, ''), failed,
         new.sign,
+        new.sign * replayed,
         new.sign * known_usage,
         new.sign * known_input_tokens,
         new.sign * known_output_tokens,
@@ -87,12 +103,12 @@ CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
         new.sign * known_cache_write_tokens,
         new.sign * known_reasoning_tokens,
         new.sign * known_cost_usd,
-        new.sign * coalesce(input_tokens, 0),
-        new.sign * coalesce(output_tokens, 0),
-        new.sign * coalesce(cached_tokens, 0),
-        new.sign * coalesce(cache_write_tokens, 0),
-        new.sign * coalesce(reasoning_tokens, 0),
-        new.sign * coalesce(cost_usd, 0)
+        new.sign * known_input_tokens * coalesce(input_tokens, 0),
+        new.sign * known_output_tokens * coalesce(output_tokens, 0),
+        new.sign * known_cached_tokens * coalesce(cached_tokens, 0),
+        new.sign * known_cache_write_tokens * coalesce(cache_write_tokens, 0),
+        new.sign * known_reasoning_tokens * coalesce(reasoning_tokens, 0),
+        new.sign * known_cost_usd * coalesce(cost_usd, 0)
     FROM (
         SELECT 0 AS per_session, '' AS scope
         UNION ALL SELECT 1, session FROM calls WHERE id = new.call_id
@@ -101,6 +117,7 @@ CREATE TRIGGER _roll_up_call INSTEAD OF INSERT ON _roll_up BEGIN
     WHERE id = new.call_id
     ON CONFLICT DO UPDATE SET
         calls = calls + excluded.calls,
+        replayed = replayed + excluded.replayed,
         known_usage = known_usage + excluded.known_usage,
         known_input_tokens = known_input_tokens + excluded.known_input_tokens,
         known_output_tokens = known_output_tokens + excluded.known_output_tokens,
@@ -144,9 +161,9 @@ SELECT CAST(date(second, 'unixepoch') AS TEXT) AS day, host,
     ) AS failure_rate,
     CAST(iif(sum(known_input_tokens), sum(input_tokens), NULL) AS INTEGER) AS input_tokens,
     CAST(iif(sum(known_output_tokens), sum(output_tokens), NULL) AS INTEGER) AS output_tokens,
-    CAST(sum(calls - known_usage) AS INTEGER) AS calls_without_usage,
+    CAST(sum(calls - replayed - known_usage) AS INTEGER) AS calls_without_usage,
     CAST(iif(sum(known_cost_usd), round(sum(cost_usd), 9), NULL) AS REAL) AS cost_usd,
-    CAST(sum(calls - known_cost_usd) AS INTEGER) AS calls_without_cost
+    CAST(sum(calls - replayed - known_cost_usd) AS INTEGER) AS calls_without_cost
 FROM _rollups WHERE per_session = 0 AND span = 86400 GROUP BY 1, 2, 3 ORDER BY 1 DESC, 2, 3;
 
 DROP VIEW failures;
@@ -154,7 +171,8 @@ DROP VIEW failures;
 CREATE VIEW failures AS
 SELECT id, started_at, session, host, CAST(coalesce(request_model, response_model) AS TEXT) AS model, outcome,
     status, CAST(coalesce(status < 300 AND guard IS NULL, 0) AS INTEGER) AS silent,
-    CAST(coalesce(error, notice) AS TEXT) AS message, reason, cost_usd
+    CAST(coalesce(error, notice) AS TEXT) AS message, reason,
+    CAST(iif(instr(marks, 'replayed'), NULL, cost_usd) AS REAL) AS cost_usd
 FROM calls WHERE failed = 1 ORDER BY started_at DESC;
 
 DROP VIEW retries;

@@ -17,6 +17,8 @@ MODEL = "coalesce(request_model, response_model)"
 SILENT = "(failed = 1 AND status < 300 AND guard IS NULL)"
 #: A silent failure, or one that the guard kept from the app.
 BROKEN = "(failed = 1 AND (status < 300 OR guard IS NOT NULL))"
+#: A call that no fork replayed. Only these count in tokens, cost and latency.
+LIVE = "NOT instr(marks, 'replayed')"
 #: What is wrong with a defective call, what another failed one said or, if it said nothing, how it ended.
 CAUSE = "iif(outcome = 'defective', reason, coalesce(error, notice, ending, ''))"
 #: The SQL function that `failures.add_functions` defines.
@@ -106,6 +108,7 @@ class Filters:
     retry: Literal["none", "any", "worked"] | None = None
     guard: Literal["raised", "retried", "healed"] | None = None
     lacking: Literal["usage", "price"] | None = None
+    replayed: bool = False
     tokenless: bool = False
     min_events: int | None = None
     max_events: int | None = None
@@ -203,6 +206,7 @@ class Filters:
         return f"({' OR '.join(map(test.format, columns))})"
 
     def _conditions_on_details(self) -> dict[str, object]:
+        on_timings = self.tokenless or (self.min_first_token_ms, self.min_gap_ms) != (None, None)
         return {
             **{
                 f"json_extract(tags, :tag_path_{number}) IS nullif(:tag_{number}, '')": True
@@ -216,6 +220,8 @@ class Filters:
             "guard_attempt IS NULL": self.unguarded,
             _GUARD_RETRY: self.guard_retry,
             _LACKING[self.lacking or "usage"]: self.lacking,
+            LIVE: self.lacking or on_timings,
+            f"NOT {LIVE}": self.replayed,
             "connection = :connection": self.connection is not None,
             "streamed AND max_gap_ms IS NOT NULL AND first_token_ms IS NULL": self.tokenless,
             "event_count >= :min_events": self.min_events is not None,

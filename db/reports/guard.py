@@ -6,7 +6,7 @@ from sqlite3 import Connection, Row
 
 from wiretape.core.recording import GuardAction
 from wiretape.core.units import format_cost, plural
-from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.filters import LIVE, Filters
 from wiretape.db.reports.listing import CallRow
 
 _MAX_AWAITED_RETRIES = 10_000
@@ -58,7 +58,8 @@ def guard_totals(connection: Connection, filters: Filters) -> GuardTotals:
         SELECT count(*) FILTER (WHERE attempt.guard = 'raised'),
                count(*) FILTER (WHERE attempt.guard = 'retried'),
                count(*) FILTER (WHERE retry.failed = 0),
-               round(sum(retry.cost_usd), 9), count(retry.id) - count(retry.cost_usd)
+               round(sum(retry.cost_usd) FILTER (WHERE {LIVE}), 9),
+               count(retry.id) FILTER (WHERE {LIVE} AND retry.cost_usd IS NULL)
         FROM (
             SELECT id, guard FROM calls INDEXED BY calls_that_were_guarded WHERE guard IS NOT NULL AND {where}
         ) AS attempt LEFT JOIN calls AS retry ON retry.retry_of = attempt.id AND attempt.guard = 'retried'

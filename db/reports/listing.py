@@ -63,11 +63,14 @@ def list_sessions(connection: Connection) -> list[dict[str, Any]]:
     rows = connection.execute(
         """
         SELECT name, sessions.started_at, max(calls.started_at) AS last_call_at, count(*) AS calls,
-               count(*) FILTER (WHERE failed) AS failed,
-               sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
-               count(*) FILTER (WHERE coalesce(input_tokens, output_tokens) IS NULL) AS calls_without_usage,
-               sum(cost_usd) AS cost_usd, count(*) - count(cost_usd) AS calls_without_cost
-        FROM sessions JOIN calls ON session = name GROUP BY name ORDER BY sessions.started_at, sessions.id
+               count(*) FILTER (WHERE failed) AS failed, sum(replayed) AS replayed_calls,
+               sum(input_tokens) FILTER (WHERE NOT replayed) AS input_tokens,
+               sum(output_tokens) FILTER (WHERE NOT replayed) AS output_tokens,
+               sum(calls - replayed - known_usage) AS calls_without_usage,
+               sum(cost_usd) FILTER (WHERE NOT replayed) AS cost_usd,
+               sum(calls - replayed - known_cost_usd) AS calls_without_cost
+        FROM sessions JOIN _figures AS calls ON session = name
+        GROUP BY name ORDER BY sessions.started_at, sessions.id
         """
     )
     return [dict(row) for row in rows]

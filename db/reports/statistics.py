@@ -1,6 +1,7 @@
 """Percentiles of the timings of streamed calls, and the summary that `stats --json` prints.
 
-A body that came whole has no first token and no gaps, so it counts in none of them.
+A body that came whole has no first token and no gaps, so it counts in none of them. Nor does a call that a
+fork replayed.
 """
 
 from bisect import bisect_left, bisect_right
@@ -129,7 +130,7 @@ def _select(connection: Connection, filters: Filters, grouping: Grouping | None,
     cursor.row_factory = None
     return cursor.execute(
         f"SELECT {_MEASURES}, {key} FROM _figures AS calls"
-        f" WHERE {chosen} AND {where} AND streamed AND outcome != 'in_progress'",
+        f" WHERE {chosen} AND {where} AND streamed AND NOT replayed AND outcome != 'in_progress'",
         values,
     )
 
@@ -169,6 +170,7 @@ def _summary(sums: Totals, outcomes: dict[str, int], timings: Timings) -> Summar
         "calls_without_verdict": sums.unrated,
         "side_calls": sums.side_calls,
         "failed_side_calls": sums.failed_side_calls,
+        "replayed_calls": sums.replayed,
         "outcomes": outcomes,
         "input_tokens": sums.input_tokens,
         "output_tokens": sums.output_tokens,

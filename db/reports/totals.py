@@ -48,12 +48,15 @@ _SUMS = f"""coalesce(sum(calls), 0) AS calls,
     coalesce(sum(calls) FILTER (WHERE side_call), 0),
     coalesce(sum(calls) FILTER (WHERE side_call AND failed = 1), 0),
     coalesce(sum(calls) FILTER (WHERE NOT side_call AND failed IS NOT NULL), 0),
-    coalesce(sum(calls - known_usage), 0),
-    coalesce(sum(calls - known_cost_usd), 0),
+    coalesce(sum(replayed), 0),
+    coalesce(sum(calls - replayed - known_usage), 0),
+    coalesce(sum(calls - replayed - known_cost_usd), 0),
     {_AMOUNT_SUMS},
     round(sum(cost_usd) FILTER (WHERE known_cost_usd), 9) AS cost"""
 _AMOUNT_COLUMNS = ", ".join(f"{name}, known_{name}" for name in (*_AMOUNTS, "cost_usd"))
-_COLUMNS = f"second, session, host, outcome, failed, side_call, calls, known_usage, {_AMOUNT_COLUMNS}"
+_COLUMNS = (
+    f"second, session, host, outcome, failed, side_call, calls, replayed, known_usage, {_AMOUNT_COLUMNS}"
+)
 _CALL_COLUMNS = f"{_COLUMNS}, request_model, response_model, status, guard, tags"
 _ROLLUPS = f"""(
     SELECT per_session, span, {_COLUMNS}, nullif(request_model, '') AS request_model,
@@ -77,6 +80,8 @@ class Totals:
     failed_side_calls: int
     #: The calls that the failure rate is of: those that generate, and that failed or succeeded.
     rated: int
+    #: Those that a fork replayed, which are in none of the figures below.
+    replayed: int
     without_usage: int
     without_cost: int
     input_tokens: int | None
@@ -101,7 +106,7 @@ class Totals:
 
     @property
     def tokens(self) -> int | None:
-        if self.without_usage >= self.calls:
+        if (self.input_tokens, self.output_tokens) == (None, None):
             return None
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
@@ -135,7 +140,7 @@ def counts_by(connection: Connection, filters: Filters, *groupings: Grouping) ->
 def costliest(connection: Connection, filters: Filters, key: Key, limit: int) -> tuple[list[Any], int]:
     """The keys of the groups that cost the most, or else have the most calls, and the number of groups."""
     rows, values = _rows(filters, (key,))
-    order = "round(total(cost_usd), 9) DESC, sum(calls) DESC, 1"
+    order = "round(total(cost_usd * known_cost_usd), 9) DESC, sum(calls) DESC, 1"
     query = f"SELECT {group_sql(key)} FROM ({rows}) GROUP BY 1 ORDER BY {order}"
     keys = [row[0] for row in connection.execute(query, values)]
     return keys[:limit], len(keys)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support import chat
 from tests.support.known_calls import OTHER_URL, RULES, START, answer, call, limited, store_known_calls
-from wiretape.core.recording import End, Ending
+from wiretape.core.recording import End, Ending, Mark
 from wiretape.core.rules import Outcome, Price, Rules
 from wiretape.core.steps import run_steps
 from wiretape.db.connection import open_database, transaction
@@ -41,6 +41,7 @@ def random_call(random):
         "session": random.choice("abc"),
         "model": random.choice(["tai-4.1", "tai-mini", None]),
         "url": random.choice([chat.URL, OTHER_URL, chat.URL + "/count_tokens"]),
+        "marks": frozenset(random.choice([(), (), (), (Mark.REPLAYED,)])),
         "tags": random.choice(
             [(), (("team", "a"),), (("team", "b=c"), ("user", "1")), (("team", "a"), ("user", "1"))]
         ),
@@ -76,8 +77,10 @@ def worn(tmp_path_factory):
 
 
 def by_hand(rows):
+    live = [row for row in rows if "replayed" not in row["marks"]]
+
     def total(name):
-        known = [row[name] for row in rows if row[name] is not None]
+        known = [row[name] for row in live if row[name] is not None]
         return sum(known) if known else None
 
     return (
@@ -88,8 +91,9 @@ def by_hand(rows):
         sum(row["side_call"] for row in rows),
         sum(row["side_call"] and row["failed"] == 1 for row in rows),
         sum(not row["side_call"] and row["failed"] is not None for row in rows),
-        sum(row["input_tokens"] is None for row in rows),
-        sum(row["cost_usd"] is None for row in rows),
+        len(rows) - len(live),
+        sum(row["input_tokens"] is None for row in live),
+        sum(row["cost_usd"] is None for row in live),
         *map(
             total,
             ["input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens"],
