@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
 from http.client import responses
 
 from msgspec.structs import replace
@@ -33,8 +32,8 @@ def sample_of(recording: Recording, question: str) -> Recording:
     return play_script(replace(recording, request=sample_request(question, tools)))
 
 
-def play_script(recording: Recording, faults: Sequence[Fault] = (), speed: float = 1) -> Recording:
-    """Answers a scripted call's `request`, and applies the script's own faults and then `faults`."""
+def play_script(recording: Recording, speed: float = 1) -> Recording:
+    """Answers a scripted call's `request`, and applies the script's own faults."""
     script = recording.script
     assert script
     if script.error:
@@ -43,8 +42,8 @@ def play_script(recording: Recording, faults: Sequence[Fault] = (), speed: float
         played = _with_reply(recording, script.reply or ScriptedReply())
     # The speed comes first, so that a stall lasts as long at any speed.
     played = at_speed(played, speed)
-    for fault in (*map(parse_fault, script.fault), *faults):
-        played = _with_fault(played, fault, speed)
+    for fault in map(parse_fault, script.fault):
+        played = break_scripted(played, fault, speed)
     return played
 
 
@@ -100,27 +99,26 @@ def _usage(call: ParsedCall, reply: ScriptedReply) -> Usage | None:
     return Usage(**estimates | reply.usage)
 
 
-def _with_fault(played: Recording, fault: Fault, speed: float) -> Recording:
+def break_scripted(played: Recording, fault: Fault, speed: float) -> Recording:
     """Applies a fault however the call was asked for, since the script's author cannot know that."""
     if fault.kind in ("http", "split"):
         return apply_fault(played, fault)
     call = ParsedCall(played)
     reply = played.script and played.script.reply
     if reply and fault.kind in BREAKING_KINDS and not call.body.streamed:
-        return _broken_document(played, reply, fault, speed)
+        return _broken_document(played, fault, speed)
     # Formats differ in how many events an answer takes.
     if fault.events is not None:
         fault = dataclasses.replace(fault, events=min(fault.events, last_boundary(call, fault.kind)))
     return apply_fault(played, fault)
 
 
-def _broken_document(played: Recording, reply: ScriptedReply, fault: Fault, speed: float) -> Recording:
+def _broken_document(played: Recording, fault: Fault, speed: float) -> Recording:
     if fault.kind == "error":
         return apply_fault(played, parse_fault("http:500"))
     if fault.kind == "notice":
-        words = _WORD.findall(reply.text)
-        count = int(len(words) * (fault.percent or 0) / 100) if fault.events is None else fault.events
-        return at_speed(_with_reply(played, ScriptedReply(text="".join(words[:count]) + NOTICE)), speed)
+        # A document has no last delta to hold a notice, so the notice is all of its text.
+        return at_speed(_with_reply(played, ScriptedReply(text=NOTICE)), speed)
     body, at_us = played.body, played.chunks[-1].at_us
     half = [] if fault.events == 0 else [Chunk(at_us, body[: len(body) // 2])]
     ending = Ending.UPSTREAM_CUT if fault.kind == "cut" else Ending.CLEAN

@@ -66,12 +66,13 @@ class Sweep:
         self._intact = intact
 
     def trials(self, kinds: Sequence[str]) -> list[Trial]:
-        played = {seen.uid for seen in self._intact.seen}
+        played = {seen.uid: seen for seen in reversed(self._intact.seen)}
         trials = []
         with LocalReplay(self._options, lambda _: None, self._configuration) as replay:
             for entry in replay.player.library.entries:
                 if (recording := entry.load()).uid in played:
-                    trials += plan_trials(entry.number, recording, kinds, self.skipped)
+                    served = played[recording.uid].as_served(recording)
+                    trials += plan_trials(entry.number, served, kinds, self.skipped)
         if not trials:
             why = self.skipped[0] if self.skipped else "the command made none of the recorded calls"
             raise WiretapeError(f"there is nothing to sweep: {why}")

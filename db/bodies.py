@@ -13,7 +13,6 @@ from sqlite3 import Connection
 import msgspec
 
 from wiretape.core.compression import zstd
-from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Chunk
 from wiretape.providers.requests import split_request
 
@@ -39,7 +38,7 @@ def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | N
 
 
 def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, bytes]) -> list[bytes]:
-    """Load the parts in a JSON array of ids, with `parts` as the cache."""
+    """Load the parts in a JSON array of ids, with `parts` as the cache. Raises ValueError."""
     try:
         ids = json.loads(part_ids)
         rows = connection.execute(
@@ -49,7 +48,7 @@ def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, byte
         parts.update((part_id, zlib.decompress(deflated)) for part_id, deflated in rows)
         return [parts[each] for each in ids]
     except (zlib.error, TypeError, KeyError, ValueError) as error:
-        raise WiretapeError("the database is damaged: part of a request body cannot be read") from error
+        raise ValueError("part of its request cannot be read") from error
 
 
 def release_body(connection: Connection, part_ids: str) -> None:

@@ -42,6 +42,11 @@ class UnknownCallError(WiretapeError):
     pass
 
 
+class DamagedCallError(WiretapeError):
+    def __init__(self, call_id: int, cause: Exception) -> None:
+        super().__init__(f"call {call_id} is damaged in the database: {cause}")
+
+
 def find_call(connection: Connection, reference: str) -> int:
     """The id of the call that an id, a uid or the start of a uid refers to."""
     reference = reference.strip().lstrip("#")
@@ -110,8 +115,11 @@ def load_requests(connection: Connection, call_ids: list[int]) -> Iterator[Store
     )
     known: dict[int, bytes] = {}
     for row in rows:
-        head = Request(row["method"], row["url"], _decode_headers(row["request_headers"]))
-        body_parts = load_body_parts(connection, row["request_parts"], known)
+        try:
+            head = Request(row["method"], row["url"], _decode_headers(row["request_headers"]))
+            body_parts = load_body_parts(connection, row["request_parts"], known)
+        except ValueError as error:
+            raise DamagedCallError(row["id"], error) from error
         if len(known) > 2 * len(body_parts) + _MAX_SPARE_PARTS:
             known.clear()
         yield StoredRequest(row["id"], row["session"], head, body_parts, _marks(row))
@@ -137,7 +145,7 @@ def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes]
                 notes=_notes(connection, call_id) if row["connection"] else (),
             )
         except (ValueError, TypeError) as error:
-            raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
+            raise DamagedCallError(call_id, error) from error
 
 
 def load_chunks(connection: Connection, call_id: int) -> list[Chunk]:
@@ -162,7 +170,7 @@ def load_analysis(connection: Connection, call_id: int) -> Analysis:
         values["link_keys"] = stored_keys(connection, call_id)
         return msgspec.convert(values, Analysis, strict=False)
     except ValueError as error:
-        raise WiretapeError(f"call {call_id} is damaged in the database: {error}") from error
+        raise DamagedCallError(call_id, error) from error
 
 
 def load_calls(database: Path, call_ids: list[int]) -> list[tuple[Recording, Analysis]]:

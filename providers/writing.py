@@ -12,7 +12,7 @@ from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer
 from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload
 from wiretape.providers.bedrock import AWS_EVENT_STREAM, Bedrock, wrap_events
-from wiretape.providers.registry import dialect_of_path, find_route
+from wiretape.providers.registry import DIALECTS, dialect_of_path, find_route
 from wiretape.providers.requests import request_fields
 
 _JSON = "application/json"
@@ -22,12 +22,20 @@ _FRAMERS: dict[str, type[Framer]] = {
     _JSON: JsonArray,
 }
 
+#: The dialects in which a whole answer can be written.
+WRITABLE_DIALECTS = tuple(each for each in DIALECTS if each.answer_events is not Dialect.answer_events)
+
 
 class WrittenBody(NamedTuple):
     content_type: str
     #: One for each event of a stream, or one document.
     chunks: list[bytes]
     streamed: bool
+
+
+def can_answer(request: Request) -> bool:
+    """Whether a request asks for an answer that `write_answer` can write."""
+    return dialect_of_path(request.method, request.path) in WRITABLE_DIALECTS
 
 
 def write_answer(request: Request, scripted: ScriptedAnswer) -> WrittenBody:

@@ -12,8 +12,11 @@ from wiretape.analysis.faults.apply import UnfitFaultError, apply_fault
 from wiretape.analysis.faults.reshaping import at_speed
 from wiretape.analysis.faults.specs import Fault
 from wiretape.analysis.guard.plan import GuardPlan
+from wiretape.analysis.scripted import break_scripted, play_script
 from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
 from wiretape.core.recording import GuardAction, Mark, Recording, Request
+from wiretape.privacy.redaction import Redactor
+from wiretape.providers.writing import can_answer
 from wiretape.replay.converting import as_document
 from wiretape.replay.guarding import apply_guard
 from wiretape.replay.matching.drift import Drift
@@ -133,6 +136,8 @@ class Player:
         original = self._load(entry)
         if Mark.PRUNED in original.marks:
             raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
+        if original.script and can_answer(request):
+            original = play_script(replace(original, request=Redactor(request).request))
         original = with_ids_of(request, original)
         if selection.needs_converting:
             original = as_document(original)
@@ -181,10 +186,10 @@ class Player:
 
 def _broken(entry: Entry, recording: Recording, faults: tuple[Fault, ...], speed: float) -> Recording:
     # The speed comes first, so that a stall lasts as long at any speed.
-    recording = at_speed(recording, speed)
+    broken = play_script(recording, speed=speed) if recording.script else at_speed(recording, speed)
     for fault in faults:
         try:
-            recording = apply_fault(recording, fault)
+            broken = break_scripted(broken, fault, speed) if recording.script else apply_fault(broken, fault)
         except UnfitFaultError as error:
             raise UnfitFaultError(f"{fault.spec} does not fit {entry.label}, because {error}") from None
-    return recording
+    return broken

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wiretape.analysis.faults.apply import UnfitFaultError, apply_fault, last_boundary, notable_boundaries
 from wiretape.analysis.faults.reshaping import at_speed, decoded
 from wiretape.analysis.faults.specs import parse_fault
 from wiretape.analysis.parsed import ParsedCall
+from wiretape.analysis.scripted import play_script
 from wiretape.analysis.user_text import without_volatile
-from wiretape.core.recording import Recording
+from wiretape.core.recording import Recording, Request
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play
 
@@ -63,10 +65,19 @@ class Seen(Struct, frozen=True):
     uid: str | None = None
     key: bytes = b""
     broken: bool = False
+    #: The request, if a scripted call answered it: that decides the stream's format, and so its boundaries.
+    scripted_for: Request | None = None
 
     @staticmethod
     def of(event: Play | Miss) -> "Seen":
-        return Seen(event.recording.uid, event.key, bool(event.faults)) if isinstance(event, Play) else Seen()
+        if isinstance(event, Miss):
+            return Seen()
+        played = event.recording
+        return Seen(played.uid, event.key, bool(event.faults), played.request if played.script else None)
+
+    def as_served(self, recording: Recording) -> Recording:
+        """Returns the recording as this request got it."""
+        return play_script(replace(recording, request=self.scripted_for)) if self.scripted_for else recording
 
 
 def plan_trials(call: int, recording: Recording, kinds: Sequence[str], skipped: list[str]) -> list[Trial]:

@@ -16,6 +16,7 @@ from wiretape._replaying.sources import Sources
 from wiretape.analysis.faults.specs import parse_fault
 from wiretape.capture.record_filter import RecordFilter
 from wiretape.core.errors import Option, OptionError
+from wiretape.core.recording import Recording
 from wiretape.core.units import plural
 from wiretape.net.addresses import parse_server
 from wiretape.net.authority import server_context, trust_bundle
@@ -29,6 +30,7 @@ from wiretape.replay.matching.keys import Comparison
 from wiretape.replay.matching.library import Entry, Library
 from wiretape.replay.matching.matcher import Matcher, MatchOptions
 from wiretape.replay.matching.misses import Miss
+from wiretape.replay.matching.rerun import unchanged_calls
 from wiretape.replay.miss_recorder import MissRecorder
 from wiretape.replay.player import Faults, Play, Player
 from wiretape.replay.server import ReplayServer, Report
@@ -146,6 +148,16 @@ class LocalReplay:
             for attempt in event.earlier:
                 self._report(attempt)
         self._report(event)
+
+    def unchanged_calls(self, new_calls: list[Recording]) -> list[Recording] | None:
+        """Returns the sources' recordings of these calls, if recording them again has changed nothing."""
+        options = self.options
+        with ExitStack() as stack:
+            sources = Sources(options.sources, options.database, self.rules, stack)
+            comparison = Comparison(options.ignore)
+            library = sources.library(comparison, self._report, may_be_new=True, test=options.test)
+            matcher = Matcher(library, MatchOptions(match=self._match, strict=True), self.rules, self._report)
+            return unchanged_calls(matcher, new_calls, self.rules)
 
     def _unplayed(self) -> list[Entry]:
         """The recordings that strict matching misses. A test that records leaves those to its mode."""

@@ -13,6 +13,7 @@ from wiretape.net.addresses import Server, is_own_address, parse_server
 from wiretape.net.upstreams import Upstreams
 from wiretape.providers import registry
 from wiretape.providers.routes import Provider
+from wiretape.providers.writing import WRITABLE_DIALECTS
 from wiretape.replay.matching.library import Library
 
 PLACEHOLDER_KEY = "offline"
@@ -118,6 +119,8 @@ class RealApis:
 
     def _recorded_providers(self) -> Iterator[Provider]:
         yield from (provider for provider in PROVIDERS if any(self._recorded_bases(provider)))
+        if self._library.scripted:
+            yield from (provider for dialect in WRITABLE_DIALECTS for provider in dialect.providers)
         hosts = (origin.partition("://")[2] for origin in self._library.origins)
         yield from filter(None, map(registry.provider_of_host, hosts))
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Recording
+from wiretape.core.rules import Rules
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
@@ -38,7 +39,7 @@ class SharedTape:
         owners = self._owners(calls)
         return [call for call in calls if self._test in owners[call.uid] or not owners[call.uid]]
 
-    def save(self, used: list[Recording], *, drops_unused: bool) -> tuple[int, int]:
+    def save(self, used: list[Recording], rules: Rules, *, drops_unused: bool) -> tuple[int, int]:
         """Merges in the calls that the test used, oldest first. Returns how many were added and dropped."""
         with _locked(self.path):
             calls = self.read()
@@ -49,7 +50,7 @@ class SharedTape:
                 merged += [kept[call.uid]] if call.uid in kept else []
                 merged += new[index]
             if merged != calls or not self.path.exists():
-                save_tape(merged, self.path)
+                save_tape(merged, self.path, rules)
         return sum(map(len, new.values())), sum(call.uid not in kept for call in calls)
 
     def _owners(self, calls: list[Recording]) -> dict[str, set[str]]:

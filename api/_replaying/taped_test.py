@@ -165,7 +165,10 @@ class TapedTest(Replayer):
         timed = [(at_us, play.entry.load()) for at_us, play in self._served]
         timed += [(call.started_us, call) for call in self._recorded_calls()]
         used = [call for _, call in sorted(timed, key=lambda each: each[0])]
-        added, dropped = self._tape.save(used, drops_unused=self._mode in ("update", "rewrite"))
+        if self._mode == "rewrite" and (unchanged := self._replay.unchanged_calls(used)):
+            used = unchanged
+            self.notes.append(f"kept the calls in {path}, because the new ones are alike")
+        added, dropped = self._tape.save(used, self._rules, drops_unused=self._mode in ("update", "rewrite"))
         if added:
             replaced = f", in place of {dropped} that it held" if dropped else ""
             self.notes.append(f"recorded {plural(added, 'call')} into {path}{replaced}")

@@ -159,20 +159,19 @@ def har_calls(document: dict[str, Any], session: str) -> Iterator[Recording | No
     completer, creator = foreign.CallCompleter(), str(log.get("creator")).lower()
     for number, value in enumerate(log["entries"], 1):
         try:
-            if _is_other_traffic(value):
-                yield None
-                continue
             entry = msgspec.convert(value, _HarEntry, strict=False)
             if entry.messages is not None and entry.response.status == 101:
                 yield from _socket_calls(entry, session, completer)
             else:
                 yield _call(entry, session, completer, creator)
         except ValueError as error:
-            raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
+            if not _is_other_traffic(value):
+                raise ValueError(f"entry {number}: {describe_invalid(error)}") from error
+            yield None
 
 
 def _is_other_traffic(value: Any) -> bool:
-    """Tells a page or a script before it is validated, so that no oddity in it stops the import."""
+    """Whether an entry that is not valid is a page or a script, whose oddities must not stop the import."""
     try:
         request, response = value["request"], value["response"]
         # A model is supposed here, since the body has not been read yet.
@@ -190,13 +189,12 @@ def _call(entry: _HarEntry, session: str, completer: foreign.CallCompleter, crea
     sent, received, own = entry.request, entry.response, entry.own
     request = foreign.make_request(sent.method, sent.url, _headers(sent.headers), _body(sent.post_data))
     response = _response(entry)
+    content_type = (response and header(response.headers, "content-type")) or received.content.mime_type or ""
+    if own is None and not foreign.is_wanted(request, content_type):
+        return None
     is_compressed = bool(response and header(response.headers, "content-encoding"))
     body = _body(received.content, maybe_hex=own is None and (is_compressed or "polly" in creator))
     if own is None:
-        declared_type = response and header(response.headers, "content-type")
-        content_type = declared_type or received.content.mime_type or ""
-        if not foreign.is_wanted(request, content_type):
-            return None
         marks = tuple(_losses(entry, response, body, creator))
         own = WiretapeFields("", session, *_ending(received), marks=marks)
         body = _undo_charset(body, content_type)

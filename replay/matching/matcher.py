@@ -24,6 +24,7 @@ from wiretape.replay.matching.library import Entry, Library, origin_of
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
 from wiretape.replay.matching.positions import Position, is_conversation
+from wiretape.replay.matching.scripted import Question, ScriptedCalls
 from wiretape.replay.matching.stable import StableIndex
 
 #: The origin of a request that was sent to the replay's own address.
@@ -71,6 +72,8 @@ class _Fit(NamedTuple):
     renamed: Compared | None = None
     #: The request's, if it was matched by conversation.
     position: Position | None = None
+    #: The candidates are merely the route's recordings, in order.
+    by_order: bool = False
 
 
 class Matcher:
@@ -87,6 +90,7 @@ class Matcher:
         self._index = ConversationIndex(
             library, library.entries if options.match == "conversation" else [], rules
         )
+        self._scripted = ScriptedCalls(library, self.played, strict=options.strict, or_next=options.or_next)
         self._queues: dict[Hashable, list[Entry]] = {}
         #: How far each of those is known to have been played.
         self._queue_positions: dict[Hashable, int] = {}
@@ -96,10 +100,13 @@ class Matcher:
         """Chooses a request's recording, and counts it as played."""
         now = _now()
         fit = self._fit(request, now)
-        entry = self._retried(fit) or self._next(fit)
+        question = self._scripted.question_in(request)
+        entry = self._retried(fit) or (self._next_or_scripted(fit, question) if question else self._next(fit))
         if entry is None:
             return None
         self.played.add(entry)
+        if entry.script:
+            return Selection(entry, question.key if question else fit.key)
         self._index.note_served(entry)
         if fit.renamed:
             self._stable.note_served(entry, fit.renamed)
@@ -114,6 +121,12 @@ class Matcher:
 
     def explain_miss(self, request: Request) -> Miss:
         *_, safe = _as_stored(request)
+        miss = self._miss_among_recordings(request, safe)
+        if question := self._scripted.question_in(safe):
+            return misses.scripted_miss(safe, self._scripted.explain(question), miss)
+        return miss
+
+    def _miss_among_recordings(self, request: Request, safe: Request) -> Miss:
         if candidates := self._fit(request, _now()).candidates:
             return misses.used_up(safe, candidates)
         sent = self.library.comparison.read(safe)
@@ -142,7 +155,8 @@ class Matcher:
             if not self.options.or_next:
                 return _Fit(sent.key, [])
         route = route_of(request)
-        return _Fit(sent.key, self._queue(route, library.by_route.get(route, []), scope), (route, scope))
+        queue = self._queue(route, library.by_route.get(route, []), scope)
+        return _Fit(sent.key, queue, (route, scope), by_order=True)
 
     def _forms(self, request: Request, sent: Compared) -> Iterator[Compared]:
         """The request as it is, and then as it would be stored, if that differs."""
@@ -226,6 +240,11 @@ class Matcher:
         if entry:
             waiting.remove(entry)
         return entry
+
+    def _next_or_scripted(self, fit: _Fit, question: Question) -> Entry | None:
+        if waiting := self._awaiting_retry.get(question.key):
+            return waiting.pop(0)
+        return self._scripted.choose(question, self._next(fit), by_order=fit.by_order)
 
     def _next(self, fit: _Fit) -> Entry | None:
         """First in, first out, and then the last one again unless matching is strict."""

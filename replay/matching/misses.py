@@ -51,6 +51,8 @@ class Miss:
     differences: tuple[Difference, ...] = ()
     #: Those that give up the least come first.
     remedies: tuple[Remedy, ...] = ()
+    #: Quotes the tape, so the client is not told.
+    details: str = ""
     status: int = 404
     format_option: OptionFormatter = as_argument
 
@@ -61,7 +63,8 @@ class Miss:
 
     def __str__(self) -> str:
         values = [f"{place}: recorded {recorded}, sent {sent}" for place, recorded, sent in self.differences]
-        return "\n  ".join([f"{self.headline}. {self.reason}".rstrip(), *values, *self._remedy_lines()])
+        lines = [f"{self.headline}. {self.reason}".rstrip(), *values, self.details, *self._remedy_lines()]
+        return "\n  ".join(filter(None, lines))
 
     def _remedy_lines(self) -> list[str]:
         return [f"{self.format_option(option)} {effect}." for option, effect in self.remedies]
@@ -73,6 +76,15 @@ def used_up(request: Request, candidates: list[Entry]) -> Miss:
     reason = f"Its {plural(len(candidates), 'recording')}, the last being {last.label}, had been played."
     strict = Remedy(Option("strict", True), "is what keeps the last from being served again")
     return Miss(f"{_name_of(request)} is used up", reason, last, remedies=(strict,))
+
+
+def scripted_miss(request: Request, details: str, among_recordings: Miss) -> Miss:
+    """Explains a miss on a tape with scripted calls, which no mode records again."""
+    if among_recordings.nearest is None:
+        reason = "Add a call to the tape, or change a when."
+        return Miss(f"No scripted call fits {_name_of(request)}", reason, details=details)
+    remedies = tuple(remedy for remedy in among_recordings.remedies if remedy is not _RECORD)
+    return replace(among_recordings, details=details, remedies=remedies)
 
 
 def in_another_session(request: Request, session: str, entry: Entry) -> Miss:

@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import wiretape
 from tests.support import chat
 from tests.support.provider import free_port
 from tests.support.raw import fetch, said
 from wiretape import ReplayError
 from wiretape._replaying.shared_tape import SharedTape
 from wiretape._replaying.taped_test import TapedTest
+from wiretape.core.rules import Rules
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.writing import save_tape
 
@@ -79,6 +81,30 @@ def test_a_failure_that_a_retry_healed_can_be_dropped(api):
     assert prompts() == ["B"]
 
 
+def test_recording_again_keeps_a_tape_unless_something_changed(monkeypatch):
+    def converse(mode, answer, call_id, tool_result="Rain"):
+        """The second request repeats an id from the first answer, which is new in every run."""
+        tool_call = {"id": call_id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        history = [
+            {"role": "user", "content": "Why?"},
+            {"role": "assistant", "tool_calls": [tool_call]},
+            {"role": "tool", "tool_call_id": call_id, "content": tool_result},
+        ]
+        calls = f"- reply: {{tool_calls: [{{name: look, id: {call_id}}}]}}\n- reply: {answer}"
+        Path("api.yaml").write_text(f"wiretape: 3\ncalls:\n{calls}")
+        with wiretape.replaying("api.yaml", speed=0) as api:
+            monkeypatch.setenv("OPENAI_BASE_URL", api.base_url)
+            with TapedTest(Path("t.yaml"), {}, name="test", mode=mode) as test:
+                for count in (1, 3):
+                    fetch(test.url, chat.question(messages=history[:count]))
+        return Path("t.yaml").read_text()
+
+    first = converse("once", "It is wet.", "call_Aa81Bb92Cc03")
+    assert converse("rewrite", "It is wet.", "call_Dd14Ee25Ff36") == first
+    assert "It is dry." in converse("rewrite", "It is dry.", "call_Dd14Ee25Ff36")
+    assert "Snow" in converse("rewrite", "It is dry.", "call_Gg47Hh58Ii69", "Snow")
+
+
 def test_an_outage_is_not_saved(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
     assert "could not connect" in run("once", "A").notes[0]
@@ -126,5 +152,7 @@ def test_a_test_is_served_its_own_calls_first_and_answers_only_for_those():
 def test_a_test_drops_only_its_own_calls(before, users, after):
     calls = [replace(call(prompt, *tests), uid=prompt) for prompt, tests in before.items()]
     save_tape(calls, TAPE)
-    SharedTape(TAPE, "a", lambda _: users and set(users)).save([call("new"), calls[0]], drops_unused=True)
+    SharedTape(TAPE, "a", lambda _: users and set(users)).save(
+        [call("new"), calls[0]], Rules(), drops_unused=True
+    )
     assert dict(zip(prompts(), ("".join(each.tests) for each in read_tape(TAPE)), strict=True)) == after

@@ -45,6 +45,16 @@ def test_each_fault_is_tried_at_each_boundary_of_each_call_that_is_made(database
     }
 
 
+def test_a_scripted_call_is_swept_in_the_format_that_the_app_asks_for():
+    Path("t.yaml").write_text("wiretape: 3\ncalls:\n- reply: Blue\n")
+    app = shell("ask 'Why?' | grep -q message_stop")
+    app[-1] = app[-1].replace("chat/completions", "messages")
+    # Anthropic's stream has five events before its last, and OpenAI's fewer.
+    assert results("t.yaml", "--fault", "end", "--", *app, status=0) == {
+        (1, f"end@{boundary}"): "noticed" for boundary in range(6)
+    }
+
+
 def test_a_retry_counts_as_noticing(database):
     chat.store(database, chat.recording(SHORT))
     app = shell("ask 'Why?' | grep -q DONE || ask 'Why?'")
@@ -129,9 +139,9 @@ def test_the_sweep_catches_the_careless_example_and_passes_the_careful_one(clien
     [
         (["sweep", "--fault", "cut"], "", "offline|"),
         (["replay"], "", "offline|"),
-        (["replay"], "mine", "mine|"),
+        (["replay"], "mine", "offline|"),
         (["replay", "--record-missing"], "", "|"),
-        (["replay", "--allow-host", "localhost"], "", "|"),
+        (["replay", "--allow-host", "api.openai.com"], "mine", "mine|"),
     ],
 )
 def test_an_offline_app_gets_a_key_for_the_recorded_api(database, monkeypatch, words, own_key, expected):

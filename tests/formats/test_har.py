@@ -39,6 +39,17 @@ def exported(*calls):
     return file.getvalue().decode()
 
 
+def test_what_a_recorder_would_store_is_kept_though_it_is_no_stream():
+    answer = {"body": b"{}", "headers": {"content-type": "application/json"}}
+    mcp, page = (entry(url=f"https://tools.invalid/{path}", **answer) for path in ("mcp", "cart"))
+    mcp["request"]["postData"]["text"] = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{}}'
+    page["request"]["postData"]["text"] = '{"item":1}'
+    fetched = entry(url="https://llm.invalid/v1/responses/resp_1", method="GET", **answer)
+    del fetched["request"]["postData"]
+    paths = [call and call.request.path for call in read(har(mcp, page, fetched))]
+    assert paths == ["/mcp", None, "/v1/responses/resp_1"]
+
+
 def test_an_entry_keeps_the_times_that_it_has_and_gets_no_others():
     call = one()
     analysis = judge(call)
@@ -51,13 +62,16 @@ def test_an_entry_keeps_the_times_that_it_has_and_gets_no_others():
 
 
 def test_only_llm_calls_and_streams_are_taken():
-    page = {"content-type": "text/html"}
+    html = {"content-type": "text/html"}
+    page = entry(b"<p>", url="https://shop.invalid/", method="GET", headers=html)
+    logo = entry(url="https://shop.invalid/logo", headers=html, content={"text": "\ud800", "size": "odd"})
+    del page["request"]["postData"], logo["request"]["postData"]
     calls = read(
         har(
-            entry(b"<p>", url="https://shop.invalid/", method="GET", headers=page),
+            page,
             entry(url="data:text/plain,/v1/models"),
             entry(url="https://shop.invalid/v1/models", method="OPTIONS"),
-            entry(url="https://shop.invalid/logo", headers=page, content={"text": "\ud800", "size": "odd"}),
+            logo,
             entry(url="https://shop.invalid/assistant?q=çığ 雪#top"),
             entry(b"{}", headers={"content-type": "application/json"}),
         )

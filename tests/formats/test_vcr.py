@@ -71,6 +71,7 @@ def test_a_sign_in_is_left_out():
     sign_in = interaction(
         b"{}", uri="https://id.invalid/token", headers={"Content-Type": ["application/json"]}
     )
+    sign_in["request"]["body"] = "grant_type=client_credentials"
     assert [call is None for call in read(cassette(sign_in, interaction()))] == [True, False]
 
 
