@@ -113,15 +113,16 @@ def find_volatile(text: str, patterns: Sequence[str]) -> Template:
     return Template(_VALUE.sub(take, text), tuple(values))
 
 
-def strip_volatile(text: str, patterns: Sequence[str], clock: Clock | None = None) -> str:
-    """Replaces each volatile value with "…". A date without a time stays, unless it is the clock's day."""
+def strip_volatile(text: str, patterns: Sequence[str], clocks: Sequence[Clock]) -> str:
+    """Replaces each volatile value with "…". A date or a time alone stays, unless a clock shows it."""
+    moments = [moment for clock in clocks for moment, _ in _in_likely_zones(clock, clock)]
 
     def stripped(found: re.Match[str]) -> str:
-        if found["date"] and (written := _read_date(found[0])).time_of_day is None:
-            moments = [then for then, _ in _in_likely_zones(clock, clock)] if clock else []
-            if not any(written.is_on(moment.date()) for moment in moments):
-                return found[0]
-        return "…"
+        if not found["date"]:
+            return "…"
+        written = _read_date(found[0])
+        is_timestamp = written.has_date and ":" in found[0]
+        return "…" if is_timestamp or any(map(written.is_at, moments)) else found[0]
 
     for pattern in patterns:
         text = re.sub(pattern, "…", text)
@@ -184,6 +185,12 @@ class _WrittenDate(NamedTuple):
         y, m, d = day.year, day.month, day.day
         forms = ([d, y], [d], [y]) if month in self.names else ([y, m, d], [d, m, y], [m, d, y], [])
         return self.names <= {month, weekday} and self.numbers in forms
+
+    def is_at(self, moment: datetime) -> bool:
+        """Whether a clock may have shown it then."""
+        if self.time_of_day is None:
+            return self.is_on(moment.date())
+        return any(map(_is_recent, self.seconds_from(moment)))
 
     def days_from(self, moment: datetime) -> set[int]:
         """How many days after the moment it may be, if it is near."""

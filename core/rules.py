@@ -86,6 +86,8 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stall_seconds: Seconds = 10.0
+    #: Patterns for values that matching and `diff` pass over.
+    volatile: tuple[str, ...] = ()
     notice_patterns: tuple[str, ...] = ()
     hosts_without_done: tuple[str, ...] = ()
     fail_on: tuple[CallWarning, ...] = (CallWarning.BROKEN_TOOL_ARGUMENTS, CallWarning.MISSING_TOOL_CALL)

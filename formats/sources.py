@@ -145,8 +145,8 @@ class Resolver(ExitStack):
 
 def runs_alike(ours: Iterable[Recording], theirs: Iterable[Recording], rules: Rules) -> bool:
     """Whether `wiretape diff` would find no change between two runs."""
-    transcripts = [build_transcript(read_run(enumerate(run, 1), rules), rules) for run in (ours, theirs)]
-    return not diff_runs(*transcripts).changes
+    first, second = (build_transcript(read_run(enumerate(run, 1), rules), rules) for run in (ours, theirs))
+    return not diff_runs(first, second, rules).changes
 
 
 @contextmanager

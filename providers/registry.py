@@ -49,6 +49,8 @@ DIALECTS: tuple[type[Dialect], ...] = (
     GeminiLive,
 )
 PROVIDERS = tuple(dict.fromkeys(provider for dialect in DIALECTS for provider in dialect.providers))
+#: Those whose SDKs also serve for other services' APIs. The first has the format that most others copy.
+COMMON_PROVIDERS = tuple(provider for provider in PROVIDERS if provider.sdk_paths)
 _ROUTES = [route for dialect in DIALECTS for route in dialect.routes]
 _MAX_PATH_CHARACTERS = 2000
 

@@ -8,10 +8,12 @@ from itertools import zip_longest
 from typing import TypeAlias, TypeVar
 
 from wiretape.analysis.user_text import without_volatile
+from wiretape.analysis.volatile import Clock, strip_volatile
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import PartKind
 from wiretape.core.textdiff import common_prefix_length
 from wiretape.privacy.masking import mask_text
+from wiretape.runs.calls import RunCall
 from wiretape.runs.transcript import Conversation, Turn
 
 T = TypeVar("T")
@@ -21,22 +23,15 @@ MAX_LEFT_OVER = 200
 #: Aligning is quadratic at worst. Longer conversations are compared turn by turn.
 MAX_ALIGNED_TURNS = 1000
 _MIN_SHARED_WORDS = 0.5
-_INCIDENTAL = re.compile(
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=\d*[a-f])[0-9a-f]{16,64}\b"
-    r"|\b(?:call|toolu|tooluse|srvtoolu|msg|resp|req|run|item|thread|chatcmpl|fc|rs)[_-](?=\w*\d)\w+"
-    r"|(?:\b(?:ID|cch)|[a-z]Id)[:=] ?[0-9a-f]{5,}\b"
-    r"|\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?"
-    r"|\b(?i:wall time|elapsed|duration(?:_ms|_seconds)?)\"?[:=]? ?[\d.]+"
-    r"|\b(?:in|took) [\d.]+ ?(?:ms|s|seconds)\b"
-)
 
 #: None stands for one that only the other run has.
 Pair: TypeAlias = tuple[T | None, T | None]
 
 
-def strip_volatile_values(text: str) -> str:
-    """Without ids and timings, and with keys masked as on a tape."""
-    return _INCIDENTAL.sub("…", mask_text(text.encode(errors="replace")).decode(errors="replace"))
+def strip_volatile_values(text: str, calls: Sequence[RunCall], patterns: Sequence[str] = ()) -> str:
+    """Removes ids, timings and what these calls' clocks showed, and masks keys as a tape does."""
+    masked = mask_text(text.encode(errors="replace")).decode(errors="replace")
+    return strip_volatile(masked, patterns, [Clock.of(call.recording) for call in calls])
 
 
 def pair_conversations(
@@ -113,7 +108,7 @@ def _words(conversation: Conversation) -> set[str]:
 
 
 def _task(conversation: Conversation) -> Hashable:
-    return strip_volatile_values(conversation.question)
+    return strip_volatile_values(conversation.question, [conversation.turns[0].call])
 
 
 def _instructions(conversation: Conversation) -> Hashable:
@@ -130,6 +125,5 @@ def _answers(conversation: Conversation) -> Hashable:
 
 def _answer(turn: Turn) -> str:
     texts = [part.text for part in turn.answer if part.kind is not PartKind.REASONING]
-    return strip_volatile_values(
-        "\n".join(texts + [f"{tool.name} {sorted_json(tool.arguments)}" for tool in turn.tools])
-    )
+    texts += [f"{tool.name} {sorted_json(tool.arguments)}" for tool in turn.tools]
+    return strip_volatile_values("\n".join(texts), [turn.call])

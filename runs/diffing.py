@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
 from heapq import merge
 from itertools import groupby, zip_longest
 
@@ -11,6 +10,7 @@ from wiretape.analysis.user_text import last_answer
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.core.recording import Mark
+from wiretape.core.rules import Rules
 from wiretape.core.textdiff import changed_lines
 from wiretape.runs.aligning import Pair, pair_conversations, pair_turns, strip_volatile_values
 from wiretape.runs.calls import RunCall
@@ -73,12 +73,12 @@ class RunDiff:
     pruned_turns: int
 
 
-def diff_runs(ours: Transcript, theirs: Transcript, *, single_calls: bool = False) -> RunDiff:
+def diff_runs(ours: Transcript, theirs: Transcript, rules: Rules, *, single_calls: bool = False) -> RunDiff:
     """List what differs between two runs. `single_calls` compares two calls that have nothing in common."""
     pairs = pair_conversations(ours.conversations, theirs.conversations)
     if single_calls and len(pairs) == 2:
         pairs = [(ours.conversations[0], theirs.conversations[0])]
-    comparer = _Comparer()
+    comparer = _Comparer(rules.volatile)
     changes = [change for pair in pairs for change in comparer.conversation(pair)]
     our_start, their_start = (_first_start(run) for run in (ours, theirs))
 
@@ -89,7 +89,7 @@ def diff_runs(ours: Transcript, theirs: Transcript, *, single_calls: bool = Fals
         return their_call.started_us - their_start if their_call else 0
 
     changes = _merged(changes, moment)
-    if lines := changed_lines(_side_calls(ours), _side_calls(theirs)):
+    if lines := changed_lines(_side_calls(ours, rules), _side_calls(theirs, rules)):
         changes.append(Change(Subject.SIDE_CALLS, None, None, (None, None), lines))
     return RunDiff(changes, sum(all(pair) for pair in pairs), comparer.turns, comparer.pruned_turns)
 
@@ -107,9 +107,10 @@ def _merged(changes: list[Change], moment: Callable[[Change], int]) -> list[Chan
 
 
 class _Comparer:
-    def __init__(self) -> None:
+    def __init__(self, patterns: tuple[str, ...]) -> None:
         self.turns = self.pruned_turns = 0
-        self._lines = cache(_changed_stable_lines)
+        self._patterns = patterns
+        self._compared: dict[tuple[str, str], list[str]] = {}
 
     def conversation(self, pair: Pair[Conversation]) -> Iterator[Change]:
         ours, theirs = pair
@@ -144,7 +145,7 @@ class _Comparer:
         for subject in Subject:
             lines = []
             if subject in our_texts:
-                lines = self._lines(our_texts[subject], their_texts[subject])
+                lines = self._lines(our_texts[subject], their_texts[subject], (ours.call, theirs.call))
             # Once the runs have diverged, their histories differ as a matter of course.
             elif subject is Subject.HISTORY and not diverged and len(our_texts) > 1:
                 lines = self._history(ours.call, theirs.call)
@@ -159,19 +160,23 @@ class _Comparer:
         for our_part, their_part in zip_longest(_resent(ours), _resent(theirs)):
             if our_part and their_part and our_part.text == their_part.text:
                 continue
-            if lines := self._lines(*(_joined([part] if part else []) for part in (our_part, their_part))):
+            our_text, their_text = (part_text(part) if part else "" for part in (our_part, their_part))
+            if lines := self._lines(our_text, their_text, (ours, theirs)):
                 return lines
         return []
+
+    def _lines(self, ours: str, theirs: str, calls: tuple[RunCall, RunCall]) -> list[str]:
+        """Diff two texts without their volatile values. A text that is resent keeps its first result."""
+        if ours == theirs:
+            return []
+        if (ours, theirs) not in self._compared:
+            stable = (strip_volatile_values(text, calls, self._patterns) for text in (ours, theirs))
+            self._compared[ours, theirs] = changed_lines(*stable)
+        return self._compared[ours, theirs]
 
 
 def _calls(ours: Turn | None, theirs: Turn | None) -> Pair[RunCall]:
     return ours.call if ours else None, theirs.call if theirs else None
-
-
-def _changed_stable_lines(ours: str, theirs: str) -> list[str]:
-    if ours == theirs:
-        return []
-    return changed_lines(strip_volatile_values(ours), strip_volatile_values(theirs))
 
 
 def _texts(turn: Turn, other: Turn) -> dict[Subject, str]:
@@ -232,15 +237,14 @@ def _signed(sign: str, text: str) -> list[str]:
     return [sign + line[1:] for line in changed_lines(text, "") if line[1:].strip()] or [f"{sign} "]
 
 
-def _side_calls(run: Transcript) -> str:
+def _side_calls(run: Transcript, rules: Rules) -> str:
     """List each kind of side call once, since a client asks for the models as often as it likes."""
     lines = set()
     for call in run.side_calls:
         request, analysis = call.recording.request, call.analysis
         subject = "" if analysis.side_call else " ".join(analysis.prompt.split())
-        lines.add(
-            strip_volatile_values(f"{request.method} {request.path} {analysis.outcome} {subject}".strip())
-        )
+        line = f"{request.method} {request.path} {analysis.outcome} {subject}".strip()
+        lines.add(strip_volatile_values(line, [call], rules.volatile))
     return "\n".join(sorted(lines))
 
 

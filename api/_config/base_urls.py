@@ -10,15 +10,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from wiretape._config.environment import PROVIDERS, Variables, base_url_variables, default_base, users_base
+from wiretape._config.environment import Variables, base_url_variables, default_base, users_base
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import host_matches
 from wiretape.net.addresses import Server, is_loopback, is_this_machine, parse_server
 from wiretape.net.upstreams import UNNAMED, Upstreams, is_under
-from wiretape.providers import registry
+from wiretape.providers.registry import COMMON_PROVIDERS, PROVIDERS
 from wiretape.providers.routes import Provider
 
-_PROVIDERS = [provider for provider in registry.PROVIDERS if provider.base_url_variables]
+_PROVIDERS = [provider for provider in PROVIDERS if provider.base_url_variables]
 _VERSION = re.compile(r"/v\d\w*$")
 
 
@@ -38,14 +38,18 @@ def unnamed_bases(upstreams: Upstreams, environ: Mapping[str, str]) -> dict[Prov
     owners = [each for each in _PROVIDERS if _provider_paths(each, upstreams, environ)]
     if not all(_may_speak_other_formats(each, server) for each in owners):
         return {}
-    theirs = {provider: users_base(provider, environ) for provider in PROVIDERS}
-    chosen = [each for each in PROVIDERS if (theirs[each] or default_base(each)).origin == server.origin]
+    chosen = [
+        each
+        for each in COMMON_PROVIDERS
+        if (users_base(each, environ) or default_base(each)).origin == server.origin
+    ]
     if not chosen:
-        # The first provider's format is the one that most others copy.
-        chosen = [each for each in PROVIDERS[1:] if each.name in server.host + server.path] or [PROVIDERS[0]]
+        copied, *others = COMMON_PROVIDERS
+        chosen = [each for each in others if each.name in server.host + server.path] or [copied]
     # A server on this machine may well speak both, and is trusted with either key.
-    chosen += [each for each in PROVIDERS if is_loopback(server.host) and not theirs[each]]
-    return {each: replace(server, path=_sdk_path(each, server)) for each in PROVIDERS if each in chosen}
+    if is_loopback(server.host):
+        chosen += [each for each in COMMON_PROVIDERS if not users_base(each, environ)]
+    return {each: replace(server, path=_sdk_path(each, server)) for each in chosen}
 
 
 def _provider_paths(provider: Provider, upstreams: Upstreams, environ: Mapping[str, str]) -> Variables:
@@ -113,4 +117,6 @@ def _sdk_path(provider: Provider, server: Server) -> str:
 def _may_speak_other_formats(provider: Provider, server: Server) -> bool:
     """Whether an upstream that is known to be this provider's may also be meant for the two common SDKs."""
     is_local = provider.base_url is not None and is_this_machine(default_base(provider).host)
-    return bool(provider.sdk_paths) or is_local or server.path.endswith(("/v1", "/openai"))
+    copied = COMMON_PROVIDERS[0]
+    has_copied_path = server.path.endswith((default_base(copied).path, f"/{copied.name}"))
+    return provider in COMMON_PROVIDERS or is_local or has_copied_path

@@ -15,8 +15,7 @@ from wiretape.net.addresses import (
     split_alias,
 )
 from wiretape.net.authority import CA_VARIABLES, ca_certificate, trust_bundle, wget_settings
-from wiretape.providers.anthropic import ANTHROPIC
-from wiretape.providers.openai.hosts import OPENAI
+from wiretape.providers.registry import COMMON_PROVIDERS
 from wiretape.providers.routes import Provider
 
 Variables: TypeAlias = dict[str, str]
@@ -34,8 +33,9 @@ class Endpoint(NamedTuple):
     variables: Variables
 
 
-#: The providers whose SDKs are pointed at wiretape through their base-URL variables.
-PROVIDERS = (OPENAI, ANTHROPIC)
+def main_base_url(variables: Variables) -> str | None:
+    """Returns the base URL that these variables give the SDKs of the most common format."""
+    return variables.get(COMMON_PROVIDERS[0].base_url_variables[0])
 
 
 def default_base(provider: Provider) -> Server:

@@ -122,7 +122,9 @@ def _convert(table: dict[str, Any]) -> Settings:
     except WiretapeError as error:
         raise ValueError(f"upstreams: {error}") from None
     for pattern in settings.notice_patterns:
-        _check_pattern(pattern)
+        _check_notice_pattern(pattern)
+    for pattern in settings.volatile:
+        _compile("volatile", pattern)
     for host in settings.hosts_without_done:
         if not re.fullmatch(r"[^/\s]+", host):
             raise ValueError(
@@ -147,13 +149,18 @@ def _warning(name: Any) -> str:
     return spelled
 
 
-def _check_pattern(pattern: str) -> None:
+def _compile(setting: str, pattern: str) -> re.Pattern[str]:
     try:
         compiled = re.compile(pattern)
     except (re.error, OverflowError) as error:
-        raise ValueError(f"notice_patterns: {pattern!r} is not a regular expression: {error}") from error
+        raise ValueError(f"{setting}: {pattern!r} is not a regular expression: {error}") from error
     if compiled.search(""):
-        raise ValueError(f"notice_patterns: {pattern!r} would match every answer")
+        raise ValueError(f"{setting}: {pattern!r} would match every text")
+    return compiled
+
+
+def _check_notice_pattern(pattern: str) -> None:
+    compiled = _compile("notice_patterns", pattern)
     # A notice pasted as it is reads as a character class, and would fail nearly every call.
     if "[" in pattern and any(compiled.search(letter) for letter in filter(str.isalpha, pattern)):
         raise ValueError(

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from wiretape._config.environment import PROVIDERS, Endpoint, Variables
+from wiretape._config.environment import Endpoint, Variables
 from wiretape._config.settings import load_configuration
 from wiretape._pytest_plugin.finding import fail
 from wiretape._pytest_plugin.interception import Interception
@@ -24,6 +24,7 @@ from wiretape._replaying.real_apis import missing_keys
 from wiretape._replaying.taped_test import TapedTest
 from wiretape.core.errors import Option, WiretapeError, as_argument, format_error
 from wiretape.net.listening import listen
+from wiretape.providers.registry import COMMON_PROVIDERS
 
 
 class SharedAddress:
@@ -47,7 +48,7 @@ class SharedAddress:
     def environment(self, *, keys: bool = False, proxy: bool = False) -> Iterator[None]:
         """Sets the user's own environment for a while, with only the missing keys or the proxy added."""
         self._set({})
-        variables = missing_keys(PROVIDERS, os.environ) if keys and self._offline else {}
+        variables = missing_keys(COMMON_PROVIDERS, os.environ) if keys and self._offline else {}
         if proxy:
             base_urls = self._proxy.apis.base_url_variables("")
             variables |= {k: v for k, v in self._proxy.endpoint.variables.items() if k not in base_urls}

@@ -31,6 +31,7 @@ from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
 from wiretape.net.upstreams import Upstreams
+from wiretape.providers.registry import COMMON_PROVIDERS
 from wiretape.providers.routes import Provider
 from wiretape.relay.forwarding import Relay, RelayEngine
 
@@ -170,7 +171,7 @@ class LocalRecorder:
         if self.upstreams or self._options.mode != "regular" or self._password:
             return {}
         # Never an SDK's default: the app may have one of its own, and its key would go to the wrong API.
-        bases = {each: environment.users_base(each, self._environ) for each in environment.PROVIDERS}
+        bases = {each: environment.users_base(each, self._environ) for each in COMMON_PROVIDERS}
         return {provider: base for provider, base in bases.items() if base}
 
     async def _make_engine(self) -> Engine:
@@ -220,4 +221,4 @@ class LocalRecorder:
             proxy = url if options.mode == "regular" else url.replace("http", "socks5h", 1)
             variables |= environment.proxy_variables(proxy, self._password, self._environ)
         variables |= environment.trust_variables(home, self._environ, self._extra_roots)
-        return Endpoint(url, variables.get("OPENAI_BASE_URL", url), variables)
+        return Endpoint(url, environment.main_base_url(variables) or url, variables)

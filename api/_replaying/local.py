@@ -233,7 +233,7 @@ class LocalReplay:
             variables |= environment.direct_variables(url, self._environ)
         if self.upstreams.names:
             return Endpoint(url, next(iter(self.upstreams.base_urls(url))), variables)
-        return Endpoint(url, variables.get("OPENAI_BASE_URL", f"{url}/v1"), variables)
+        return Endpoint(url, environment.main_base_url(variables) or f"{url}/v1", variables)
 
 
 def _fails_on_drift(options: ReplayOptions, configuration: Configuration) -> bool:

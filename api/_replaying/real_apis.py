@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from wiretape._config.base_urls import unnamed_bases, upstream_variables
-from wiretape._config.environment import PROVIDERS, Variables, default_base, users_base
+from wiretape._config.environment import Variables, default_base, users_base
 from wiretape._replaying.options import ReplayOptions
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.recording import Request
@@ -38,7 +38,7 @@ class RealApis:
         self._named = unnamed_bases(upstreams, environ)
         #: What each provider's base-URL variable stands for.
         self.bases = dict(self._named)
-        for provider in PROVIDERS:
+        for provider in registry.COMMON_PROVIDERS:
             if provider not in self._named:
                 self._choose_base(provider, listening)
 
@@ -118,7 +118,7 @@ class RealApis:
         )
 
     def _recorded_providers(self) -> Iterator[Provider]:
-        yield from (provider for provider in PROVIDERS if any(self._recorded_bases(provider)))
+        yield from (provider for provider in registry.COMMON_PROVIDERS if any(self._recorded_bases(provider)))
         if self._library.scripted:
             yield from (provider for dialect in WRITABLE_DIALECTS for provider in dialect.providers)
         hosts = (origin.partition("://")[2] for origin in self._library.origins)
@@ -139,5 +139,5 @@ def missing_keys(providers: Iterable[Provider], environ: Mapping[str, str]) -> V
 
 def _provider_of(request: Request) -> Provider | None:
     """The provider whose base-URL variable a request followed. A format that names none is the first's."""
-    candidates = registry.dialect_of_errors(request).providers or PROVIDERS
-    return next((each for each in PROVIDERS if each in candidates), None)
+    candidates = registry.dialect_of_errors(request).providers or registry.COMMON_PROVIDERS
+    return next((each for each in registry.COMMON_PROVIDERS if each in candidates), None)

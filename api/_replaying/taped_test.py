@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wiretape._config.environment import PROVIDERS, Endpoint
+from wiretape._config.environment import Endpoint
 from wiretape._config.settings import load_configuration
 from wiretape._replaying.handoff import inherited_handoff
 from wiretape._replaying.local import LocalReplay
@@ -20,6 +20,7 @@ from wiretape.core.errors import Option, OptionError, OptionFormatter, WiretapeE
 from wiretape.core.jsontext import shorten
 from wiretape.core.recording import Recording
 from wiretape.core.units import plural
+from wiretape.providers.registry import COMMON_PROVIDERS
 from wiretape.replay.miss_recorder import MissRecorder, unhealed_failures
 from wiretape.replay.server import Report
 from wiretape.replay.sweep import Seen
@@ -100,7 +101,7 @@ class TapedTest(Replayer):
         self._replay = replay = LocalReplay(self._options, self._note, configuration, listener).__enter__()
         if not replay.miss_recorder:
             self._had_calls = bool(replay.player.library.entries)
-        keys = replay.apis.placeholder_keys(always=PROVIDERS)
+        keys = replay.apis.placeholder_keys(always=COMMON_PROVIDERS)
         return replay.endpoint._replace(variables=replay.endpoint.variables | keys)
 
     def _stop(self, error: BaseException | None) -> None:

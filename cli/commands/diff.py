@@ -58,7 +58,7 @@ def command(
     ours, theirs = two_runs(names, sessions, database)
     rules = configuration().settings.rules
     transcripts = build_transcript(ours.calls, rules), build_transcript(theirs.calls, rules)
-    diff = diff_runs(*transcripts, single_calls=ours.is_one_call and theirs.is_one_call)
+    diff = diff_runs(*transcripts, rules, single_calls=ours.is_one_call and theirs.is_one_call)
     unrelated = not diff.conversations and any(each.conversations for each in transcripts)
     if as_json:
         print_json(describe_diff(diff, *transcripts))

@@ -85,7 +85,7 @@ class Matcher:
         self.played: set[Entry] = set()
         self._rules = rules
         self._warn = warn
-        self._stable = StableIndex(library, ())
+        self._stable = StableIndex(library, rules.volatile)
         self.drift_log = DriftLog(self._stable)
         self._index = ConversationIndex(
             library, library.entries if options.match == "conversation" else [], rules

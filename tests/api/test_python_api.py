@@ -102,10 +102,10 @@ def test_a_swallowed_miss_raises_at_the_end_and_an_unswallowed_one_is_explained(
 
 
 @pytest.mark.usefixtures("warm_children")
-def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
+def test_misses_are_added_to_a_tape(provider):
     tape = Path("app.jsonl")
     save_tape([chat.recording(url=f"{provider.url}/chat/completions")], tape)
-    with wiretape.replaying(tape, record_missing=True, speed=0) as replay:
+    with wiretape.replaying(tape, record_missing=True, upstream=provider.url, speed=0) as replay:
         assert [fetch(replay.url, prompt).ending for prompt in ("Why?", "cut")] == ["end", "closed"]
     assert [call.outcome for call in replay.calls] == ["complete", "incomplete"]
     assert len(provider.requests) == 1
@@ -114,13 +114,13 @@ def test_misses_are_added_to_a_tape_from_the_recorded_api(provider):
 
 
 @pytest.mark.usefixtures("warm_children")
-def test_a_miss_is_not_sent_to_an_api_that_is_only_a_guess(provider):
+def test_a_miss_is_not_sent_to_an_api_that_only_a_tape_names(provider):
     save_tape([chat.recording(url=f"{provider.url}/chat/completions")], Path("app.jsonl"))
     with (
         pytest.raises(wiretape.ReplayError, match="upstream="),
         wiretape.replaying("app.jsonl", record_missing=True) as replay,
     ):
-        assert fetch(replay.url, target="/v1/messages").status == 404
+        assert fetch(replay.url, "New").status == fetch(replay.url, target="/v1/messages").status == 404
     assert "ANTHROPIC_BASE_URL" not in replay.env
     assert provider.connections == []
 

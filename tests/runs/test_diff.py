@@ -113,3 +113,24 @@ def test_a_history_that_the_provider_keeps_is_no_difference_from_one_that_is_res
             database, *agent_run(Random(1), session, chat.STARTED_US, on_socket=on_socket, breaks=False)
         )
     assert diff("resent", "kept", status=0)["shared_turns"] == 5
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "differ"),
+    [
+        ("Today is 21 September 2026, 14:13", "Today is 22 September 2026, 14:13", False),
+        ("It is Monday. See /tmp/tmpab12cd34/a", "It is Tuesday. See /tmp/tmpzz98yy76/a", False),
+        ("Ticket T-1", "Ticket T-2", False),
+        ("Due on 2026-03-01", "Due on 2026-03-02", True),
+        ("Meet at 09:30", "Meet at 10:30", True),
+        ("Order 1234567890", "Order 1234567891", True),
+    ],
+)
+def test_what_matching_passes_over_is_no_difference(database, ours, theirs, differ):
+    Path("wiretape.toml").write_text(r"volatile = ['T-\d+']")
+    for days, text in enumerate((ours, theirs)):
+        started_us = chat.STARTED_US + days * 86_400 * 10**6
+        chat.store(
+            database, chat.recording(body=chat.question(text), session="ab"[days], started_us=started_us)
+        )
+    assert bool(diff("a", "b", status=int(differ))["changes"]) == differ

@@ -5,6 +5,7 @@ import time
 import uuid
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -102,6 +103,12 @@ def test_what_counts_as_volatile(serve, recorded, sent, is_served):
     replay = serve(answer("a", recorded, utc_offset_minutes=0))
     sent = sent.format(now=datetime.now(UTC), unix=time.time())
     assert said(fetch(replay.url, sent)) == ("a" if is_served else 404)
+
+
+def test_the_setting_names_more_volatile_values(serve):
+    Path("wiretape.toml").write_text(r"volatile = ['T-\d+']")
+    replay = serve(answer("a", "Close T-1"))
+    assert [said(fetch(replay.url, prompt)) for prompt in ("Close T-22", "Open T-1")] == ["a", 404]
 
 
 def test_exact_matching_passes_over_nothing(serve):
