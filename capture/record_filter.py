@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from wiretape.core.headers import header, is_stream_type
+from wiretape.core.headers import header
 from wiretape.core.recording import Request, Response
 from wiretape.core.rules import host_matches
 from wiretape.providers.json_rpc import has_mcp_header
@@ -35,12 +35,9 @@ class RecordFilter:
         return host_matches(request.host, self._hosts) or is_worth_recording(request)
 
     def takes_response(self, response: Response) -> bool:
-        """A stream is stored wherever it comes from, unless it is a file that is being downloaded."""
-        headers = response.headers
-        kind = header(headers, "content-type") or ""
-        return is_stream_type(kind) and (
-            "event-stream" in kind.lower() or not header(headers, "content-length")
-        )
+        """Whether a response is an event stream, which is stored wherever it comes from."""
+        content_type = (header(response.headers, "content-type") or "").lower()
+        return "event-stream" in content_type or "eventstream" in content_type
 
 
 EVERYTHING = RecordFilter(["*"])

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from wiretape.core.compression import UndecodableError, decode_body
+from wiretape.core.compression import UndecodableError, codings, decode_body
 from wiretape.core.jsontext import check_size, parse_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import label
@@ -52,6 +52,13 @@ _MODEL_IN_URL = list(dict.fromkeys(each.model_in_url for each in DIALECTS if eac
 _THREAD_IN_PATH = re.compile(r"/(?:conversations|threads)/(?!runs$|[^/]+/restart$)([^/]+)")
 # These name a model or, in Mistral's conversations, an agent or the next turn of one.
 _MODEL_KEYS = ("model", "model_id", "agent_id", "inputs")
+#: These hold what a model is asked, or continue its work.
+_ASKING_KEYS = (
+    *("prompt", "input", "contents", "texts", "documents", "instances", "chat_history"),
+    *("assistant_id", "tool_outputs", "previous_response_id", "background"),
+)
+_WORDS_OF_A_CALL = (b'"model"', b'"role"', b'"prompt"', b'"input"', b'"contents"', b'name="file"')
+_MAX_PARSED_BYTES = 32 * 1024
 _MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:Content-[^\r]{1,100}\r\n){0,3}\r\n([!-~]{1,200})\r\n')
 
 
@@ -96,9 +103,26 @@ def has_llm_path(method: str, path: str) -> bool:
 
 
 def is_llm_call(request: Request) -> bool:
-    """Whether a request goes to an LLM API: by its route and, where apps have such paths too, its body."""
+    """Whether a request goes to an LLM API, by its route and its body. An SMS can go to the same path."""
     route = find_route(request.method, request.path)
-    return route is not None and (not route.ambiguous or names_a_model(request_fields(request)))
+    if route is None:
+        return False
+    if route.ambiguous:
+        return names_a_model(request_fields(request))
+    body = request.body
+    if body in (b"", b"{}") or provider_of_host(request.host) or model_in_url(request.url[:2000]):
+        return True
+    if len(body) <= _MAX_PARSED_BYTES and (fields := request_fields(request)):
+        return names_a_model(fields) or _asks_a_model(fields)
+    # A form, broken JSON, or a long history that the forwarding thread has no time to parse.
+    return bool(codings(request.headers)) or any(word in body for word in _WORDS_OF_A_CALL)
+
+
+def _asks_a_model(fields: Payload) -> bool:
+    match fields.get("messages"):
+        case [{"role": _}, *_]:
+            return True
+    return any(key in fields for key in _ASKING_KEYS)
 
 
 def is_mcp_call(request: Request) -> bool:
@@ -111,7 +135,12 @@ def is_worth_recording(request: Request) -> bool:
     """Whether a request alone shows that its call belongs in a recording, live or imported."""
     if is_llm_call(request) or is_mcp_call(request):
         return True
-    return b'"stream"' in request.body and request_fields(request).get("stream") is True
+    # A gateway can serve a model at any path.
+    if b'"stream"' not in request.body and b'"model"' not in request.body:
+        return False
+    fields = request_fields(request)
+    streams = fields.get("stream") is True
+    return streams + names_a_model(fields) + _asks_a_model(fields) >= 2
 
 
 def names_a_model(fields: Payload) -> bool:

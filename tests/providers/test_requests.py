@@ -36,6 +36,11 @@ def test_the_model_comes_from_the_body_or_else_the_path(path, model):
         ("POST", "/channels/1/messages", {"content": "Hi"}, False),
         ("POST", "/channels/1/messages/", {"content": "Hi"}, False),
         ("GET", "/v1/messages", {}, False),
+        ("POST", "/v1/messages", {"to": "+15550100", "text": "Hi", "device": {"model": "A1"}}, False),
+        ("POST", "/v1/messages", {"messages": [{"to": "+15550100", "body": "Hi"}] * 2000}, False),
+        ("POST", "/v1/messages", {"messages": [{"role": "user", "content": "Hi"}] * 2000}, True),
+        ("POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}, True),
+        ("POST", "/v1beta/models/m:generateContent", {"anything": 1}, True),
         ("POST", "/login", {"model": "m"}, False),
     ],
 )
