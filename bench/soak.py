@@ -32,7 +32,7 @@ from tests.support.servers import Running, files_holding, wait_until
 from wiretape.core.recording import Ending, Mark
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.load import load_recording
-from wiretape.privacy.known_secrets import MIN_SECRET_BYTES
+from wiretape.privacy.values import MIN_SECRET_BYTES
 
 ENGINES = ("relay", "mitmproxy")
 VICTIMS = ("recorder", "writer", "both")

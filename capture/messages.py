@@ -38,6 +38,10 @@ class Update(Struct, array_like=True):
     notes: list[SocketNote] = []
     marks: list[Mark] = []
     end: End | None = None
+    #: With the end: all the chunks anew, if an encoded body had to be masked.
+    rewritten: list[Chunk] = []
+    #: With the start and the end: the secrets known so far. The writer masks their echoes, and stores none.
+    secrets: list[bytes] = []
 
 
 class Batch(Struct, tag=True):
@@ -82,5 +86,9 @@ class Heartbeat(Struct, tag=True):
     """Sent during a long query."""
 
 
+class Detached(Struct, tag=True):
+    """The writer has work left that waits for another program, and will finish it without the recorder."""
+
+
 Report: TypeAlias = Judged | WriterWarning | Lost | Replaced
-FromWriter: TypeAlias = Stored | Heartbeat | Report
+FromWriter: TypeAlias = Stored | Heartbeat | Detached | Report

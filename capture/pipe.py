@@ -16,7 +16,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from wiretape.capture.messages import Batch, FromWriter, Heartbeat, Report, Setup, Stop, Stored
+from wiretape.capture.messages import Batch, Detached, FromWriter, Heartbeat, Report, Setup, Stop, Stored
 
 
 class Channel:
@@ -70,7 +70,7 @@ class RecorderLink:
         self._channel = Channel.to_parent()
         self.setup: Setup = next(self._channel.receive(Setup), None) or sys.exit()
         #: No more batches will come.
-        self.closed = False
+        self.closed = self.detached = False
         self._messages = self._channel.receive(Batch | Stop)
         self._batch: Batch | None = None
 
@@ -90,6 +90,12 @@ class RecorderLink:
 
     def send(self, message: FromWriter) -> None:
         self._channel.send(message)
+
+    def detach(self) -> None:
+        """Let the recorder exit, and whoever reads its stderr see the end of that."""
+        self.send(Detached())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        self.detached = True
 
     def send_heartbeat(self) -> int:
         """SQLite's progress handler, so that a long query is not taken for a hang."""
@@ -116,7 +122,7 @@ class WriterProcess:
     ) -> None:
         self._process, self._channel = start_module("wiretape.capture.writer")
         self._replies: queue.SimpleQueue[Stored | None] = queue.SimpleQueue()
-        self._ready = False
+        self._ready = self._detached = False
         self._owes_reply = True
         self._heard = 0
         self._listener = threading.Thread(target=self._listen, args=[on_report], daemon=True)
@@ -141,12 +147,14 @@ class WriterProcess:
         return self._reply().problem
 
     def close(self, timeout: float) -> None:
-        """Let the writer judge the calls that are left, and wait for it to exit."""
+        """Let the writer judge the calls that are left, and wait until it exits or detaches."""
         self._channel.send(Stop())
-        try:
-            self._process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
+        self._listener.join(timeout)
+        if self._detached:
+            threading.Thread(target=self._process.wait, daemon=True).start()
+        else:
+            if self.alive:
+                self._process.kill()
             self._process.wait()
         self._listener.join()
         self._channel.close()
@@ -164,6 +172,9 @@ class WriterProcess:
                 if isinstance(message, Stored):
                     self._owes_reply = False
                     self._replies.put(message)
+                elif isinstance(message, Detached):
+                    self._detached = True
+                    return
                 elif not isinstance(message, Heartbeat):
                     on_report(message)
         finally:

@@ -102,8 +102,11 @@ class OpenCall:
             update.chunks = redactor.chunks(update.chunks)
         if end := update.end:
             update.chunks += redactor.flush(end)
-            update.response = redactor.amended or update.response
-            update.end = replace(end, detail=end.detail and redactor.text(end.detail))
+            if whole := redactor.rewritten:
+                update.response, update.rewritten = whole.response, list(whole.chunks)
+            update.end = redactor.end(end)
+        if update.opened or update.end:
+            update.secrets = list(redactor.known.pieces)
         self.chunks_sent += len(update.chunks)
         self.notes_sent += len(update.notes)
         if redactor.masked and Mark.REDACTED not in self.marks_sent:

@@ -5,7 +5,8 @@
   maintenance. Both are generators, so neither keeps a batch waiting.
 - Before each turn it checks that its file is still the database. If not, it moves its unjudged calls to the
   file that is.
-- It stops when the recorder says so, or dies.
+- Judging starts with masking what only a whole response shows. The WAL is then emptied of the old bytes.
+- It stops when the recorder says so, or dies. If another program holds the database then, it stays to finish.
 """
 
 import os
@@ -15,28 +16,27 @@ from collections import deque
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import NamedTuple
 
-from wiretape.analysis.analyze import Analysis
 from wiretape.analysis.pricing import price_version
-from wiretape.capture.batch_writer import BatchWriter, unjudged_recordings
+from wiretape.capture.batch_writer import BatchWriter, CarriedCall, unjudged_calls
 from wiretape.capture.messages import Batch, Judged, Replaced, Stored, WriterWarning
 from wiretape.capture.pipe import RecorderLink
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
-from wiretape.core.recording import Recording
 from wiretape.core.steps import Steps
 from wiretape.core.units import parse_duration
 from wiretape.db.compacting import compact
 from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, snapshot
-from wiretape.db.judging import analyze_orphan, analyze_safely, store_verdicts
-from wiretape.db.leases import dead_recorders, stop_calls
+from wiretape.db.judging import Verdict, judge, judge_orphan, store_verdicts
+from wiretape.db.leases import dead_recorders, leased_calls, stop_calls
 from wiretape.db.load import load_recording
 from wiretape.db.replacement import FileChange, FileWatch
 from wiretape.db.reports.listing import get_call
 from wiretape.db.retention import cutoff, prune
 from wiretape.db.space import empty_wal, wal_bytes, wal_is_overgrown
+from wiretape.privacy.known_secrets import KnownSecrets
 
 _LOCK_WAIT_MS = 2000
 _TURN_SECONDS = 0.002
@@ -58,6 +58,9 @@ _MAINTENANCE_WAIT_SECONDS = 0.02
 #: Less than another command takes to start, so that none meets a new file beside the old one's WAL.
 _IDLE_WAIT_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
+#: How long the WAL may keep a secret, because another program is reading, before that is reported.
+_WIPE_SECONDS = 2.0
+_HELD = "another program is holding the database, so {} as soon as it lets go"
 
 
 class _RunningAnalysis(NamedTuple):
@@ -86,7 +89,10 @@ class Writer:
         #: The last one has the turn.
         self._analyses: list[_RunningAnalysis] = []
         self._maintenance: Steps[None] | None = None
-        self._verdicts: dict[int, Analysis] = {}
+        self._verdicts: dict[int, Verdict] = {}
+        self._secrets: dict[int, list[bytes]] = {}
+        #: Since when the files have held bytes that are now masked.
+        self._unwiped_since: float | None = None
         #: The traceparent header of each call whose verdict is still to be reported.
         self._unreported: dict[int, str | None] = {}
         self._open_calls_ended = False
@@ -97,7 +103,9 @@ class Writer:
         """Work until the recorder has stopped and every call is judged, or until the file changes."""
         # A batch that the last writer died beside goes first, so that it is not blamed for the next death.
         wait = _MAINTAIN_EVERY_SECONDS if self._unjudged else 0
-        while not self._open_calls_ended or self._is_judging or self._maintenance:
+        while not self._open_calls_ended or self._is_judging or self._maintenance or self._unwiped_since:
+            if self._link.closed:
+                sleep(wait)
             batch = self._link.next_batch(wait)
             if change := self._watch.change():
                 return change
@@ -106,9 +114,12 @@ class Writer:
             try:
                 wait = self._take_turn()
             except sqlite3.Error as error:
-                if self._link.closed:
+                if not self._link.closed:
+                    self._link.send(WriterWarning(f"cannot write to the database: {error}"))
+                elif getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                    self._report_wait("the last calls will be masked and judged")
+                else:
                     raise
-                self._link.send(WriterWarning(f"cannot write to the database: {error}"))
                 wait = _RETRY_SECONDS
         return None
 
@@ -121,6 +132,10 @@ class Writer:
             if batch.updates:
                 ended, lost = self._batches.commit(batch)
                 self._unjudged += ended
+                for call_id, update in ended.items():
+                    self._secrets[call_id] = update.secrets
+                    if update.rewritten:
+                        self._unwiped_since = self._unwiped_since or monotonic()
                 self._last_commit = monotonic()
                 if lost.calls or lost.chunks:
                     self._link.send(lost)
@@ -137,10 +152,13 @@ class Writer:
             self._advance_analysis()
         if not self._is_judging or monotonic() >= self._next_store:
             self._store_verdicts()
+            self._wipe_wal()
+            self._report_verdicts()
             self._advance_maintenance()
             self._next_store = monotonic() + _STORE_EVERY_SECONDS
         if self._link.closed and not (self._open_calls_ended or self._is_judging):
-            self._unjudged += stop_calls(self._connection, self._setup.recorder)
+            if leased_calls(self._connection, self._setup.recorder):
+                self._add_orphans(stop_calls(self._connection, self._setup.recorder))
             self._open_calls_ended = True
         if self._is_judging:
             return _BUSY_WAIT_SECONDS
@@ -153,7 +171,9 @@ class Writer:
         try:
             next(self._analyses[-1].steps)
         except StopIteration:
-            self._orphans.discard(self._analyses.pop().call_id)
+            call_id = self._analyses.pop().call_id
+            self._orphans.discard(call_id)
+            self._secrets.pop(call_id, None)
         except sqlite3.Error:
             self._unjudged.append(self._analyses.pop().call_id)
             raise
@@ -173,16 +193,37 @@ class Writer:
             self._link.send(WriterWarning(f"cannot judge a call: {error}"))
             return
         if call_id in self._orphans:
-            self._verdicts[call_id] = yield from analyze_orphan(self._database, recording, self._setup.rules)
+            steps = judge_orphan(self._connection, call_id, recording, self._setup.rules)
         else:
-            self._verdicts[call_id] = yield from analyze_safely(recording, self._setup.rules)
+            steps = judge(recording, KnownSecrets(self._secrets.get(call_id, ())), self._setup.rules)
+        self._verdicts[call_id] = yield from steps
         if call_id not in self._adopted:
             self._unreported[call_id] = header(recording.request.headers, "traceparent")
 
     def _store_verdicts(self) -> None:
         if self._verdicts:
             store_verdicts(self._connection, self._verdicts)
+            if any(verdict.masked for verdict in self._verdicts.values()):
+                self._unwiped_since = self._unwiped_since or monotonic()
             self._verdicts.clear()
+
+    def _wipe_wal(self) -> None:
+        if self._unwiped_since is None or monotonic() < self._next_checkpoint:
+            return
+        if empty_wal(self._connection):
+            self._unwiped_since = None
+            return
+        self._next_checkpoint = monotonic() + _RETRY_SECONDS
+        if monotonic() > self._unwiped_since + _WIPE_SECONDS:
+            self._report_wait("a secret that was just masked will leave its files")
+
+    def _report_wait(self, what: str) -> None:
+        if not self._link.detached:
+            self._link.send(WriterWarning(_HELD.format(what)))
+            if self._link.closed:
+                self._link.detach()
+
+    def _report_verdicts(self) -> None:
         for call_id, traceparent in list(self._unreported.items()):
             # Another process may have pruned it already.
             with snapshot(self._connection):
@@ -221,9 +262,12 @@ class Writer:
         self._adopted.clear()
         for recorder in dead_recorders(self._connection, self._database, besides=self._setup.recorder):
             call_ids = stop_calls(self._connection, recorder)
-            self._unjudged += call_ids
-            self._orphans.update(call_ids)
+            self._add_orphans(call_ids)
             self._adopted.update(call_ids)
+
+    def _add_orphans(self, call_ids: list[int]) -> None:
+        self._unjudged += call_ids
+        self._orphans.update(call_ids)
 
     def _bound_wal(self) -> None:
         if monotonic() < self._next_checkpoint or not wal_is_overgrown(self._database):
@@ -237,7 +281,7 @@ class Writer:
             )
 
 
-def _write_to_one_file(link: RecorderLink, carried: list[Recording]) -> None:
+def _write_to_one_file(link: RecorderLink, carried: list[CarriedCall]) -> None:
     """Write until the recorder stops or the file changes. `carried` holds the calls to move to a new file."""
     database, recorder = Path(link.setup.database), link.setup.recorder
     database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -246,13 +290,16 @@ def _write_to_one_file(link: RecorderLink, carried: list[Recording]) -> None:
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
         connection.set_progress_handler(link.send_heartbeat, _STEPS_BETWEEN_HEARTBEATS)
         watch.start(connection)
+        # An earlier writer may have died between masking a call and emptying the WAL.
+        if wal_bytes(database):
+            empty_wal(connection)
         batches = BatchWriter(connection, link.setup, carried)
         carried.clear()
         if change := Writer(connection, batches, watch, link).run():
             link.send(Replaced(change))
             watch.release(connection, change)
             if change is FileChange.GONE:
-                carried += unjudged_recordings(connection, recorder)
+                carried += unjudged_calls(connection, recorder)
         else:
             watch.allow_final_checkpoint()
 
@@ -264,7 +311,7 @@ def main() -> None:
     link = RecorderLink()
     price_version(link.setup.rules)  # loads the price tables now, and not while a batch waits
     link.send(Stored())
-    carried: list[Recording] = []
+    carried: list[CarriedCall] = []
     while True:
         try:
             _write_to_one_file(link, carried)
@@ -274,7 +321,7 @@ def main() -> None:
             if link.closed:
                 link.send(WriterWarning(str(error)))
                 break
-        if link.closed and not carried:
+        if link.detached or (link.closed and not carried):
             break
     # The database is closed, and unloading the modules would only keep the recorder waiting.
     os._exit(0)

@@ -95,13 +95,26 @@ class Lease:
                     self._lock = self._acquire()
 
 
-def lease_call(connection: Connection, call_id: int, recorder: str, *, drop_if_healthy: bool = False) -> None:
-    connection.execute("REPLACE INTO _leases VALUES (?, ?, ?)", [call_id, recorder, drop_if_healthy])
+def lease_call(
+    connection: Connection,
+    call_id: int,
+    recorder: str,
+    *,
+    drop_if_healthy: bool = False,
+    fingerprints: bytes = b"",
+) -> None:
+    values = [call_id, recorder, drop_if_healthy, fingerprints]
+    connection.execute("REPLACE INTO _leases VALUES (?, ?, ?, ?)", values)
 
 
 def leased_calls(connection: Connection, recorder: str) -> list[Row]:
     query = "SELECT id, uid, ending FROM _leases CROSS JOIN calls ON id = call_id WHERE recorder = ?"
     return connection.execute(query, [recorder]).fetchall()
+
+
+def leased_fingerprints(connection: Connection, call_id: int) -> bytes:
+    row = connection.execute("SELECT fingerprints FROM _leases WHERE call_id = ?", [call_id]).fetchone()
+    return row[0] if row else b""
 
 
 def stop_calls(connection: Connection, recorder: str) -> list[int]:
@@ -129,20 +142,20 @@ def yield_to_recorders(database: Path) -> None:
 
 
 @contextmanager
-def crash_marker(database: Path, name: str) -> Iterator[bool]:
-    """Keep a marker file while the block runs. Yields whether a process died in a block of this name."""
+def crash_marker(database: Path, name: str) -> Iterator[int]:
+    """Keep a marker file while the block runs. Yields how many processes died in a block of this name."""
     path = lock_file(database, name)
     with ExitStack() as stack:
-        crashed = False
+        crashes = 0
         # If the note cannot be made, or another process is at it too, the attempt goes unnoted.
         with suppress(OSError):
             note = stack.enter_context(path.open("a+b", buffering=0))
             fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback(path.unlink, missing_ok=True)
             stack.callback(note.truncate, 0)
-            crashed = os.fstat(note.fileno()).st_size > 0
+            crashes = os.fstat(note.fileno()).st_size
             note.write(b"1")
-        yield crashed
+        yield crashes
 
 
 def _clear_stale_locks(database: Path) -> None:

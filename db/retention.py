@@ -16,7 +16,8 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import to_timestamp, to_unix_us
 from wiretape.core.steps import Steps
 from wiretape.core.units import parse_duration, parse_size
-from wiretape.db.connection import transaction
+from wiretape.db.connection import database_path, transaction
+from wiretape.db.leases import has_live_recorder
 from wiretape.db.reports.filters import ALL_CALLS, Filters
 from wiretape.db.space import PAGES_PER_STEP, file_bytes, shrink, used_bytes
 from wiretape.db.store import delete_call, drop_bodies
@@ -170,6 +171,17 @@ def wipe_deleted_text(connection: Connection) -> Steps[bool]:
             return (yield from shrink(connection))
         pages = PAGES_PER_STEP
         yield
+
+
+def wipe_file(connection: Connection) -> Steps[bool]:
+    """Do as `wipe_deleted_text` does and, unless a recorder would have to wait, also rebuild the file.
+
+    SQLite zeroes what it deletes, but a row that it once moved can have left a copy between other rows.
+    """
+    yield from wipe_deleted_text(connection)
+    if not has_live_recorder(database_path(connection)):
+        connection.execute("VACUUM")
+    return (yield from shrink(connection))
 
 
 def _bytes_per_weight(connection: Connection) -> float:

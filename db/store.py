@@ -124,6 +124,45 @@ def set_end(connection: Connection, call_id: int, end: End) -> None:
     )
 
 
+def replace_chunks(connection: Connection, call_id: int, chunks: Iterable[Chunk]) -> None:
+    # Zeroed in place first: deleting a row moves others, and SQLite can leave a copy of what it moves.
+    connection.execute("UPDATE chunks SET data = zeroblob(length(data)) WHERE call_id = ?", [call_id])
+    for table in ("chunks", "_packed_chunks"):
+        connection.execute(f"DELETE FROM {table} WHERE call_id = ?", [call_id])
+    add_chunks(connection, [(call_id, 0, chunks)])
+
+
+def replace_response(connection: Connection, call_id: int, masked: Recording) -> None:
+    """Store a call's response anew, once more of it has been masked."""
+    if masked.response:
+        set_response(connection, call_id, masked.response)
+    replace_chunks(connection, call_id, masked.chunks)
+    add_marks(connection, call_id, masked.marks)
+
+
+def replace_request(connection: Connection, call_id: int, masked: Recording) -> None:
+    """Store anew a call's request, and all else but its response that can hold a secret."""
+    request = masked.request
+    # Setting the host too fires the triggers that move the call to the sums of its new tags.
+    values = [request.url, request.host, _json(dict(masked.tags)), call_id]
+    connection.execute("UPDATE calls SET url = ?, host = ?, tags = ? WHERE id = ?", values)
+    (old,) = connection.execute(
+        "SELECT request_parts FROM _exchanges WHERE call_id = ?", [call_id]
+    ).fetchone()
+    connection.execute(
+        "UPDATE _exchanges SET request_headers = ?, request_parts = ?, end_detail = ? WHERE call_id = ?",
+        [
+            _json(request.headers),
+            _json(store_body(connection, request.body)),
+            masked.end and masked.end.detail,
+            call_id,
+        ],
+    )
+    release_body(connection, old)
+    connection.execute("DELETE FROM _socket_notes WHERE call_id = ?", [call_id])
+    add_notes(connection, call_id, 0, masked.notes)
+
+
 def set_figures(connection: Connection, call_id: int, analysis: Analysis) -> None:
     assignments = ", ".join(f"{name} = ?" for name in DERIVED_COLUMNS)
     values = _values(analysis, DERIVED_COLUMNS)

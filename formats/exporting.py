@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from sqlite3 import Connection, Row
-from typing import IO
+from typing import IO, Any
 
 from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Recording
@@ -18,9 +18,9 @@ from wiretape.formats.html.writing import write_html
 from wiretape.formats.parquet import write_parquet
 from wiretape.formats.tape.writing import write_tape
 from wiretape.formats.yaml_tape.writing import write_yaml_tape
-from wiretape.privacy.masking import mask_keys
-from wiretape.privacy.redaction import redact
+from wiretape.privacy.redaction import Redactor, redact
 from wiretape.privacy.scrubbing import scrub
+from wiretape.privacy.urls import may_hold_secret
 from wiretape.runs.calls import RunCall
 
 
@@ -43,7 +43,7 @@ class Exporter:
     format: Format
     rules: Rules
     scrubbing: bool
-    #: How many calls had a key masked.
+    #: How many calls had a secret masked that an earlier release stored.
     masked: int = 0
     #: The ids of the calls whose outcome did not survive scrubbing.
     rejudged: list[int] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Exporter:
             case Format.HAR:
                 write_har(self._recordings(rows), file, self.rules)
             case Format.PARQUET:
-                write_parquet(rows, file)
+                write_parquet(map(self._figures, rows), file)
             case Format.HTML:
                 write_html(self._run(list(rows)), file, self.rules)
 
@@ -73,14 +73,19 @@ class Exporter:
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
         for row in rows:
-            # An earlier release may have stored what this one takes for a credential.
-            recording = redact(load_recording(self.connection, row["id"]))
-            if self.scrubbing:
-                recording = self._scrubbed(recording, row["id"])
-            # Masking comes last, so that a key in a prompt is filler, and the call is not marked for it.
-            masked = mask_keys(recording)
-            self.masked += masked is not recording
-            yield masked
+            stored = load_recording(self.connection, row["id"])
+            recording = redact(stored)
+            self.masked += recording != stored
+            yield self._scrubbed(recording, row["id"]) if self.scrubbing else recording
+
+    def _figures(self, row: Row) -> dict[str, Any]:
+        """A call's row, with the secrets in its texts masked. Few rows need their request read for that."""
+        figures = dict(zip(row.keys(), row, strict=True))
+        if row["error"] or row["notice"] or may_hold_secret(row["url"]):
+            redactor = Redactor(load_recording(self.connection, row["id"]).request)
+            figures["url"] = redactor.request.url
+            figures |= {name: redactor.text(row[name]) for name in ("reason", "error", "notice") if row[name]}
+        return figures
 
     def _scrubbed(self, recording: Recording, call_id: int) -> Recording:
         scrubbed = scrub(recording, self.rules)

@@ -22,7 +22,7 @@ from wiretape.core.headers import (
 from wiretape.core.jsontext import storable
 from wiretape.core.recording import Chunk, Ending, Recording, Request
 from wiretape.formats.checks import check_recording, unfolded
-from wiretape.privacy.names import redact_url
+from wiretape.privacy.urls import redact_url
 from wiretape.providers.requests import is_worth_recording
 
 _URL_CHARACTERS = "".join(map(chr, range(0x21, 0x7F)))

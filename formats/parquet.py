@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from sqlite3 import Row
 from typing import IO, Any
 
 from wiretape.core.batching import batched
@@ -15,7 +14,7 @@ from wiretape.privacy.masking import mask_text
 ROWS_PER_GROUP = 10_000
 
 
-def write_parquet(rows: Iterable[Row], file: IO[bytes]) -> None:
+def write_parquet(rows: Iterable[dict[str, Any]], file: IO[bytes]) -> None:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -42,9 +41,8 @@ def _arrow_type(pyarrow: Any, column: ColumnDescription) -> Any:
     return {"INTEGER": pyarrow.int64(), "REAL": pyarrow.float64(), "TEXT": pyarrow.string()}[column.type]
 
 
-def _values(batch: tuple[Row, ...], name: str) -> list[Any]:
-    position = batch[0].keys().index(name)
-    values = [row[position] for row in batch]
+def _values(batch: tuple[dict[str, Any], ...], name: str) -> list[Any]:
+    values = [row[name] for row in batch]
     if convert := _CONVERSIONS.get(name):
         # Most values repeat, so each is converted once.
         converted = {value: convert(value) for value in set(values) - {None}}
@@ -65,6 +63,4 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "warnings": json.loads,
     "tags": lambda tags: json.loads(_masked(tags)),
     "reason": _masked,
-    "notice": _masked,
-    "error": _masked,
 }

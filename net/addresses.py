@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 
 from wiretape.core.errors import WiretapeError
-from wiretape.privacy.names import redact_url
+from wiretape.privacy.urls import redact_url
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]+(%\w+)?")

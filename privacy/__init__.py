@@ -1,1 +1,1 @@
-"""Redaction keeps credentials off disk. Masking and scrubbing prepare a call to leave the machine."""
+"""Redaction keeps secrets off disk, starting in `redaction.py`. Scrubbing takes a call's text out too."""

@@ -1,21 +1,31 @@
-"""Finds the credentials in a request's body: JSON, a form, or multipart.
+"""Finds the secrets in a request's body: JSON, a form, or multipart.
 
+Besides the search of any text, a request's own fields are judged by their names and places alone. For that,
 JSON is read token by token, so it may be cut short, broken, or several documents. That is slow, so one quick
 scan first looks for a name or a URL that could matter, and nearly every request has none.
-Prose is never searched: a prompt is stored as it is.
+
+An agent resends its history on every turn, so what was found in each message is cached.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache, partial
+from urllib.parse import unquote_to_bytes
 
 from wiretape.core.framing.base import Span
 from wiretape.core.headers import multipart_boundary
 from wiretape.privacy.filler import parsed
+from wiretape.privacy.known_secrets import KnownSecrets
 from wiretape.privacy.layout import Field, Kind, walk_json
-from wiretape.privacy.names import MAX_NAME_CHARACTERS, Secrecy, secrecy, url_credentials
+from wiretape.privacy.names import MAX_NAME_CHARACTERS, Secrecy, secrecy
+from wiretape.privacy.text import find_secrets, starred
+from wiretape.privacy.urls import url_credentials
+from wiretape.providers.requests import split_request
 
-STARS = bytes(byte if byte in b"\r\n" else ord("*") for byte in range(256))
+MAX_CACHED_SCANS = 50_000
+_MAX_PASSES = 8
+_scans: dict[Hashable, list[Span]] = {}
+_MESSAGE = re.compile(rb"\s*+(,?)\s*+\{")
 
 _URL_START = rb"[a-zA-Z+]{2,20}+:\\?/\\?/"
 # A field's name, or an empty one for a URL with a query or a login.
@@ -43,23 +53,69 @@ _PART_HEAD = re.compile(rb"\r?\n((?:[^\r\n]++\r?\n){0,20}+)\r?\n")
 _PART_NAME = re.compile(rb'(?i:;\s*name)="?([^";\r\n]{1,%d})' % MAX_NAME_CHARACTERS)
 
 
-def starred(data: bytes, spans: Iterable[Span]) -> bytes:
-    edited = bytearray(data)
-    for start, stop in spans:
-        edited[start:stop] = data[start:stop].translate(STARS)
-    return bytes(edited)
+def find_in_request(body: bytes, content_type: str, known: KnownSecrets) -> list[Span]:
+    """Find the secrets in a decoded request body, and their echoes. `known` learns them.
 
-
-def body_credentials(body: bytes, content_type: str) -> Iterator[Span]:
-    """The body's look counts for more than its label, since curl calls everything a form."""
+    The body's look counts for more than its label, since curl calls everything a form.
+    """
+    spans: list[Span] = []
     if boundary := multipart_boundary(content_type):
-        return _multipart_credentials(body, b"--" + boundary)
-    if _FORM_START.match(body):
-        return _shifted(url_credentials("?" + body.decode("latin-1")), -1)
-    return json_credentials(body)
+        spans += _multipart_credentials(body, b"--" + boundary)
+    elif _FORM_START.match(body):
+        spans += _shifted(url_credentials("?" + body.decode("latin-1")), -1)
+    sections = list(_sections(body))
+    for start, text, is_message in sections:
+        search = partial(_find_in_section, is_message=is_message, is_json=not boundary)
+        spans += _shifted(_cached(search, text, (is_message, not boundary)), start)
+    values = frozenset(body[start:stop] for start, stop in spans)
+    secrets = [*values, *map(unquote_to_bytes, values)]
+    known.learn(secrets)
+    # The call's other credentials are left out: a signature is new on each turn, and would void the cache.
+    if repeatable := KnownSecrets(secrets):
+        for start, text, _ in sections:
+            spans += _shifted(_cached(repeatable.find, text, hash(values)), start)
+    return spans
 
 
-def json_credentials(text: bytes) -> Iterator[Span]:
+def _sections(body: bytes) -> Iterator[tuple[int, bytes, bool]]:
+    """Cut a body into its messages and what lies around them. Yields each start, text, and which it is."""
+    done = position = 0
+    follows_bracket = False
+    for part in split_request(body):
+        opening = _MESSAGE.match(part)
+        if opening and (opening[1] or follows_bracket):
+            if done < position:
+                yield done, body[done:position], False
+            yield position, part, True
+            done = position + len(part)
+        position += len(part)
+        follows_bracket = part[-100:].rstrip().endswith(b"[")
+    yield done, body[done:], False
+
+
+def _cached(search: Callable[[bytes], Iterable[Span]], text: bytes, variant: Hashable) -> list[Span]:
+    # Keyed by the hash, so that the cache holds neither messages nor secrets.
+    key = (hash(text), len(text), variant)
+    if (spans := _scans.get(key)) is None:
+        if len(_scans) >= MAX_CACHED_SCANS:
+            _scans.clear()
+        spans = _scans[key] = list(search(text))
+    return spans
+
+
+def _find_in_section(text: bytes, *, is_message: bool, is_json: bool) -> Iterator[Span]:
+    spans = [*find_secrets(text), *(json_credentials(text, is_message=is_message) if is_json else ())]
+    yield from spans
+    # Masking one key can show that another starts right after it.
+    for _ in range(_MAX_PASSES if spans else 0):
+        text = starred(text, spans)
+        if not (spans := list(find_secrets(text))):
+            return
+        yield from spans
+
+
+def json_credentials(text: bytes, *, is_message: bool = False) -> Iterator[Span]:
+    """Yield the span of each string that is a credential by its name. In a message fewer names count."""
     if not any(map(_is_worth_a_look, set(_CLUE.findall(text)))):
         return
     #: The string before, in a header that is given as ["X-Key", "…"] or {"name": "X-Key", "value": "…"}.
@@ -70,7 +126,7 @@ def json_credentials(text: bytes) -> Iterator[Span]:
             yield field.span
         elif field.kind is Kind.STRING:
             start, stop = field.span
-            if _holds_credential(field, _name_of(field, before, text), text[start:stop]):
+            if _holds_credential(field, _name_of(field, before, text), text[start:stop], is_message):
                 scheme = _SCHEME.match(text, start, stop)
                 yield (scheme.end() if scheme else start), stop
             elif _URL.fullmatch(text, start, stop):
@@ -92,7 +148,7 @@ def _name_of(field: Field, before: Field | None, text: bytes) -> bytes:
     return name
 
 
-def _holds_credential(field: Field, name: bytes, value: bytes) -> bool:
+def _holds_credential(field: Field, name: bytes, value: bytes, is_message: bool) -> bool:
     holders = field.scope.path
     holder = holders[-1] if holders else b""
     if value in _TYPE_NAMES:
@@ -103,7 +159,7 @@ def _holds_credential(field: Field, name: bytes, value: bytes) -> bool:
         return False
     if _HEADER_HOLDER.search(holder):
         return _secrecy(name) >= Secrecy.POSSIBLE or _SCHEME.match(value) is not None
-    if not _CONVERSATION.isdisjoint(holders):
+    if is_message or not _CONVERSATION.isdisjoint(holders):
         return False
     return _secrecy(name) is Secrecy.LIKELY or _secrecy(holder) is Secrecy.CERTAIN
 

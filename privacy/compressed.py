@@ -4,82 +4,80 @@ An edit keeps the length of what it is given, so each chunk decodes to as many b
 was cut short, or could not be decoded, is still so afterwards, because its verdict rests on that.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from wiretape.core.compression import Decoder, UndecodableError, codings, encode_pieces
-from wiretape.core.headers import Headers, declared_length, header, with_length
+from wiretape.core.headers import Headers, declared_length, with_length
 from wiretape.core.recording import Chunk, Ending, Recording, Request
-
-#: Returns as many bytes as it is given.
-Edit: TypeAlias = Callable[[bytes], bytes]
 
 # No coding can go on with this byte, so a body that could not be decoded stays one.
 _UNDECODABLE = b"\xff"
 
 
-def edit_request(request: Request, edit: Edit, *, keep_undecodable: bool) -> Request:
-    body = [Chunk(None, request.body)]
-    headers, chunks = edit_body(request.headers, body, edit, whole=True, keep_undecodable=keep_undecodable)
+class DecodedBody:
+    """A body's content, which can be replaced by other content of the same length."""
+
+    def __init__(self, headers: Headers, chunks: Sequence[Chunk]) -> None:
+        self._headers = headers
+        self._chunks = chunks
+        self._pieces, self._lost = _decode(headers, chunks)
+        self.content = b"".join([piece.data for piece in self._pieces])
+
+    @property
+    def is_undecodable(self) -> bool:
+        """Whether some of it is not in its coding. Plain text under a wrong label is the usual cause."""
+        return self._lost > 0
+
+    @property
+    def has_whole_lines(self) -> bool:
+        """Whether each chunk decodes to whole lines, as those of an event stream mostly do."""
+        return not self._lost and all(piece.data[-1:] in b"\n" for piece in self._pieces)
+
+    def encode(self, content: bytes, *, whole: bool) -> tuple[Headers, tuple[Chunk, ...]]:
+        """The headers and chunks for new content. `whole` says that the body got to its end.
+
+        What could not be decoded is overwritten.
+        """
+        headers, chunks, lost = self._headers, self._chunks, self._lost
+        if not codings(headers):
+            return headers, recut(content, chunks)
+        size = sum(len(chunk.data) for chunk in chunks)
+        encoded = [piece.data for piece in recut(content, self._pieces)]
+        if content:
+            for name in codings(headers):
+                encoded = encode_pieces(
+                    name, encoded, not lost and (whole or declared_length(headers) == size)
+                )
+        for number in range(len(chunks) - lost, len(chunks)):
+            encoded[number] += _UNDECODABLE * len(chunks[number].data)
+        if (length := declared_length(headers)) is not None:
+            headers = with_length(headers, max(length + sum(map(len, encoded)) - size, 0))
+        return headers, _spread(encoded, chunks)
+
+
+def with_request_content(request: Request, body: DecodedBody, content: bytes) -> Request:
+    headers, chunks = body.encode(content, whole=True)
     return replace(request, headers=headers, body=b"".join([chunk.data for chunk in chunks]))
 
 
-def edit_response(
-    recording: Recording, edit: Callable[[str, bytes], bytes], *, keep_undecodable: bool
-) -> Recording:
-    """`edit` gets the Content-Type before the body."""
-    if (response := recording.response) is None:
-        return recording
-    headers, chunks = edit_body(
-        response.headers,
-        recording.chunks,
-        partial(edit, header(response.headers, "content-type") or ""),
-        whole=recording.end is not None and recording.end.ending is Ending.CLEAN,
-        keep_undecodable=keep_undecodable,
-    )
-    return replace(recording, response=replace(response, headers=headers), chunks=chunks)
+def with_response_content(recording: Recording, body: DecodedBody, content: bytes) -> Recording:
+    assert recording.response
+    whole = recording.end is not None and recording.end.ending is Ending.CLEAN
+    headers, chunks = body.encode(content, whole=whole)
+    return replace(recording, response=replace(recording.response, headers=headers), chunks=chunks)
 
 
-def recut(data: bytes, like: Iterable[Chunk]) -> list[Chunk]:
+def recut(data: bytes, like: Iterable[Chunk]) -> tuple[Chunk, ...]:
     """Cut `data` into chunks with the same sizes and times as others."""
     chunks = []
     start = 0
     for chunk in like:
         chunks.append(Chunk(chunk.at_us, data[start : start + len(chunk.data)]))
         start += len(chunk.data)
-    return chunks
-
-
-def edit_body(
-    headers: Headers, chunks: Sequence[Chunk], edit: Edit, *, whole: bool, keep_undecodable: bool
-) -> tuple[Headers, tuple[Chunk, ...]]:
-    """The same headers and chunks come back if nothing changes. `whole` says that the body got to its end."""
-    pieces, lost = _decode(headers, chunks)
-    plain = b"".join([piece.data for piece in pieces])
-    edited = edit(plain)
-    if edited == plain and not lost:
-        return headers, tuple(chunks)
-    if not codings(headers):
-        return headers, tuple(recut(edited, chunks))
-    raw = b"".join([chunk.data for chunk in chunks])
-    if edited == plain and keep_undecodable:
-        # Plain text under a wrong label is the usual cause.
-        return headers, tuple(recut(edit(raw), chunks))
-    encoded = [piece.data for piece in recut(edited, pieces)]
-    finish = not lost and (whole or declared_length(headers) == len(raw))
-    if plain:
-        for name in codings(headers):
-            encoded = encode_pieces(name, encoded, finish)
-    for number in range(len(chunks) - lost, len(chunks)):
-        encoded[number] += _UNDECODABLE * len(chunks[number].data)
-    if (length := declared_length(headers)) is not None:
-        growth = sum(map(len, encoded)) - len(raw)
-        headers = with_length(headers, max(length + growth, 0))
-    return headers, _spread(encoded, chunks)
+    return tuple(chunks)
 
 
 def _decode(headers: Headers, chunks: Sequence[Chunk]) -> tuple[list[Chunk], int]:
@@ -101,7 +99,7 @@ def _decode(headers: Headers, chunks: Sequence[Chunk]) -> tuple[list[Chunk], int
 
 
 def _spread(pieces: list[bytes], like: Sequence[Chunk]) -> tuple[Chunk, ...]:
-    """A chunk that decodes to nothing takes a byte from its neighbour, as an empty one is never sent."""
+    """Make chunks of encoded pieces. An empty one is never sent, so it takes a neighbour's byte."""
     data = b"".join(pieces)
     cuts = [0]
     for number, end in enumerate(accumulate(map(len, pieces)), 1):

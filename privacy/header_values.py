@@ -1,4 +1,4 @@
-"""What is kept of a header: when it is stored, and when its call is scrubbed."""
+"""Redacts headers for storage, and chooses those that a scrubbed call keeps."""
 
 import base64
 import hashlib
@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 
 from wiretape.core.headers import Headers
-from wiretape.privacy.bodies import json_credentials, starred
-from wiretape.privacy.names import REDACTED, is_secret_name, names_a_session, redact_url, url_secrets
+from wiretape.privacy.bodies import json_credentials
+from wiretape.privacy.names import is_secret_name, names_a_session
+from wiretape.privacy.text import starred
+from wiretape.privacy.urls import REDACTED, redact_url, url_secrets
 
 _MIN_COOKIE_BYTES = 16
 # A credential under any name.
@@ -36,17 +38,18 @@ def redact_header(name: str, value: str) -> str:
         return _digest(value) if names_a_session(name) else REDACTED
     if value.startswith("{"):
         raw = value.encode("latin-1", "replace")
-        return starred(raw, json_credentials(raw)).decode("latin-1")
+        return starred(raw, list(json_credentials(raw))).decode("latin-1")
     if "?" in value or "://" in value:
         return redact_url(value)
     return value
 
 
 def header_secrets(headers: Headers) -> Iterator[str]:
-    """The credentials whose echoes are to be masked."""
+    """Yield the credentials in headers, so that their echoes can be masked."""
     for name, value in headers:
-        if name.lower() == "cookie":
-            cookies = (cookie.partition("=")[2].strip() for cookie in value.split(";"))
+        if name.lower() in ("cookie", "set-cookie"):
+            pairs = value.split(";")[: 1 if name.lower() == "set-cookie" else None]
+            cookies = (pair.partition("=")[2].strip() for pair in pairs)
             yield from (cookie for cookie in cookies if len(cookie) >= _MIN_COOKIE_BYTES)
         elif not is_secret_name(name):
             yield from _unnamed_secrets(name, value) or _inner_secrets(value)
@@ -58,7 +61,7 @@ def header_secrets(headers: Headers) -> Iterator[str]:
 
 
 def harmless_headers(headers: Headers) -> Headers:
-    """Those that are known to say nothing of the user, and those of which nothing is left."""
+    """Keep the headers that are known to say nothing of the user, and those that are redacted."""
     return tuple(
         (name, value)
         for name, value in headers
@@ -82,7 +85,7 @@ def _inner_secrets(value: str) -> Iterator[str]:
 
 
 def _digest(value: str) -> str:
-    """The same for each call of a session, and of no use for taking that session over."""
+    """Hash a session's id, so that its calls can be grouped but the session cannot be taken over."""
     if value == REDACTED or _DIGEST.fullmatch(value):
         return value
     return "sha256:" + hashlib.sha256(value.strip().encode("latin-1", "replace")).hexdigest()[:16]

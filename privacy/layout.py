@@ -111,8 +111,13 @@ def walk_json(data: bytes, spans: Iterable[Span]) -> Iterator[Field | None]:
 _JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+[\[{"])')
 # Bedrock's InvokeModel wraps the model's own events in base64.
 _WRAPPED = re.compile(
-    rb'\s*\{\s*"bytes"\s*:\s*"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]=|==))?)'
+    rb'\{\s*"bytes"\s*:\s*"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]=|==))?)'
 )
+
+
+def unwrapped(data: bytes) -> bytes:
+    """Decode the events that are wrapped in base64, for a search that needs no places."""
+    return _WRAPPED.sub(lambda found: base64.b64decode(found[1]), data) if b'"bytes"' in data else data
 
 
 class EventFields(NamedTuple):
@@ -121,36 +126,38 @@ class EventFields(NamedTuple):
 
 
 class Layout:
-    """Edit a copy of `data` at equal length, then `seal` it."""
+    """The events and fields of a decoded body. Edit a copy of `data` at equal length, then `seal` it."""
 
     def __init__(self, body: bytes, content_type: str) -> None:
         self._framer = choose_framer(body, content_type.lower(), arrays_stream=False, ended=True) or Opaque()
-        self._places = [place for place in self._framer.locate(body) if place.spans]
+        self._regions = [region for region in self._framer.locate(body) if region.spans]
         #: Where each base64 text was, and where what it holds now is.
         self._unwrapped: list[tuple[Span, Span]] = []
         self.data = self._unwrap(body) if isinstance(self._framer, AwsEventStream) else body
 
     def events(self) -> Iterator[EventFields]:
-        for place in self._places:
-            if isinstance(self._framer, JsonLines) or _JSON_START.match(self.data, *place.spans[0]):
-                yield from (EventFields(place.name, fields) for fields in json_fields(self.data, place.spans))
+        for region in self._regions:
+            if isinstance(self._framer, JsonLines) or _JSON_START.match(self.data, *region.spans[0]):
+                yield from (
+                    EventFields(region.name, fields) for fields in json_fields(self.data, region.spans)
+                )
             else:
-                yield EventFields(place.name, [plain_field(span) for span in place.spans])
+                yield EventFields(region.name, [plain_field(span) for span in region.spans])
 
     def seal(self, edited: bytearray) -> bytes:
         for wrapper, payload in self._unwrapped:
             edited[slice(*wrapper)] = base64.b64encode(edited[slice(*payload)])
-        for place in self._places:
-            if place.checked:
-                correct_checksum(edited, place.checked)
+        for region in self._regions:
+            if region.checked:
+                correct_checksum(edited, region.checked)
         return bytes(edited)
 
     def _unwrap(self, body: bytes) -> bytes:
         opened = bytearray(body)
-        for place in self._places:
-            if wrapped := _WRAPPED.match(body, *place.spans[0]):
+        for region in self._regions:
+            if wrapped := _WRAPPED.match(body, *region.spans[0]):
                 inner = base64.b64decode(wrapped[1])
                 opened[slice(*wrapped.span(1))] = inner.ljust(len(wrapped[1]))
-                place.spans = [(wrapped.start(1), wrapped.start(1) + len(inner))]
-                self._unwrapped.append((wrapped.span(1), place.spans[0]))
+                region.spans = [(wrapped.start(1), wrapped.start(1) + len(inner))]
+                self._unwrapped.append((wrapped.span(1), region.spans[0]))
         return bytes(opened)

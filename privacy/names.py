@@ -1,16 +1,12 @@
-"""Which names of headers, parameters and fields hold a credential, and where those lie in a URL."""
+"""Judges how surely the name of a header, parameter, field or variable is a credential's."""
 
 import re
-from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
-from urllib.parse import unquote, unquote_plus
-
-from wiretape.core.framing.base import Span
 
 
 class Secrecy(IntEnum):
-    """Each place has a level from which a name counts."""
+    """How surely a name is a credential's. Each place has a level from which a name counts."""
 
     NONE = 0
     #: Counts in headers, URLs and forms. In JSON, `code` and `signature` are a model's output.
@@ -31,11 +27,15 @@ _POSSIBLE = re.compile(
 )
 _LIKELY = re.compile(r"(key|token|secrets?|auth|authentication|jwt|bearer|assertion|(^|-)(pat|pass|pwd))$")
 _CERTAIN = re.compile(
-    r"((api|access|secret|private|subscription|account|master|signing|encryption)-?keys?"
-    r"|(api|access|refresh|auth|authorization|bearer|session|security|id)-?token|(^|-)secret|clientsecret"
-    r"|password|passwd|passphrase|authorization|credentials?|connection-?string)$"
+    r"((api|access|secret|private|subscription|account|master|signing|encryption|auth|client)-?keys?"
+    r"|(api|access|refresh|auth|authorization|bearer|session|security|id|bot)-?token|(^|-)secret|clientsecret"
+    r"|(db|sql|pg|postgres|redis|mq|smtp|mail|ftp|ssh|ldap|admin|root|user|auth|require)-?(pass|pwd)"
+    r"|password|passwd|passphrase|passcode|authorization|credentials?|connection-?string)$"
 )
-_SUFFIX = re.compile(r"(-?\d++|-value|-json|-header)+$")
+_SUFFIX = re.compile(
+    r"(-?\d++|-(value|json|header|data|base|hex|old|new|prod|production|live|staging|dev|test)"
+    r"|(?<=secret)-string)+$"
+)
 # Names that fit the patterns above, but that clients act on and that hold no secret.
 _HARMLESS = re.compile(
     r"rate-?limit|tokens(-|$)|token-count$|-authenticate$|^access-control-|^sec-websocket-key$|idempotency"
@@ -43,17 +43,27 @@ _HARMLESS = re.compile(
 )
 # These would be likely, were they not well-known settings.
 _SETTING = re.compile(
-    r"(cache|public|partition|sort|primary|object|hot)-?key$"
+    r"(cache|public|publishable|site|partition|sort|primary|foreign|object|hot)-?key$"
+    r"|(^|-)(pub|host|gpg|row|hash|lookup|routing|dedup|storage|file|s3|issue|project|item)-key$"
     r"|(^|-)(stop|eos|bos|pad|unk|page|next|progress|max|per|first|last)-token$"
+    r"|(continuation|pagination|cursor|sync|resume|resumption)-token$"
+)
+_ID = re.compile(
+    r"(?<!session)(^|-)(ids?|uuid|hash|sha\d*|digest|fingerprint|name|url|uri|path|file|model|org)$"
 )
 _SESSION = re.compile("session", re.IGNORECASE)
+
+
+def words_of(name: str) -> str:
+    """Write a name as lower-case words joined by hyphens, whatever its letter case and separators."""
+    return _WORD_START.sub("-", name).lower().strip("-")
 
 
 @lru_cache(maxsize=2048)
 def secrecy(name: str) -> Secrecy:
     if _HARMLESS.search(name.lower()):
         return Secrecy.NONE
-    words = _WORD_START.sub("-", name).lower().strip("-")
+    words = words_of(name)
     stem = _SUFFIX.sub("", words)
     if _CERTAIN.search(stem):
         return Secrecy.CERTAIN
@@ -63,71 +73,16 @@ def secrecy(name: str) -> Secrecy:
 
 
 def is_secret_name(name: str) -> bool:
-    """For a header, or a parameter of a URL or a form."""
+    """Whether a header, or a parameter of a URL or a form, holds a credential."""
     return secrecy(name[-MAX_NAME_CHARACTERS:]) >= Secrecy.POSSIBLE
+
+
+def is_named_id(name: str) -> bool:
+    """Whether a field such as `key_id` or `public_key` is no secret, however random its value looks."""
+    words = words_of(name)
+    return bool(_ID.search(words) or _SETTING.search(words))
 
 
 def names_a_session(name: str) -> bool:
     """Whether "session" is all that makes this name a secret one, as in X-Session-Id."""
     return _SESSION.search(name) is not None and not is_secret_name(_SESSION.sub("", name))
-
-
-REDACTED = "REDACTED"
-# The repeats let these read a URL in JSON, once each escape has been widened to its own length.
-_LOGIN = re.compile(r"://++([^/?\s\"]*)@")
-_PARAMETER = re.compile(r"[?&#;]([^?&#;=\s]++)=++")
-_VALUE = re.compile(r'[^&\s"<>]++')
-_ESCAPED_SIGN = re.compile(r"\\(?:/|u00(26|2[fF]|3[dD]))")
-_INNER_URL = re.compile(r'%3[fF][^&\s"<>]++')
-_ENCODED_SIGN = re.compile(r"%(26|3[dfDF])")
-
-
-def redact_url(text: str) -> str:
-    """Drops the login, and the credentials among the parameters, of each URL in the text."""
-    pieces, position = [], 0
-    for start, stop in sorted(url_credentials(text)):
-        if start < position:
-            continue
-        pieces.append(text[position:start])
-        position = stop
-        if text.startswith("@", stop):
-            position += 1
-        else:
-            pieces.append(REDACTED)
-    return "".join([*pieces, text[position:]])
-
-
-def url_secrets(text: str) -> Iterator[str]:
-    """The credentials that `redact_url` takes out, as they are written and as they are meant."""
-    for start, stop in url_credentials(text):
-        secret = text[start:stop]
-        if text.startswith("@", stop):
-            user, _, password = secret.partition(":")
-            secret = password or user
-        yield from (secret, unquote(secret, "latin-1"))
-
-
-def url_credentials(text: str) -> Iterator[Span]:
-    """Where the credentials lie in a URL, or in a text that holds some. It may be spelled as in JSON."""
-    if "\\" in text:
-        text = _ESCAPED_SIGN.sub(_widened, text)
-    for login in _LOGIN.finditer(text):
-        yield login.span(1)
-    yield from _parameters(text)
-    # A parameter can hold another URL, percent-encoded.
-    for inner in _INNER_URL.finditer(text):
-        for start, stop in _parameters(_ENCODED_SIGN.sub(_widened, inner[0])):
-            yield inner.start() + start, inner.start() + stop
-
-
-def _parameters(text: str) -> Iterator[Span]:
-    position = 0
-    while parameter := _PARAMETER.search(text, position):
-        position = parameter.end()
-        if is_secret_name(unquote_plus(parameter[1])) and (value := _VALUE.match(text, position)):
-            yield value.span()
-            position = value.end()
-
-
-def _widened(escape: re.Match[str]) -> str:
-    return chr(int(escape[1] or "2f", 16)) * len(escape[0])

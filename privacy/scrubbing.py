@@ -17,14 +17,15 @@ from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.verdict import notice_of
 from wiretape.core.framing.base import Span
-from wiretape.core.recording import Mark, Recording, SocketNote
+from wiretape.core.headers import header
+from wiretape.core.recording import Chunk, Mark, Recording, SocketNote
 from wiretape.core.rules import Rules
 from wiretape.privacy import protocol_words
-from wiretape.privacy.compressed import edit_request, edit_response
+from wiretape.privacy.compressed import DecodedBody, with_request_content, with_response_content
 from wiretape.privacy.filler import FILL, KEEP, fill, json_plan, parsed, path_plan
 from wiretape.privacy.header_values import harmless_headers
 from wiretape.privacy.layout import Field, Kind, Layout
-from wiretape.privacy.names import REDACTED
+from wiretape.privacy.urls import REDACTED
 from wiretape.providers.errors import describe_error
 from wiretape.providers.sockets import payload_of
 
@@ -44,10 +45,13 @@ _QUERY_VALUE = re.compile(
 
 
 def scrub(recording: Recording, rules: Rules) -> Recording:
-    """The call with filler of the same size for its text. Times, ending, notices and errors stay."""
+    """Replace a call's text with filler of the same size. Times, ending, notices and errors stay."""
     failed = recording.response is not None and recording.response.status >= 400
     scrubber = _Scrubber(ParsedCall(recording).body, rules, failed)
-    request = edit_request(recording.request, scrubber.request, keep_undecodable=False)
+    request = recording.request
+    body = DecodedBody(request.headers, [Chunk(None, request.body)])
+    if (content := scrubber.request(body.content)) != body.content or body.is_undecodable:
+        request = with_request_content(request, body, content)
     url = _QUERY_VALUE.sub(lambda pair: pair[1] + FILL * len(pair[2]), request.url)
     notes = tuple(map(scrubber.note, recording.notes))
     if recording.connection and not recording.request.body:
@@ -55,7 +59,7 @@ def scrub(recording: Recording, rules: Rules) -> Recording:
         chunks = [replace(chunk, data=scrubber.message(chunk.data)) for chunk in recording.chunks]
         scrubbed = replace(recording, chunks=tuple(chunks))
     else:
-        scrubbed = edit_response(recording, scrubber.response, keep_undecodable=False)
+        scrubbed = _scrub_response(recording, scrubber)
     response = scrubbed.response
     return replace(
         scrubbed,
@@ -65,6 +69,16 @@ def scrub(recording: Recording, rules: Rules) -> Recording:
         notes=notes,
         tags=tuple((key, FILL * len(value)) for key, value in recording.tags),
     )
+
+
+def _scrub_response(recording: Recording, scrubber: "_Scrubber") -> Recording:
+    if recording.response is None:
+        return recording
+    body = DecodedBody(recording.response.headers, recording.chunks)
+    content = scrubber.response(header(recording.response.headers, "content-type") or "", body.content)
+    if content == body.content and not body.is_undecodable:
+        return recording
+    return with_response_content(recording, body, content)
 
 
 def _generated_texts(body: BodyReader) -> Iterator[str]:
@@ -121,7 +135,7 @@ class _Text:
 
 
 class _Scrubber:
-    """Give it the request first, so that it knows when an error quotes the prompt."""
+    """Scrubs one call's bodies. The request comes first, to know when an error quotes the prompt."""
 
     def __init__(self, body: BodyReader, rules: Rules, failed: bool) -> None:
         self._notices = _notice_texts(body, rules)

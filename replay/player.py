@@ -15,6 +15,7 @@ from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.analysis.scripted import break_scripted, play_script
 from wiretape.core.errors import OptionFormatter, WiretapeError, format_error
 from wiretape.core.recording import GuardAction, Mark, Recording, Request
+from wiretape.privacy.masking import has_masked_answer
 from wiretape.privacy.redaction import Redactor
 from wiretape.providers.writing import can_answer
 from wiretape.replay.converting import as_document
@@ -96,7 +97,8 @@ class Player:
         return self._matcher.drift_log.drift
 
     def knows_route(self, request: Request) -> bool:
-        return route_of(request) in self.library.by_route
+        routes = self.library.by_route
+        return route_of(request) in routes or route_of(Redactor(request).request) in routes
 
     def timed(self, entry: Entry) -> Recording:
         return at_speed(entry.load(), self._speed)
@@ -152,6 +154,8 @@ class Player:
         if any(fault.kind != "split" for fault in faults):
             self._attempts[entry] += 1
             self._matcher.put_back(selection)
+        if has_masked_answer(original):
+            self._warn(f"{entry.label} is served with a secret in its answer masked, as it was stored")
         if why := unfaithful(recording):
             self._warn(f"{entry.label} is served as far as it goes and then cut, because {why}")
         return Play(entry, original, request, selection.key, faults), recording

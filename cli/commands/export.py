@@ -66,8 +66,8 @@ def command(
 ) -> None:
     """Write calls to a tape, a HAR file, a Parquet file or a web page.
 
-    Name sessions or calls, or nothing to export them all. Filters narrow the choice. Text that looks like a
-    well-known kind of key is masked.
+    Name sessions or calls, or nothing to export them all. Filters narrow the choice. Secrets are masked, also
+    in calls that an earlier release stored.
 
     \b
     Example:

@@ -206,3 +206,6 @@ FROM calls AS failure CROSS JOIN _exchanges AS sent ON sent.call_id = failure.id
 LEFT JOIN _links AS link ON link.call_id = failure.id
 WHERE failure.failed = 1 AND NOT instr(failure.marks, 'request_dropped')
     AND (link.call_id IS NOT NULL OR NOT instr(failure.marks, 'pruned'));
+
+-- Salted digests of an unjudged call's secrets, by which their echoes are found if its recorder dies.
+ALTER TABLE _leases ADD COLUMN fingerprints BLOB NOT NULL DEFAULT x'';

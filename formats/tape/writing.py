@@ -20,7 +20,7 @@ from wiretape.formats.files import has_yaml_suffix, replacing
 from wiretape.formats.tape import records
 from wiretape.formats.tape.reading import read_tape
 from wiretape.formats.tape.records import BodyPart, CallRecord, ChunkRecord, EndRecord, HeaderRecord, Record
-from wiretape.privacy.masking import mask_keys
+from wiretape.privacy.redaction import redact
 from wiretape.providers.requests import split_request
 
 _ID_BYTES = 8
@@ -35,7 +35,7 @@ def save_tape(recordings: Iterable[Recording], path: Path, rules: Rules | None =
 
     The name decides between JSON Lines and YAML, whose verdicts follow `rules`.
     """
-    masked = [each if each.script else mask_keys(each) for each in recordings]
+    masked = [each if each.script else redact(each) for each in recordings]
     if has_yaml_suffix(path) or any(each.script for each in masked):
         from wiretape.formats.yaml_tape.writing import save_yaml_tape
 

@@ -19,8 +19,8 @@ from wiretape.core.compression import UndecodableError, codings, decode_body
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header, multipart_boundary
 from wiretape.core.recording import MB, Request
-from wiretape.privacy.known_secrets import MIN_SECRET_BYTES
 from wiretape.privacy.names import is_secret_name
+from wiretape.privacy.values import is_ordinary
 from wiretape.providers.requests import RESENT_KEYS, split_request
 from wiretape.replay.matching.jsonrpc import without_ids
 
@@ -34,8 +34,8 @@ MISSING: Any = object()
 _STEP = re.compile(r'(?:^|\.)([^.\[\]]+)|\[(\d+|\*)\]|\[("(?:[^"\\]|\\.)*")\]')
 _PLAIN_KEY = re.compile(r"[A-Za-z_][\w-]*")
 # A credential is masked at its own length, and the key used in a test is seldom as long as the real one.
-_SHORTEST_MASK = "*" * MIN_SECRET_BYTES
-_MASK = re.compile(rf"\*{{{MIN_SECRET_BYTES},}}")
+_SHORTEST_MASK = "****"
+_MASK = re.compile(r"\*\*\*\*+")
 _MIN_CACHED_BYTES = 16 * MB
 #: The memory that a cached part takes beside its bytes.
 _BYTES_PER_PART = 500
@@ -193,7 +193,7 @@ def _as_piece(value: Any) -> Piece:
 
 
 def route_of(request: Request) -> Route:
-    return request.method, unquote(request.path)
+    return request.method, even_masks(unquote(request.path))
 
 
 def has_mask(text: str) -> bool:
@@ -203,6 +203,21 @@ def has_mask(text: str) -> bool:
 def even_masks(text: str) -> str:
     """Gives every masked credential the same length."""
     return _MASK.sub(_SHORTEST_MASK, text) if has_mask(text) else text
+
+
+def differs_only_under_masks(recorded: Compared, sent: Compared) -> bool:
+    """Whether a request only shows what a recorded one masks, such as the key it was recorded under."""
+    old, new = _canonical(recorded.body), _canonical(sent.body)
+    if len(old) != len(new) or (recorded.route, recorded.query) != (sent.route, sent.query):
+        return False
+    done = 0
+    for mask in _MASK.finditer(old):
+        covered = new[mask.start() : mask.end()]
+        is_secret = " " not in covered and not is_ordinary(covered.encode())
+        if old[done : mask.start()] != new[done : mask.start()] or not (is_secret or covered == mask[0]):
+            return False
+        done = mask.end()
+    return old[done:] == new[done:]
 
 
 def parse_path(text: str) -> JsonPath:

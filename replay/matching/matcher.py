@@ -1,7 +1,7 @@
 """Chooses the recording for each request, remembers which have been played, and says why none fits."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple
@@ -13,13 +13,12 @@ from wiretape.core.recording import Request
 from wiretape.core.rules import Rules
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.net.addresses import parse_server
-from wiretape.privacy.masking import mask_request
 from wiretape.privacy.redaction import Redactor
 from wiretape.replay.access import server_identity
 from wiretape.replay.matching import misses
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
 from wiretape.replay.matching.drift import DriftLog, compare
-from wiretape.replay.matching.keys import Compared, Difference, route_of
+from wiretape.replay.matching.keys import Compared, Difference, differs_only_under_masks, route_of
 from wiretape.replay.matching.library import Entry, Library, origin_of
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import Match
@@ -120,7 +119,7 @@ class Matcher:
         self._awaiting_retry.setdefault(selection.key, []).append(selection.entry)
 
     def explain_miss(self, request: Request) -> Miss:
-        *_, safe = _as_stored(request)
+        safe = Redactor(request).request
         miss = self._miss_among_recordings(request, safe)
         if question := self._scripted.question_in(safe):
             return misses.scripted_miss(safe, self._scripted.explain(question), miss)
@@ -146,25 +145,21 @@ class Matcher:
         sent = library.comparison.read(request)
         if match == "any":
             return _Fit(sent.key, library.entries, match)
+        if match != "order" and (fit := self._fit_form(sent, request, scope, now)):
+            return fit
+        redacted = Redactor(request).request
         if match != "order":
-            for form in self._forms(request, sent):
-                if fit := self._fit_form(form, request, scope, now):
-                    return fit
-            if fit := self._fit_unredacted(request, sent, scope):
+            is_masked = (redacted.url, redacted.body) != (request.url, request.body)
+            stored = library.comparison.read(redacted) if is_masked else sent
+            if is_masked and (fit := self._fit_form(stored, request, scope, now)):
+                return fit
+            if fit := self._fit_masked_otherwise(stored, scope, is_masked=is_masked):
                 return fit
             if not self.options.or_next:
                 return _Fit(sent.key, [])
-        route = route_of(request)
+        route = sent.route if sent.route in library.by_route else route_of(redacted)
         queue = self._queue(route, library.by_route.get(route, []), scope)
         return _Fit(sent.key, queue, (route, scope), by_order=True)
-
-    def _forms(self, request: Request, sent: Compared) -> Iterator[Compared]:
-        """The request as it is, and then as it would be stored, if that differs."""
-        yield sent
-        latest = request
-        for stored in _as_stored(request):
-            if (stored.url, stored.body) != (latest.url, latest.body):
-                yield self.library.comparison.read(latest := stored)
 
     def _fit_form(self, sent: Compared, request: Request, scope: _Scope, now: Clock) -> _Fit | None:
         match = self.options.match
@@ -194,16 +189,16 @@ class Matcher:
             best = [entry for entry in best if not drift(entry)]
         return _Fit(entries[0].label.encode(), best, position=sent) if best else None
 
-    def _fit_unredacted(self, request: Request, sent: Compared, scope: _Scope) -> _Fit | None:
-        """Finds recordings in which an earlier release stored a credential that is masked today."""
-        redacted = Redactor(request).request
-        if redacted.body == request.body:
-            return None
-        read = self.library.comparison.read
-        key = read(redacted).key
-        searched = misses.requests_to_search(self.library.by_outline.get(sent.outline, []), self.played)
-        equal = [entry for entry, old in searched if read(Redactor(old.joined()).request).key == key]
-        return _Fit(key, equal) if (equal := self._in_scope(equal, scope)) else None
+    def _fit_masked_otherwise(self, stored: Compared, scope: _Scope, *, is_masked: bool) -> _Fit | None:
+        """Finds recordings in which less is masked, by an earlier release, or more, under another key."""
+        candidates = self.library.by_outline.get(stored.outline, [])
+        equal = []
+        for entry, old in misses.requests_to_search(candidates, self.played):
+            if is_masked or any(b"****" in part for part in old.body_parts):
+                recorded = self.library.comparison.read(Redactor(old.joined()).request)
+                if recorded.key == stored.key or differs_only_under_masks(recorded, stored):
+                    equal.append(entry)
+        return _Fit(stored.key, equal) if (equal := self._in_scope(equal, scope)) else None
 
     def _drift(self, entry: Entry, sent: Position, request: Request, now: Clock) -> list[Difference]:
         differences = compare(self._index.turns[entry].position, sent)
@@ -289,10 +284,3 @@ def _server_at(origin: str) -> str | int:
         return server_identity(parse_server(origin))
     except WiretapeError:
         return origin
-
-
-def _as_stored(request: Request) -> Iterator[Request]:
-    """Yields the request as a database, and then as a tape, would hold it."""
-    redacted = Redactor(request).request
-    yield redacted
-    yield mask_request(redacted)

@@ -90,12 +90,13 @@ def test_only_the_latest_failures_are_read_when_there_are_too_many(known):
     assert latest_failures(known, Filters(), 5) == FAILED
 
 
-def test_retries_are_counted_and_a_pruned_failure_is_left_out(known):
+def test_retries_are_counted_even_of_a_pruned_failure(known):
     drop_bodies(known, 10)
     assert [tuple(row) for row in retry_counts(known, FAILED)] == [
         ("http_error", 2, 2, 1),
         ("incomplete", 1, 0, 0),
         ("notice", 1, 0, 0),
+        ("unreachable", 1, 0, 0),
     ]
 
 

@@ -10,7 +10,7 @@ from wiretape.core.recording import End, Ending
 from wiretape.core.rules import Price, Rules
 from wiretape.db import merge as merging
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.judging import judge_orphan
+from wiretape.db.judging import recover_orphans
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.load import judged_call_ids, load_analysis, load_recording
 from wiretape.db.store import drop_bodies, set_end
@@ -53,8 +53,8 @@ def test_a_live_source_is_read_while_it_is_locked_and_its_open_call_comes_later(
         with transaction(source):
             set_end(source, open_id, End(Ending.UPSTREAM_CUT, 50_000))
             assert "imported 1 call (1 failed); skipped 1 still open" in invoke("import", SOURCE).stderr
-        judge_orphan(source, SOURCE, open_id, Rules())
-    lease.release()
+        lease.release()
+        recover_orphans(source, SOURCE, Rules())
     invoke("import", SOURCE)
     assert sorted(analysis.outcome for _, analysis in contents(database)) == ["incomplete", "notice"]
 

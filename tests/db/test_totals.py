@@ -16,7 +16,7 @@ from wiretape.core.recording import End, Ending, Mark
 from wiretape.core.rules import Outcome, Price, Rules
 from wiretape.core.steps import run_steps
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.judging import judge_orphan, reanalyze
+from wiretape.db.judging import reanalyze, recover_orphans
 from wiretape.db.leases import lease_call
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import (
@@ -65,9 +65,9 @@ def worn(tmp_path_factory):
         for (call_id,) in connection.execute(
             "SELECT id FROM calls WHERE ending IS NULL AND id % 2"
         ).fetchall():
-            lease_call(connection, call_id, "recorder")
+            lease_call(connection, call_id, "-")
             set_end(connection, call_id, End(Ending.UPSTREAM_CUT, 10**6))
-            judge_orphan(connection, path, call_id, RULES)
+        recover_orphans(connection, path, RULES)
         rules = Rules(prices={"tai-4*": Price(input=0.7, output=0.1)}, notice_patterns=("is",))
         assert reanalyze(connection, random.sample(ids, 100), rules).outcomes
         with transaction(connection):
@@ -92,7 +92,7 @@ def by_hand(rows):
         sum(row["side_call"] and row["failed"] == 1 for row in rows),
         sum(not row["side_call"] and row["failed"] is not None for row in rows),
         len(rows) - len(live),
-        sum(row["input_tokens"] is None for row in live),
+        sum(row["input_tokens"] is None and row["output_tokens"] is None for row in live),
         sum(row["cost_usd"] is None for row in live),
         *map(
             total,

@@ -14,7 +14,7 @@ from tests.support.command import invoke
 from wiretape.core.recording import End, Ending, to_datetime, to_timestamp
 from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
-from wiretape.db.judging import judge_orphan
+from wiretape.db.judging import recover_orphans
 from wiretape.db.leases import Lease, lease_call
 from wiretape.db.store import drop_bodies, set_end
 from wiretape.formats import parquet
@@ -115,8 +115,8 @@ def test_overlapping_loads_from_several_machines_count_each_call_once():
         lease_call(connection, slow_id, lease.recorder)
         export("early", -60)
         set_end(connection, slow_id, End(Ending.UPSTREAM_CUT, 70 * MINUTE_US))
-        judge_orphan(connection, second, slow_id, Rules())
-    lease.release()
+        lease.release()
+        recover_orphans(connection, second, Rules())
     export("late", 30)
 
     *_, rates, outcomes = clickhouse(CREATE, LOAD, LOAD, FAILURE_RATE, OVER_FILES)

@@ -13,7 +13,6 @@ from wiretape.formats import checks, files, inert_yaml
 from wiretape.formats.tape import records as tape_records
 from wiretape.formats.tape.reading import parse_tape
 from wiretape.formats.tape.writing import write_tape
-from wiretape.privacy.masking import SHAPES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "tapes.md").read_text(encoding="utf-8")
 KEYS = {(kind, key): text for kind, key, text in re.findall(r"^\| `(\w+)` \| `(\w+)` \| (.*)", PAGE, re.M)}
@@ -39,11 +38,6 @@ def test_every_key_and_value_is_described():
     assert quoted(KEYS["call", "request"]) == set(tape_records.RequestRecord.__struct_fields__)
     assert quoted(KEYS["call", "response"]) == set(tape_records.ResponseRecord.__struct_fields__)
     assert (quoted(KEYS["call", "marks"]), quoted(KEYS["end", "ending"])) == (set(Mark), set(Ending))
-
-
-def test_every_masked_prefix_is_listed():
-    table = PAGE.partition("| Kind | Starts with |")[2].partition("\n\n")[0]
-    assert quoted(table) == {prefix for prefixes in SHAPES for prefix in prefixes}
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Chunk, End, Ending, Mark, NoteKind, Request, SocketNote
 from wiretape.core.rules import Rules
 from wiretape.privacy.known_secrets import MAX_PIECE_BYTES, MAX_SEARCHES
-from wiretape.privacy.names import redact_url
 from wiretape.privacy.redaction import Redactor, redact
+from wiretape.privacy.urls import redact_url
 
-KEY = "sk-canary-0123456789"
+KEY = "sx-canary-0123456789"
 BEARER = [("Authorization", f"Bearer {KEY}")]
 
 
@@ -45,12 +45,12 @@ def echoing(secret, **options):
         ("Proxy-Authorization", "Basic " + base64.b64encode(f"me:{KEY}".encode()).decode()),
         ("Cookie", f"theme=dark; id={KEY}"),
         ("X-Upstream", f"bearer {KEY}"),
-        ("X-Upstream", KEY),
+        ("X-Upstream", f"sk-{KEY}"),
         ("Sec-WebSocket-Protocol", f"realtime, openai-insecure-api-key.{KEY}, openai-beta.realtime-v1"),
     ],
 )
 def test_a_headers_credential_is_gone_with_its_echoes(name, value):
-    call = echoing(KEY, request_headers=[(name, value)])
+    call = echoing(value if value.startswith("sk-") else KEY, request_headers=[(name, value)])
     assert b"canary" not in everything_stored(call)
     assert redact(call).request.headers == ((name, "REDACTED"),)
 
@@ -155,7 +155,7 @@ def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts, other
 
 def test_only_a_chunk_that_ends_in_the_start_of_a_secret_waits():
     redactor = Redactor(Request("POST", URL, tuple(BEARER)))
-    whole, open_ended, harmless = Chunk(1, HEALTHY[0]), Chunk(2, b"a sk-"), Chunk(3, b"ip")
+    whole, open_ended, harmless = Chunk(1, HEALTHY[0]), Chunk(2, b"a sx-"), Chunk(3, b"ip")
     assert [redactor.chunks([each]) for each in (whole, open_ended, harmless)] == [
         [whole],
         [],
@@ -177,14 +177,6 @@ def test_an_echo_in_a_compressed_error_is_masked(sized):
     assert gzip.decompress(safe.body) == b"Bad key " + b"*" * len(KEY)
     assert safe.response.headers[1:] == (("Content-Length", str(len(safe.body))),) * sized
     assert (len(safe.chunks), safe.marks) == (2, {Mark.REDACTED})
-
-
-def test_a_compressed_answer_is_left_whole():
-    packed = gzip.compress(KEY.encode(), compresslevel=0)
-    assert (
-        redact(recording([packed], request_headers=BEARER, headers=[("Content-Encoding", "gzip")])).body
-        == packed
-    )
 
 
 def test_a_secret_that_holds_another_is_masked_whole():

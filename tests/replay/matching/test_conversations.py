@@ -219,7 +219,7 @@ def test_a_credential_is_neither_a_miss_nor_drift_nor_printed(serve):
     replay = serve(answer("a", leaking("*" * len(key), "old")))
     assert said(fetch(replay.url, leaking(key, "new"), headers={"Authorization": f"Bearer {key}"})) == "a"
     (drift,) = replay.player.drift
-    assert (drift.recorded, drift.sent) == (("old ********",), ("new ********",))
+    assert (drift.recorded, drift.sent) == (("old ****",), ("new ****",))
 
 
 def test_an_exact_miss_first_says_that_conversation_would_match(serve):
