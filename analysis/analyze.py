@@ -19,7 +19,7 @@ from wiretape.core.rules import CallWarning, Outcome, Rules
 from wiretape.providers.answer import Choice, label
 
 #: Raise this when a change gives stored calls a different result.
-ANALYZER_VERSION = 2
+ANALYZER_VERSION = 3
 MAX_PROMPT_CHARACTERS = 10_000
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 
@@ -149,6 +149,9 @@ def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
         return None
     answer = body.answer
     models = [model for model in (answer.model, body.request_model) if model]
+    # Where only the URL names the model, its name can say more, as a region or a profile does.
+    if len(models) == 2 and models[0] in models[1] and "model" not in body.request_fields:
+        models.reverse()
     origin = recording.request.url.partition("?")[0]
     return cost_usd(answer.known_usage, models, origin, to_datetime(recording.started_us), rules, answer.bill)
 

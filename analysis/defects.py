@@ -3,7 +3,6 @@
 A false alarm costs more than a miss, so whatever the request itself holds or asks for is no defect.
 """
 
-import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from wiretape.analysis.reader import BodyReader
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.text_defects import (
     AT_A_LIMIT,
     AT_A_STOP,
@@ -26,10 +25,9 @@ from wiretape.analysis.text_defects import (
 from wiretape.analysis.user_text import latest_message
 from wiretape.core.jsontext import compact_json, storable
 from wiretape.core.rules import CallWarning
-from wiretape.providers.answer import Answer, Choice, ToolCallDraft
-from wiretape.providers.prompts import read_prompt
+from wiretape.providers.answer import Answer, Choice
 from wiretape.providers.requests import token_limit
-from wiretape.providers.stops import FOR_A_TOOL, Stop
+from wiretape.providers.stops import Stop
 from wiretape.providers.usage import token_count
 
 _REPLACEMENT = "\ufffd"
@@ -59,11 +57,12 @@ class Finding(NamedTuple):
     event: int | None = None
 
 
-class _Asked:
-    """The request, of which each part is worked out only if something was found, and then once."""
+class _Request:
+    """What the request holds. Each part is worked out only if something was found, and then once."""
 
-    def __init__(self, answer: Answer) -> None:
-        self.fields = answer.request_fields
+    def __init__(self, call: ParsedCall) -> None:
+        self._call = call
+        self.fields = call.request_fields
         self.choices = token_count(self.fields.get("n")) or 1
 
     @cached_property
@@ -84,21 +83,18 @@ class _Asked:
         return not is_raw and any(self.fields.get(key) for key in _REASONING_APART_KEYS)
 
     @cached_property
-    def tools(self) -> str:
-        return compact_json(self.fields.get("tools") or self.fields.get("toolConfig"))
-
-    @cached_property
     def prompt(self) -> str:
-        return latest_message(read_prompt(self.fields).parts)
+        return latest_message(self._call.prompt.parts)
 
     @cached_property
     def wants_repeats(self) -> bool:
         return _ASKS_FOR_REPEATS.search(self.prompt) is not None
 
 
-def defects_of(body: BodyReader) -> Iterator[Finding]:
-    answer, asked = body.answer, _Asked(body.answer)
-    yield from _violations(body, asked)
+def defects_of(call: ParsedCall) -> Iterator[Finding]:
+    """Find the defects that show in the answer itself."""
+    answer, request = call.answer, _Request(call)
+    yield from violations(call)
     yield from _hidden_token_limit(answer)
     for choice in answer.choices.values():
         text = "".join(choice.deltas)
@@ -107,81 +103,68 @@ def defects_of(body: BodyReader) -> Iterator[Finding]:
             ("reasoning", "".join(choice.reasoning), choice.reasoning_event),
             *(("tool call", "".join(draft.pieces), draft.event) for draft in choice.tool_calls.values()),
         ]
-        yield from _missing_tool_call(choice, answer, asked)
-        yield from _leaked_markup(choice, text, asked, body)
-        yield from _repetition(choice, parts, asked)
-        yield from _garbled_text(choice, parts, asked)
+        yield from _missing_tool_call(choice, answer, request)
+        yield from _leaked_markup(choice, text, request, call)
+        yield from _repetition(choice, parts, request)
+        yield from _garbled_text(choice, parts, request)
         yield from _resent_deltas(choice)
 
 
-def broken_arguments(body: BodyReader) -> Iterator[Finding]:
-    for choice in body.answer.choices.values():
-        for draft in filter(_is_broken, choice.tool_calls.values()):
-            what = f"the arguments for {draft.name or 'a tool'} are not valid JSON"
-            yield Finding(CallWarning.BROKEN_TOOL_ARGUMENTS, what, draft.event)
-
-
-def _is_broken(draft: ToolCallDraft) -> bool:
-    arguments = "".join(draft.pieces).strip()
-    try:
-        if arguments and draft.takes_json:
-            # As strict as an app's own parser, which refuses a bare line feed in a string.
-            json.loads(arguments)
-    except json.JSONDecodeError:
-        return True
-    except (ValueError, RecursionError):
-        pass  # Too large for Python, which does not make it wrong.
-    return False
-
-
-def _missing_tool_call(choice: Choice, answer: Answer, asked: _Asked) -> Iterator[Finding]:
+def _missing_tool_call(choice: Choice, answer: Answer, request: _Request) -> Iterator[Finding]:
     drafts = list(choice.tool_calls.values())
     if (choice.stop or Stop.NORMAL) > Stop.UNKNOWN or choice.refused or any(draft.name for draft in drafts):
         return
     # Some gateways spread one answer's text and calls over several choices.
-    spread = len(answer.choices) > asked.choices and any(each.tool_calls for each in answer.choices.values())
+    spread = len(answer.choices) > request.choices and any(
+        each.tool_calls for each in answer.choices.values()
+    )
     if drafts:
         yield Finding(CallWarning.MISSING_TOOL_CALL, "its tool call has no name", drafts[0].event)
-    elif (choice.finish_reason or "").lower() in FOR_A_TOOL and not (answer.used_server_tool or spread):
+    elif choice.stops_for_a_tool and not (answer.used_server_tool or spread):
         what = f'it stops with "{choice.finish_reason}" and has no tool call'
         yield Finding(CallWarning.MISSING_TOOL_CALL, what, choice.stop_event)
 
 
-def _leaked_markup(choice: Choice, text: str, asked: _Asked, body: BodyReader) -> Iterator[Finding]:
+def _leaked_markup(choice: Choice, text: str, request: _Request, call: ParsedCall) -> Iterator[Finding]:
     start = 0
     # Many servers open the text with the reasoning by design, where their format has no place for it.
-    if not (choice.reasoning or body.dialect.separates_reasoning or asked.wants_reasoning_apart):
+    if not (choice.reasoning or call.dialect.separates_reasoning or request.wants_reasoning_apart):
         start = inline_reasoning_end(text, cut_short=choice.stop is Stop.TOKEN_LIMIT)
     for markup, offset in leaks_in(text, start):
-        if markup_name(markup) not in asked.markup:
+        if markup_name(markup) not in request.markup:
             yield Finding(CallWarning.LEAKED_MARKUP, f"its text holds {markup}", _event_at(choice, offset))
             return
-    if not choice.tool_calls and (name := bare_call_name(text)) and f'"name":"{name}"' in asked.tools:
+    for draft in choice.tool_calls.values():
+        for markup, _ in leaks_in(draft.name):
+            yield Finding(CallWarning.LEAKED_MARKUP, f"a tool's name holds {markup}", draft.event)
+    if not choice.tool_calls and (name := bare_call_name(text)) and name in call.prompt.tools:
         yield Finding(CallWarning.LEAKED_MARKUP, f"its text is a call to {name}", choice.delta_events[0])
 
 
-def _repetition(choice: Choice, parts: list[tuple[str, str, int | None]], asked: _Asked) -> Iterator[Finding]:
+def _repetition(
+    choice: Choice, parts: list[tuple[str, str, int | None]], request: _Request
+) -> Iterator[Finding]:
     at_limit = choice.stop is Stop.TOKEN_LIMIT
     threshold = AT_A_LIMIT if at_limit else AT_A_STOP
     for name, text, event in parts:
         if unit := looped_text(text, threshold):
-            if not asked.wants_repeats and unit * threshold.rounds not in asked.prompt:
+            if not request.wants_repeats and unit * threshold.rounds not in request.prompt:
                 yield Finding(CallWarning.REPETITION, f"its {name} ends in a loop", event)
             return
     drafts = list(choice.tool_calls.values())
     calls = [(draft.name, "".join(draft.pieces)) for draft in drafts]
     # A limit can cut the last call short.
-    if ends_in_looped_calls(calls[:-1] if at_limit else calls, threshold) and not asked.wants_repeats:
+    if ends_in_looped_calls(calls[:-1] if at_limit else calls, threshold) and not request.wants_repeats:
         yield Finding(CallWarning.REPETITION, "it ends in a loop of the same tool calls", drafts[-1].event)
 
 
 def _garbled_text(
-    choice: Choice, parts: list[tuple[str, str, int | None]], asked: _Asked
+    choice: Choice, parts: list[tuple[str, str, int | None]], request: _Request
 ) -> Iterator[Finding]:
     for name, text, event in parts:
         offset = storable(text).find(_REPLACEMENT)
         # Without the request there is no telling what it held.
-        if offset >= 0 and asked.fields and not asked.has_replacement:
+        if offset >= 0 and request.fields and not request.has_replacement:
             where = _event_at(choice, offset) if name == "text" else event
             yield Finding(CallWarning.GARBLED_TEXT, f"its {name} holds a replacement character", where)
             return
@@ -196,15 +179,31 @@ def _hidden_token_limit(answer: Answer) -> Iterator[Finding]:
         yield Finding(CallWarning.HIDDEN_TOKEN_LIMIT, what, choices[0].stop_event)
 
 
-def _violations(body: BodyReader, asked: _Asked) -> Iterator[Finding]:
-    answer = body.answer
+def violations(call: ParsedCall) -> Iterator[Finding]:
+    """Find the rules of its dialect that a response has broken, even one that has not finished."""
+    answer, request = call.answer, _Request(call)
     if answer.violation:
         yield Finding(CallWarning.PROTOCOL_VIOLATION, *answer.violation)
-    if body.dialect.sdk_indexes_choices and answer.piecewise and "messages" in asked.fields:
-        for index, choice in answer.choices.items():
-            if not 0 <= index < asked.choices:
-                what = "it has a choice that was not asked for, so an SDK raises or splits the answer"
-                yield Finding(CallWarning.PROTOCOL_VIOLATION, what, choice.first_event)
+    indexes_choices = call.dialect.sdk_indexes_choices and answer.piecewise and "messages" in request.fields
+    for index, choice in answer.choices.items():
+        if indexes_choices and not 0 <= index < request.choices:
+            what = "it has a choice that was not asked for, so an SDK raises or splits the answer"
+            yield Finding(CallWarning.PROTOCOL_VIOLATION, what, choice.first_event)
+        if call.dialect.tool_calls_need_ids:
+            yield from _unusable_call_ids(choice)
+
+
+def _unusable_call_ids(choice: Choice) -> Iterator[Finding]:
+    seen = set()
+    for draft in choice.tool_calls.values():
+        if draft.call_id in seen:
+            what = "two tool calls share an id, so their results cannot be told apart"
+            yield Finding(CallWarning.PROTOCOL_VIOLATION, what, draft.event)
+        elif draft.call_id:
+            seen.add(draft.call_id)
+        elif draft.name and draft.needs_id:
+            what = "a tool call has no id, so no result can refer to it"
+            yield Finding(CallWarning.PROTOCOL_VIOLATION, what, draft.event)
 
 
 def _resent_deltas(choice: Choice) -> Iterator[Finding]:

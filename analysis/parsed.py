@@ -140,6 +140,8 @@ class ParsedCall:
             lacks_body = body.expectation.body_is_due and not body.opening.strip()
             is_cut_document = type(body.dialect) is not Dialect and body.ends_mid_event
             return clean and not (lacks_body or is_cut_document)
+        if body.answer.may_end_unmarked or body.is_resumable:
+            return clean and not body.ends_mid_event
         return clean and self.lacks_only_done and omits_done(self.recording.request, rules)
 
     @property

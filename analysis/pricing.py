@@ -50,8 +50,6 @@ def cost_usd(
     The user's prices come first, then what the provider says that it charged, then the list prices.
     """
     bill = bill or Bill()
-    if bill.reported_usd is not None and _own_price(models, rules) is None:
-        return bill.reported_usd
     counted = known_counts(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
@@ -59,12 +57,15 @@ def cost_usd(
         cache_write_tokens=usage.cache_write_tokens,
     )
     units = counted | bill.units
-    if not (units.keys() >= {"input_tokens", "output_tokens"} or "audio_seconds" in units):
+    has_tokens = units.keys() >= {"input_tokens", "output_tokens"}
+    if bill.reported_usd is not None and not (has_tokens and own_price(models, rules)):
+        return bill.reported_usd
+    if not (has_tokens or "audio_seconds" in units):
         return None
     total = 0.0
     for model, part in [(None, units), *bill.extras]:
         names = [model] if model else models
-        if price := _own_price(names, rules):
+        if price := own_price(names, rules):
             cost = _own_cost(part, price)
         elif _runs_locally(names, origin, bill):
             return None
@@ -76,7 +77,8 @@ def cost_usd(
     return total
 
 
-def _own_price(models: list[str], rules: Rules) -> Price | None:
+def own_price(models: list[str], rules: Rules) -> Price | None:
+    """Find the price that the settings give the first of `models` that has one."""
     # The pattern that spells out the most is the most specific.
     patterns = sorted(rules.prices, key=lambda name: (-len(name.replace("*", "")), len(name)))
     for model, pattern in product(models, patterns):

@@ -3,9 +3,10 @@
 - It is fed chunk by chunk, and any chunking gives the same events and the same answer.
 - After each event, `answer` and `progress` hold all that has been said so far, and `pace` says when.
 - An event lies between the `end` of the one before it and its own, in the decoded body.
-- No body makes it raise: what it cannot read sets `problem`.
+- No body makes it raise. A garbled event sets `malformed`, and a body past a limit sets `problem`.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from wiretape.core.recording import Request, Response
 from wiretape.providers.answer import Answer, Choice, OverLimitError
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.bedrock import unwrap_event
-from wiretape.providers.errors import describe_error, is_error, visible_text
+from wiretape.providers.errors import describe_error, enveloped_error, is_error, visible_text
 from wiretape.providers.expectation import expectation_of
 from wiretape.providers.registry import dialect_of_payload
 from wiretape.providers.requests import request_fields, requested_model
@@ -73,6 +74,9 @@ class Pace:
 
 
 _PLAIN_ERROR_BYTES = 200
+# What servers send to keep a stream open: a few words, or a JSON value that says nothing.
+_KEEP_ALIVE = re.compile(rb'[\w .:\[\]"-]{0,100}')
+_JOINED_EVENT = re.compile(rb"^(?:\{.*|\[DONE\])$", re.MULTILINE)
 
 
 def names_error(event_name: str) -> bool:
@@ -132,6 +136,8 @@ class BodyReader:
         self.framer: Framer | None = None
         #: Completes the sentence "The body …".
         self.problem: str | None = None
+        #: What is wrong with the first event that cannot be parsed, and its number.
+        self.malformed: tuple[str, int] | None = None
         #: The first bytes of the decoded body.
         self.opening = b""
         is_page = response and (
@@ -189,7 +195,7 @@ class BodyReader:
         if self.framer is None and not self._stopped:
             self._frame(b"", events, ended=True)
         if self.framer and not self._stopped and (tail := self.framer.tail()):
-            if _is_whole(tail):
+            if _is_whole(tail, self.framer):
                 self.unterminated = not isinstance(self.framer, JsonLines) or self.event_count > 0
                 self._take(tail, events)
             else:
@@ -253,6 +259,12 @@ class BodyReader:
         return self._recognised or self.expectation.trusted
 
     @property
+    def is_resumable(self) -> bool:
+        """Whether a client would fetch the rest, if the server closed the stream here."""
+        has_id = isinstance(self.framer, ServerSentEvents) and bool(self.framer.last_event_id)
+        return has_id and self.dialect.resumes_streams
+
+    @property
     def is_empty(self) -> bool:
         """Whether nothing but keep-alives has come."""
         return self.event_count == self.answer.keep_alives and not isinstance(self.framer, Opaque)
@@ -302,62 +314,81 @@ class BodyReader:
 
     def _read(self, event: Event) -> None:
         self.answer.event = self.event_count = self.event_count + 1
-        data = event.data
-        was_terminal = self.answer.terminal
-        try:
-            if data[:1] == b"{" or data.lstrip()[:1] == b"{":
-                self._read_payload(event.name, parse_json(data))
-            else:
-                self._read_plain(event.name, data.strip())
-        except (OverLimitError, JsonLimitError) as error:
-            problem = f"holds {error}"
-        except ValueError:
-            problem = f"holds an event, number {self.event_count:,}, that is not valid JSON"
-        except _WRONG_SHAPE:
-            flaw = f"does not fit the {self.dialect.name} format"
-            problem = f"holds an event, number {self.event_count:,}, that {flaw}"
-        else:
+        is_sse = type(self.framer) is ServerSentEvents
+        if self._read_data(event.name, event.data):
+            if self.dialect.needs_event_names and is_sse and not event.name and self.answer.outputs:
+                self.answer.violate("an event has no name, so an SDK skips it")
             return
-        # A stream of unknown dialect is free to hold anything, and clients stop at the terminal marker.
-        if self.dialect.terminal_marker and not was_terminal:
-            self.problem = self.problem or problem
+        # Clients stop reading at the terminal marker.
+        if self.answer.terminal:
+            return
+        joined = _JOINED_EVENT.findall(event.data) if is_sse else []
+        if len(joined) > 1:
+            what = "its events are only one newline apart"
+            for line in joined:
+                self._read_data("", line)
+        else:
+            what = "an event is not valid JSON"
+        self.malformed = self.malformed or (what, self.event_count)
+
+    def _read_data(self, name: str, data: bytes) -> bool:
+        """Read an event's data. Returns False if it is garbled."""
+        try:
+            if not (data[:1] == b"{" or data.lstrip()[:1] == b"{"):
+                return self._read_plain(name, data.strip())
+            self._read_payload(name, parse_json(data))
+        except (OverLimitError, JsonLimitError) as error:
+            # A stream of unknown dialect is free to hold anything.
+            if self.dialect.terminal_marker and not self.answer.terminal:
+                self.problem = self.problem or f"holds {error}"
+        except ValueError:
+            return False
+        except _WRONG_SHAPE:
+            pass
+        return True
 
     def _read_payload(self, name: str, payload: Payload) -> None:
+        answer = self.answer
         if name:
-            name, payload = unwrap_event(name, payload, self.answer)
+            name, payload = unwrap_event(name, payload, answer)
         failed = (
             ("error" in payload and is_error(payload["error"]))
             or (name and names_error(name))
             or payload.get("type") == "error"
             or payload.get("object") == "error"
         )
-        if failed:
-            self.answer.fail(payload)
+        if failed and not (self.event_count > 1 and self.dialect.is_aside(payload)):
+            answer.fail(payload)
         if not self._recognised:
             if found := dialect_of_payload(name, payload, self.expectation.dialect):
                 self._recognised = True
-                self.dialect = found(self.answer)
+                self.dialect = found(answer)
             elif failed:
                 return
             elif not self.expectation.trusted:
                 Dialect.read(self.dialect, name, payload)
                 return
+        outputs = answer.outputs
         self.dialect.read(name, payload)
+        if answer.outputs == outputs and not failed and self._expects_an_answer:
+            answer.fail_on(enveloped_error(payload))
 
-    def _read_plain(self, name: str, data: bytes) -> None:
+    def _read_plain(self, name: str, data: bytes) -> bool:
         if names_error(name):
             self.answer.fail(data.decode(errors="replace") or name)
         elif data.startswith(b"[DONE]"):
             self.dialect.read_done()
-        elif (
-            self.dialect.terminal_marker
-            and self._recognised
-            and self.dialect.generates
-            and says_failure(data)
-        ):
+        elif self._recognised and self._expects_an_answer and says_failure(data):
             self.answer.fail(data.decode(errors="replace"))
+        elif name != "ping" and self._expects_an_answer and not _KEEP_ALIVE.fullmatch(data):
+            return False
         elif self.knows_dialect or not data or name == "ping":
             self.answer.keep_alives += 1
+        return True
+
+    @property
+    def _expects_an_answer(self) -> bool:
+        return self.knows_dialect and self.dialect.generates and self.dialect.terminal_marker is not None
 
     def error_text(self) -> str | None:
         """What an error response says, whatever its format."""
@@ -367,7 +398,11 @@ class BodyReader:
         return describe_error(error_value(self.opening))
 
 
-def _is_whole(tail: Event) -> bool:
+def _is_whole(tail: Event, framer: Framer) -> bool:
+    """Whether an event with no terminator is whole, or ends with one that is only a newline apart."""
+    _, is_joined, last = tail.data.rpartition(b"\n")
+    if is_joined and isinstance(framer, ServerSentEvents) and last.startswith((b"{", b"[DONE]")):
+        return _is_whole(Event(last), framer)
     try:
         return tail.data.strip() == b"[DONE]" or isinstance(parse_json(tail.data), dict | list)
     except ValueError as error:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from wiretape.analysis.faults.apply import NOTICE, apply_fault, last_boundary
 from wiretape.analysis.faults.reshaping import at_speed, with_chunks, with_document
 from wiretape.analysis.faults.specs import BREAKING_KINDS, Fault, parse_fault
-from wiretape.analysis.findings import usage_promised
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.headers import CHUNKED
 from wiretape.core.recording import Chunk, End, Ending, Recording, Response
@@ -86,7 +85,7 @@ def _answer(recording: Recording, reply: ScriptedReply) -> ScriptedAnswer:
 def _usage(call: ParsedCall, reply: ScriptedReply) -> Usage | None:
     request, route = call.recording.request, call.route
     assert route
-    is_expected = route.dialect.always_reports_usage or usage_promised(call.body)
+    is_expected = route.dialect.always_reports_usage or call.dialect.promises_usage
     # An app that did not ask for usage may not cope with the event that carries it.
     if route.asks_for_stream(request.path, call.request_fields) and not (reply.usage or is_expected):
         return None

@@ -11,7 +11,7 @@ from wiretape.providers.stops import NOTHING_GENERATED
 
 
 def is_side_call(request: Request, body: BodyReader) -> bool:
-    """In doubt it is not one, so that a failure still counts."""
+    """Whether the call generates nothing. In doubt it does generate, so that a failure still counts."""
     if is_retrieval(request, body) or is_json_rpc(body.request_fields):
         return True
     if route := find_route(request.method, request.path):

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple, TypeAlias
 
-from wiretape.analysis.defects import Finding
+from wiretape.analysis.defects import Finding, violations
 from wiretape.analysis.findings import (
     body_findings,
     first_of_each,
+    malformed_events,
     recording_findings,
-    usage_missing,
-    usage_promised,
 )
 from wiretape.analysis.notices import Notice, find_notice
 from wiretape.analysis.parsed import ParsedCall
@@ -28,6 +27,8 @@ _UNJUDGEABLE = {
     Mark.LOST: "Part of the response is missing, because whatever recorded it could not keep all of it.",
     Mark.CAPPED: "The response was larger than the capture limit, so only its start was kept.",
 }
+# Filler is one character over and over, and fits no schema.
+_UNTRUE_OF_FILLER = (CallWarning.REPETITION, CallWarning.SCHEMA_MISMATCH)
 
 
 class Judgement(NamedTuple):
@@ -38,29 +39,31 @@ class Judgement(NamedTuple):
 
 
 def judge(call: ParsedCall, rules: Rules) -> Judgement:
-    body = call.body
-    notice = notice_of(body, rules)
+    """Give a call its outcome, reason and warnings."""
+    notice = find_notice(call, rules)
     outcome, reason = _decide(call, notice, rules)
     findings = list(recording_findings(call, rules))
     if outcome is not Outcome.IN_PROGRESS:
         delivered = outcome.failed is False or outcome is Outcome.NOTICE
-        findings += body_findings(body, notice, delivered=delivered)
+        findings += body_findings(call, notice, delivered=delivered)
+    if outcome is Outcome.DEFECTIVE:
+        findings += violations(call)
     if Mark.SCRUBBED in call.recording.marks:
-        # Filler is one character, over and over.
-        findings = [finding for finding in findings if finding.warning is not CallWarning.REPETITION]
+        findings = [finding for finding in findings if finding.warning not in _UNTRUE_OF_FILLER]
     findings = first_of_each(findings)
-    outcome, reason = _with_findings((outcome, reason), findings, body, rules)
+    outcome, reason = _with_findings((outcome, reason), findings, call.body, rules)
     return Judgement(outcome, reason, tuple(finding.warning for finding in findings), notice)
 
 
-def judge_finished(body: BodyReader, rules: Rules) -> Verdict:
-    """The verdict that the answer read so far gets, if it finishes here. It goes by the body alone."""
+def judge_finished(call: ParsedCall, rules: Rules) -> Verdict:
+    """Return the verdict that the body read so far gets, if the response finishes here."""
+    body = call.body
     if failure := _failure_in_body(body):
         return failure
     if body.problem:
         return Outcome.UNKNOWN, f"The body {body.problem}."
-    notice = notice_of(body, rules)
-    findings = first_of_each(body_findings(body, notice, delivered=True))
+    notice = find_notice(call, rules)
+    findings = first_of_each(body_findings(call, notice, delivered=True))
     return _with_findings(_finished(body, notice), findings, body, rules)
 
 
@@ -72,8 +75,8 @@ def _with_findings(verdict: Verdict, findings: list[Finding], body: BodyReader, 
         others = [finding for finding in explained if finding not in fatal]
         return Outcome.DEFECTIVE, f"The answer finished, but {_clauses(fatal + others, body)}."
     if explained:
-        link = "but" if outcome is Outcome.COMPLETE else "and"
-        return outcome, f"{reason.removesuffix('.')}, {link} {_clauses(explained, body)}."
+        link = {Outcome.COMPLETE: ", but", Outcome.DEFECTIVE: ":"}.get(outcome, ", and")
+        return outcome, f"{reason.removesuffix('.')}{link} {_clauses(explained, body)}."
     return verdict
 
 
@@ -85,23 +88,6 @@ def _clauses(findings: list[Finding], body: BodyReader) -> str:
         else:
             clauses.append(finding.what)
     return ", and ".join(clauses)
-
-
-def notice_of(body: BodyReader, rules: Rules) -> Notice | None:
-    """The notice that ends any choice. A certain one comes before a possible one."""
-    # Zeros count as usage here: a server that always sends them has not gone silent.
-    owes_usage = usage_promised(body) and usage_missing(body.answer.usage)
-    findings = [
-        find_notice(
-            choice,
-            openai_format=body.dialect.name.startswith("openai"),
-            # Usage comes last, so a stream that broke off earlier does not owe it yet.
-            usage_overdue=owes_usage and (body.terminal or body.whole_json or choice.stop is not None),
-            patterns=rules.notice_patterns,
-        )
-        for _, choice in sorted(body.answer.choices.items())
-    ]
-    return min(filter(None, findings), key=lambda finding: finding.evidence is None, default=None)
 
 
 def _decide(call: ParsedCall, notice: Notice | None, rules: Rules) -> Verdict:
@@ -156,6 +142,9 @@ def _unfinished(call: ParsedCall, end: End, rules: Rules) -> Verdict:
             return Outcome.CLIENT_ABORTED, _sentence("The client did not take the whole response", HELD_BACK)
         if silence >= rules.stall_seconds:
             return Outcome.STALLED, f"The client gave up after {silence:.1f} s without output."
+        # An SDK that raises on the stream closes it.
+        if any(violations(call)) or any(malformed_events(body)):
+            return Outcome.DEFECTIVE, "The client left after the stream had broken its format's rules."
         return Outcome.CLIENT_ABORTED, "The client left before the response had finished."
     what = "The response ended cleanly" if end.ending is Ending.CLEAN else "The connection was cut"
     if not body.streamed and body.ends_mid_event:
@@ -184,7 +173,10 @@ def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
     if choice := _stopped_by(body, Stop.CANCELLED):
         return Outcome.CLIENT_ABORTED, f'Generation was cancelled (stop reason "{choice.finish_reason}").'
     if notice and notice.evidence:
-        return Outcome.NOTICE, f"The text ends with {shorten(notice.text, 120)}, which {notice.evidence}."
+        return (
+            Outcome.NOTICE,
+            f"The text ends with {shorten(' '.join(notice.text.split()), 120)}, which {notice.evidence}.",
+        )
     if choice := _stopped_by(body, Stop.FILTERED):
         return Outcome.FILTERED, f'A filter ended the answer (stop reason "{choice.finish_reason}").'
     if any(choice.refused for choice in body.answer.choices.values()):
@@ -195,7 +187,12 @@ def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
         return Outcome.COMPLETE, "A whole JSON body arrived."
     if body.terminal:
         return Outcome.COMPLETE, f"The stream ended with {body.terminal_marker}."
-    if body.dialect.terminal_marker:
+    if body.is_resumable:
+        return (
+            Outcome.COMPLETE,
+            "The server closed the stream after an event id, for the client to resume it.",
+        )
+    if body.dialect.terminal_marker and not body.answer.may_end_unmarked:
         return (
             Outcome.COMPLETE,
             "The stream ended cleanly after a finish reason, and this host sends no [DONE].",

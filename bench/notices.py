@@ -3,7 +3,8 @@
 python -m bench.notices [--mistakes]
 
 A case has a `format`, the `text` that the model wrote, which is cut into deltas of that format's usual
-size, and `then`, deltas that follow as they are. `usage` says that an OpenAI-format stream reports it.
+size, and `then`, deltas that follow as they are. `usage` says that the response reports it. In OpenAI's
+format, `stop` can be "with the text" or "none", and `other_id` gives the last delta an id of its own.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
 
 FOLDER = Path(__file__).parents[1] / "tests" / "analysis" / "labelled"
-BATCHES = ("first", "second")
+BATCHES = ("shapes", "brackets")
 
 # As tokenizers cut: a short word with its leading space, two ideographs, or a run of punctuation.
 _TOKEN = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{1,2}| ?[^\W\d_]{1,7}|\d{1,3}| ?[^\w\s]+\n*|\s+|.")
@@ -29,17 +30,34 @@ _TOKENS_PER_DELTA = {"tai": 1, "openai": 1, "anthropic": 5, "coarse": 12, "gemin
 def as_recording(case: dict) -> Recording:
     kind = case["format"]
     tokens = _TOKEN.findall(case["text"])
-    deltas = [*map("".join, batched(tokens, _TOKENS_PER_DELTA[kind])), *case.get("then", ())]
-    if kind in ("anthropic", "gemini"):
-        chunks = dialects.anthropic_events(dialects.text_block(deltas))
-        if kind == "gemini":
-            chunks = [chat.sse(payload) for payload in dialects.gemini_payloads(deltas)]
-        return chat.recording(chunks, url=dialects.STREAMS[kind].request.url, body={"model": kind})
+    deltas = [*map("".join, batched(tokens, _TOKENS_PER_DELTA.get(kind, 10_000))), *case.get("then", ())]
     model = "tai-4.1" if kind == "tai" else "other"
-    chunks = [chat.event([{"delta": {"content": delta}}], model) for delta in deltas]
-    chunks.append(chat.event([{"delta": {}, "finish_reason": "stop"}], model))
-    chunks += [*[chat.usage()] * case.get("usage", False), chat.DONE]
-    return chat.recording(chunks, body=chat.question(model=model))
+    asked = chat.question(case.get("prompt", "Why?"), model=model)
+    if kind == "whole":
+        choice = {"message": {"content": "".join(deltas)}, "finish_reason": "stop"}
+        usage = {"usage": {"prompt_tokens": 9, "completion_tokens": 9}} if case.get("usage") else {}
+        return chat.recording([json.dumps({"choices": [choice], **usage}).encode()], body=asked, headers=())
+    if kind == "anthropic":
+        chunks = dialects.anthropic_events(dialects.text_block(deltas))
+        if not case.get("usage"):
+            chunks = [re.sub(rb'"output_tokens":\d+', b'"output_tokens":0', chunk) for chunk in chunks]
+    elif kind == "gemini":
+        chunks = [chat.sse(payload) for payload in dialects.gemini_payloads(deltas)]
+    else:
+        return chat.recording(_chat_chunks(deltas, model, case), body=asked)
+    return chat.recording(chunks, url=dialects.STREAMS[kind].request.url, body=asked)
+
+
+def _chat_chunks(deltas: list[str], model: str, case: dict) -> list[bytes]:
+    chunks = [chat.event([{"delta": {"content": delta}}], model) for delta in deltas[:-1]]
+    reason = "stop" if case.get("stop") == "with the text" else None
+    identity = {"id": "other"} if case.get("other_id") else {}
+    chunks.append(
+        chat.event([{"delta": {"content": deltas[-1]}, "finish_reason": reason}], model, **identity)
+    )
+    if "stop" not in case:
+        chunks.append(chat.event([{"delta": {}, "finish_reason": "stop"}], model))
+    return [*chunks, *[chat.usage()] * case.get("usage", False), chat.DONE]
 
 
 def judged(batch: str, label: str) -> Iterator[tuple[str | None, dict]]:

@@ -50,6 +50,10 @@ class CallWarning(StrEnum):
     HIDDEN_TOKEN_LIMIT = "hidden_token_limit"
     PROTOCOL_VIOLATION = "protocol_violation"
     RECORDER_LAG = "recorder_lag"
+    MALFORMED_EVENT = "malformed_event"
+    INVALID_JSON = "invalid_json"
+    UNKNOWN_TOOL = "unknown_tool"
+    SCHEMA_MISMATCH = "schema_mismatch"
 
 
 #: These do not explain themselves, so the reason says what was found even where the call has not failed.
@@ -61,6 +65,10 @@ EXPLAINED_WARNINGS = (
     CallWarning.GARBLED_TEXT,
     CallWarning.HIDDEN_TOKEN_LIMIT,
     CallWarning.PROTOCOL_VIOLATION,
+    CallWarning.MALFORMED_EVENT,
+    CallWarning.INVALID_JSON,
+    CallWarning.UNKNOWN_TOOL,
+    CallWarning.SCHEMA_MISMATCH,
 )
 
 
@@ -90,7 +98,12 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     volatile: tuple[str, ...] = ()
     notice_patterns: tuple[str, ...] = ()
     hosts_without_done: tuple[str, ...] = ()
-    fail_on: tuple[CallWarning, ...] = (CallWarning.BROKEN_TOOL_ARGUMENTS, CallWarning.MISSING_TOOL_CALL)
+    fail_on: tuple[CallWarning, ...] = (
+        CallWarning.BROKEN_TOOL_ARGUMENTS,
+        CallWarning.MISSING_TOOL_CALL,
+        CallWarning.MALFORMED_EVENT,
+        CallWarning.INVALID_JSON,
+    )
     prices: dict[str, Price] = {}
 
     def omits_done(self, host: str) -> bool:

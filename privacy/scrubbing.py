@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from wiretape.analysis.notice_wording import wording_of
+from wiretape.analysis.notices import find_notice
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
-from wiretape.analysis.verdict import notice_of
 from wiretape.core.framing.base import Span
 from wiretape.core.headers import header
 from wiretape.core.recording import Chunk, Mark, Recording, SocketNote
@@ -47,7 +48,7 @@ _QUERY_VALUE = re.compile(
 def scrub(recording: Recording, rules: Rules) -> Recording:
     """Replace a call's text with filler of the same size. Times, ending, notices and errors stay."""
     failed = recording.response is not None and recording.response.status >= 400
-    scrubber = _Scrubber(ParsedCall(recording).body, rules, failed)
+    scrubber = _Scrubber(ParsedCall(recording), rules, failed)
     request = recording.request
     body = DecodedBody(request.headers, [Chunk(None, request.body)])
     if (content := scrubber.request(body.content)) != body.content or body.is_undecodable:
@@ -87,12 +88,14 @@ def _generated_texts(body: BodyReader) -> Iterator[str]:
         yield from map("".join, (choice.deltas, choice.reasoning, *drafts))
 
 
-def _notice_texts(body: BodyReader, rules: Rules) -> list[str]:
-    notice = notice_of(body, rules)
+def _notice_texts(call: ParsedCall, rules: Rules) -> list[str]:
+    notice = find_notice(call, rules)
     if notice is None:
         return []
     if notice.evidence is None:
-        return [notice.text[:MAX_DOUBTFUL_NOTICE_CHARACTERS]]
+        # Outside brackets, what only might be a notice is too often the model's own words.
+        wording = wording_of(notice.text)
+        return [notice.text[:MAX_DOUBTFUL_NOTICE_CHARACTERS]] if wording and wording.is_bracketed else []
     # A pattern can match the last line of a whole answer, the rest of which is no notice.
     matches = [found[0] for pattern in rules.notice_patterns if (found := re.search(pattern, notice.text))]
     return matches or [notice.text]
@@ -137,10 +140,10 @@ class _Text:
 class _Scrubber:
     """Scrubs one call's bodies. The request comes first, to know when an error quotes the prompt."""
 
-    def __init__(self, body: BodyReader, rules: Rules, failed: bool) -> None:
-        self._notices = _notice_texts(body, rules)
-        self._error = body.answer.error
-        self._private = list(_generated_texts(body))
+    def __init__(self, call: ParsedCall, rules: Rules, failed: bool) -> None:
+        self._notices = _notice_texts(call, rules)
+        self._error = call.answer.error
+        self._private = list(_generated_texts(call.body))
         self._failed = failed
 
     def request(self, body: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wiretape.core.jsontext import compact_json, parse_json
 from wiretape.core.parts import PartKind
 from wiretape.providers.errors import describe_error, is_error
-from wiretape.providers.stops import Stop, stop_of
+from wiretape.providers.stops import FOR_A_TOOL, Stop, stop_of
 from wiretape.providers.usage import Bill, Usage, token_count
 
 MAX_CHOICES = 256
@@ -30,6 +30,8 @@ class ToolCallDraft:
     pieces: list[str] = field(default_factory=list)
     takes_json: bool = True
     call_id: str | None = None
+    #: False for OpenAI's older `function_call`, whose result goes by its name.
+    needs_id: bool = True
     #: The event that last added to it.
     event: int = 0
 
@@ -109,10 +111,19 @@ class Choice:
     def text(self) -> str:
         return "".join(self.deltas)
 
+    @property
+    def last_text_block(self) -> str:
+        starts = [block.start for block in self.blocks if block.kind is PartKind.ASSISTANT_TEXT]
+        return "".join(self.deltas[max(starts, default=0) :])
+
+    @property
+    def stops_for_a_tool(self) -> bool:
+        return (self.finish_reason or "").lower() in FOR_A_TOOL
+
 
 @dataclass(slots=True)
 class Answer:
-    """Filled in by a dialect, event by event. A value of the wrong type raises TypeError."""
+    """Filled in by a dialect, event by event. Text that is no string is skipped."""
 
     #: The JSON object of the request that it answers.
     request_fields: dict[str, Any] = field(default_factory=dict)
@@ -130,6 +141,10 @@ class Answer:
     terminal: bool = False
     #: What the envelope around the dialect's events ended the stream with, if it did.
     envelope_marker: str | None = None
+    #: This stream is of a kind that ends with no terminal marker and no stop reason.
+    may_end_unmarked: bool = False
+    #: The one event at which the response's id or model changed, after output had come under the first.
+    identity_changed_at: int | None = None
     #: A payload showed itself to be part of a stream, so it cannot be a whole JSON answer.
     piecewise: bool = False
     #: Output that is neither text nor a tool call: audio, an image, a vector.
@@ -154,9 +169,7 @@ class Answer:
         return choice
 
     def add_text(self, text: Any, index: Any = 0) -> None:
-        if text:
-            if type(text) is not str:
-                raise TypeError("text that is no string")
+        if text and type(text) is str:
             choice = self.choices.get(index) or self.choice(index)
             if choice.open_block is not PartKind.ASSISTANT_TEXT:
                 self._begin_block(choice, PartKind.ASSISTANT_TEXT, len(choice.deltas))
@@ -167,9 +180,7 @@ class Answer:
             self.outputs += 1
 
     def add_reasoning(self, text: Any, index: Any = 0) -> None:
-        if text:
-            if type(text) is not str:
-                raise TypeError("reasoning that is no string")
+        if text and type(text) is str:
             choice = self.choice(index)
             if choice.open_block is not PartKind.REASONING:
                 self._begin_block(choice, PartKind.REASONING, len(choice.reasoning))

@@ -7,7 +7,16 @@ from typing import Any
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
+from wiretape.providers.base import (
+    Dialect,
+    NamedEvent,
+    Payload,
+    extend_block,
+    latest,
+    object_at,
+    objects_at,
+    typed_events,
+)
 from wiretape.providers.openai.usage import reported_cost
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
@@ -38,6 +47,7 @@ _BLOCK_OF_DELTA = {
     "thinking_delta": ("thinking", "thinking"),
     "input_json_delta": ("tool_use", "partial_json"),
 }
+_INPUT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MESSAGE_EVENTS = (
     "content_block_start",
     "content_block_delta",
@@ -57,14 +67,15 @@ class MessageOrder:
         self.started = False
         #: The type of each block so far.
         self.blocks: list[str] = []
+        self._stopped: set[int] = set()
 
     def check(self, kind: str, payload: Payload) -> str | None:
         if kind == "content_block_delta" and self.started:
-            return self._check_block(kind, payload.get("index"), payload.get("delta") or {})
+            return self._check_block(kind, payload.get("index"), object_at(payload, "delta"))
         if kind == "message_start":
-            return self._start(payload.get("message") or {})
+            return self._start(object_at(payload, "message"))
         if kind == "content_block_start":
-            self.blocks.append(str((payload.get("content_block") or {}).get("type")))
+            self.blocks.append(str(object_at(payload, "content_block").get("type")))
         if kind in _MESSAGE_EVENTS and not self.started:
             return f"{kind} comes before any message_start"
         if kind == "content_block_start" and payload.get("index") != len(self.blocks) - 1:
@@ -78,6 +89,10 @@ class MessageOrder:
     def _check_block(self, kind: str, index: Any, delta: Payload) -> str | None:
         if type(index) is not int or not 0 <= index < len(self.blocks):
             return f"{kind} is for a block that never started"
+        if kind == "content_block_stop":
+            if index in self._stopped:
+                return "a content block is stopped twice, so a client runs or shows it twice"
+            self._stopped.add(index)
         suffix, field = _BLOCK_OF_DELTA.get(delta.get("type", ""), ("", ""))
         if not self.blocks[index].endswith(suffix) and delta.get(field):
             return f"a {delta['type']} is addressed to a block of another type"
@@ -87,7 +102,7 @@ class MessageOrder:
         if self.started:
             return "a second message_start comes"
         self.started = True
-        self.blocks += [str(block.get("type")) for block in message.get("content") or ()]
+        self.blocks += [str(block.get("type")) for block in objects_at(message, "content")]
         if message.get("usage") is None:
             return "message_start has no usage"
         return None
@@ -107,6 +122,8 @@ class Anthropic(Dialect):
     terminal_marker = "message_stop"
     always_reports_usage = True
     separates_reasoning = True
+    tool_calls_need_ids = True
+    needs_event_names = True
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
@@ -136,22 +153,22 @@ class Anthropic(Dialect):
             answer.violate(rule)
         match kind:
             case "content_block_delta":
-                self._read_delta(index, payload.get("delta") or {})
+                self._read_delta(index, object_at(payload, "delta"))
             case "message":
                 self._read_message(payload)
             case "message_start":
-                self._read_message(payload.get("message") or {})
+                self._read_message(object_at(payload, "message"))
             case "content_block_start":
                 self._open_block = index
-                self._read_block(index, payload.get("content_block") or {})
+                self._read_block(index, object_at(payload, "content_block"))
             case "content_block_stop":
                 self._open_block = None
                 block, pieces = self._server_blocks.pop(index, ({}, []))
                 if any(pieces):
                     block["input"] = "".join(pieces)
             case "message_delta":
-                answer.finish((payload.get("delta") or {}).get("stop_reason"))
-                self._read_usage(payload.get("usage") or {})
+                self._finish(object_at(payload, "delta").get("stop_reason"))
+                self._read_usage(object_at(payload, "usage"))
             case "message_stop":
                 answer.terminal = True
             case "ping":
@@ -159,10 +176,18 @@ class Anthropic(Dialect):
 
     def _read_message(self, message: Payload) -> None:
         self.note_model(message.get("model"), message.get("id"))
-        for position, block in enumerate(message.get("content") or ()):
+        for position, block in enumerate(objects_at(message, "content")):
             self._read_block(("whole", position), block)
-        self.answer.finish(message.get("stop_reason"))
-        self._read_usage(message.get("usage") or {})
+        self._finish(message.get("stop_reason"))
+        usage = object_at(message, "usage")
+        # Until a streamed message stops, its count of output is a placeholder.
+        is_open = self.answer.piecewise and not message.get("stop_reason")
+        self._read_usage({**usage, "output_tokens": None} if is_open else usage)
+
+    def _finish(self, reason: Any) -> None:
+        self.answer.finish(reason)
+        if reason == "end_turn" and self._calls:
+            self.answer.violate("it calls a tool and stops with end_turn, so a tool runner never runs it")
 
     def _read_block(self, index: Any, block: Payload) -> None:
         match block.get("type"):
@@ -181,7 +206,7 @@ class Anthropic(Dialect):
                 self._server_blocks[index] = block, []
                 self.answer.add_server_tool(block)
             case "fallback":
-                self.answer.model = label((block.get("to") or {}).get("model")) or self.answer.model
+                self.answer.model = label(object_at(block, "to").get("model")) or self.answer.model
                 # The calls of the model that declined are not to be run, and the last may be cut short.
                 self.answer.choice().tool_calls.clear()
                 self._calls.clear()
@@ -204,9 +229,12 @@ class Anthropic(Dialect):
                 self._server_blocks[index][1].append(delta.get("partial_json") or "")
 
     def _read_usage(self, update: Payload) -> None:
+        # Some gateways end with zeros in place of the counts that they began with.
+        if self._usage and not any(map(update.get, _INPUT_KEYS)):
+            update = update | dict.fromkeys(_INPUT_KEYS)
         self._usage |= {key: value for key, value in update.items() if value is not None}
         read_anthropic_usage(self.answer, self._usage)
-        if iterations := update.get("iterations"):
+        if iterations := objects_at(update, "iterations"):
             read_iterations(self.answer, iterations)
 
     @staticmethod
@@ -239,11 +267,11 @@ class Anthropic(Dialect):
                     blocks[payload["index"]] = payload["content_block"]
                 case {"type": "content_block_delta", "delta": {"citation": citation}}:
                     block = blocks[payload["index"]]
-                    block["citations"] = [*(block.get("citations") or ()), citation]
+                    block["citations"] = [*(objects_at(block, "citations")), citation]
                 case {"type": "content_block_delta"}:
                     extend_block(blocks[payload["index"]], payload["delta"])
                 case {"type": "message_delta"}:
-                    usage = latest([message.get("usage") or {}, payload.get("usage") or {}])
+                    usage = latest([object_at(message, "usage"), object_at(payload, "usage")])
                     message |= {**payload["delta"], "usage": usage}
         for block in blocks.values():
             arguments = block.pop("partial_json", "")
@@ -253,7 +281,7 @@ class Anthropic(Dialect):
                 # The API leaves out arguments that the token limit cut short. Other broken ones stay broken.
                 if arguments and message.get("stop_reason") != "max_tokens":
                     block["input"] = arguments
-        return {**message, "content": [*(message.get("content") or ()), *blocks.values()]}
+        return {**message, "content": [*(objects_at(message, "content")), *blocks.values()]}
 
     def error_events(self, message: str) -> list[NamedEvent]:
         return [("error", self.error_body(529, message))]
@@ -302,13 +330,13 @@ def read_anthropic_usage(answer: Answer, usage: Payload) -> None:
         output_tokens=units.get("output_tokens"),
         cached_tokens=units.get("cache_read_tokens"),
         cache_write_tokens=units.get("cache_write_tokens"),
-        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        reasoning_tokens=object_at(usage, "output_tokens_details").get("thinking_tokens"),
     )
     bill = answer.bill
     bill.service_tier, bill.speed = label(usage.get("service_tier")), label(usage.get("speed"))
     bill.count(
         cache_write_1h_tokens=units.get("cache_write_1h_tokens"),
-        web_searches=(usage.get("server_tool_use") or {}).get("web_search_requests"),
+        web_searches=object_at(usage, "server_tool_use").get("web_search_requests"),
     )
     bill.reported_usd = reported_cost(usage)
 
@@ -332,7 +360,7 @@ def _units(usage: Payload) -> Units:
         output_tokens=usage.get("output_tokens"),
         cache_read_tokens=cached,
         cache_write_tokens=written,
-        cache_write_1h_tokens=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        cache_write_1h_tokens=object_at(usage, "cache_creation").get("ephemeral_1h_input_tokens"),
     )
 
 

@@ -32,6 +32,20 @@ class Chaining(Enum):
     NEVER = auto()
 
 
+def object_at(payload: Payload, key: str) -> Payload:
+    """Return the object under a key, or an empty one if anything else is there."""
+    value = payload.get(key)
+    return value if type(value) is dict else {}
+
+
+def objects_at(payload: Payload, key: str) -> list[Payload]:
+    """Return the objects in the array under a key. One object stands for an array of it."""
+    value = payload.get(key)
+    if type(value) is list:
+        return [item for item in value if type(item) is dict]
+    return [value] if value and type(value) is dict else []
+
+
 def typed_events(*payloads: Payload) -> list[NamedEvent]:
     """Name each event after its payload's type."""
     return [(payload["type"], payload) for payload in payloads]
@@ -40,8 +54,9 @@ def typed_events(*payloads: Payload) -> list[NamedEvent]:
 class Dialect:
     """One API's format: where it is spoken, how to read a response into an `Answer`, and how to write one.
 
-    `read` gets every JSON object of the body: each event of a stream, or the one whole document. It may
-    assume the provider's types, since the caller turns a TypeError and its like into a verdict.
+    `read` gets every JSON object of the body: each event of a stream, or the one whole document. With
+    `object_at` and `objects_at` it reads past a field of the wrong type. If it raises a TypeError or its
+    like, the rest of that event is skipped.
 
     Used as it is, this class is the generic dialect, for any stream that no other recognises.
     """
@@ -67,6 +82,14 @@ class Dialect:
     terminal_marker: ClassVar[str | None] = None
     #: Whether a healthy answer always reports its usage.
     always_reports_usage: ClassVar[bool] = False
+    #: Whether a healthy answer reports it whole, and in a stream if asked to.
+    reports_usage_on_request: ClassVar[bool] = False
+    #: Whether a tool's result refers to its call by an id.
+    tool_calls_need_ids: ClassVar[bool] = False
+    #: Whether its SDKs skip a server-sent event that has no name.
+    needs_event_names: ClassVar[bool] = False
+    #: Whether a client fetches the rest of a stream that the server closes after an event id.
+    resumes_streams: ClassVar[bool] = False
     reports_stop_reason: ClassVar[bool] = True
     #: Whether every server of this dialect is meant to keep reasoning out of the text.
     separates_reasoning: ClassVar[bool] = False
@@ -95,6 +118,8 @@ class Dialect:
 
     def __init__(self, answer: Answer) -> None:
         self.answer = answer
+        self._identity: object = None
+        self._identities = 0
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -110,12 +135,36 @@ class Dialect:
         if name == "ping":
             self.answer.keep_alives += 1
 
+    @staticmethod
+    def is_aside(payload: Payload) -> bool:
+        """Whether an error in this event is about another message of the client's, and not the answer."""
+        return False
+
+    @property
+    def promises_usage(self) -> bool:
+        """Whether this answer owes its usage, although the dialect may leave it out."""
+        return False
+
+    @property
+    def brackets_its_notices(self) -> bool:
+        """Whether the provider of this answer is known to report a failure as a bracketed last delta."""
+        return False
+
     def read_done(self) -> None:
         """`data: [DONE]` arrived, which ends only some dialects."""
 
     def note_model(self, model: Any, response_id: Any = None) -> None:
         self.answer.response_id = self.answer.response_id or label(response_id)
         self.answer.model = self.answer.model or label(model)
+
+    def note_identity(self, identity: object, earlier_outputs: int) -> None:
+        """Take the id and model under which an event has brought output."""
+        if identity != self._identity:
+            self._identity = identity
+            self._identities += 1
+            # Some gateways give each event an id of its own.
+            is_first_change = self._identities == 2 and earlier_outputs > 1
+            self.answer.identity_changed_at = self.answer.event if is_first_change else None
 
     def finish_or_continue(self, reason: Any) -> None:
         """For a dialect whose terminal marker is its stop reason."""

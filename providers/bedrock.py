@@ -9,7 +9,7 @@ from wiretape.core.headers import Headers
 from wiretape.core.jsontext import compact_json, parse_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, object_at, objects_at
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.usage import first_count, token_sum
 
@@ -36,7 +36,7 @@ def unwrap_event(name: str, payload: Payload, answer: Answer) -> tuple[str, Payl
     if name != "chunk" or "bytes" not in payload:
         return name, payload
     payload = parse_json(base64.b64decode(payload["bytes"]))
-    if metrics := payload.get(_METRICS):
+    if metrics := object_at(payload, _METRICS):
         answer.envelope_marker = _METRICS
         if answer.usage.input_tokens is None:
             answer.set_usage(
@@ -74,15 +74,15 @@ class Bedrock(Dialect):
         if index is not None:
             self._next_block = index + 1
         if name:
-            self._read_block(index, payload.get("delta") or payload.get("start") or {})
+            self._read_block(index, object_at(payload, "delta") or object_at(payload, "start"))
         else:
-            message = (payload.get("output") or {}).get("message") or {}
-            for position, block in enumerate(message.get("content") or ()):
+            message = object_at(object_at(payload, "output"), "message")
+            for position, block in enumerate(objects_at(message, "content")):
                 self._read_block(position, block)
         answer.terminal = answer.terminal or name == "messageStop"
         answer.finish(payload.get("stopReason"))
-        if usage := payload.get("usage"):
-            answer.bill.service_tier = label((payload.get("serviceTier") or {}).get("type"))
+        if usage := object_at(payload, "usage"):
+            answer.bill.service_tier = label(object_at(payload, "serviceTier").get("type"))
             self._read_usage(usage)
 
     def _read_usage(self, usage: Payload) -> None:
@@ -91,7 +91,7 @@ class Bedrock(Dialect):
         cached = first_count(usage.get("cacheReadInputTokens"), usage.get("cacheReadInputTokenCount"))
         written = first_count(usage.get("cacheWriteInputTokens"), usage.get("cacheWriteInputTokenCount"))
         hourly = [
-            each.get("inputTokens") for each in usage.get("cacheDetails") or () if each.get("ttl") == "1h"
+            each.get("inputTokens") for each in objects_at(usage, "cacheDetails") if each.get("ttl") == "1h"
         ]
         answer.bill.count(cache_write_1h_tokens=token_sum(*hourly))
         answer.set_usage(
@@ -103,11 +103,13 @@ class Bedrock(Dialect):
 
     def _read_block(self, index: Any, block: Payload) -> None:
         self.answer.add_text(block.get("text"))
-        for cited in (block.get("citationsContent") or {}).get("content") or ():
+        for cited in objects_at(object_at(block, "citationsContent"), "content"):
             self.answer.add_text(cited.get("text"))
-        if reasoning := block.get("reasoningContent"):
+        if reasoning := object_at(block, "reasoningContent"):
             self.answer.add_reasoning((reasoning.get("reasoningText") or reasoning).get("text"))
-        tool = block.get("toolUse")
+        if block.keys() & {"image", "audio", "video"}:
+            self.answer.add_other_output(block)
+        tool = object_at(block, "toolUse")
         if not tool:
             return
         if tool.get("type") == "server_tool_use":
@@ -150,7 +152,7 @@ class Bedrock(Dialect):
         for block in blocks.values():
             if tool := block.get("toolUse"):
                 tool["input"] = json.loads(tool.get("input") or "{}")
-            if (reasoning := block.get("reasoningContent")) and "redactedContent" not in reasoning:
+            if (reasoning := object_at(block, "reasoningContent")) and "redactedContent" not in reasoning:
                 block["reasoningContent"] = {"reasoningText": reasoning}
         last = latest(payloads)
         ending: Payload = {key: last[key] for key in ("stopReason", "usage", "metrics") if key in last}
@@ -232,7 +234,11 @@ class BedrockText(Dialect):
         answer = self.answer
         output = (payload.get("results") or payload.get("outputs") or [payload])[0]
         answer.add_text(output.get("outputText") or output.get("generation") or output.get("text"))
-        self.finish_or_continue(output.get("completionReason") or output.get("stop_reason"))
+        reason = output.get("completionReason") or output.get("stop_reason")
+        # A guardrail that answers in the model's place gives no reason.
+        if payload.get("amazon-bedrock-guardrailAction") == "INTERVENED":
+            reason = "guardrail_intervened"
+        self.finish_or_continue(reason)
         answer.set_usage(
             input_tokens=payload.get("inputTextTokenCount") or payload.get("prompt_token_count"),
             output_tokens=output.get("totalOutputTextTokenCount")

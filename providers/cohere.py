@@ -5,7 +5,7 @@ import re
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer
-from wiretape.providers.base import DONE, EVENT_STREAM, Dialect, NamedEvent, Payload
+from wiretape.providers.base import DONE, EVENT_STREAM, Dialect, NamedEvent, Payload, object_at, objects_at
 from wiretape.providers.openai.chat import whole_tool_calls
 from wiretape.providers.routes import Provider, Route
 
@@ -42,16 +42,16 @@ class Cohere(Dialect):
             self._read_whole(payload)
             return
         answer.piecewise = True
-        delta = payload.get("delta") or {}
-        message = delta.get("message") or {}
+        delta = object_at(payload, "delta")
+        message = object_at(delta, "message")
         match kind:
             case "content-start" | "content-delta":
-                self._read_content(message.get("content") or {})
+                self._read_content(object_at(message, "content"))
             case "tool-plan-delta":
                 answer.add_reasoning(message.get("tool_plan"))
             case "tool-call-start" | "tool-call-delta":
-                call = message.get("tool_calls") or {}
-                function = call.get("function") or {}
+                call = object_at(message, "tool_calls")
+                function = object_at(call, "function")
                 tool, arguments = function.get("name"), function.get("arguments")
                 answer.add_tool_call(payload.get("index"), tool, arguments, call_id=call.get("id"))
             case "message-end":
@@ -59,11 +59,11 @@ class Cohere(Dialect):
                 self._read_ending(delta)
 
     def _read_whole(self, payload: Payload) -> None:
-        message = payload.get("message") or {}
+        message = object_at(payload, "message")
         self.answer.add_reasoning(message.get("tool_plan"))
-        for content in message.get("content") or ():
+        for content in objects_at(message, "content"):
             self._read_content(content)
-        for call in message.get("tool_calls") or ():
+        for call in objects_at(message, "tool_calls"):
             function = call["function"]
             self.answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
         self._read_ending(payload)
@@ -75,7 +75,7 @@ class Cohere(Dialect):
     def _read_ending(self, ending: Payload) -> None:
         self.answer.finish(ending.get("finish_reason"))
         self.answer.fail_on(ending.get("error"))
-        read_cohere_usage(self.answer, ending.get("usage") or {})
+        read_cohere_usage(self.answer, object_at(ending, "usage"))
 
     def notice_events(self, text: str) -> list[NamedEvent]:
         delta = {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": text}}}}
@@ -106,7 +106,7 @@ class Cohere(Dialect):
 
 def read_cohere_usage(answer: Answer, usage: Payload) -> None:
     """`billed_units` leaves out the preamble, so it gives the cost but is not the prompt's size."""
-    billed = usage.get("billed_units") or {}
+    billed = object_at(usage, "billed_units")
     tokens = usage.get("tokens") or billed
     answer.set_usage(
         input_tokens=tokens.get("input_tokens"),
@@ -167,7 +167,7 @@ class CohereV1(Dialect):
             case "stream-end" | "stream-error":
                 answer.terminal = True
                 answer.fail_on(payload.get("err"))
-                self._read_response(payload.get("response") or {})
+                self._read_response(object_at(payload, "response"))
                 answer.finish(payload.get("finish_reason"))
 
     def _read_response(self, response: Payload) -> None:
@@ -181,10 +181,10 @@ class CohereV1(Dialect):
             self._read_calls(response)
         if response.get("search_queries"):
             answer.add_other_output()
-        read_cohere_usage(answer, response.get("meta") or {})
+        read_cohere_usage(answer, object_at(response, "meta"))
 
     def _read_calls(self, holder: Payload) -> None:
-        for call in holder.get("tool_calls") or ():
+        for call in objects_at(holder, "tool_calls"):
             self.answer.add_whole_tool_call(call.get("name"), call.get("parameters"))
 
     def notice_events(self, text: str) -> list[NamedEvent]:

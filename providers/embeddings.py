@@ -1,6 +1,6 @@
 """Embeddings, from any provider. They give usage and no text."""
 
-from wiretape.providers.base import Chaining, Dialect, Payload
+from wiretape.providers.base import Chaining, Dialect, Payload, object_at
 from wiretape.providers.routes import Route
 from wiretape.providers.usage import first_count
 
@@ -26,14 +26,14 @@ class Embeddings(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         self.note_model(payload.get("model"))
         self.answer.other_output = True
-        usage = payload.get("usage") or {}
+        usage = object_at(payload, "usage")
         reported = (
             usage.get("prompt_tokens"),  # OpenAI
             usage.get("total_tokens"),  # Voyage
             payload.get("prompt_eval_count"),  # Ollama
             payload.get("inputTextTokenCount"),  # Bedrock
-            (payload.get("usageMetadata") or {}).get("promptTokenCount"),  # Gemini
-            ((payload.get("meta") or {}).get("billed_units") or {}).get("input_tokens"),  # Cohere
+            object_at(payload, "usageMetadata").get("promptTokenCount"),  # Gemini
+            object_at(object_at(payload, "meta"), "billed_units").get("input_tokens"),  # Cohere
         )
         self.answer.bill.count(output_tokens=0)
         self.answer.set_usage(input_tokens=first_count(*reported))

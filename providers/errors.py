@@ -9,7 +9,7 @@ from wiretape.core.jsontext import compact_json, shorten
 
 MAX_MESSAGE_CHARACTERS = 500
 _MAX_FORWARDED_CHARACTERS = 10_000
-_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "detail", "code", "type")
+_MESSAGE_KEYS = ("message", "Message", "msg", "status_msg", "error_msg", "detail", "code", "type")
 _HTML = re.compile(r"<(!doctype html|html|head|body|title|style|h1)\b", re.IGNORECASE)
 _TRANSIENT = re.compile(r"rate_?limit|throttl|overloaded|server_?error|unavailable|time_?out", re.IGNORECASE)
 # The request itself is at fault, or the account is.
@@ -20,6 +20,9 @@ _PERMANENT = re.compile(
     re.IGNORECASE,
 )
 _TRANSIENT_STATUSES = (408, 409, 429)
+_ENVELOPES = ("response", "data", "result", "body", "payload")
+_MAX_ENVELOPES = 3
+_SUCCESS_CODES = ("0", "200", "ok", "success")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,21 @@ def read_error(error: Any) -> ApiError:
 def is_error(value: Any) -> bool:
     """Whether an `error` field says anything. Healthy answers carry null there, or an object of blanks."""
     return any(value.values()) if isinstance(value, dict) else bool(value)
+
+
+def enveloped_error(payload: dict[str, Any], depth: int = 0) -> Any:
+    """Find an error that a gateway reports in a shape of its own. None if the payload holds none."""
+    for key, value in payload.items():
+        name = key.lower()
+        if (name in ("error", "errors") or name.endswith("exception")) and is_error(value):
+            return value
+        is_envelope = name in _ENVELOPES and type(value) is dict and depth < _MAX_ENVELOPES
+        if is_envelope and (error := enveloped_error(value, depth + 1)):
+            return error
+    code = next((payload[key] for key in ("code", "error_code", "status_code") if key in payload), None)
+    has_message = any(type(payload.get(key)) is str for key in ("message", "msg", "error_msg"))
+    is_coded = has_message and code and str(code).lower() not in _SUCCESS_CODES
+    return payload if is_coded or (payload.keys() == {"detail"} and payload["detail"]) else None
 
 
 def describe_error(error: Any) -> str:

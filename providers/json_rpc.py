@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from wiretape.core.headers import Headers, header
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.base import Dialect, NamedEvent, Payload, object_at
 
 # A2A answers these many times over, and only the last answer ends the stream.
 _A2A_STREAMS = (
@@ -51,6 +51,7 @@ class JsonRpc(Dialect):
 
     terminal_marker = "its JSON-RPC answer"
     generates = False
+    resumes_streams = True
 
     def read(self, name: str, payload: Payload) -> None:
         super().read(name, payload)
@@ -64,7 +65,7 @@ class JsonRpc(Dialect):
         if "message" in result or "parts" in result:
             return True
         update = result.get("statusUpdate") or result.get("task") or result
-        state = str((update.get("status") or {}).get("state", "")).lower().removeprefix("task_state_")
+        state = str(object_at(update, "status").get("state", "")).lower().removeprefix("task_state_")
         if state == "failed":
             self.answer.fail("The task failed")
         return bool(update.get("final")) or state not in _UNDER_WAY

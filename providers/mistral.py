@@ -3,7 +3,16 @@
 from typing import Any
 
 from wiretape.providers.answer import label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
+from wiretape.providers.base import (
+    Dialect,
+    NamedEvent,
+    Payload,
+    extend_block,
+    latest,
+    object_at,
+    objects_at,
+    typed_events,
+)
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Provider, Route
 
@@ -36,9 +45,9 @@ class MistralConversations(Dialect):
         answer.terminal = answer.terminal or kind == "conversation.response.done"
         answer.thread_id = answer.thread_id or label(payload.get("conversation_id"))
         self._read_entry(kind, payload)
-        for entry in payload.get("outputs") or ():
+        for entry in objects_at(payload, "outputs"):
             self._read_entry(entry.get("type"), entry)
-        if usage := payload.get("usage"):
+        if usage := object_at(payload, "usage"):
             read_usage(answer, usage)
 
     def _read_entry(self, kind: Any, entry: Payload) -> None:

@@ -4,7 +4,7 @@ import re
 
 from wiretape.core.recording import Request
 from wiretape.providers.answer import ScriptedAnswer
-from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest, object_at, objects_at
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
 
@@ -39,10 +39,10 @@ class Ollama(Dialect):
         answer = self.answer
         self.note_model(payload.get("model"))
         answer.bill.local = True
-        message = payload.get("message") or {}
+        message = object_at(payload, "message")
         answer.add_reasoning(message.get("thinking") or payload.get("thinking"))
         answer.add_text(message.get("content") or payload.get("response"))
-        for call in message.get("tool_calls") or ():
+        for call in objects_at(message, "tool_calls"):
             function = call["function"]
             answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
         if payload.get("done"):

@@ -17,7 +17,7 @@ from wiretape.providers.mistral import MistralConversations
 from wiretape.providers.ollama import Ollama
 from wiretape.providers.openai.assistants import OpenAIAssistants
 from wiretape.providers.openai.chat import OpenAIChat, OpenAICompletions
-from wiretape.providers.openai.media import Images, Transcription
+from wiretape.providers.openai.media import Images, Speech, Transcription
 from wiretape.providers.openai.realtime import OpenAIRealtime
 from wiretape.providers.openai.responses import OpenAIResponses
 from wiretape.providers.routes import Action, Provider, Route
@@ -45,6 +45,7 @@ DIALECTS: tuple[type[Dialect], ...] = (
     Watsonx,
     Images,
     Transcription,
+    Speech,
     OpenAIRealtime,
     GeminiLive,
 )

@@ -11,7 +11,7 @@ from wiretape.core.compression import UndecodableError, codings, decode_body
 from wiretape.core.jsontext import check_size, parse_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import label
-from wiretape.providers.base import Chaining, Payload
+from wiretape.providers.base import Chaining, Payload, object_at
 from wiretape.providers.json_rpc import calls_mcp, has_mcp_header
 from wiretape.providers.prompts import has_prompt
 from wiretape.providers.registry import (
@@ -155,6 +155,11 @@ def holds_a_turn(method: str, path: str, fields: Payload) -> bool:
     if route is None or route.dialect.chaining is Chaining.NEVER:
         return False
     return route.action in (Action.GENERATE, Action.COUNT) and has_prompt(fields)
+
+
+def is_warm_up(fields: Payload) -> bool:
+    """Whether a request only prepares a socket or a cache, and asks for no output."""
+    return fields.get("generate") is False or object_at(fields, "prompt_cache_options").get("prewarm") is True
 
 
 def token_limit(fields: Payload) -> int | None:

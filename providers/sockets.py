@@ -7,7 +7,8 @@ from enum import Enum, auto
 from typing import ClassVar, TypeVar
 
 from wiretape.core.jsontext import parse_json
-from wiretape.providers.base import Dialect, NamedEvent, Payload
+from wiretape.providers.answer import label
+from wiretape.providers.base import Dialect, NamedEvent, Payload, object_at
 
 T = TypeVar("T", bound="TurnState")
 
@@ -64,6 +65,10 @@ class SocketProtocol:
         """Which of the open turns a server's message belongs to."""
         return next(iter(turns), None)
 
+    def model_in(self, message: Payload) -> str | None:
+        """Return the model that a message from either side names for the whole socket."""
+        return label(object_at(message, "session").get("model"))
+
     def ends(self, received: Payload, turn: TurnState) -> bool:
         raise NotImplementedError
 
@@ -85,10 +90,4 @@ def payload_of(message: bytes) -> Payload:
         value = parse_json(message)
     except ValueError:
         return {}
-    return value if isinstance(value, dict) else {}
-
-
-def object_at(payload: Payload, key: str) -> Payload:
-    """The object under a key, or an empty one if anything else is there."""
-    value = payload.get(key)
     return value if isinstance(value, dict) else {}

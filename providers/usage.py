@@ -19,6 +19,10 @@ class Usage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
+    @property
+    def is_missing(self) -> bool:
+        return self.input_tokens is None and self.output_tokens is None
+
 
 @dataclass(slots=True)
 class Bill:

@@ -1,6 +1,6 @@
 """IBM watsonx.ai's text generation. Its chat routes speak OpenAI's format."""
 
-from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest, objects_at
 from wiretape.providers.routes import Provider, Route
 
 
@@ -24,7 +24,7 @@ class Watsonx(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         self.note_model(payload.get("model_id"))
-        for result in payload.get("results") or ():
+        for result in objects_at(payload, "results"):
             answer.add_text(result.get("generated_text"))
             reason = result.get("stop_reason")
             self.finish_or_continue(None if str(reason).lower() == "not_finished" else reason)

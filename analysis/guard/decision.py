@@ -231,7 +231,7 @@ class Guard:
         elif failed or (body.terminal and self._streams and not body.dialect.continues_after_marker):
             if holdback.has_stray_lines:
                 holdback.close()
-            yield from self._decide(holdback, *judge_finished(body, self._plan.rules))
+            yield from self._decide(holdback, *judge_finished(self._call(holdback), self._plan.rules))
         else:
             yield from self._go_on(holdback)
             yield from self._stay_within_budget(holdback)
@@ -286,12 +286,14 @@ class Guard:
         ):
             yield from self._pass(_UNKNOWN_FORMAT)
         else:
-            call = ParsedCall(Recording("", "", 0, self._request, self._response, end=end), holdback.body)
-            verdict = judge(call, self._plan.rules)
+            verdict = judge(self._call(holdback, end), self._plan.rules)
             is_cut_short = verdict.outcome is Outcome.STALLED and not is_our_doing
             yield from self._decide(
                 holdback, Outcome.INCOMPLETE if is_cut_short else verdict.outcome, verdict.reason
             )
+
+    def _call(self, holdback: Holdback, end: End | None = None) -> ParsedCall:
+        return ParsedCall(Recording("", "", 0, self._request, self._response, end=end), holdback.body)
 
     def _decide(self, holdback: Holdback, outcome: Outcome, reason: str) -> Output:
         if outcome not in self._plan.outcomes or (outcome is Outcome.DEFECTIVE and holdback.is_abridged):

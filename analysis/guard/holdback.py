@@ -35,7 +35,7 @@ class Holdback:
         #: The event in which the provider reported an error.
         self.error_event: Event | None = None
         self.has_ids = False
-        self._patterns = rules.notice_patterns
+        self._rules = rules
         self._is_turn = response.status == 101
         self._held: deque[bytes] = deque()
         self._read_bytes = 0
@@ -119,13 +119,12 @@ class Holdback:
         for index, choice in answer.choices.items():
             deltas, thoughts = self._seen.get(index, (0, 0))
             self._seen[index] = len(choice.deltas), len(choice.reasoning)
-            for piece in choice.reasoning[thoughts:]:
-                text_bytes += sys.getsizeof(piece)
-            for delta in choice.deltas[deltas:]:
-                text_bytes += sys.getsizeof(delta)
-                if could_be_notice(delta, self._patterns):
+            new_deltas = choice.deltas[deltas:]
+            text_bytes += sum(map(sys.getsizeof, new_deltas + choice.reasoning[thoughts:]))
+            if not all(map(str.isspace, new_deltas)):
+                if could_be_notice(body, choice, self._rules):
                     self._suspects.add(index)
-                elif not delta.isspace():
+                else:
                     self._suspects.discard(index)
             suspected = suspected or (index in self._suspects and choice.ends_in_text)
             all_stopped = all_stopped and choice.stop is not None

@@ -32,6 +32,7 @@ STALL_SECONDS = 1.0
 _FIRST_TOKEN_US = 120_000
 _TOKEN_US = 18_000
 _STREAM = (("Content-Type", "text/event-stream"), ("Transfer-Encoding", "chunked"))
+_TOOLS = [{"type": "function", "function": {"name": "find_order"}}]
 _ANSWERED_BY = {"tai-4.1": "tai-4.0.6P"}
 
 
@@ -41,7 +42,8 @@ class Scene(NamedTuple):
 
 
 def _request(model: str, prompt: str) -> Request:
-    body = encode({"model": model, "messages": [{"role": "user", "content": prompt}], "stream": True})
+    messages = [{"role": "user", "content": prompt}]
+    body = encode({"model": model, "messages": messages, "tools": _TOOLS, "stream": True})
     return Request("POST", f"http://made-up.invalid{PATH}", (("Content-Type", "application/json"),), body)
 
 

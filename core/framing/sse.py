@@ -25,6 +25,10 @@ class ServerSentEvents(Framer):
         self._stray_spans: list[Span] = []
 
     @property
+    def last_event_id(self) -> str:
+        return self._id
+
+    @property
     def mid_event(self) -> bool:
         return bool(self._data or (self._line and not self._line.startswith(b":")))
 

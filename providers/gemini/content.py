@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 from wiretape.core.jsontext import MAX_DEPTH, TooDeepError
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
-from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload, extend_block, latest
+from wiretape.providers.base import (
+    EVENT_STREAM,
+    Dialect,
+    NamedEvent,
+    Payload,
+    extend_block,
+    latest,
+    object_at,
+    objects_at,
+)
 from wiretape.providers.errors import ApiError
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
@@ -79,19 +88,21 @@ class Gemini(Dialect):
 
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
-        payload = _unwrap(payload)
+        payload, outputs = _unwrap(payload), answer.outputs
         self.note_model(payload.get("modelVersion"), payload.get("responseId"))
-        for candidate in payload.get("candidates") or ():
+        for candidate in objects_at(payload, "candidates"):
             index = candidate.get("index") or 0
-            for part in (candidate.get("content") or {}).get("parts") or ():
+            for part in objects_at(object_at(candidate, "content"), "parts"):
                 self._read_part(part, index)
             answer.finish(_named(candidate.get("finishReason"), payload), index)
-        blocked = (payload.get("promptFeedback") or {}).get("blockReason")
+        if answer.outputs > outputs:
+            self.note_identity((payload.get("responseId"), payload.get("modelVersion")), outputs)
+        blocked = object_at(payload, "promptFeedback").get("blockReason")
         if blocked and not str(blocked).endswith("UNSPECIFIED"):
             answer.finish(str(blocked))
             answer.choice().stop = Stop.FILTERED
         answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
-        usage = payload.get("usageMetadata")
+        usage = object_at(payload, "usageMetadata")
         if usage and usage != self._usage:
             self._usage = usage
             self._read_usage(usage)
@@ -103,10 +114,14 @@ class Gemini(Dialect):
         # Vertex AI names the tier in its own way, as in ON_DEMAND_FLEX.
         if tier := label(usage.get("serviceTier") or usage.get("trafficType")):
             answer.bill.service_tier = tier.lower().rpartition("_")[2]
+        # What a tool of the provider's has read is billed as input.
+        if read_by_tools := usage.get("toolUsePromptTokenCount"):
+            answer.bill.count(input_tokens=token_sum(usage.get("promptTokenCount"), read_by_tools))
         for key, unit in _MODALITY_LISTS.items():
-            if details := usage.get(key):
-                counts = {str(each.get("modality")).lower(): each.get("tokenCount") for each in details}
-                answer.bill.count_modalities(unit, counts)
+            counts = {
+                str(each.get("modality")).lower(): each.get("tokenCount") for each in objects_at(usage, key)
+            }
+            answer.bill.count_modalities(unit, counts)
 
     def _read_usage(self, usage: Payload) -> None:
         self.answer.set_usage(
@@ -132,7 +147,7 @@ class Gemini(Dialect):
             self._open_calls[index] = object(), []
         if index in self._open_calls:
             key, fragments = self._open_calls[index]
-            fragments += call.get("partialArgs") or ()
+            fragments += objects_at(call, "partialArgs")
             arguments = None
             if not call.get("willContinue"):
                 del self._open_calls[index]
@@ -172,12 +187,12 @@ class Gemini(Dialect):
             return {**latest(payloads), "response": self.document([each["response"] for each in payloads])}
         pieces: dict[int, list[Payload]] = {}
         for payload in payloads:
-            for candidate in payload.get("candidates") or ():
+            for candidate in objects_at(payload, "candidates"):
                 pieces.setdefault(candidate.get("index") or 0, []).append(candidate)
         candidates = []
-        for candidate in pieces.values():
-            content = {"role": "model", "parts": _joined_parts(candidate)}
-            candidates.append({**latest(candidate), "content": content})
+        for streamed in pieces.values():
+            content = {"role": "model", "parts": _joined_parts(streamed)}
+            candidates.append({**latest(streamed), "content": content})
         return {**latest(payloads), "candidates": candidates}
 
     def error_events(self, message: str) -> list[NamedEvent]:
@@ -216,7 +231,7 @@ def _joined_parts(pieces: list[Payload]) -> list[Payload]:
     """Collect one candidate's parts, with each run of text, or of thought, joined."""
     parts: list[Payload] = []
     for piece in pieces:
-        for part in (piece.get("content") or {}).get("parts") or ():
+        for part in objects_at(object_at(piece, "content"), "parts"):
             last = parts[-1] if parts else {}
             if "text" in part and "text" in last and part.get("thought") == last.get("thought"):
                 extend_block(last, part)

@@ -4,7 +4,16 @@ import json
 from typing import Any
 
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import DONE, Chaining, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.base import (
+    DONE,
+    Chaining,
+    Dialect,
+    NamedEvent,
+    Payload,
+    latest,
+    object_at,
+    objects_at,
+)
 from wiretape.providers.gemini.content import Gemini
 from wiretape.providers.routes import Action, Route
 from wiretape.providers.usage import token_sum
@@ -48,15 +57,17 @@ class GeminiInteractions(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         kind = payload.get("event_type") or name
         self.answer.piecewise = bool(kind)
-        interaction = payload.get("interaction") or {}
+        interaction = object_at(payload, "interaction")
         self.note_model(interaction.get("model"), interaction.get("id"))
         match kind:
             case "":
                 self._read_ending(payload)
             case "step.start" | "content.start":
-                self._read_step(payload.get("index"), payload.get("step") or payload.get("content") or {})
+                self._read_step(
+                    payload.get("index"), object_at(payload, "step") or object_at(payload, "content")
+                )
             case "step.delta" | "content.delta":
-                self._read_step(payload.get("index"), payload.get("delta") or {})
+                self._read_step(payload.get("index"), object_at(payload, "delta"))
             case "interaction.completed" | "interaction.complete":
                 self.answer.terminal = True
                 self._read_ending(interaction)
@@ -72,10 +83,10 @@ class GeminiInteractions(Dialect):
                 answer.add_text(step.get("text"))
             case "model_output":
                 answer.fail_on(step.get("error"))
-                for content in step.get("content") or ():
+                for content in objects_at(step, "content"):
                     self._read_step(index, content)
             case "thought" | "thought_summary":
-                for content in step.get("summary") or [step.get("content") or {}]:
+                for content in step.get("summary") or [object_at(step, "content")]:
                     answer.add_reasoning(content.get("text"))
             case "function_call":
                 answer.add_tool_call(
@@ -95,10 +106,13 @@ class GeminiInteractions(Dialect):
         answer = self.answer
         self.note_model(interaction.get("model"), interaction.get("id"))
         if not answer.outputs:
-            for position, step in enumerate(interaction.get("steps") or interaction.get("outputs") or ()):
+            for position, step in enumerate(
+                objects_at(interaction, "steps") or objects_at(interaction, "outputs")
+            ):
                 self._read_step(("whole", position), step)
+        answer.fail_on(interaction.get("errors"))
         answer.finish(interaction.get("status"))
-        usage = interaction.get("usage") or {}
+        usage = object_at(interaction, "usage")
         answer.set_usage(
             input_tokens=usage.get("total_input_tokens"),
             output_tokens=token_sum(usage.get("total_output_tokens"), usage.get("total_thought_tokens")),
@@ -107,7 +121,7 @@ class GeminiInteractions(Dialect):
         )
         answer.bill.service_tier = label(interaction.get("service_tier"))
         for key, unit in _MODALITY_LISTS.items():
-            counts = {each.get("modality"): each.get("tokens") for each in usage.get(key) or ()}
+            counts = {str(each.get("modality")): each.get("tokens") for each in objects_at(usage, key)}
             answer.bill.count_modalities(unit, counts)
 
     def notice_events(self, text: str) -> list[NamedEvent]:

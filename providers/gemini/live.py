@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from wiretape.providers.base import Chaining, NamedEvent, Payload
+from wiretape.providers.base import Chaining, NamedEvent, Payload, object_at, objects_at
 from wiretape.providers.gemini.content import Gemini
 from wiretape.providers.routes import Route
-from wiretape.providers.sockets import SocketProtocol, SocketRole, TurnState, object_at
+from wiretape.providers.sockets import SocketProtocol, SocketRole, TurnState
 
 
 class LiveSocket(SocketProtocol):
@@ -33,7 +33,7 @@ class LiveSocket(SocketProtocol):
         return "toolCall" in received or "modelTurn" in content or "outputTranscription" in content
 
     def ends(self, received: Payload, turn: TurnState) -> bool:
-        return bool(object_at(received, "serverContent").get("turnComplete"))
+        return _completes_turn(object_at(received, "serverContent"))
 
     def request_fields(self, sent: list[Payload]) -> Payload:
         fields: Payload = {}
@@ -67,23 +67,24 @@ class GeminiLive(Gemini):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         outputs = answer.outputs
-        content = payload.get("serverContent") or {}
-        for part in (content.get("modelTurn") or {}).get("parts") or ():
-            if str((part.get("inlineData") or {}).get("mimeType")).startswith("audio/"):
+        content = object_at(payload, "serverContent")
+        for part in objects_at(object_at(content, "modelTurn"), "parts"):
+            if str(object_at(part, "inlineData").get("mimeType")).startswith("audio/"):
                 answer.add_other_output()
             else:
                 self._read_part(part, 0)
-        answer.add_text((content.get("outputTranscription") or {}).get("text"))
-        for call in (payload.get("toolCall") or {}).get("functionCalls") or ():
+        answer.add_text(object_at(content, "outputTranscription").get("text"))
+        for call in objects_at(object_at(payload, "toolCall"), "functionCalls"):
             self._read_call(call, 0)
-        if usage := payload.get("usageMetadata"):
-            spelled = {
+        if usage := object_at(payload, "usageMetadata"):
+            renamed = {
                 f"candidates{key}": usage.get(f"response{key}") for key in ("TokenCount", "TokensDetails")
             }
-            self._read_usage(spelled | usage)
+            self._read_usage(renamed | usage)
+            self._read_terms(renamed | usage)
         if content.get("interrupted"):
             answer.finish("cancelled")
-        if content.get("turnComplete"):
+        if _completes_turn(content):
             answer.terminal = True
             if not str(reason := content.get("turnCompleteReason")).endswith("UNSPECIFIED"):
                 answer.finish(reason)
@@ -93,6 +94,11 @@ class GeminiLive(Gemini):
     def notice_events(self, text: str) -> list[NamedEvent]:
         said = {"modelTurn": {"role": "model", "parts": [{"text": text}]}}
         return [("", {"serverContent": said}), ("", {"serverContent": {"turnComplete": True}})]
+
+
+def _completes_turn(content: Payload) -> bool:
+    # More output follows while the server reasons in the background.
+    return bool(content.get("turnComplete")) and content.get("interactionStatus") != "IN_PROGRESS"
 
 
 def _camel_case(payload: Payload) -> Payload:

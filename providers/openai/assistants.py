@@ -1,7 +1,7 @@
 """OpenAI's Assistants API: a run, streamed or as one document."""
 
 from wiretape.providers.answer import label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, object_at, objects_at
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Action, Route
 
@@ -33,10 +33,10 @@ class OpenAIAssistants(Dialect):
         answer.piecewise = bool(name)
         match payload.get("object"):
             case "thread.message.delta":
-                for part in (payload.get("delta") or {}).get("content") or ():
+                for part in objects_at(object_at(payload, "delta"), "content"):
                     self._read_part(part)
             case "thread.message" if not answer.choice().deltas and payload.get("role") != "user":
-                for part in payload.get("content") or ():
+                for part in objects_at(payload, "content"):
                     self._read_part(part)
             case "thread.run":
                 self.note_model(payload.get("model"), payload.get("id"))
@@ -51,20 +51,20 @@ class OpenAIAssistants(Dialect):
         elif part.get("type") in ("image_file", "image_url"):
             self.answer.add_other_output(part)
         else:
-            self.answer.add_text((part.get("text") or {}).get("value"))
+            self.answer.add_text(object_at(part, "text").get("value"))
 
     def _read_ending(self, run: Payload, status: str | None) -> None:
         answer = self.answer
         answer.terminal = True
         # A run that is fetched has its messages elsewhere.
         answer.other_output = answer.other_output or not answer.piecewise
-        action = (run.get("required_action") or {}).get("submit_tool_outputs") or {}
-        for call in action.get("tool_calls") or ():
+        action = object_at(object_at(run, "required_action"), "submit_tool_outputs")
+        for call in objects_at(action, "tool_calls"):
             function = call["function"]
             answer.add_whole_tool_call(function.get("name"), function.get("arguments"), call.get("id"))
         answer.fail_on(run.get("last_error"))
-        answer.finish((run.get("incomplete_details") or {}).get("reason") or status)
-        read_usage(answer, run.get("usage") or {})
+        answer.finish(object_at(run, "incomplete_details").get("reason") or status)
+        read_usage(answer, object_at(run, "usage"))
 
     def notice_events(self, text: str) -> list[NamedEvent]:
         part = {"index": 0, "type": "text", "text": {"value": text}}

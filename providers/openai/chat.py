@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from wiretape.core.jsontext import compact_json
 from wiretape.providers.answer import Answer, Choice, ScriptedAnswer, label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest, object_at, objects_at
 from wiretape.providers.errors import ApiError
 from wiretape.providers.openai.hosts import AZURE, COMPATIBLE, OPENAI
 from wiretape.providers.openai.tool_calls import ToolCallFragments
@@ -41,6 +41,8 @@ class OpenAIChat(Dialect):
     terminal_marker = "[DONE]"
     caches_unasked = True
     sdk_indexes_choices = True
+    reports_usage_on_request = True
+    tool_calls_need_ids = True
     _event_object: ClassVar[str] = "chat.completion.chunk"
 
     def __init__(self, answer: Answer) -> None:
@@ -61,7 +63,7 @@ class OpenAIChat(Dialect):
             self._first = payload
             self.note_model(payload.get("model") or payload.get("model_id"), payload.get("id"))
             self._read_terms(payload)
-        choices = payload.get("choices") or ()
+        choices = objects_at(payload, "choices")
         usage = payload.get("usage")
         closing = False
         for choice in choices:
@@ -74,20 +76,38 @@ class OpenAIChat(Dialect):
                 closing = True
             # Moonshot puts the usage inside the choice.
             usage = usage or choice.get("usage")
-        if groq := payload.get("x_groq"):
+        if "x_groq" in payload:
+            groq = object_at(payload, "x_groq")
             answer.fail_on(groq.get("error"))
             usage = usage or groq.get("usage")
-        if (minimax := payload.get("base_resp")) and minimax.get("status_code"):
-            answer.fail(minimax)
-        if usage:
+        # MiniMax's status.
+        if "base_resp" in payload and object_at(payload, "base_resp").get("status_code"):
+            answer.fail(payload["base_resp"])
+        if usage and type(usage) is dict:
             read_usage(answer, usage)
         if usage or closing:
             self._read_terms(payload)
-        if answer.terminal and answer.outputs > outputs:
-            answer.violate("output comes after [DONE], where an SDK stops reading")
+        if answer.outputs > outputs:
+            self.note_identity((payload.get("id"), payload.get("model")), outputs)
+            if answer.terminal:
+                answer.violate("output comes after [DONE], where an SDK stops reading")
         # Some servers put running usage on every event, idle ones included.
-        if answer.outputs == outputs and not closing and (choices or not usage):
+        elif not closing and (choices or not usage):
             answer.keep_alives += 1
+
+    @property
+    def promises_usage(self) -> bool:
+        options = object_at(self.answer.request_fields, "stream_options")
+        return options.get("include_usage") is True or self._is_tai
+
+    @property
+    def brackets_its_notices(self) -> bool:
+        return self._is_tai
+
+    @property
+    def _is_tai(self) -> bool:
+        models = self.answer.request_fields.get("model"), self.answer.model
+        return any(str(model).lower().startswith("tai-") for model in models)
 
     def _read_choice(self, choice: Payload, index: int) -> None:
         answer = self.answer
@@ -96,7 +116,7 @@ class OpenAIChat(Dialect):
             delta = choice["message"]
         elif delta is not None:
             answer.piecewise = True
-        if not delta:
+        if type(delta) is not dict:
             return
         content = delta.get("content")
         if len(delta) == 1 and type(content) is str:
@@ -104,9 +124,9 @@ class OpenAIChat(Dialect):
             return
         answer.add_reasoning(_reasoning(delta), index)
         self._read_content(content, index)
-        if calls := delta.get("tool_calls"):
+        if calls := objects_at(delta, "tool_calls"):
             self._read_tool_calls(calls, index)
-        if call := delta.get("function_call"):
+        if call := object_at(delta, "function_call"):
             self._read_tool_calls([{"index": "function_call", "function": call}], index)
         if delta.get("refusal"):
             answer.refuse(delta["refusal"], index)
@@ -114,6 +134,7 @@ class OpenAIChat(Dialect):
             answer.add_other_output(delta.get("images"), index)
         if delta.get("executed_tools"):
             answer.add_server_tool()
+        answer.fail_on(delta.get("error"))
 
     def _is_message_news(self, choice: Payload) -> bool:
         """In streams from Perplexity and MiniMax, `message` repeats what the deltas have said."""
@@ -149,7 +170,7 @@ class OpenAIChat(Dialect):
     def _finish(self, choice: Payload, index: int) -> None:
         self.answer.finish(choice["finish_reason"], index)
         # A gateway maps what it does not know to "stop", and keeps the upstream's own word beside it.
-        litellm = choice.get("provider_specific_fields") or {}
+        litellm = object_at(choice, "provider_specific_fields")
         native = label(choice.get("native_finish_reason") or litellm.get("native_finish_reason"))
         if native and stop_of(native) > max(self.answer.choice(index).stop or Stop.NORMAL, Stop.UNKNOWN):
             self.answer.finish(native, index)
@@ -247,7 +268,7 @@ def _reasoning(delta: Payload) -> str | None:
     for key in ("reasoning_content", "reasoning", "reasoning_text"):
         if (text := delta.get(key)) and type(text) is str:
             return text
-    if details := delta.get("reasoning_details"):
+    if details := objects_at(delta, "reasoning_details"):
         return "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
     return None
 
@@ -265,6 +286,18 @@ class OpenAICompletions(OpenAIChat):
     def recognises(name: str, payload: Payload) -> bool:
         choice = first_choice(payload)
         return "text" in choice or ("delta" not in choice and payload.get("object") == "text_completion")
+
+    @staticmethod
+    def fits(payload: Payload) -> bool:
+        return payload.keys() == {"value"}
+
+    def read(self, name: str, payload: Payload) -> None:
+        # Writer streams bare values, and nothing after the last.
+        if "value" in payload and "choices" not in payload:
+            self.answer.piecewise = self.answer.may_end_unmarked = True
+            self.answer.add_text(payload["value"])
+        else:
+            super().read(name, payload)
 
     def _read_choice(self, choice: Payload, index: int) -> None:
         self.answer.add_text(choice.get("text"), index)

@@ -1,6 +1,8 @@
-"""Images and transcriptions in OpenAI's formats. Neither has a stop reason."""
+"""Images, transcriptions and speech in OpenAI's formats. None has a stop reason."""
 
-from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload
+from typing import ClassVar
+
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, object_at
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Route
 
@@ -9,7 +11,7 @@ class _Media(Dialect):
     path_is_shared = True
     chaining = Chaining.NEVER
     operation = "generate_content"
-    gaps = ("scripted answers", "notices")
+    gaps: ClassVar[tuple[str, ...]] = ("scripted answers", "notices")
     reports_stop_reason = False
 
     def error_events(self, message: str) -> list[NamedEvent]:
@@ -37,7 +39,7 @@ class Images(_Media):
         answer.terminal = answer.terminal or kind.endswith(".completed")
         if payload.get("b64_json") or payload.get("url") or payload.get("data"):
             answer.add_other_output()
-        if usage := payload.get("usage"):
+        if usage := object_at(payload, "usage"):
             # Unless the details say otherwise, all of the output is the image.
             answer.bill.count(output_image_tokens=usage.get("output_tokens"))
             read_usage(answer, usage)
@@ -54,7 +56,7 @@ class Images(_Media):
 
 class Transcription(_Media):
     name = "transcription"
-    routes = (Route("/audio/(transcriptions|translations)"), Route("/audio/speech", answers_in_dialect=False))
+    routes = (Route("/audio/(transcriptions|translations)"),)
     terminal_marker = "transcript.text.done"
 
     @staticmethod
@@ -77,7 +79,7 @@ class Transcription(_Media):
             self.note_model(payload.get("model"))
             if not answer.outputs:
                 answer.add_text(payload.get("text"))
-            usage = payload.get("usage") or {}
+            usage = object_at(payload, "usage")
             read_usage(answer, usage)
             if usage.get("type") == "duration":
                 seconds = usage.get("seconds")
@@ -86,3 +88,27 @@ class Transcription(_Media):
     def document(self, payloads: list[Payload]) -> Payload:
         done = {key: value for key, value in payloads[-1].items() if key != "type"}
         return {**done, "text": self.answer.choice().text}
+
+
+class Speech(_Media):
+    """Speech as server-sent events. As plain audio it is of no dialect."""
+
+    name = "speech"
+    routes = (Route("/audio/speech"),)
+    gaps = (*_Media.gaps, "conversion")
+    terminal_marker = "speech.audio.done"
+
+    @staticmethod
+    def recognises(name: str, payload: Payload) -> bool:
+        return str(payload.get("type")).startswith("speech.audio.")
+
+    def read(self, name: str, payload: Payload) -> None:
+        answer = self.answer
+        answer.piecewise = True
+        if payload.get("audio") or payload.get("audio_data"):
+            answer.add_other_output()
+        if payload.get("type") == self.terminal_marker:
+            answer.terminal = True
+            usage = object_at(payload, "usage")
+            answer.bill.count(output_audio_tokens=usage.get("output_tokens"))
+            read_usage(answer, usage)

@@ -4,11 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, typed_events
+from wiretape.providers.base import (
+    Chaining,
+    Dialect,
+    NamedEvent,
+    Payload,
+    object_at,
+    objects_at,
+    typed_events,
+)
 from wiretape.providers.openai.responses import OpenAIResponses
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Route
-from wiretape.providers.sockets import SocketProtocol, SocketRole, T, TurnState, object_at
+from wiretape.providers.sockets import SocketProtocol, SocketRole, T, TurnState
 
 # The beta's names lack "output_".
 _TEXT_DELTAS = tuple(
@@ -91,16 +99,28 @@ class OpenAIRealtime(OpenAIResponses):
             self.answer.add_text(self._delta("message", payload))
         elif kind in _AUDIO_DELTAS:
             self.answer.add_other_output()
+        elif kind == "response.function_call_arguments.delta" and payload.get("call_id"):
+            # xAI gives no output_index.
+            self.answer.add_tool_call(
+                payload["call_id"], None, payload.get("delta"), call_id=payload["call_id"]
+            )
+        elif kind == "response.function_call_arguments.done" and payload.get("call_id"):
+            self._read_call(payload.get("output_index"), {**payload, "type": "function_call"})
         elif kind in _TOOL_EVENTS or kind == "response.created":
             super().read(name, payload)
             self.answer.violation = None  # its SDK assembles nothing, so there is no order to break
         elif kind == "response.done":
-            self._read_done(payload.get("response") or {})
+            self._read_done(object_at(payload, "response"))
+            # xAI puts the usage beside the response, whose own is empty.
+            read_usage(
+                self.answer, object_at(object_at(payload, "response"), "usage") or object_at(payload, "usage")
+            )
         elif not str(kind).startswith("response."):
+            self.note_model(self.socket.model_in(payload))
             self.answer.keep_alives += 1
 
     def _read_parts(self, item: Payload) -> None:
-        for part in item.get("content") or ():
+        for part in objects_at(item, "content"):
             self.answer.add_text(part.get("text") or part.get("transcript"))
 
     def _read_done(self, response: Payload) -> None:
@@ -108,14 +128,12 @@ class OpenAIRealtime(OpenAIResponses):
         answer.terminal = True
         # An error event is about the session. Only the response's status is about the response.
         answer.error = None
-        self._read_output(response.get("output") or [])
-        status, details = response.get("status"), response.get("status_details") or {}
+        self._read_output(objects_at(response, "output"))
+        status, details = response.get("status"), object_at(response, "status_details")
         answer.fail_on(details.get("error"))
         if status == "incomplete":
             status = details.get("reason") or status
         answer.finish(status)
-        usage = response.get("usage") or {}
-        read_usage(answer, {**usage, "output_tokens_details": usage.get("output_token_details")})
 
     def notice_events(self, text: str) -> list[NamedEvent]:
         where = {"response_id": self._snapshot()["id"], "item_id": "item_wiretape", "content_index": 0}

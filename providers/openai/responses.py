@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from wiretape.providers.answer import Answer, ScriptedAnswer, ScriptedToolCall, label
-from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, latest
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, latest, object_at, objects_at
 from wiretape.providers.openai.usage import read_usage, response_usage
 from wiretape.providers.routes import Action, Route
 from wiretape.providers.sockets import SocketProtocol, T, TurnState
 from wiretape.providers.stops import Stop
 
 _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_DOCUMENTS = ("response", "response.compaction")
 _REASONING_DELTAS = (
     "response.reasoning_text.delta",
     "response.reasoning_summary_text.delta",
@@ -45,12 +46,11 @@ class ResponsesSocket(SocketProtocol):
         return next((turn for turn in turns if turn.key == received.get("stream_id")), None)
 
     def ends(self, received: Payload, turn: TurnState) -> bool:
-        return received.get("type") in (
-            "error",
-            "response.completed",
-            "response.incomplete",
-            "response.failed",
-        )
+        kind = received.get("type")
+        if kind == "error":
+            # As a turn's first message, an error about a buffer refuses the request that named it.
+            return turn.chunks == 1 or not OpenAIResponses.is_aside(received)
+        return kind in ("response.completed", "response.incomplete", "response.failed")
 
     def request_fields(self, sent: list[Payload]) -> Payload:
         return sent[-1] if sent else {}
@@ -80,11 +80,11 @@ class ResponseOrder:
             return "the stream does not open with response.created"
         if kind in _ITEM_OF_EVENT:
             return self._check_delta(kind, position, payload.get("content_index") or 0)
-        if kind == "response.output_item.added" and (item := payload.get("item")):
+        if kind == "response.output_item.added" and (item := object_at(payload, "item")):
             if position in self._types:
                 return "two output items share an output_index"
             self._types[position] = item.get("type")
-            self._part_counts[position] = len(item.get("content") or ())
+            self._part_counts[position] = len(objects_at(item, "content"))
         elif kind == "response.content_part.added":
             if position not in self._types:
                 return f"{kind} is for an output item that was never added"
@@ -120,6 +120,7 @@ class OpenAIResponses(Dialect):
     terminal_marker = "response.completed"
     always_reports_usage = True
     separates_reasoning = True
+    tool_calls_need_ids = True
 
     def __init__(self, answer: Answer) -> None:
         super().__init__(answer)
@@ -136,15 +137,24 @@ class OpenAIResponses(Dialect):
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
-        return str(payload.get("type")).startswith("response.") or payload.get("object") == "response"
+        return str(payload.get("type")).startswith("response.") or payload.get("object") in _DOCUMENTS
+
+    @staticmethod
+    def is_aside(payload: Payload) -> bool:
+        error = object_at(payload, "error")
+        is_about_a_buffer = "buffer" in str(error.get("code")) or "buffer_id" in object_at(error, "details")
+        return is_about_a_buffer or payload.get("type") == "response.steer.failed"
 
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         kind = payload.get("type") or name
         position = payload.get("output_index")
         self._events += 1
-        if payload.get("object") == "response":
-            self._read_final(payload)
+        if payload.get("object") in _DOCUMENTS:
+            # A compaction has no status.
+            self._read_final(
+                {"status": "completed", **payload} if payload["object"] != "response" else payload
+            )
             return
         answer.piecewise = True
         # A stream that is resumed with a GET begins where the client asks.
@@ -164,23 +174,22 @@ class OpenAIResponses(Dialect):
                 answer.end_block()
             case "response.output_item.added":
                 answer.end_block()
-                item = self._items[position] = payload.get("item") or {}
+                item = self._items[position] = object_at(payload, "item")
                 if _is_for_the_client(item):
-                    self._open_calls[position] = item.get("call_id") or object()
-                    self._add_call(self._open_calls[position], item)
+                    self._open_call(position, item)
             case "response.output_item.done":
-                self._items[position] = payload.get("item") or {}
+                self._items[position] = object_at(payload, "item")
                 self._read_item(position, self._items[position])
             case "keepalive" | "ping" | "response.keep_alive":
                 answer.keep_alives += 1
             case _ if kind in _TERMINAL:
                 answer.terminal = True
-                response = payload.get("response") or {}
+                response = object_at(payload, "response")
                 # The event's own name outranks a status that a gateway left stale.
                 if kind in ("response.failed", "response.incomplete") or not response.get("status"):
                     response = {**response, "status": kind.removeprefix("response.")}
                 self._read_final(response)
-            case _ if response := payload.get("response"):
+            case _ if response := object_at(payload, "response"):
                 self._response = response
                 self.note_model(response.get("model"), response.get("id"))
 
@@ -189,6 +198,12 @@ class OpenAIResponses(Dialect):
             self._streamed.add((kind, payload.get("output_index")))
             self._streaming.add(kind)
         return delta
+
+    def _open_call(self, position: Any, item: Payload) -> None:
+        key = item.get("call_id")
+        is_taken = key in self.answer.choice().tool_calls and key != self._open_calls.get(position)
+        self._open_calls[position] = object() if is_taken or not key else key
+        self._add_call(self._open_calls[position], item)
 
     def _add_call(self, key: Any, item: Payload) -> None:
         name = item.get("name")
@@ -214,10 +229,11 @@ class OpenAIResponses(Dialect):
             self._read_parts(item)
 
     def _read_call(self, position: Any, item: Payload) -> None:
-        key = item.get("call_id")
-        if key not in self.answer.choice().tool_calls:
-            key = self._open_calls.get(position) or key or object()
-        if self._open_calls.get(position) == key:
+        calls = self.answer.choice().tool_calls
+        key, opened = item.get("call_id"), self._open_calls.get(position)
+        if key not in calls or (opened in calls and calls[opened].call_id == key):
+            key = opened or key or object()
+        if opened == key:
             del self._open_calls[position]
         self._add_call(key, item)
         # The finished item is what clients run.
@@ -226,7 +242,7 @@ class OpenAIResponses(Dialect):
 
     def _read_parts(self, item: Payload) -> None:
         add = self.answer.add_text if item["type"] == "message" else self.answer.add_reasoning
-        for part in item.get("content") or item.get("summary") or ():
+        for part in objects_at(item, "content") or objects_at(item, "summary"):
             self.answer.end_block()
             add(part.get("text"))
             if part.get("refusal"):
@@ -239,16 +255,20 @@ class OpenAIResponses(Dialect):
         had_calls = bool(choice.tool_calls)
         seen |= {block.get("type"): True for block in choice.other_blocks}
         for item in items:
-            if not (had_calls if _is_for_the_client(item) else seen.get(item.get("type", ""))):
-                self._read_item(None, item)
+            if not _is_for_the_client(item):
+                if not seen.get(item.get("type", "")):
+                    self._read_item(None, item)
+            elif not had_calls:
+                self._open_call(None, item)
+                self._read_call(None, item)
 
     def _read_final(self, response: Payload) -> None:
         answer = self.answer
         self.note_model(response.get("model"), response.get("id"))
-        self._read_output(response.get("output") or [])
+        self._read_output(objects_at(response, "output"))
         answer.fail_on(response.get("error"))
-        answer.finish((response.get("incomplete_details") or {}).get("reason") or response.get("status"))
-        read_usage(answer, response.get("usage") or {})
+        answer.finish(object_at(response, "incomplete_details").get("reason") or response.get("status"))
+        read_usage(answer, object_at(response, "usage"))
         answer.bill.service_tier = label(response.get("service_tier"))
         answer.bill.background = response.get("background") is True
 
@@ -353,5 +373,5 @@ def _function_item(call: ScriptedToolCall) -> _Item:
 def _is_for_the_client(item: Payload) -> bool:
     if item.get("execution") == "client":
         return str(item.get("type")).endswith("_call")
-    in_container = str((item.get("environment") or {}).get("type")).startswith("container")
+    in_container = str(object_at(item, "environment").get("type")).startswith("container")
     return item.get("type") in _CLIENT_TOOLS and not in_container

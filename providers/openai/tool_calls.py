@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from wiretape.providers.answer import MAX_LABEL_CHARACTERS, Answer, ToolCallDraft
-from wiretape.providers.base import Payload
+from wiretape.providers.base import Payload, object_at
 
 
 class ToolCallFragments:
@@ -20,7 +20,7 @@ class ToolCallFragments:
         self._has_id: set[int] = set()
 
     def read(self, call: Payload, position: int) -> None:
-        function = call.get("function") or call.get("custom") or {}
+        function = object_at(call, "function") or object_at(call, "custom")
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
         identifier = call.get("id")
         # Servers written in typed languages send a blank call beside ordinary text.
@@ -37,6 +37,7 @@ class ToolCallFragments:
         # Most servers that send a name twice repeat it, but some send it in pieces.
         if name and name[:MAX_LABEL_CHARACTERS] != draft.name:
             draft.name = (draft.name + name)[:MAX_LABEL_CHARACTERS]
+        draft.needs_id = slot != "function_call"
         if call.get("custom"):
             draft.takes_json = False
 

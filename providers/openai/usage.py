@@ -14,12 +14,15 @@ _XAI_TICKS_PER_DOLLAR = 1e10
 def read_usage(answer: Answer, usage: Payload) -> None:
     prompt = first_count(usage.get("prompt_tokens"), usage.get("input_tokens"))
     output = first_count(usage.get("completion_tokens"), usage.get("output_tokens"))
+    # A cost of 0 beside no tokens is a placeholder.
+    if (cost := reported_cost(usage)) or (cost is not None and (prompt or output)):
+        answer.bill.reported_usd = cost
     # Zeros are a placeholder, on the events that follow the real figures as well as before them.
     if not (prompt or output) and answer.usage.input_tokens:
         return
-    # A transcription's details have "token" in the singular.
+    # Transcriptions and Realtime have "token" in the singular.
     inputs = _details(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-    outputs = _details(usage, "completion_tokens_details", "output_tokens_details")
+    outputs = _details(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
     cached = first_count(inputs.get("cached_tokens"), *map(usage.get, _CACHED_KEYS))
     written = first_count(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
     reasoning = first_count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
@@ -38,14 +41,14 @@ def read_usage(answer: Answer, usage: Payload) -> None:
         reasoning_tokens=reasoning,
     )
     bill = answer.bill
-    for unit, details in (("input_{}_tokens", inputs), ("output_{}_tokens", outputs)):
+    cached_inputs = _details(inputs, "cached_tokens_details")
+    by_unit = {"input_{}_tokens": inputs, "output_{}_tokens": outputs, "cache_{}_read_tokens": cached_inputs}
+    for unit, details in by_unit.items():
         if details:
             bill.count_modalities(unit, {key.removesuffix("_tokens"): n for key, n in details.items()})
     # LiteLLM passes on the lifetimes of Anthropic's cache writes.
     if lifetimes := _details(inputs, "cache_creation_token_details") or _details(usage, "cache_creation"):
         bill.count(cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"))
-    if prompt or output:
-        bill.reported_usd = reported_cost(usage)
 
 
 def chat_usage(usage: Usage) -> Payload:

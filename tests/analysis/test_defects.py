@@ -11,6 +11,7 @@ from tests.support.chat import DONE, WORDS, content, delta, finish, question, ss
 from tests.support.dialects import STREAMS, anthropic_events, gemini_payloads, text_block
 from tests.support.judging import judge
 from wiretape.analysis.analyze import analyze
+from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.verdict import judge_finished
 from wiretape.core.rules import Rules
@@ -137,7 +138,8 @@ def test_reasoning_and_tool_calls_can_loop_too(chunks, what):
 
 
 def test_a_few_equal_tool_calls_are_no_loop():
-    assert judge([*(call(n, "{}") for n in range(3)), finish("tool_calls"), usage(), DONE]).warnings == ()
+    calls = [call(n, "{}") for n in range(3)]
+    assert judge([*calls, finish("tool_calls"), usage(), DONE], body=question(tools=TOOLS)).warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,9 @@ def test_a_call_that_a_fallback_cut_off_is_dropped():
 
 
 def test_the_reason_names_the_defect_and_its_event():
-    result = judge([*WORDS, call(0, '{"port": "Br'), finish("tool_calls"), usage(), DONE])
+    result = judge(
+        [*WORDS, call(0, '{"port": "Br'), finish("tool_calls"), usage(), DONE], body=question(tools=TOOLS)
+    )
     assert (result.outcome, result.failed) == ("defective", True)
     assert result.reason == "The answer finished, but the arguments for tides are not valid JSON (event 4)."
     leak = saying("High tide.</think> At six.", rules=Rules(fail_on=("leaked_markup",)))
@@ -249,7 +253,7 @@ def test_a_reader_that_is_still_open_gets_the_same_verdict(chunks):
     for chunk in chunks:
         reader.feed(chunk)
     result = analyze(whole, Rules())
-    assert judge_finished(reader, Rules()) == (result.outcome, result.reason)
+    assert judge_finished(ParsedCall(whole, reader), Rules()) == (result.outcome, result.reason)
 
 
 @given(

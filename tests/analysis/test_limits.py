@@ -15,12 +15,8 @@ from wiretape.core.framing.aws import AwsEventStream
 from wiretape.core.framing.base import MAX_EVENT_BYTES
 from wiretape.core.jsontext import MAX_DEPTH, MAX_NODES, MAX_VALUES
 from wiretape.core.recording import MB
-from wiretape.providers.answer import (
-    MAX_CHOICES,
-    MAX_LABEL_CHARACTERS,
-    MAX_MESSAGE_CHARACTERS,
-    MAX_TOOL_CALLS,
-)
+from wiretape.providers.answer import MAX_CHOICES, MAX_LABEL_CHARACTERS, MAX_TOOL_CALLS
+from wiretape.providers.errors import MAX_MESSAGE_CHARACTERS
 
 
 def test_an_event_of_megabytes_in_small_chunks_is_read():

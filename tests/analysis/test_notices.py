@@ -61,15 +61,15 @@ def test_a_bracketed_failure_word_is_a_notice_at_any_delta_size(last):
     assert result.text.endswith(last)
 
 
-@pytest.mark.parametrize("last", ["[Jotain meni pieleen]", "[请稍后再来]", "[ลองอีกครั้ง]"])
-def test_a_phrase_of_any_wording_is_a_notice_only_among_single_tokens_in_openai_format(last):
+@pytest.mark.parametrize("last", ["[Jotain meni pieleen]", "[请明天再来]", "[ลองอีกครั้ง]"])
+def test_a_phrase_of_any_wording_is_a_notice_only_among_single_tokens(last):
     assert flag(ending_in(*TOKENS, last)) == "notice"
     assert (
         flag(judge([*(delta(reasoning=token) for token in TOKENS), content(last), usage(), DONE])) == "notice"
     )
     assert flag(ending_in(*SENTENCES, last)) == "possible"
     assert flag(ending_in(last)) == "possible"
-    assert flag(judge(anthropic_events(text_block([*TOKENS, last])), "anthropic")) == "possible"
+    assert flag(judge(anthropic_events(text_block([*TOKENS, last])), "anthropic")) == "notice"
 
 
 def test_token_sized_means_a_median_of_twelve_characters():
@@ -106,7 +106,7 @@ def test_a_pattern_from_the_settings_needs_no_brackets():
     "deltas",
     [
         ["[Applause]"],
-        ["[Error] The server closed the stream."],
+        ["\n\nPalvelu ei juuri nyt vastaa."],
         ["\n\n[", "Stream", " interrupted", "]"],
         [" blue\n\n[Stream interrupted]"],
         [" bl[Stream interrupted]"],

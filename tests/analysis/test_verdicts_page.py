@@ -12,7 +12,7 @@ from wiretape.core import compression, jsontext
 from wiretape.core.framing.base import MAX_EVENT_BYTES
 from wiretape.core.recording import MB, Ending
 from wiretape.core.rules import CallWarning, Outcome
-from wiretape.providers import answer
+from wiretape.providers import answer, errors
 from wiretape.providers.registry import DIALECTS, dialect_of_path
 
 PAGE = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text(encoding="utf-8")
@@ -59,7 +59,7 @@ def test_the_limits_are_the_codes():
         answer.MAX_CHOICES,
         answer.MAX_TOOL_CALLS,
         notices.MAX_NOTICE_CHARACTERS,
-        answer.MAX_MESSAGE_CHARACTERS,
+        errors.MAX_MESSAGE_CHARACTERS,
         answer.MAX_LABEL_CHARACTERS,
         analysis.MAX_PROMPT_CHARACTERS,
     ]

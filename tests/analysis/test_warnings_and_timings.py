@@ -30,6 +30,10 @@ def tool(arguments):
     return delta(tool_calls=[{"index": 0, "id": "1", "function": {"name": "f", "arguments": arguments}}])
 
 
+def offering(**schema):
+    return {"body": question(tools=[{"function": {"name": "f", "parameters": schema}}])}
+
+
 def timed(*pairs):
     return [Chunk(milliseconds * 1000, data) for milliseconds, data in pairs]
 
@@ -40,7 +44,7 @@ EXAMPLES = [
     ("empty_answer", [delta(reasoning="Hm"), content("\n\n"), finish("length"), usage(), DONE], {}),
     ("no_finish_reason", [*WORDS, usage(), DONE], {}),
     ("no_finish_reason", [*WORDS, content("b", 1), *END], {"body": question(n=2)}),
-    ("broken_tool_arguments", [tool('{"a":'), *END], {}),
+    ("broken_tool_arguments", [tool('{"a":'), *END], offering()),
     ("broken_tool_arguments", [tool('{"a":')], {}),
     ("missing_usage", [*WORDS, finish(), DONE], {}),
     ("missing_usage", OTHER, {"body": question(model="other", stream_options={"include_usage": True})}),
@@ -55,8 +59,12 @@ EXAMPLES = [
     ("garbled_text", [content("caf\ufffd"), *END], {}),
     ("hidden_token_limit", HEALTHY, {"body": question(max_tokens=3)}),
     ("protocol_violation", [*HEALTHY, content(" More.")], {}),
+    ("malformed_event", [*WORDS, b"data: {oops\n\n", *END], {}),
+    ("invalid_json", HEALTHY, {"body": question(response_format={"type": "json_object"})}),
+    ("unknown_tool", [tool("{}"), *END], {}),
+    ("schema_mismatch", [tool("{}"), *END], offering(required=["city"])),
     (None, OTHER, {"body": question(model="other")}),
-    (None, [tool(""), *END], {}),
+    (None, [tool(""), *END], offering()),
     (None, [ROLE], {}),
     (None, [tool('{"a":')[:-2]], {"ending": None}),
     (None, timed((60_000, WORDS[0]), (60_005, b"".join(END))), {}),

@@ -30,9 +30,11 @@ def test_the_demo_records_judges_replays_and_opens_the_dashboard(database, tmp_p
             demo.send_signal(signal.SIGINT)
         printed = demo.stdout.read()
     assert demo.returncode == 0
-    outcomes = ["complete", "complete", "notice", "incomplete", "incomplete", "stalled", "http_error"]
+    outcomes = ["complete"] * 2 + ["notice"] * 2 + ["incomplete", "incomplete", "stalled", "http_error"]
     assert [row["outcome"] for row in sorted(rows, key=lambda row: row["id"])] == outcomes
     assert re.findall(r"[✓✗] (\w+)", printed) == [*outcomes, "notice", "complete"]
+    assert {row["warnings"] for row in rows if row["outcome"] == "complete"} == {"[]"}
+    assert any("[" not in row["notice"] for row in rows if row["notice"])
     assert "sent it again" in " ".join(printed.split())
     assert "made-up" in printed
     assert "replays identically" in printed

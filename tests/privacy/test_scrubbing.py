@@ -124,7 +124,7 @@ def test_notices_and_errors_stay_in_every_dialect(name, failure):
         (["\n\n*[⚠️ Stream interrupted]* "], "notice", ()),
         (["[连接中断，请重试]"], "notice", ()),
         (["[Lorem ipsum]", " "], "notice", ()),
-        (["[Error] upstream went away"], "complete", ("possible_notice",)),
+        (["[Error] upstream went away"], "notice", ()),
         ([" **[Gener", "ation fai", "led]**"], "complete", ("possible_notice",)),
         (["[citation needed]"], "complete", ()),
     ],
@@ -133,6 +133,12 @@ def test_the_evidence_for_a_notice_stays(last, outcome, warnings):
     result = scrubbed(recording([*WORDS, *map(content, last), finish(), chat.usage(), DONE]))
     assert (judge(result).outcome, judge(result).warnings) == (outcome, warnings)
     assert judge(result).text.startswith("x" * len("The sky is"))
+
+
+def test_prose_that_was_only_delivered_like_a_notice_is_scrubbed():
+    call = recording([content("The sky is blue over Oslo."), finish(), DONE])
+    assert "possible_notice" in judge(call).warnings
+    assert b"Oslo" not in scrub(call, Rules()).body
 
 
 def test_filler_counts_as_the_same_number_of_characters_so_a_stream_stays_token_sized():

@@ -117,7 +117,7 @@ def test_its_http_error_carries_the_message(dialect):
 def test_its_stream_converts_to_a_document_that_says_the_same(dialect):
     call = SAMPLES[dialect.name]
     if "conversion" in dialect.gaps:
-        assert call.connection, "only a socket has no way to ask for a document"
+        assert call.connection or dialect.name == "speech", "a whole answer is JSON in every other dialect"
         return
     stream, document = judge(call), judge(as_document(call))
     assert not document.streamed

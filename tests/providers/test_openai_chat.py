@@ -53,7 +53,7 @@ def test_tool_call_fragments_find_their_call(case):
     fragments, expected = TOOL_CALLS[case]
     result = judge([*(delta(tool_calls=[each]) for each in fragments), finish("tool_calls"), usage(), DONE])
     assert (calls_of(result), result.outcome) == (expected, "complete")
-    assert set(result.warnings) <= {"protocol_violation"}
+    assert set(result.warnings) <= {"protocol_violation", "unknown_tool"}
 
 
 def test_several_whole_calls_can_share_the_last_event():

@@ -79,9 +79,12 @@ def test_a_cut_call_keeps_the_arguments_so_far():
 
 
 def test_only_the_clients_tools_are_tool_calls():
-    items = [{"type": "web_search_call"}, {"type": "custom_tool_call", "name": "sh", "input": "ls"}]
+    items = [
+        {"type": "web_search_call"},
+        {"type": "custom_tool_call", "name": "sh", "input": "ls", "call_id": "c"},
+    ]
     result = read(ending(output=items))
-    assert (calls_of(result), result.warnings) == ([("sh", "ls")], ())
+    assert (calls_of(result), result.warnings) == ([("sh", "ls")], ("unknown_tool",))
 
 
 @pytest.mark.parametrize(

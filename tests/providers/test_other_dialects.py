@@ -98,11 +98,16 @@ def test_anthropics_server_tools_and_citations_add_nothing():
     events = anthropic_events(
         [{"type": "server_tool_use", "name": "web_search", "input": {}}, arguments],
         [*text_block(["Hi"]), {"type": "citations_delta", "citation": {"cited_text": "Hello"}}],
-        [{"type": "tool_use", "name": "repeated", "input": {"x": 1}}, arguments],
-        [{"type": "tool_use", "name": "whole", "input": {"y": 2}}, {**arguments, "partial_json": ""}],
-        [{"type": "tool_use", "name": "bare", "input": {}}],
+        [{"type": "tool_use", "id": "a", "name": "repeated", "input": {"x": 1}}, arguments],
+        [
+            {"type": "tool_use", "id": "b", "name": "whole", "input": {"y": 2}},
+            {**arguments, "partial_json": ""},
+        ],
+        [{"type": "tool_use", "id": "c", "name": "bare", "input": {}}],
+        reason="tool_use",
     )
-    result = judge(events, "anthropic")
+    tools = [{"name": name} for name in ("repeated", "whole", "bare")]
+    result = judge(events, "anthropic", body={"model": "m", "tools": tools})
     assert (result.text, result.warnings) == ("Hi", ())
     assert calls_of(result) == [("repeated", '{"x":1}'), ("whole", '{"y":2}'), ("bare", "{}")]
 

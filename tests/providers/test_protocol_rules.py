@@ -107,7 +107,7 @@ def test_a_violation_is_where_the_sdk_goes_wrong(name, chunks, rule):
     except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
         sdk_agrees = False
     assert (sdk_agrees, "protocol_violation" in result.warnings) == (rule is None, rule is not None)
-    assert rule is None or result.reason.endswith(f"{rule}.")
+    assert rule is None or rule in result.reason
 
 
 def test_a_resumed_response_begins_where_the_client_asked():

@@ -30,7 +30,7 @@ def read(call):
 def test_a_healthy_call_gives_its_text_and_usage_and_keeps_its_verdict_when_scrubbed(name, call):
     result, scrubbed = read(call), read(scrub(call, Rules()))
     tokens = (None, None) if name == "anthropic-complete" else (9, 4)
-    assert result.text == ("" if name == "images" else TEXT)
+    assert result.text == ("" if name in ("images", "speech") else TEXT)
     for each in (result, scrubbed):
         assert (each.dialect, each.outcome, each.warnings) == (name, "complete", ())
         assert (each.input_tokens, each.output_tokens) == tokens

@@ -26,8 +26,10 @@ def _load(case):
     return Case(replace(call, request=request), case["expect"])
 
 
-MADE_UP = {
-    case["name"]: _load(case)
-    for path in sorted(FOLDER.with_name("cases").glob("*.json"))
-    for case in json.loads(path.read_bytes())
-}
+def _load_file(name):
+    path = FOLDER.with_name("cases") / name
+    return {case["name"]: _load(case) for case in json.loads(path.read_bytes())} if path.exists() else {}
+
+
+VERDICTS = _load_file("verdicts.json")
+NOTICES = _load_file("notices.json")

@@ -58,6 +58,7 @@ def _whole(path, body, payload):
 _CHAT_USAGE = {"prompt_tokens": 9, "completion_tokens": 4, "total_tokens": 13}
 _CHAT_CALL = {"id": "call_1", "type": "function", "function": {"name": TOOL, "arguments": ""}}
 _CHAT_TEXT = [chat.delta(role="assistant", content=""), *map(chat.content, PIECES), chat.finish()]
+_OFFER = {"tools": [{"name": TOOL}]}
 _CHAT_TOOL = [
     chat.delta(role="assistant", content=None, tool_calls=[{"index": 0, **_CHAT_CALL}]),
     *(chat.delta(tool_calls=[{"index": 0, "function": {"arguments": piece}}]) for piece in ARGUMENT_PIECES),
@@ -255,7 +256,9 @@ _MCP_RESULT = {"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text"
 #: One event a chunk.
 STREAMS: dict[str, Recording] = {
     "openai-chat": _streamed("/v1/chat/completions", question(), [*_CHAT_TEXT, chat.usage(9, 4), DONE]),
-    "openai-chat-tool": _streamed("/v1/chat/completions", question(), [*_CHAT_TOOL, chat.usage(9, 4), DONE]),
+    "openai-chat-tool": _streamed(
+        "/v1/chat/completions", question(**_OFFER), [*_CHAT_TOOL, chat.usage(9, 4), DONE]
+    ),
     "openai-completions": _streamed(
         "/v1/completions",
         _PROMPT,
@@ -266,9 +269,11 @@ STREAMS: dict[str, Recording] = {
         ],
     ),
     "openai-responses": _streamed("/v1/responses", _RESPONSES, _RESPONSES_TEXT),
-    "openai-responses-tool": _streamed("/v1/responses", _RESPONSES, _RESPONSES_TOOL),
+    "openai-responses-tool": _streamed("/v1/responses", _RESPONSES | _OFFER, _RESPONSES_TOOL),
     "anthropic": _streamed("/v1/messages", _ANTHROPIC, anthropic_events(_THINKING_BLOCK, text_block(PIECES))),
-    "anthropic-tool": _streamed("/v1/messages", _ANTHROPIC, anthropic_events(_TOOL_BLOCK, reason="tool_use")),
+    "anthropic-tool": _streamed(
+        "/v1/messages", _ANTHROPIC | _OFFER, anthropic_events(_TOOL_BLOCK, reason="tool_use")
+    ),
     "gemini": _streamed(_GEMINI_PATH + ":streamGenerateContent?alt=sse", _GEMINI, _GEMINI_SSE),
     "gemini-array": _streamed(
         _GEMINI_PATH + ":streamGenerateContent", _GEMINI, _GEMINI_ARRAY, (_JSON, _CHUNKED)
@@ -291,7 +296,7 @@ WHOLE: dict[str, Recording] = {
     "openai-chat": _whole("/v1/chat/completions", question(), _chat_completion("stop", content=TEXT)),
     "openai-chat-tool": _whole(
         "/v1/chat/completions",
-        question(),
+        question(**_OFFER),
         _chat_completion(
             "tool_calls",
             content=None,
@@ -300,7 +305,7 @@ WHOLE: dict[str, Recording] = {
     ),
     "openai-completions": _whole("/v1/completions", _PROMPT, _completion(TEXT, "stop", usage=_CHAT_USAGE)),
     "openai-responses": _whole("/v1/responses", _RESPONSES, _response(_MESSAGE)),
-    "openai-responses-tool": _whole("/v1/responses", _RESPONSES, _response(_FUNCTION)),
+    "openai-responses-tool": _whole("/v1/responses", _RESPONSES | _OFFER, _response(_FUNCTION)),
     "anthropic": _whole(
         "/v1/messages",
         _ANTHROPIC,
@@ -314,7 +319,7 @@ WHOLE: dict[str, Recording] = {
         ),
     ),
     "anthropic-tool": _whole(
-        "/v1/messages", _ANTHROPIC, _message([{**_TOOL_USE, "input": _INPUT}], "tool_use", 4)
+        "/v1/messages", _ANTHROPIC | _OFFER, _message([{**_TOOL_USE, "input": _INPUT}], "tool_use", 4)
     ),
     "gemini": _whole(
         _GEMINI_PATH + ":generateContent", _GEMINI, gemini_payload({"text": TEXT}, reason="STOP")

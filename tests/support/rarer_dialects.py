@@ -145,6 +145,15 @@ _STREAMS = {
             sse({"type": "transcript.text.done", "text": TEXT, "usage": _TOKENS}),
         ],
     ),
+    "speech": (
+        "/v1/audio/speech",
+        {"model": "gpt-4o-mini-tts", "input": "Why?", "stream_format": "sse"},
+        SSE,
+        [
+            *[sse({"type": "speech.audio.delta", "audio": "c2t5"})] * 2,
+            sse({"type": "speech.audio.done", "usage": _TOKENS}),
+        ],
+    ),
 }
 _DOCUMENTS = {
     "anthropic-complete": _completion(TEXT, "stop_sequence"),
