@@ -71,19 +71,33 @@ class Capture:
         record_filter = record_filter or self._record_filter
         if self._stopped or record_filter.excludes(head):
             return None
-        tags, broken_rule = with_header_tags(self._blank.tags, _own_header(head, TAGS_HEADER))
-        if broken_rule:
-            self.spool.warn(f"left out a tag in X-Wiretape-Tags: {broken_rule}")
-        draft = replace(
-            self._blank,
-            session=session_from_header(_own_header(head, SESSION_HEADER)) or self._blank.session,
-            tags=tags,
-            request=replace(head, headers=without_headers(head.headers, *OWN_HEADERS)),
-        )
-        tap = Tap(self, draft, record_filter)
+        session = session_from_header(_own_header(head, SESSION_HEADER)) or self._blank.session
+        tap = Tap(self, replace(self._draft(head), session=session), record_filter)
         self.taps.add(tap)
         self.lag.start()
         return tap
+
+    def add(self, whole: Recording) -> None:
+        """Store a call that has ended, as a new call of this capture's session that begins now."""
+        opened = replace(
+            self._draft(whole.request),
+            uid=uuid.uuid4().hex,
+            started_us=time.time_ns() // 1000,
+            response=whole.response,
+            marks=whole.marks,
+            connection=whole.connection,
+        )
+        if call := self.spool.open(opened):
+            for piece in whole.chunks + whole.notes:
+                self.spool.add(call, piece)
+            self.spool.end(call, whole.end or End(Ending.RECORDER_STOPPED))
+
+    def _draft(self, request: Request) -> Recording:
+        tags, broken_rule = with_header_tags(self._blank.tags, _own_header(request, TAGS_HEADER))
+        if broken_rule:
+            self.spool.warn(f"left out a tag in X-Wiretape-Tags: {broken_rule}")
+        request = replace(request, headers=without_headers(request.headers, *OWN_HEADERS))
+        return replace(self._blank, tags=tags, request=request)
 
     def end_call(self, call: OpenCall, end: End, started: float) -> None:
         lagged = self.lag.was_late_since(started)

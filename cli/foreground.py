@@ -141,6 +141,10 @@ class Foreground:
             self._child.send_signal(self.wait_for_signal())
         return shell_status(self._child.wait())
 
+    def stop_command(self) -> None:
+        """Asks the wrapped command to end, from any thread."""
+        self._on_signal(signal.SIGTERM, None)
+
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         if self._child and self._child.returncode is None:
             forward_signal(self._child, number)

@@ -59,6 +59,7 @@ COMMANDS = {
         "demo": "See it work on made-up calls, with no key and no network.",
         "record": "Record an app's LLM calls, and say how each really ended.",
         "replay": "Serve recordings offline, with the same bytes, pace and ending.",
+        "fork": "Replay a run up to one call, and go live from there.",
         "sweep": "Break each stream in many ways, and find those an app accepts.",
     },
     "Look": {

@@ -7,6 +7,8 @@ from typing import TypeAlias
 # Latin-1 text, which holds any header byte. Order, letter case and repeats are kept.
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 
+#: Stored with a request in which a fork replaced the model, and never sent. It names the app's own.
+APP_MODEL_HEADER = "x-wiretape-app-model"
 CHUNKED = ("Transfer-Encoding", "chunked")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 _FOLD = re.compile(r"\r?\n[ \t]+")

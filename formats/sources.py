@@ -19,7 +19,7 @@ from wiretape.core.rules import Rules
 from wiretape.core.units import plural
 from wiretape.db.connection import open_database, snapshot, transaction
 from wiretape.db.judging import recover_orphans
-from wiretape.db.load import UnknownCallError, find_call, holds_session, holds_uid
+from wiretape.db.load import UnknownCallError, find_call, holds_session, holds_uid, load_recording
 from wiretape.db.runs import load_run, read_run, session_call_ids
 from wiretape.db.store import add_call
 from wiretape.formats.detection import file_calls, spill_calls
@@ -121,6 +121,18 @@ class Resolver(ExitStack):
         with snapshot(self.connection):
             call_ids = session_call_ids(self.connection, session)
             return NamedRun(session, load_run(self.connection, call_ids, self._rules))
+
+    def calls_in_order(self, source: Source) -> list[RunCall]:
+        """Loads a run in the order in which a fork counts its calls: a file's own, or a session's by time."""
+        if isinstance(source, Path):
+            return sorted(self._run_in_file(source), key=lambda call: call.id)
+        return self.session_run(source).calls
+
+    def recording(self, source: Source, call_id: int) -> Recording:
+        """Loads the whole recording of one of a run's calls."""
+        if isinstance(source, Path):
+            return self.calls_in(source)[call_id - 1].recording()
+        return load_recording(self.connection, call_id)
 
     def open_as_database(self, path: Path) -> Connection:
         """Opens a database, or copies a file's calls into a temporary one, with their places as ids."""

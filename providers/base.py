@@ -73,6 +73,8 @@ class Dialect:
     model_is_optional: ClassVar[bool] = False
     socket: ClassVar["SocketProtocol | None"] = None
     chaining: ClassVar[Chaining] = Chaining.HISTORY_ONLY
+    #: If it chains by response id, the field of a request that holds one.
+    previous_field: ClassVar[str] = ""
     #: OpenTelemetry's `gen_ai.operation.name`.
     operation: ClassVar[str] = "chat"
     #: The parts of the contract in tests/providers/test_contract.py that it does not meet.
@@ -199,6 +201,21 @@ class Dialect:
     def document(self, payloads: list[Payload]) -> Payload | None:
         """Join the payloads of the stream that it has read into the one document that says the same."""
         return None
+
+    @staticmethod
+    def input_items(fields: Payload) -> list[Any]:
+        """If it chains by response id: a request's `input`, in the form that a whole history takes."""
+        return []
+
+    @staticmethod
+    def output_items(document: Payload) -> list[Any]:
+        """What an answer adds to such a history."""
+        return []
+
+    @staticmethod
+    def detached_item(item: Payload) -> Payload | None:
+        """An output item as a server takes it that has not stored it, or None if it would refuse it."""
+        return item
 
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:

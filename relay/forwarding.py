@@ -10,7 +10,7 @@ from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
-from wiretape.core.headers import Headers, header, is_websocket, without_headers
+from wiretape.core.headers import APP_MODEL_HEADER, Headers, header, is_websocket, without_headers
 from wiretape.core.recording import Ending, Request, Response
 from wiretape.net.addresses import Server
 from wiretape.net.http1 import BadResponseError, error_response
@@ -66,7 +66,7 @@ class Relay:
             headers = without_headers(headers, "sec-websocket-extensions")
         request = Request(head.method, server.origin + head.target, headers)
         upstream_request = UpstreamRequest(
-            server, head.method, head.target, without_headers(headers, *OWN_HEADERS)
+            server, head.method, head.target, without_headers(headers, *OWN_HEADERS, APP_MODEL_HEADER)
         )
         pieces = client.body_pieces() if body is None else _whole(body)
         if capture and self.guards and dialect_of_path(head.method, request.path):

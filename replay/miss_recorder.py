@@ -11,13 +11,14 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from wiretape.analysis.analyze import Analysis
-from wiretape.capture.messages import CaptureSettings
+from wiretape.capture.messages import CaptureSettings, Judged
 from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import LAST_CALLS_SECONDS, Spool
 from wiretape.capture.tap import Capture
 from wiretape.core.recording import Recording
 from wiretape.core.rules import Outcome
 from wiretape.core.sessions import checked_session, default_session
+from wiretape.core.tags import Tags
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.load import find_call, load_calls
 from wiretape.db.retention import Retention
@@ -38,6 +39,10 @@ class MissRecorder:
         settings: CaptureSettings,
         record_filter: RecordFilter,
         warn: Callable[[str], None],
+        *,
+        tags: Tags = (),
+        on_judged: Callable[[Judged], None] = lambda _: None,
+        keep_outages: bool = False,
     ) -> None:
         """`destination` is a tape, a session, or None for a new session."""
         self._scratch = tempfile.TemporaryDirectory(prefix="wiretape-")
@@ -54,6 +59,9 @@ class MissRecorder:
         self._settings = replace(settings, retention=Retention())
         self._record_filter = record_filter
         self._warn = warn
+        self._tags = tags
+        self._on_judged = on_judged
+        self._keep_outages = keep_outages
         self._capture: Capture | None = None
         self._starting = threading.Lock()
         self._call_ids: list[int] = []
@@ -64,7 +72,11 @@ class MissRecorder:
 
     async def capture(self) -> Capture:
         """Returns what records a forwarded request."""
-        return self._capture or await asyncio.to_thread(self._start)
+        return self._capture or await asyncio.to_thread(self.start)
+
+    def add(self, recording: Recording) -> None:
+        """Stores a call that has ended beside the forwarded ones. Call it on the server's thread."""
+        self.start().add(recording)
 
     def calls(self) -> list[JudgedCall]:
         """Returns the calls that have ended, oldest first."""
@@ -87,7 +99,7 @@ class MissRecorder:
             unhealed = {recording.uid for recording, _ in unhealed_failures(calls)}
             for recording, analysis in calls:
                 is_refusal = recording.uid in unhealed and _asks_to_try_later(recording)
-                if is_refusal or analysis.outcome is Outcome.UNREACHABLE:
+                if (is_refusal or analysis.outcome is Outcome.UNREACHABLE) and not self._keep_outages:
                     self._discard(recording, analysis)
                 else:
                     self.kept.append((recording, analysis))
@@ -98,18 +110,18 @@ class MissRecorder:
             earlier = list(read_tape(self._tape)) if self._tape.exists() else []
             save_tape([*earlier, *(recording for recording, _ in self.kept)], self._tape)
 
-    def _start(self) -> Capture:
+    def start(self) -> Capture:
+        """Starts the writer, unless it runs already."""
         with self._starting:
             if self._capture is None:
-                spool = Spool(
-                    self._database,
-                    self._settings,
-                    lambda judged: self._call_ids.append(judged.call["id"]),
-                    self._warn,
-                )
+                spool = Spool(self._database, self._settings, self._note_judged, self._warn)
                 spool.start()
-                self._capture = Capture(spool, self._session, self._record_filter)
+                self._capture = Capture(spool, self._session, self._record_filter, self._tags)
             return self._capture
+
+    def _note_judged(self, judged: Judged) -> None:
+        self._call_ids.append(judged.call["id"])
+        self._on_judged(judged)
 
     def _discard(self, recording: Recording, analysis: Analysis) -> None:
         self.outages.append((recording, analysis))

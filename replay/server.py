@@ -68,7 +68,7 @@ class _Connection:
     tunnelled: Server | None = None
 
 
-class _Incoming(NamedTuple):
+class Incoming(NamedTuple):
     client: Client
     head: RequestHead
     route: Route
@@ -165,7 +165,7 @@ class ReplayServer:
         connection.tunnelled = server
         return True
 
-    def _resolve(self, connection: _Connection, head: RequestHead) -> _Incoming:
+    def _resolve(self, connection: _Connection, head: RequestHead) -> Incoming:
         origin, target = split_target(head.target)
         named = connection.tunnelled
         if origin and not named and self._access:
@@ -179,14 +179,14 @@ class ReplayServer:
             upstream, target = by_name
             found = Route(None, target, upstream.origin, upstream)
         url = (found.server.origin if found.server else found.alias or "http://wiretape") + found.target
-        return _Incoming(
+        return Incoming(
             connection.client,
             head._replace(target=found.target),
             found,
             Request(head.method, url, head.headers),
         )
 
-    async def _answer(self, incoming: _Incoming) -> bool:
+    async def _answer(self, incoming: Incoming) -> bool:
         client, request, server, access = (
             incoming.client,
             incoming.request,
@@ -213,19 +213,26 @@ class ReplayServer:
                 return await self._forward(incoming, request.body, attempts_made=len(play.earlier) + 1)
             script = write_script(recording, request, self._rules, http_10=incoming.head.http_10)
             return await self._send(client, script)
-        if self._forwards_misses(server):
+        return await self._answer_miss(incoming, request)
+
+    async def _answer_miss(self, incoming: Incoming, request: Request) -> bool:
+        if self._forwards_misses(incoming.route.server):
             return await self._forward(incoming, request.body)
-        return await self._send_miss(client, self._player.explain_miss(request), request)
+        return await self._send_miss(incoming.client, self._player.explain_miss(request), request)
 
     def _forwards_misses(self, server: Server | None) -> bool:
         return bool(self._recorder or (server and self._access and self._access.is_allowed(server)))
 
-    async def _answer_handshake(self, incoming: _Incoming) -> bool:
-        client, request, player = incoming.client, incoming.request, self._player
-        first = player.sockets.unplayed(request)
-        if first is None and self._forwards_misses(incoming.route.server):
+    async def _answer_handshake(self, incoming: Incoming) -> bool:
+        if self._forwards_misses(incoming.route.server) and not self._player.sockets.unplayed(
+            incoming.request
+        ):
             return await self._forward(incoming, b"")
-        if (first := first or player.sockets.any_of(request)) is None:
+        return await self._serve_socket(incoming)
+
+    async def _serve_socket(self, incoming: Incoming) -> bool:
+        client, request, player = incoming.client, incoming.request, self._player
+        if (first := player.sockets.unplayed(request) or player.sockets.any_of(request)) is None:
             return _refuse(client, _NO_WEBSOCKETS)
         recording, whole = first.load(), None
         if not protocol_of_turn(recording.request):
@@ -239,10 +246,13 @@ class ReplayServer:
         client.write(
             response_head(recording.response, handshake_headers(request.headers, recording.response))
         )
-        await SocketSession(client, request, player, self._report).run(first, whole)
+        await self._socket_session(incoming).run(first, whole)
         return False
 
-    async def _forward(self, incoming: _Incoming, body: bytes | None, attempts_made: int = 0) -> bool:
+    def _socket_session(self, incoming: Incoming) -> SocketSession:
+        return SocketSession(incoming.client, incoming.request, self._player, self._report)
+
+    async def _forward(self, incoming: Incoming, body: bytes | None, attempts_made: int = 0) -> bool:
         server, capture = incoming.route.server or incoming.route.upstream, None
         if recorder := self._recorder:
             server = server or self._find_upstream(incoming.request, incoming.route.alias)

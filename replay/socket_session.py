@@ -119,7 +119,7 @@ class SocketSession:
         try:
             played = self._player.play(request)
             if played is None:
-                self._refuse(self._player.explain_miss(request), asked)
+                self._answer_miss(request, asked)
                 return
         except WiretapeError as error:
             self._refuse(self._player.miss_for(error), asked)
@@ -136,12 +136,18 @@ class SocketSession:
         self._playing.append(_Count())
         self._start(self._play_turn(play.entry, recording, self._playing[-1]))
 
+    def _answer_miss(self, request: Request, asked: Payload) -> None:
+        self._refuse(self._player.explain_miss(request), asked)
+
     def _refuse(self, miss: Miss, asked: Payload) -> None:
-        assert self._protocol
         self._report(miss)
-        message = f"wiretape: {miss.message}"
         # Under any other status, an agent tries socket after socket.
-        error = self._protocol.error(400, message, asked)
+        self._send_error(400, miss.message, asked)
+
+    def _send_error(self, status: int, reason: str, asked: Payload) -> None:
+        assert self._protocol
+        message = f"wiretape: {reason}"
+        error = self._protocol.error(status, message, asked)
         self._send(Opcode.TEXT, compact_json(error).encode(errors="replace"))
         if self._protocol.closes_on_error:
             self._send(Opcode.CLOSE, close_payload(message, _POLICY_VIOLATION))

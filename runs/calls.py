@@ -12,7 +12,7 @@ from wiretape.analysis.analyze import Analysis, analyze_call
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.jsontext import check_size, parse_json
 from wiretape.core.parts import Part, Role
-from wiretape.core.recording import Recording
+from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
 from wiretape.providers.base import Payload
 from wiretape.providers.messages import MessageReader
@@ -74,6 +74,8 @@ class RunTotals:
     cost_usd: float | None
     calls_without_usage: int
     calls_without_cost: int
+    #: A fork replayed these, so the tokens and the cost leave them out.
+    replayed_calls: int
     #: From the first call's start to the last one's end.
     duration_ms: float
 
@@ -81,9 +83,10 @@ class RunTotals:
 def sum_up(calls: Iterable[RunCall]) -> RunTotals:
     calls = list(calls)
     analyses = [call.analysis for call in calls]
+    live = [call.analysis for call in calls if Mark.REPLAYED not in call.recording.marks]
 
     def total(name: str) -> Any:
-        known = [value for each in analyses if (value := getattr(each, name)) is not None]
+        known = [value for each in live if (value := getattr(each, name)) is not None]
         return round(sum(known), 9) if known else None
 
     first_us = min((call.started_us for call in calls), default=0)
@@ -96,8 +99,9 @@ def sum_up(calls: Iterable[RunCall]) -> RunTotals:
         cached_tokens=total("cached_tokens"),
         output_tokens=total("output_tokens"),
         cost_usd=total("cost_usd"),
-        calls_without_usage=sum((each.input_tokens, each.output_tokens) == (None, None) for each in analyses),
-        calls_without_cost=sum(each.cost_usd is None for each in analyses),
+        calls_without_usage=sum((each.input_tokens, each.output_tokens) == (None, None) for each in live),
+        calls_without_cost=sum(each.cost_usd is None for each in live),
+        replayed_calls=len(calls) - len(live),
         duration_ms=(max((call.ended_us for call in calls), default=0) - first_us) / 1000,
     )
 

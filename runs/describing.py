@@ -7,7 +7,7 @@ from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import to_timestamp
 from wiretape.runs.auditing import AuditedCall
 from wiretape.runs.calls import RunCall
-from wiretape.runs.diffing import Change, RunDiff
+from wiretape.runs.diffing import Change, RunDiff, Subject
 from wiretape.runs.transcript import Conversation, ToolRun, Transcript, Turn
 from wiretape.runs.wording import part_text
 
@@ -110,3 +110,16 @@ def _change(change: Change) -> JsonObject:
         "b": theirs and theirs.id,
         "lines": change.lines,
     }
+
+
+def describe_parting(first: Change) -> str:
+    """Say in a sentence where two runs part, given their first change."""
+    if first.subject is Subject.SIDE_CALLS:
+        return "The runs differ only in their side calls."
+    place = f"The runs part at turn {first.turn} of conversation {first.conversation}"
+    if first.subject in (Subject.TURN, Subject.CONVERSATION):
+        return f"{place}: only the {'first' if first.calls[0] else 'second'} run sent that request."
+    subject = first.subject.replace("_", " ")
+    if first.side == "answer":
+        return f"{place}: the answer changed first, in its {subject}."
+    return f"{place}: the request changed first, in its {subject}."

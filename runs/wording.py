@@ -4,6 +4,7 @@ import zlib
 
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import Part, PartKind, Role
+from wiretape.core.recording import Mark
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.runs.calls import RunCall, RunTotals
 from wiretape.runs.transcript import Conversation
@@ -45,6 +46,8 @@ def call_figures(call: RunCall) -> str:
         figures.insert(1, format_ms(analysis.duration_ms))
     if analysis.cost_usd is not None:
         figures.append(format_cost(analysis.cost_usd))
+    if Mark.REPLAYED in call.recording.marks:
+        figures.append("replayed")
     if end and end.guard:
         figures.append(f"the guard {end.guard}")
     return " · ".join(filter(None, figures))
@@ -55,6 +58,7 @@ def run_figures(totals: RunTotals) -> str:
     figures = [
         plural(totals.calls, "call"),
         totals.failed and f"{totals.failed:,} failed",
+        totals.replayed_calls and f"{totals.replayed_calls:,} replayed",
         totals.tool_calls and plural(totals.tool_calls, "tool call"),
         totals.duration_ms and format_ms(totals.duration_ms),
         _tokens(totals.input_tokens, totals.cached_tokens, totals.output_tokens),

@@ -84,7 +84,7 @@ class LocalReplay:
             password = environment.proxy_password(options.host, self._environ) if options.proxy else None
             self.access = self._access(password)
             self._new_server = partial(
-                ReplayServer,
+                self._server_class(),
                 self.player,
                 self.rules,
                 self.note,
@@ -198,13 +198,17 @@ class LocalReplay:
         )
 
     def _miss_recorder(self, sources: Sources) -> MissRecorder:
-        options = self.options
+        destination = next(iter(sources.sources), None)
+        capture = self._configuration.settings.capture
+        return MissRecorder(destination, self.options.database, capture, self._record_filter(), self._report)
+
+    def _record_filter(self) -> RecordFilter:
         servers = [*map(parse_server, self.player.library.origins), *self.apis.bases.values()]
         servers += self.upstreams.servers.values()
-        destination = next(iter(sources.sources), None)
-        record_filter = RecordFilter({server.authority for server in servers})
-        capture = self._configuration.settings.capture
-        return MissRecorder(destination, options.database, capture, record_filter, self._report)
+        return RecordFilter({server.authority for server in servers})
+
+    def _server_class(self) -> Callable[..., ReplayServer]:
+        return ReplayServer
 
     def _access(self, password: str | None) -> Access | None:
         if not self.options.proxy:

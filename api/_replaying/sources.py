@@ -45,15 +45,16 @@ class Sources:
         """
         if may_be_new and self.sources and isinstance(self.sources[0], Path):
             check_is_tape(self.sources[0])
+        return Library(self.entries(warn, may_be_new=may_be_new, test=test), comparison)
 
-        def found() -> _Found:
-            for source in (*self.sources,) or (None,):
-                if may_be_new and not self._resolver.exists(source):
-                    continue
-                calls = self._in_file(source, test) if isinstance(source, Path) else self._in_session(source)
-                yield from _unpruned(calls, warn)
-
-        return Library(found(), comparison)
+    def entries(
+        self, warn: Callable[[str], None], *, may_be_new: bool = False, test: str | None = None
+    ) -> _Found:
+        for source in (*self.sources,) or (None,):
+            if may_be_new and not self._resolver.exists(source):
+                continue
+            calls = self._in_file(source, test) if isinstance(source, Path) else self._in_session(source)
+            yield from _unpruned(calls, warn)
 
     def single(self, reference: str, comparison: Comparison) -> Library:
         entry = self._find(reference)

@@ -15,7 +15,7 @@ from wiretape.cli.run_sources import two_runs
 from wiretape.core.units import format_cost, format_count, format_ms, plural
 from wiretape.formats.sources import NamedRun
 from wiretape.runs.calls import RunTotals
-from wiretape.runs.describing import describe_diff
+from wiretape.runs.describing import describe_diff, describe_parting
 from wiretape.runs.diffing import Change, RunDiff, Subject, diff_runs
 from wiretape.runs.transcript import build_transcript
 
@@ -26,6 +26,7 @@ _TOTALS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "calls": ("calls", format_count),
     "failed": ("failed", format_count),
     "retries": ("retries", format_count),
+    "replayed, and not in tokens or cost": ("replayed_calls", format_count),
     "tool calls": ("tool_calls", format_count),
     "tokens in": ("input_tokens", format_count),
     "of them cached": ("cached_tokens", format_count),
@@ -82,7 +83,7 @@ def _print_changes(screen: Console, diff: RunDiff, ours: NamedRun, theirs: Named
         shared = f"{plural(diff.turns, 'turn')} in {plural(diff.conversations, 'conversation')}"
         screen.print(Text(f"The runs are alike: {shared}.\n", "bold green"))
         return
-    screen.print(Text(_headline(diff.changes[0]), "bold"))
+    screen.print(Text(describe_parting(diff.changes[0]), "bold"))
     screen.print(
         Text.assemble((printable(f"- {ours.name}"), "red"), "  ", (printable(f"+ {theirs.name}"), "green"))
     )
@@ -100,18 +101,6 @@ def _print_changes(screen: Console, diff: RunDiff, ours: NamedRun, theirs: Named
     if left_out := len(diff.changes) - len(shown):
         screen.print(Text(f"\n… {plural(left_out, 'more change')}, which --full shows", "dim"))
     screen.print()
-
-
-def _headline(first: Change) -> str:
-    if first.subject is Subject.SIDE_CALLS:
-        return "The runs differ only in their side calls."
-    place = f"The runs part at turn {first.turn} of conversation {first.conversation}"
-    if first.subject in (Subject.TURN, Subject.CONVERSATION):
-        return f"{place}: only the {'first' if first.calls[0] else 'second'} run sent that request."
-    subject = first.subject.replace("_", " ")
-    if first.side == "answer":
-        return f"{place}: the answer changed first, in its {subject}."
-    return f"{place}: the request changed first, in its {subject}."
 
 
 def _place(change: Change) -> str:

@@ -34,6 +34,7 @@ class GeminiInteractions(Dialect):
         Route(f"{_PATH}/[^/]+/cancel", Action.OTHER, changes_state=True),
     )
     chaining = Chaining.RESPONSE_ID
+    previous_field = "previous_interaction_id"
     operation = "generate_content"
     gaps = ("scripted answers",)
     terminal_marker = "interaction.completed"
@@ -151,6 +152,28 @@ class GeminiInteractions(Dialect):
             )
         interaction = latest([each["interaction"] for each in payloads if "interaction" in each])
         return {**interaction, "steps": interaction.get("steps") or steps}
+
+    @staticmethod
+    def input_items(fields: Payload) -> list[Any]:
+        given = fields.get("input") or []
+        items = given if isinstance(given, list) else [given]
+        return [_as_step({"type": "text", "text": item} if isinstance(item, str) else item) for item in items]
+
+    @staticmethod
+    def output_items(document: Payload) -> list[Any]:
+        return list(document.get("steps") or ())
+
+
+def _as_step(item: Any) -> Any:
+    """A request can give the user's content bare, but a history holds only steps."""
+    is_content = isinstance(item, dict) and item.get("type") in (
+        "text",
+        "image",
+        "audio",
+        "video",
+        "document",
+    )
+    return {"type": "user_input", "content": [item]} if is_content else item
 
 
 def _event(kind: str, **fields: Any) -> NamedEvent:

@@ -116,6 +116,7 @@ class OpenAIResponses(Dialect):
     )
     socket: ClassVar[SocketProtocol] = ResponsesSocket()
     chaining = Chaining.RESPONSE_ID
+    previous_field = "previous_response_id"
     caches_unasked = True
     terminal_marker = "response.completed"
     always_reports_usage = True
@@ -313,6 +314,22 @@ class OpenAIResponses(Dialect):
         # Some servers leave the items out of the last event.
         items = [each["item"] for each in payloads if each.get("type") == "response.output_item.done"]
         return {**response, "output": response.get("output") or items}
+
+    @staticmethod
+    def input_items(fields: Payload) -> list[Any]:
+        given = fields.get("input") or []
+        return given if isinstance(given, list) else [{"role": "user", "content": given}]
+
+    @staticmethod
+    def output_items(document: Payload) -> list[Any]:
+        return list(document.get("output") or ())
+
+    @staticmethod
+    def detached_item(item: Payload) -> Payload | None:
+        """The server looks an id up, and keeps the content of reasoning unless that came encrypted."""
+        if item.get("type") == "reasoning" and not item.get("encrypted_content"):
+            return None
+        return {key: value for key, value in item.items() if key != "id"}
 
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from wiretape.core.headers import APP_MODEL_HEADER, header
 from wiretape.core.recording import Recording, Request
 from wiretape.core.script import ScriptedCall
+from wiretape.providers.requests import request_fields, requested_model
 from wiretape.replay.matching.keys import Compared, Comparison, Route
 
 
@@ -53,6 +56,8 @@ class Library:
         self.origin_of: dict[Entry, str] = {}
         #: Each recorded origin and path, in order of first use.
         self.urls: dict[tuple[str, str], None] = {}
+        #: For a model that an app asked for, those that a fork sent in its place, and the other way round.
+        self.other_models: dict[str, set[str]] = {}
         for entry, request in entries:
             self.entries.append(entry)
             if entry.script:
@@ -65,7 +70,14 @@ class Library:
             self.by_session.setdefault(entry.session, []).append(entry)
             self.origin_of[entry] = origin_of(request.head)
             self.urls[self.origin_of[entry], compared.route[1]] = None
+            if app_model := header(request.head.headers, APP_MODEL_HEADER):
+                self._note_other_model(unquote(app_model), request.joined())
         self.origins = {origin for origin, _ in self.urls}
+
+    def _note_other_model(self, app_model: str, request: Request) -> None:
+        if sent_model := requested_model(request, request_fields(request)):
+            self.other_models.setdefault(app_model, set()).add(sent_model)
+            self.other_models.setdefault(sent_model, set()).add(app_model)
 
     def read(self, entry: Entry) -> Compared:
         """Reads a recording's request for comparing."""

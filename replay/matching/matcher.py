@@ -14,6 +14,8 @@ from wiretape.core.rules import Rules
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.net.addresses import parse_server
 from wiretape.privacy.redaction import Redactor
+from wiretape.providers.requests import request_fields, requested_model
+from wiretape.providers.rewriting import with_model
 from wiretape.replay.access import server_identity
 from wiretape.replay.matching import misses
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
@@ -145,21 +147,36 @@ class Matcher:
         sent = library.comparison.read(request)
         if match == "any":
             return _Fit(sent.key, library.entries, match)
-        if match != "order" and (fit := self._fit_form(sent, request, scope, now)):
-            return fit
-        redacted = Redactor(request).request
         if match != "order":
-            is_masked = (redacted.url, redacted.body) != (request.url, request.body)
-            stored = library.comparison.read(redacted) if is_masked else sent
-            if is_masked and (fit := self._fit_form(stored, request, scope, now)):
+            if fit := self._fit_request(sent, request, scope, now):
                 return fit
-            if fit := self._fit_masked_otherwise(stored, scope, is_masked=is_masked):
-                return fit
+            for model in self._other_models(request):
+                other = with_model(request, model)
+                if fit := self._fit_request(library.comparison.read(other), other, scope, now):
+                    return fit
             if not self.options.or_next:
                 return _Fit(sent.key, [])
-        route = sent.route if sent.route in library.by_route else route_of(redacted)
+        route = sent.route if sent.route in library.by_route else route_of(Redactor(request).request)
         queue = self._queue(route, library.by_route.get(route, []), scope)
         return _Fit(sent.key, queue, (route, scope), by_order=True)
+
+    def _other_models(self, request: Request) -> list[str]:
+        """The models whose recordings may answer a request too, as in the session of a fork."""
+        if not self.library.other_models:
+            return []
+        model = requested_model(request, request_fields(request))
+        return sorted(self.library.other_models.get(model or "", ()))
+
+    def _fit_request(self, sent: Compared, request: Request, scope: _Scope, now: Clock) -> _Fit | None:
+        """Tries a request as it is, and then as it would be stored."""
+        if fit := self._fit_form(sent, request, scope, now):
+            return fit
+        redacted = Redactor(request).request
+        is_masked = (redacted.url, redacted.body) != (request.url, request.body)
+        stored = self.library.comparison.read(redacted) if is_masked else sent
+        if is_masked and (fit := self._fit_form(stored, request, scope, now)):
+            return fit
+        return self._fit_masked_otherwise(stored, scope, is_masked=is_masked)
 
     def _fit_form(self, sent: Compared, request: Request, scope: _Scope, now: Clock) -> _Fit | None:
         match = self.options.match

@@ -11,12 +11,28 @@ from wiretape.providers.prompts import read_prompt
 #: Their output differs from one folder to the next.
 COMMANDS = ["pwd", "echo $HOME > made.txt; cat made.txt"]
 FINAL = "Both commands ran, and the file is made."
+#: The requests for an answer that it has had, and the ids that it gave. It refuses any other id.
+ASKED, _ISSUED = [], set()
+_UNKNOWN_ID = {"type": "error", "status": 400, "error": {"message": "That id is unknown."}}
+
+
+def forget():
+    ASKED.clear()
+    _ISSUED.clear()
+
+
+def _takes(asked):
+    ASKED.append(asked)
+    named = [asked.get("previous_response_id"), *(item.get("id") for item in asked.get("input", ()))]
+    return all(each in _ISSUED for each in named if each and each.startswith(("resp_", "item_")))
 
 
 def answer(request):
     if request.method != "POST":
         return whole({"error": {"message": "Not here"}}, "404 Not Found")
-    prompt = read_prompt(json.loads(request.body))
+    if not _takes(asked := json.loads(request.body)):
+        return whole(_UNKNOWN_ID, "400 Bad Request")
+    prompt = read_prompt(asked)
     done = sum(part.kind is PartKind.TOOL_RESULT for part in prompt.parts)
     command = COMMANDS[done] if done < len(COMMANDS) else None
     if "/messages" in request.path:
@@ -28,7 +44,9 @@ def converse(connection):
     """Over a WebSocket a turn holds only what is new, or after a cut the whole history again."""
     done = 0
     for message in connection:
-        asked = json.loads(message)
+        if not _takes(asked := json.loads(message)):
+            connection.send(json.dumps(_UNKNOWN_ID))
+            continue
         done += sum(part.kind is PartKind.TOOL_RESULT for part in read_prompt(asked).parts)
         events = responses_events(COMMANDS[done] if done < len(COMMANDS) else None)
         if asked.get("generate") is False:
@@ -73,4 +91,6 @@ def responses_events(command):
 
 
 def _new_id(prefix):
-    return f"{prefix}_{uuid.uuid4().hex[:20]}"
+    new_id = f"{prefix}_{uuid.uuid4().hex[:20]}"
+    _ISSUED.add(new_id)
+    return new_id

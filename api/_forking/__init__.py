@@ -1,0 +1,1 @@
+"""Assembles a fork, with a command or without one."""
