@@ -1,105 +1,116 @@
-"""What replay costs a test suite: time added to a test, time to be ready, and time to match.
+"""What replay costs a test suite, in CPU time.
 
-python -m bench.replay
+python -m bench.replay [tests] [start] [match]
 
-Exits with 1 if a target is missed.
+pytest-recording is measured too if it is installed.
 """
 
 import os
-import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 
 from bench.load import percentile
 from tests.support import chat
 from tests.support.command import WIRETAPE
+from tests.support.provider import Provider, stream
 from tests.support.raw import Connection
+from tests.support.runs import Agent
 from wiretape import replaying
 from wiretape.formats.tape.writing import save_tape
 
-TESTS = 300
+TESTS = 100
+ROUNDS = 5
 RECORDINGS = 100_000
-_SUITE = f"""
-import http.client, json, pytest
+_SUITE = """
+import os, httpx, pytest
 
-@pytest.mark.parametrize("number", range({TESTS}))
-def test_without(number):
-    pass
+CLIENT = httpx.Client()
 
-@pytest.mark.parametrize("number", range({TESTS}))
-@pytest.mark.wiretape("tape.jsonl")
-def test_with(number, wiretape):
-    client = http.client.HTTPConnection(wiretape.url.removeprefix("http://"))
-    client.request("POST", "/v1/chat/completions", json.dumps({chat.question()!r}))
-    assert client.getresponse().read().endswith(b"[DONE]\\n\\n")
-    client.close()
+@pytest.fixture
+def default_cassette_name():
+    return "cassette"
+
+@pytest.mark.parametrize("number", range(int(os.environ["TESTS"])))
+@pytest.mark.{marker}
+def test_stream(number):
+    with CLIENT.stream("POST", "{url}/chat/completions", json={body!r}) as response:
+        assert sum(map(bool, response.iter_lines())) == 300
 """
+#: Each tool's plugin, its marker, and the flag that records.
+_TOOLS = {
+    "wiretape": ("wiretape._pytest_plugin", 'wiretape("tape.yaml")', "--wiretape-mode=once"),
+    "pytest-recording": ("pytest_recording.plugin", "vcr", "--record-mode=once"),
+}
 
 
-def added_to_a_test():
-    """Starting, serving one stream of 300 chunks, and stopping. It includes the imports of the first test."""
-    Path("test_suite.py").write_text(_SUITE)
+def cpu_seconds(command, **variables):
+    def so_far():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    def seconds(name):
-        command = [sys.executable, "-m", "pytest", "-q", f"test_suite.py::test_{name}"]
-        return float(
-            re.search(rf"{TESTS} passed in ([\d.]+)s", subprocess.check_output(command, text=True))[1]
-        )
-
-    return median(seconds("with") - seconds("without") for _ in range(3)) / TESTS * 1000
+    before = so_far()
+    subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
+    return so_far() - before
 
 
-def until_ready():
-    started = time.perf_counter()
-    command = [WIRETAPE, "replay", "tape.jsonl", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        assert server.stdout.readline()
-        ready = time.perf_counter() - started
-        server.terminate()
-    return ready * 1000
+def tests():
+    """A test that reads one stream of 300 chunks with httpx."""
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    provider = Provider(stream([*chat.WORDS * 99, *chat.HEALTHY[-3:]]))
+    commands = {}
+    for tool, (plugin, marker, record) in _TOOLS.items():
+        if find_spec(plugin.partition(".")[0]):
+            suite = Path(tool, "test_suite.py")
+            suite.parent.mkdir()
+            suite.write_text(_SUITE.format(marker=marker, url=provider.url, body=chat.question()))
+            commands[tool] = [sys.executable, "-m", "pytest", "-p", plugin, tool]
+            cpu_seconds([*commands[tool], record], TESTS="1")
+    provider.stop()
+    times = {(tool, count): [] for tool in commands for count in (1, 1 + TESTS)}
+    for _ in range(ROUNDS):
+        for tool, count in times:
+            times[tool, count].append(cpu_seconds(commands[tool], TESTS=str(count)))
+    for tool in commands:
+        one, many = min(times[tool, 1]), min(times[tool, 1 + TESTS])
+        print(f"{tool}: a run of one test {one:.2f} s, each further test {(many - one) / TESTS * 1000:.1f} ms")
 
 
-def until_help():
-    started = time.perf_counter()
-    subprocess.run([WIRETAPE, "--help"], stdout=subprocess.DEVNULL, check=True)
-    return (time.perf_counter() - started) * 1000
+def start():
+    """Starting a replay of an agent's run, in which each turn adds 5 KB to the history."""
+    agent = Agent("Fix the failing test")
+    for turns in (1, 100, 400):
+        for turn in range(len(agent.calls), turns):
+            agent.use(("read", {"path": f"{turn}.py"}, f"line of file {turn}\n" * 300))
+        for tape in map(Path, ("run.jsonl", "run.yaml")):
+            save_tape(agent.calls, tape)
+            command = [WIRETAPE, "replay", tape, "--match", "conversation", "--", "true"]
+            seconds = min(cpu_seconds(["sh", "-c", '"$@" 2>/dev/null', "-", *command]) for _ in range(3))
+            print(f"replay {tape} --match conversation, {turns} turns: {seconds:.2f} s")
 
 
-def matching():
-    """A whole request and its answer over loopback, at the 99th percentile."""
-    chat.store(
-        Path("many.db"), *(chat.recording(body=chat.question(f"Question {n}")) for n in range(RECORDINGS))
-    )
-    started = time.perf_counter()
+def match():
+    """A whole request and its answer over loopback."""
+    calls = (chat.recording(body=chat.question(f"Question {number}")) for number in range(RECORDINGS))
+    chat.store(Path("many.db"), *calls)
+    started = time.process_time()
     with replaying(db="many.db", speed=0) as replay, Connection(replay.url) as client:
-        print(f"Indexing {RECORDINGS:,} recordings took {time.perf_counter() - started:.1f} s")
+        print(f"Indexing {RECORDINGS:,} recordings: {time.process_time() - started:.1f} s")
         times = []
         for number in range(0, RECORDINGS, 97):
-            started = time.perf_counter()
+            started = time.process_time()
             assert client.send(f"Question {number}").read().chunks == chat.HEALTHY
-            times.append((time.perf_counter() - started) * 1000)
-    return percentile(times, 99)
-
-
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["WIRETAPE_HOME"] = folder
-        save_tape([chat.recording([*chat.WORDS * 99, *chat.HEALTHY[-3:]])], Path("tape.jsonl"))
-        results = [
-            ("replay adds to a test", added_to_a_test(), 20),
-            ("wiretape replay is ready in", median(until_ready() for _ in range(9)), 500),
-            ("wiretape --help answers in", median(until_help() for _ in range(9)), 300),
-            (f"a match among {RECORDINGS:,} takes", matching(), 5),
-        ]
-    for what, value, limit in results:
-        print(f"{'ok    ' if value <= limit else 'MISSED'} {what} {value:.1f} ms (limit {limit} ms)")
-    return any(value > limit for _, value, limit in results)
+            times.append((time.process_time() - started) * 1000)
+    print(f"A match among them, p99: {percentile(times, 99):.1f} ms")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    benchmarks = {each.__name__: each for each in (tests, start, match)}
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["WIRETAPE_HOME"] = folder
+        for name in sys.argv[1:] or benchmarks:
+            benchmarks[name]()
