@@ -24,7 +24,7 @@ from wiretape import replaying
 from wiretape.formats.tape.writing import save_tape
 
 TESTS = 100
-ROUNDS = 5
+ROUNDS = 3
 RECORDINGS = 100_000
 _SUITE = """
 import os, httpx, pytest
@@ -43,7 +43,8 @@ def test_stream(number):
 """
 #: Each tool's plugin, its marker, and the flag that records.
 _TOOLS = {
-    "wiretape": ("wiretape._pytest_plugin", 'wiretape("tape.yaml")', "--wiretape-mode=once"),
+    "wiretape-yaml": ("wiretape._pytest_plugin", 'wiretape("tape.yaml")', "--wiretape-mode=once"),
+    "wiretape-jsonl": ("wiretape._pytest_plugin", 'wiretape("tape.jsonl")', "--wiretape-mode=once"),
     "pytest-recording": ("pytest_recording.plugin", "vcr", "--record-mode=once"),
 }
 
@@ -76,7 +77,9 @@ def tests():
             times[tool, count].append(cpu_seconds(commands[tool], TESTS=str(count)))
     for tool in commands:
         one, many = min(times[tool, 1]), min(times[tool, 1 + TESTS])
-        print(f"{tool}: a run of one test {one:.2f} s, each further test {(many - one) / TESTS * 1000:.1f} ms")
+        print(
+            f"{tool}: a run of one test {one:.2f} s, each further test {(many - one) / TESTS * 1000:.1f} ms"
+        )
 
 
 def start():

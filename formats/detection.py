@@ -65,11 +65,26 @@ def spill_calls(path: Path) -> list[SpilledCall]:
 def _spilled(recordings: Iterable[Recording]) -> list[SpilledCall]:
     spill, calls = SpillFile(), []
     shared: dict[bytes, Spilled] = {}
+    parts: list[bytes] = []
     for recording in recordings:
-        parts = split_request(recording.request.body)
+        parts = _split_like(recording.request.body, parts)
         shared |= {part: spill.put(part) for part in parts if part not in shared}
         calls.append(SpilledCall(recording, spill, [shared[part] for part in parts]))
     return calls
+
+
+def _split_like(body: bytes, earlier: list[bytes]) -> list[bytes]:
+    """Splits a request without parsing the messages that it shares with the one before it."""
+    known, position = [], 0
+    for part in earlier:
+        if not body.startswith(part, position):
+            break
+        known.append(part)
+        position += len(part)
+    # Without the messages that follow another, it is still JSON.
+    opening = [part for part in known if not part.startswith(b",{")]
+    parts = split_request(b"".join(opening) + body[position:])
+    return known + parts[len(opening) :] if parts[: len(opening)] == opening else split_request(body)
 
 
 def _is_json_lines(file: BufferedReader, path: Path) -> bool:

@@ -109,23 +109,28 @@ def check_roots(path: Path) -> None:
 
 
 def trust_bundle(home: Path, environ: Mapping[str, str], extra: Iterable[Path]) -> Path:
-    """One file with the roots that this environment trusts already, and those in `extra`."""
+    """Returns one file with the roots that this environment trusts already, and those in `extra`."""
     usual = []
     if not environ.get("SSL_CERT_FILE"):
         usual = [certifi.where(), ssl.get_default_verify_paths().openssl_cafile]
     named = [environ.get(name, "") for name in CA_VARIABLES]
-    folders = filter(None, environ.get("SSL_CERT_DIR", "").split(os.pathsep))
-    listed = [
-        name for folder in folders for name in sorted(glob.glob(os.path.join(glob.escape(folder), "*")))
-    ]
-    names = dict.fromkeys([*usual, *named, *filter(_is_readable, listed), *map(str, extra)])
+    folders = environ.get("SSL_CERT_DIR", "").split(os.pathsep)
+    names = filter(os.path.exists, dict.fromkeys([*usual, *named, *folders, *map(str, extra)]))
     try:
-        roots = [
-            root for name in names if os.path.isfile(name) for root in _PEM.findall(Path(name).read_bytes())
-        ]
-        return _kept(home, "roots-{}.pem", b"\n".join(dict.fromkeys(roots)) + b"\n", 0o644)
+        return _kept(home, "roots-{}.pem", _roots_in(*[(name, os.stat(name).st_ctime_ns) for name in names]))
     except OSError as error:
         raise _unwritable(home, error) from error
+
+
+@functools.lru_cache(maxsize=4)
+def _roots_in(*sources: tuple[str, int]) -> bytes:
+    """Reads files and folders, each given with its time of change. Every taped test asks for the same."""
+    paths = []
+    for name, _ in sources:
+        is_folder = os.path.isdir(name)
+        paths += sorted(glob.glob(os.path.join(glob.escape(name), "*"))) if is_folder else [name]
+    roots = [root for path in filter(_is_readable, paths) for root in _PEM.findall(Path(path).read_bytes())]
+    return b"\n".join(dict.fromkeys(roots)) + b"\n"
 
 
 def wget_settings(home: Path, environ: Mapping[str, str], bundle: Path) -> Path:
@@ -143,7 +148,7 @@ def _is_readable(name: str) -> bool:
     return os.path.isfile(name) and os.access(name, os.R_OK)
 
 
-def _kept(home: Path, name: str, content: bytes, mode: int) -> Path:
+def _kept(home: Path, name: str, content: bytes, mode: int = 0o644) -> Path:
     """A file named for its content, so that any number of runs can share it."""
     path = home / name.format(hashlib.sha256(content).hexdigest()[:12])
     if not path.exists():

@@ -6,9 +6,9 @@ All streams share one timer, which costs half of what a timer or a sleeping task
 import asyncio
 import heapq
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import count
+from itertools import count, groupby
 from math import ceil
 from time import monotonic
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from wiretape.analysis.faults.reshaping import decoded
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
-from wiretape.core.recording import Ending, Mark, Recording, Request, Response
+from wiretape.core.recording import Chunk, Ending, Mark, Recording, Request, Response
 from wiretape.core.rules import Rules
 from wiretape.net.http1 import encode_chunk, json_response, keeps_alive, last_chunk, response_head
 from wiretape.providers.json_rpc import is_json_rpc, json_rpc_error
@@ -66,9 +66,10 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
         headers = response.headers if bodiless else _framed(recording, response, ending, http_10)
         chunked = is_chunked(headers) and not bodiless
         writes.append((response.at_us or 0, response_head(response, headers)))
-        if not bodiless:
-            frame = encode_chunk if chunked else bytes
-            writes += [(chunk.at_us or 0, frame(chunk.data)) for chunk in recording.chunks if chunk.data]
+        if chunked:
+            writes += _chunked_writes(recording.chunks)
+        elif not bodiless:
+            writes += [(chunk.at_us or 0, chunk.data) for chunk in recording.chunks if chunk.data]
         if ending is Ending.CLEAN and chunked:
             closing = last_chunk()
         delimited = bodiless or chunked or header(headers, "content-length") is not None
@@ -95,6 +96,12 @@ def miss_script(miss: Miss, request: Request) -> Script:
     if request.method == "HEAD":
         response = response[: response.index(b"\r\n\r\n") + 4]
     return Script([(0, response)], Afterwards.CLOSE)
+
+
+def _chunked_writes(chunks: Iterable[Chunk]) -> Iterator[tuple[int, bytes]]:
+    """The framing keeps chunks apart, so those that are due together, as at speed 0, can share a write."""
+    for at_us, together in groupby(chunks, lambda chunk: chunk.at_us or 0):
+        yield at_us, b"".join([encode_chunk(chunk.data) for chunk in together if chunk.data])
 
 
 def _replayed_ending(recording: Recording, rules: Rules) -> Ending:

@@ -142,14 +142,17 @@ class YamlTape:
             marks=frozenset(each.choice(Mark) for each in _items(fields, "marks")),
             connection=_text(fields, "connection"),
         )
-        if "answer" in fields and fields["answer"].data() != answer_of(ParsedCall(recording)):
+        parsed, asked = ParsedCall(recording), self._requests[-1]
+        if isinstance(asked, dict):
+            parsed.request_fields = asked
+        if "answer" in fields and fields["answer"].data() != answer_of(parsed):
             raise fields["answer"].error(
                 "this is not what the chunks say, and only the chunks are replayed. Change both, delete the"
                 " answer, or script the call: rename answer to reply, and delete its other keys"
             )
         started_us = blank.started_us if "recorded" in fields else 0
-        asked = self._requests[-1] or request.body
-        uid = self._uid(started_us, request.url, asked, [chunk.data for chunk in recording.chunks])
+        latest = _without_history(asked) or request.body
+        uid = self._uid(started_us, request.url, len(request.body), latest, recording.body)
         return replace(_with_true_length(recording), uid=uid)
 
     def _request(self, fields: dict[str, Value]) -> Request:
@@ -193,6 +196,13 @@ def answer_of(call: ParsedCall) -> str | dict[str, Any]:
         elif (key := _ANSWER_KEYS.get(part.kind)) and part.text:
             answer[key] = answer.get(key, "") + part.text
     return answer.get("text", "") if answer.keys() <= {"text"} else answer
+
+
+def _without_history(request: Any) -> Any:
+    """Keeps only the last item of each list, since an agent's tape would otherwise cost its square."""
+    if not isinstance(request, dict):
+        return request
+    return {key: value[-1:] if isinstance(value, list) else value for key, value in request.items()}
 
 
 def _check_version(root: Value) -> None:
@@ -264,9 +274,9 @@ def _headers(fields: dict[str, Value], key: str) -> Headers:
 
 
 def _chunk(value: Value) -> Chunk:
-    if not value.is_list or len(value.items()) < 2:
+    if len(items := value.items()) < 2:
         raise value.expected("[milliseconds, 'text']")
-    at, *pieces = value.items()
+    at, *pieces = items
     return Chunk(at.microseconds(), b"".join([piece.content() for piece in pieces]))
 
 

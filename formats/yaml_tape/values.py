@@ -17,13 +17,13 @@ T = TypeVar("T", bound=str)
 
 #: In a chunk these stand for line ends, so that it fits on one line and its JSON needs no escapes.
 LINE_END_SIGNS = {"\n": "↵", "\r": "␍"}
-_LINE_ENDS = str.maketrans({sign: character for character, sign in LINE_END_SIGNS.items()})
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {f"{_TAG}{name}" for name in ("str", "seq", "map", "binary")}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BOOLEANS = {"true": True, "false": False}
 # What both JSON and YAML 1.1 take for a number, so that any tool that rewrites a tape keeps its types.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,4000})(\.[0-9]+(?:[eE][-+][0-9]{1,3})?)?")
+_MAX_DIGITS = 18
 _MAX_MILLISECONDS = 10**11
 
 
@@ -83,7 +83,7 @@ class Value(NamedTuple):
 
     def integer(self, least: int, most: int, what: str = "a whole number") -> int:
         text = self.node.value if self.is_scalar else ""
-        if re.fullmatch("[0-9]{1,18}", text) and least <= int(text) <= most:
+        if text.isascii() and text.isdecimal() and len(text) <= _MAX_DIGITS and least <= int(text) <= most:
             return int(text)
         raise self.expected(f"{what} from {least:,} to {most:,}")
 
@@ -105,7 +105,7 @@ class Value(NamedTuple):
         """Reads a list. Anything else counts as a list of one."""
         self._check_tag()
         if self.is_list:
-            return [self._replace(node=item) for item in self.node.value]
+            return [Value(item, self.key, self.source) for item in self.node.value]
         return [self]
 
     def entries(self) -> dict[str, "Value"]:
@@ -154,7 +154,10 @@ class Value(NamedTuple):
         if self.is_list:
             return b"".join([item.content() for item in self.items()])
         if self.node.tag != f"{_TAG}binary":
-            return self.text().translate(_LINE_ENDS).encode()
+            text = self.text()
+            for character, sign in LINE_END_SIGNS.items():
+                text = text.replace(sign, character)
+            return text.encode()
         try:
             return base64.b64decode("".join(self.text().split()), validate=True)
         except ValueError:

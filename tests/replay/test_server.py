@@ -19,7 +19,7 @@ def script(recording, speed=1, headers=()):
     return write_script(at_speed(recording, speed), Request("POST", chat.URL, headers), Rules())
 
 
-@pytest.mark.parametrize(("speed", "times"), [(1, [5, 10, 20, 21]), (4, [1.25, 2.5, 5, 5.25]), (0, [0] * 4)])
+@pytest.mark.parametrize(("speed", "times"), [(1, [5, 10, 20, 21]), (4, [1.25, 2.5, 5, 5.25]), (0, [0] * 3)])
 def test_writes_are_scheduled_from_the_start_at_the_chosen_speed(speed, times):
     assert [at_us / 1000 for at_us, _ in script(chat.recording(chat.WORDS[:2]), speed).writes] == times
 
