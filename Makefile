@@ -5,13 +5,12 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-clients lint format docs uv
+.PHONY: demo test quick test-clients lint format docs programs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
 
-test: lint
-	sh tests/install-programs.sh
+test: programs lint tests/support/node/node_modules
 	$(RUN) pytest -n 3 --dist worksteal $(ARGS)
 
 # A few cases of each test that starts no process or browser.
@@ -19,25 +18,32 @@ quick: uv
 	$(RUN) pytest --quick -q -n 2 --dist worksteal $(ARGS)
 
 # Real coding agents, in a network namespace that has only loopback.
-test-clients: uv
-	sh tests/install-programs.sh
-	npm install --prefix tests/clients --ignore-scripts --no-package-lock --no-audit --no-fund --silent
+test-clients: uv programs tests/clients/node_modules
 	$(UV) sync --quiet --all-extras
 	unshare --map-root-user --net sh -c \
 		'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec .venv/bin/pytest tests/clients "$$@"' sh $(ARGS)
 
-lint: uv
+lint: uv js/node_modules
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports --no-logo
+	npm run --silent --prefix js lint
 
-format: uv
+format: uv js/node_modules
 	$(RUN) ruff format .
 	$(RUN) ruff check --fix .
+	npm run --silent --prefix js format
 
 docs: uv
 	$(RUN) python -m tests.support.references
+
+programs:
+	@sh tests/install-programs.sh
+
+%/node_modules: %/package.json
+	npm install --prefix $* --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel=error
+	@touch $@
 
 uv:
 	@$(UV) --version >/dev/null 2>&1 || { python3 -m venv .tools && .tools/bin/pip install --quiet uv; }

@@ -80,6 +80,7 @@ COMMANDS = {
     },
     "Embed": {
         "addon": "Print the path of the addon script, for your own mitmdump.",
+        "worker": "Serve tapes to JavaScript tests, over standard input and output.",
     },
 }
 

@@ -1,7 +1,6 @@
 #!/bin/sh
-# Installs what the tests drive beside Python packages, unless it is there already.
+# Installs the programs that the tests drive, unless they are there already.
 set -eu
-cd "$(dirname "$0")"
 
 missing=""
 reasons=""
@@ -15,8 +14,8 @@ need curl curl "as a client to record and replay"
 need git git "as a tool that an agent runs"
 need ip iproute2 "to set up a private network namespace for transparent mode"
 need nft nftables "to redirect traffic inside that namespace"
-need node nodejs "to run the OpenAI SDK for JavaScript as a client"
-need npm npm "to fetch that SDK"
+need node nodejs "to run the npm package, and clients in JavaScript"
+need npm npm "to fetch those clients, and the linters for JavaScript"
 need promtool prometheus "to check the metrics and alert rules (Debian also starts its server as a service)"
 need wget wget "as a tool that an agent runs"
 
@@ -33,7 +32,7 @@ if [ -n "$missing" ]; then
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
 fi
 
-if [ ! -d support/node/node_modules/@google/genai ]; then
-    echo "Installing the official SDKs for JavaScript into tests/support/node, with npm." >&2
-    npm install --prefix support/node --ignore-scripts --no-package-lock --no-audit --no-fund --silent
+if ! node -e 'const [major, minor] = process.versions.node.split("."); process.exit(+(major * 100 + +minor < 2019))'; then
+    echo "vitest needs Node 20.19 or later, and this is $(node --version). Install a newer one, and run this again." >&2
+    exit 1
 fi

@@ -25,6 +25,7 @@ from wiretape.capture.spool import Spool
 from wiretape.capture.tap import Capture
 from wiretape.capture.webhook import Alerter, parse_webhook
 from wiretape.core.errors import Option, OptionError
+from wiretape.core.installation import require_full
 from wiretape.core.tags import Tags
 from wiretape.net.addresses import Server, is_own_address
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
@@ -104,6 +105,9 @@ class LocalRecorder:
             why = " stands in for one API, so it needs "
             raise OptionError(Option("engine", "relay"), why, Option("upstream", "URL"))
         self._relays = bool(self.upstreams) and options.engine != "mitmproxy"
+        if not self._relays:
+            instead = Option("engine", "relay") if self.upstreams else Option("upstream", "URL")
+            require_full("recording through a proxy", "mitmproxy", instead=instead)
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
         self._is_proxy = not self.upstreams and options.mode in ("regular", "socks5")
         self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
