@@ -89,7 +89,7 @@ class TranscriptPrinter:
 
     def _heading(self, title: str, call: RunCall) -> None:
         label = outcome_label(call.analysis.outcome)
-        figures = f"call {call.id} · {call_figures(call)}".removesuffix(" · ")
+        figures = f"{_call_name(call)} · {call_figures(call)}".removesuffix(" · ")
         head = [(f"{title}  ", "bold"), (label.plain, str(label.style))]
         if len(f"{title}  {label}  {figures}") <= self._screen.width:
             self._line(*head, (f"  {figures}", "dim"))
@@ -110,7 +110,7 @@ class TranscriptPrinter:
 
     def _failure(self, call: RunCall) -> None:
         analysis = call.analysis
-        said = f"call {call.id}, {analysis.outcome}, and sent again: {analysis.reason}"
+        said = f"{_call_name(call)}, {analysis.outcome}, and sent again: {analysis.reason}"
         self._entry("✗ failed", said, "red")
         self._figures(call_figures(call))
 
@@ -174,3 +174,8 @@ class TranscriptPrinter:
         else:
             line = Text.assemble(*((printable(text), style) for text, style in pieces))
             self._screen.print(line, soft_wrap=True)
+
+
+def _call_name(call: RunCall) -> str:
+    """Gives the id that `show` takes and, where that differs, the number that `fork` takes."""
+    return f"call {call.id}" + ("" if call.place in (None, call.id) else f" (--at {call.place})")

@@ -120,7 +120,10 @@ class Resolver(ExitStack):
     def session_run(self, session: str) -> NamedRun:
         with snapshot(self.connection):
             call_ids = session_call_ids(self.connection, session)
-            return NamedRun(session, load_run(self.connection, call_ids, self._rules))
+            calls = load_run(self.connection, call_ids, self._rules)
+        for place, call in enumerate(calls, 1):
+            call.place = place
+        return NamedRun(session, calls)
 
     def calls_in_order(self, source: Source) -> list[RunCall]:
         """Loads a run in the order in which a fork counts its calls: a file's own, or a session's by time."""
@@ -149,7 +152,10 @@ class Resolver(ExitStack):
 
     def _run_in_file(self, path: Path) -> list[RunCall]:
         if not is_database(path):
-            return read_run(enumerate(file_calls(path), 1), self._rules)
+            calls = read_run(enumerate(file_calls(path), 1), self._rules)
+            for call in calls:
+                call.place = call.id
+            return calls
         with _judged_database(path, self._rules) as connection, snapshot(connection):
             rows = connection.execute("SELECT id FROM calls ORDER BY started_at, id")
             return load_run(connection, [row[0] for row in rows], self._rules)

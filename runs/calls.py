@@ -29,6 +29,8 @@ class RunCall(ParsedCall):
     #: Its id in the database, or its number in a file, from 1.
     id: int
     analysis: Analysis
+    #: Its place in the whole run, from 1, as `fork --at` counts. None if only part of the run was loaded.
+    place: int | None = None
     previous: int | None = None
     retry_of: int | None = None
 

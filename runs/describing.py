@@ -80,6 +80,7 @@ def _turn(turn: Turn) -> JsonObject:
 def _call(call: RunCall) -> JsonObject:
     return {
         "id": call.id,
+        "place": call.place,
         "previous": call.previous,
         "retry_of": call.retry_of,
         "started_at": to_timestamp(call.started_us),

@@ -24,7 +24,7 @@ from wiretape.core.rules import Outcome
 from wiretape.core.tags import format_tags
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.db.connection import snapshot
-from wiretape.db.load import UnknownCallError, find_call, load_recording
+from wiretape.db.load import UnknownCallError, find_call, load_recording, place_in_session
 from wiretape.db.reports.listing import CallRow, call_details, get_call
 from wiretape.db.runs import load_run
 from wiretape.formats.files import is_database
@@ -70,7 +70,7 @@ def command(
             raise click.UsageError("--raw is for one call.")
         elif source is not None:
             run = found.run(str(source)) if isinstance(source, Path) else found.session_run(source)
-            _show_run(run, as_json=as_json, full=full)
+            _show_run(run, found.database, as_json=as_json, full=full)
 
 
 def _source_and_call(
@@ -88,16 +88,21 @@ def _source_and_call(
     raise click.UsageError("Give a call's ID, --session NAME, a file, or a file and an ID.")
 
 
-def _show_run(run: NamedRun, *, as_json: bool, full: bool) -> None:
+def _show_run(run: NamedRun, database: Path, *, as_json: bool, full: bool) -> None:
     transcript = build_transcript(run.calls, configuration().settings.rules)
     if as_json:
         print_json(describe_transcript(run.name, transcript))
         return
     printer = TranscriptPrinter(full=full)
     printer.print(run.name, transcript)
+    sys.stdout.flush()
+    say()
     if printer.abridged:
-        sys.stdout.flush()
-        say("\nLong texts are abridged: --full shows them whole.", "dim")
+        say("Long texts are abridged: --full shows them whole.", "dim")
+    if places := [call.place for call in run.calls if call.place and not call.recording.script]:
+        failed = (call.place for call in run.calls if call.analysis.failed)
+        fork = command_line(database, "fork", run.name, "--at", next(failed, max(places)))
+        say_command("Go live from a call:", f"{fork} -- COMMAND", "dim")
 
 
 def _show_call(
@@ -117,14 +122,19 @@ def _show_call(
             raise WiretapeError(f"call {call_id} has no body to write: its bytes were pruned")
         shown = load_recording(connection, call_id).body if raw else call | call_details(connection, call_id)
         context = {} if raw or as_json else _run_context(connection, call)
+        place = place_in_session(connection, call_id)
     if isinstance(shown, bytes):
         _write_raw(shown)
     elif as_json:
         print_json(shown)
     else:
         tape = [] if file in (None, database) else [file]
-        replay = command_line(database, "replay", *tape, "--call", call_id)
-        _print_call(console(), shown | context, replay, full=full)
+        source, at = (file, call_id) if tape else (call["session"], place)
+        commands = {
+            "Replay it": command_line(database, "replay", *tape, "--call", call_id),
+            "Send it again, live": command_line(database, "fork", source, "--at", at),
+        }
+        _print_call(console(), shown | context, commands, full=full)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:
             reanalyze = command_line(database, "reanalyze")
             say_command("Older rules gave this verdict. To apply today's:", reanalyze, "yellow")
@@ -145,7 +155,7 @@ def _write_raw(body: bytes) -> None:
         sys.stdout.buffer.write(body)
 
 
-def _print_call(screen: Console, call: CallRow, replay: str, *, full: bool) -> None:
+def _print_call(screen: Console, call: CallRow, commands: dict[str, str], *, full: bool) -> None:
     screen.print(Text.assemble((f"Call {call['id']}  ", "bold"), outcome_label(call["outcome"])))
     screen.print(printable(call["reason"]), end="\n\n")
     facts = Table.grid(padding=(0, 2))
@@ -174,8 +184,9 @@ def _print_call(screen: Console, call: CallRow, replay: str, *, full: bool) -> N
                 screen.print(Text("  --full shows it whole.", "dim"))
     if Mark.PRUNED in call["marks"]:
         screen.print(f"\n{_PRUNED}")
-    else:
-        screen.print(Text.assemble(("\nReplay it:\n", "bold"), f"  {printable(replay)}"), soft_wrap=True)
+        return
+    for title, line in commands.items():
+        screen.print(Text.assemble((f"\n{title}:\n", "bold"), f"  {printable(line)}"), soft_wrap=True)
 
 
 def _facts(call: CallRow) -> dict[str, str | None]:

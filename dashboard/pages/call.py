@@ -1,5 +1,6 @@
 """One call: its verdict, what was said, when each chunk came, and its bytes."""
 
+import shlex
 from sqlite3 import Connection
 from typing import Any
 
@@ -14,7 +15,7 @@ from wiretape.dashboard.rendering import ENDINGS
 from wiretape.dashboard.scope import Scope
 from wiretape.dashboard.timeline import chart_points, chart_spec
 from wiretape.db.connection import snapshot
-from wiretape.db.load import load_analysis, load_recording
+from wiretape.db.load import load_analysis, load_recording, place_in_session
 from wiretape.db.reports.browsing import neighbours
 from wiretape.db.reports.failures import retry_of
 from wiretape.db.reports.listing import get_call
@@ -80,8 +81,10 @@ def build(connection: Connection, scope: Scope, call_id: int) -> dict[str, Any]:
         call, recording = get_call(connection, call_id), load_recording(connection, call_id)
         analysis = load_analysis(connection, call_id)
         pair = load_run(connection, [call["previous"], call_id], scope.rules) if call["previous"] else []
+        place = place_in_session(connection, call_id)
         related = {
             "retry": retry_of(connection, call_id),
+            "fork": f"wiretape fork {shlex.quote(call['session'])} --at {place}",
             "neighbours": neighbours(connection, call_id, call["session"]),
         }
     if is_open := call["outcome"] == Outcome.IN_PROGRESS:

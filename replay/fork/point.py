@@ -56,9 +56,6 @@ class ForkPoint:
         """Whether the app was given the guard's error in place of an earlier call's broken stream."""
         return any(_guard_action(call) is GuardAction.RAISED for call in self.earlier)
 
-    def place(self, call: RunCall) -> int:
-        return self.calls.index(call) + 1
-
     def check_can_replay(self) -> None:
         """Raises if the provider could not go on from a replay of the earlier calls."""
         for call in self.earlier:
@@ -72,11 +69,11 @@ class ForkPoint:
                 raise OptionError(
                     f"the provider keeps the history of {self.name_of(self.call)} in a thread or a socket,"
                     " which a replay cannot fill: fork where that begins, with ",
-                    Option("at", str(self.place(call))),
+                    Option("at", str(call.place)),
                 )
 
     def name_of(self, call: RunCall) -> str:
-        return f"call {self.place(call)} of {self.source}"
+        return f"call {call.place} of {self.source}"
 
 
 def is_turn(call: RunCall) -> bool:

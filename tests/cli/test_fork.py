@@ -170,3 +170,12 @@ def test_a_thread_that_the_provider_keeps_is_forked_only_where_it_begins(databas
         url, started_us = "https://llm.invalid/v1/responses", chat.STARTED_US + number * 10**6
         chat.store(database, chat.recording(body=body, url=url, started_us=started_us))
     assert "fork where that begins, with --at 1" in refusal("fork", "test", "--at", 3, "--", "true")
+
+
+def test_show_gives_each_calls_number_and_offers_the_command(database):
+    store_questions(database, "Earlier?", session="another")
+    store_questions(database, *QUESTIONS, session="my run")
+    transcript = invoke("show", "--session", "my run")
+    assert "call 3 (--at 2)" in transcript.stdout
+    assert "wiretape fork 'my run' --at 3 -- COMMAND" in transcript.stderr
+    assert "wiretape fork 'my run' --at 2" in invoke("show", 3).stdout
