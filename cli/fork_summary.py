@@ -34,7 +34,7 @@ def print_parting(fork: Fork, calls: list[RunCall], database: Path) -> bool:
     changes = diff_runs(old, new, rules).changes
     say(describe_parting(changes[0]) if changes else "The runs are alike.", "bold")
     answer = next((change for change in changes if change.side == "answer"), None)
-    if answer and answer is not changes[0]:
+    if answer and answer.calls != changes[0].calls:
         say(f"The answers first differ at turn {answer.turn} of conversation {answer.conversation}.")
     replayed = plural(len(calls) - len(live), "call")
     say(f"Replayed {replayed}, and made {plural(len(live), 'live call')}. {_cost(live)}")
@@ -58,9 +58,8 @@ def print_samples(fork: Fork, calls: list[RunCall], database: Path) -> None:
     for call in samples:
         answers.setdefault(_answer(call), []).append(call)
     tool_calls = {_tool_calls(call) for call in samples} - {""}
-    screen.print(
-        f"{plural(len(answers), 'distinct answer')}, with {plural(len(tool_calls), 'distinct tool call')}."
-    )
+    with_tools = f", with {plural(len(tool_calls), 'distinct tool call')}" if tool_calls else ""
+    screen.print(f"{plural(len(answers), 'distinct answer')}{with_tools}.")
     rows: list[list[str | Text]] = []
     for answer, alike in sorted(answers.items(), key=lambda each: -len(each[1]))[:_SHOWN_ANSWERS]:
         said = printable(shorten(answer[1] or alike[0].analysis.reason, _ANSWER_CHARACTERS))

@@ -58,7 +58,7 @@ class ReplayedHistory:
     def spelled_out(self, request: Request) -> Request:
         """Rewrite a request so that it refers to no remembered answer. Any other is returned as it is."""
         dialect = dialect_of_request(request)
-        fields = request_json(request) if dialect.previous_field else None
+        fields = request_json(request) if self._histories and dialect.previous_field else None
         if not isinstance(fields, dict):
             return request
         resolved = self._resolved(dialect, fields)

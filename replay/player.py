@@ -18,7 +18,7 @@ from wiretape.core.recording import GuardAction, Mark, Recording, Request
 from wiretape.privacy.masking import has_masked_answer
 from wiretape.privacy.redaction import Redactor
 from wiretape.providers.writing import can_answer
-from wiretape.replay.converting import as_document
+from wiretape.replay.converting import as_document, remember_answer
 from wiretape.replay.guarding import apply_guard
 from wiretape.replay.matching.drift import Drift
 from wiretape.replay.matching.jsonrpc import with_ids_of
@@ -140,6 +140,8 @@ class Player:
             raise WiretapeError(f"{entry.label} cannot be replayed: its bytes were pruned")
         if original.script and can_answer(request):
             original = play_script(replace(original, request=Redactor(request).request))
+        if Mark.REPLAYED in original.marks:
+            remember_answer(self._matcher.fork_history, request, original)
         original = with_ids_of(request, original)
         if selection.needs_converting:
             original = as_document(original)

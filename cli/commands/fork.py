@@ -29,7 +29,7 @@ from wiretape.cli.options import (
     upstream_ca_option,
     upstream_option,
 )
-from wiretape.cli.output import message_width, say, warn
+from wiretape.cli.output import labelled, message_width, printable, say, warn
 from wiretape.cli.run_sources import resolver
 from wiretape.cli.wording import call_line
 from wiretape.core.errors import Option, OptionError
@@ -143,7 +143,7 @@ def _run_command(
             say("Only the model's answers are replayed: the app's tools really run again.", "yellow")
             status = foreground.run_command(replay.app_variables)
     if log.miss:
-        say(str(log.miss), "red")
+        say(labelled("Stopped:", "bold red", printable(str(log.miss), lines=True)))
     went_live = print_parting(fork, _recorded_calls(fork, database), database)
     if not (went_live or log.miss):
         warn(f"the command ended before it made call {fork.point.at}")

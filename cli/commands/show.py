@@ -131,8 +131,8 @@ def _show_call(
         tape = [] if file in (None, database) else [file]
         source, at = (file, call_id) if tape else (call["session"], place)
         commands = {
-            "Replay it": command_line(database, "replay", *tape, "--call", call_id),
             "Send it again, live": command_line(database, "fork", source, "--at", at),
+            "Replay it": command_line(database, "replay", *tape, "--call", call_id),
         }
         _print_call(console(), shown | context, commands, full=full)
         if call["analyzer_version"] < ANALYZER_VERSION and Mark.PRUNED not in call["marks"]:

@@ -1,7 +1,7 @@
 """Chooses the recording for each request, remembers which have been played, and says why none fits."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple
@@ -15,7 +15,7 @@ from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.net.addresses import parse_server
 from wiretape.privacy.redaction import Redactor
 from wiretape.providers.requests import request_fields, requested_model
-from wiretape.providers.rewriting import with_model
+from wiretape.providers.rewriting import ReplayedHistory, with_model
 from wiretape.replay.access import server_identity
 from wiretape.replay.matching import misses
 from wiretape.replay.matching.conversations import ConversationIndex, best_fits, is_doubtful
@@ -84,6 +84,8 @@ class Matcher:
         self.library = library
         self.options = options
         self.played: set[Entry] = set()
+        #: The answers served so far that a fork had replayed too, and then sent in place of their ids.
+        self.fork_history = ReplayedHistory()
         self._rules = rules
         self._warn = warn
         self._stable = StableIndex(library, rules.volatile)
@@ -150,8 +152,7 @@ class Matcher:
         if match != "order":
             if fit := self._fit_request(sent, request, scope, now):
                 return fit
-            for model in self._other_models(request):
-                other = with_model(request, model)
+            for other in self._as_a_fork_sends(request):
                 if fit := self._fit_request(library.comparison.read(other), other, scope, now):
                     return fit
             if not self.options.or_next:
@@ -159,6 +160,16 @@ class Matcher:
         route = sent.route if sent.route in library.by_route else route_of(Redactor(request).request)
         queue = self._queue(route, library.by_route.get(route, []), scope)
         return _Fit(sent.key, queue, (route, scope), by_order=True)
+
+    def _as_a_fork_sends(self, request: Request) -> Iterator[Request]:
+        """Yields the forms in which the session of a fork may hold a request."""
+        spelled_out = self.fork_history.spelled_out(request)
+        if spelled_out is not request:
+            yield spelled_out
+        for model in self._other_models(request):
+            yield with_model(request, model)
+            if spelled_out is not request:
+                yield with_model(spelled_out, model)
 
     def _other_models(self, request: Request) -> list[str]:
         """The models whose recordings may answer a request too, as in the session of a fork."""

@@ -80,9 +80,7 @@ def test_the_turns_before_the_fork_are_replayed_and_the_rest_are_live(api, serve
     transcript = json.loads(invoke("show", "--session", "forked", "--json").stdout)
     assert (len(transcript["conversations"]), transcript["totals"]["input_tokens"]) == (1, 18)
     # The new session is a whole run, which replays and forks with the app as it is.
-    replayed = run(
-        "replay", "forked", "--match", "conversation", "--speed", 0, *agent.command(api), env=changed
-    )
+    replayed = run("replay", "forked", "--speed", 0, *agent.command(api), env=changed)
     assert replayed.stdout.splitlines() == answers
     again = run(
         "fork", "forked", "--at", 3, "--upstream", serve(api, "newer")[1], *agent.command(api, "tiny")
