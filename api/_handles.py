@@ -12,6 +12,7 @@ from wiretape._config.environment import Endpoint
 from wiretape.analysis.analyze import Analysis
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Recording
+from wiretape.db.links import link_in_memory
 from wiretape.providers.requests import request_json
 
 
@@ -19,7 +20,12 @@ from wiretape.providers.requests import request_json
 class Call:
     """One request and its response. Fields mean what they do in `wiretape calls --json --full`."""
 
+    #: Its id in the database or, in a replay, its place among the calls from 1.
+    id: int
     uid: str
+    #: The `id` of the call that it continues.
+    previous: int | None
+    transport: str
     method: str
     url: str
     status: int | None
@@ -45,10 +51,20 @@ class Call:
     tags: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-def describe_call(recording: Recording, analysis: Analysis) -> Call:
+def describe_calls(calls: list[tuple[int, Recording, Analysis]]) -> list[Call]:
+    """Describes calls, each given with its id, oldest first."""
+    links = link_in_memory(calls) if len(calls) > 1 else {}
+    previous = {call_id: link.previous for call_id, link in links.items()}
+    return [_describe(number, previous.get(number), call, analysis) for number, call, analysis in calls]
+
+
+def _describe(call_id: int, previous: int | None, recording: Recording, analysis: Analysis) -> Call:
     request, response, end = recording.request, recording.response, recording.end
     values: dict[str, Any] = {
+        "id": call_id,
         "uid": recording.uid,
+        "previous": previous,
+        "transport": recording.transport,
         "method": request.method,
         "url": request.url,
         "status": response.status if response else None,

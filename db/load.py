@@ -94,15 +94,6 @@ def judged_call_ids(connection: Connection, session: str | None = None) -> list[
     return [row[0] for row in rows]
 
 
-def place_in_session(connection: Connection, call_id: int) -> int:
-    """Counts a call's session up to and including it, oldest first."""
-    query = """
-        SELECT count(*) FROM calls AS this JOIN calls AS other USING (session)
-        WHERE this.id = ? AND (other.started_at, other.id) <= (this.started_at, this.id)
-    """
-    return int(_one(connection, query, call_id)[0])
-
-
 class StoredRequest(NamedTuple):
     """As much of a call as matching needs."""
 

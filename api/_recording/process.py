@@ -51,13 +51,15 @@ class RecorderProcess:
             raise WiretapeError(report.error or "the recorder did not start")
         self.endpoint = report.endpoint
 
-    def calls(self) -> list[tuple[Recording, Analysis]]:
+    def calls(self) -> list[tuple[int, Recording, Analysis]]:
         """Those that have ended, oldest first."""
         if self._process.returncode is None:
             self._ask(_Poll())
         if self._died:
             raise WiretapeError("the recorder's process died, so its calls are not all known")
-        return load_calls(self._database, self._call_ids)
+        call_ids = sorted(self._call_ids)
+        calls = zip(call_ids, load_calls(self._database, call_ids), strict=True)
+        return [(call_id, recording, analysis) for call_id, (recording, analysis) in calls]
 
     def stop(self) -> None:
         if self._process.returncode is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration, default_database, load_configuration
-from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_call
+from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_calls
 from wiretape._recording.local import RecorderOptions
 from wiretape._recording.process import RecorderProcess
 from wiretape.analysis.guard.plan import GuardMode
@@ -32,7 +32,7 @@ class Recorder(Handle):
     @property
     def calls(self) -> list[Call]:
         self._started()
-        return [describe_call(*call) for call in self._process.calls()]
+        return describe_calls(self._process.calls())
 
     def _start(self) -> Endpoint:
         self._process = RecorderProcess(self._options)

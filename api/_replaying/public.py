@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wiretape._config.environment import Endpoint
 from wiretape._config.settings import default_database, load_configuration
-from wiretape._handles import Call, Handle, PathLike, describe_call
+from wiretape._handles import Call, Handle, PathLike, describe_calls
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape.analysis.analyze import analyze
@@ -38,11 +40,14 @@ class Replayer(Handle):
     def calls(self) -> list[Call]:
         self._started()
         replay = self._replay
-        played = [(at, play.as_asked()) for at, play in list(self._served)]
-        calls = [(at, describe_call(each, analyze(each, replay.rules))) for at, each in played]
+        played = [replace(play.as_asked(), started_us=at) for at, play in list(self._served)]
+        # A call is linked to one that has ended, and a replay need not take the recorded time.
+        calls = [(each, replace(analyze(each, replay.rules), duration_ms=0)) for each in played]
         if replay.miss_recorder:
-            calls += [(call[0].started_us, describe_call(*call)) for call in replay.miss_recorder.calls()]
-        return [call for _, call in sorted(calls, key=lambda timed: timed[0])]
+            calls += replay.miss_recorder.calls()
+        calls.sort(key=lambda call: call[0].started_us)
+        one_run = [(replace(recording, session=""), analysis) for recording, analysis in calls]
+        return describe_calls([(number, *call) for number, call in enumerate(one_run, 1)])
 
     @property
     def drift(self) -> list[Drift]:

@@ -15,8 +15,8 @@ from wiretape.dashboard.rendering import ENDINGS
 from wiretape.dashboard.scope import Scope
 from wiretape.dashboard.timeline import chart_points, chart_spec
 from wiretape.db.connection import snapshot
-from wiretape.db.load import load_analysis, load_recording, place_in_session
-from wiretape.db.reports.browsing import neighbours
+from wiretape.db.load import load_analysis, load_recording
+from wiretape.db.reports.browsing import neighbours, place_in_session
 from wiretape.db.reports.failures import retry_of
 from wiretape.db.reports.listing import get_call
 from wiretape.db.runs import load_run

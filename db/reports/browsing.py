@@ -121,3 +121,12 @@ def with_open_calls(connection: Connection, filters: Filters) -> Filters:
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def place_in_session(connection: Connection, call_id: int) -> int:
+    """Counts a call's session up to and including it, oldest first."""
+    query = """
+        SELECT count(*) FROM calls AS this JOIN calls AS other USING (session)
+        WHERE this.id = ? AND (other.started_at, other.id) <= (this.started_at, this.id)
+    """
+    return int(connection.execute(query, [call_id]).fetchone()[0])

@@ -153,3 +153,24 @@ def test_importing_the_package_and_its_plugin_loads_nothing_else():
         "wiretape.core.errors",
     ]
     assert all(getattr(wiretape, name).__doc__ for name in wiretape.__all__)
+
+
+def test_a_call_names_its_transport_and_the_call_that_it_continues(provider):
+    first = chat.question("Why?")
+    answered = [{"role": "assistant", "content": "The sky is blue."}, {"role": "user", "content": "And?"}]
+    questions = [first, chat.question("Other?"), first | {"messages": first["messages"] + answered}]
+
+    def converse(handle):
+        with handle:
+            for question in questions:
+                fetch(handle.url, body=question)
+        return [(call.id, call.previous, call.transport) for call in handle.calls]
+
+    chat.store(Path("wiretape.db"), chat.recording(session="earlier"))
+    recorded = converse(wiretape.recording(provider.url, session="run"))
+    assert recorded == [(2, None, "http"), (3, None, "http"), (4, 2, "http")]
+    assert converse(wiretape.replaying("run", speed=0)) == [
+        (1, None, "http"),
+        (2, None, "http"),
+        (3, 1, "http"),
+    ]

@@ -217,5 +217,5 @@ def test_the_rarer_dialects_requests_are_conversations(fields):
 def test_a_session_that_is_not_there_or_is_given_as_an_id(database):
     chat.store(database, chat.recording())
     assert "did you mean 'test'?" in refusal("show", "--session", "tset")
-    assert "wiretape show --session test" in refusal("show", "test")
+    assert invoke("show", "test").stdout == invoke("show", "--session", "test").stdout
     assert "--session NAME" in invoke("show", status=2).stderr
