@@ -65,15 +65,15 @@ COMMANDS = {
     "Look": {
         "dashboard": "Open the usage and failure dashboards.",
         "sessions": "List the recorded sessions.",
-        "calls": "List calls and their verdicts.",
-        "show": "Show one call in full, or a session as a transcript.",
+        "calls": "List calls and their verdicts, in the database, a tape or a HAR file.",
+        "show": "Show one call in full, or a session, a tape or a HAR file as a transcript.",
         "diff": "Say where two runs part, and what else differs.",
         "audit": "Compare the two sides of a gateway, and say what it hid or changed.",
         "stats": "Sum up failures, tokens, cost and latency.",
     },
     "Keep": {
         "export": "Write calls to a tape, a HAR file, a Parquet file or a web page.",
-        "import": "Add calls from tapes, databases, HAR files or VCR.py cassettes.",
+        "import": "Add calls from tapes, databases, HAR files, VCR.py cassettes or curl's output.",
         "reanalyze": "Judge stored calls again, by today's rules and settings.",
         "prune": "Delete old calls, or only their bytes, and give the space back.",
         "compact": "Compress stored chunks in place, and give the space back.",

@@ -30,7 +30,8 @@ def blocks(page, language):
 
 def parse(line):
     """Raises if a wiretape command line has an option or a value that the command does not take."""
-    words = shlex.split(re.split(r" [>|] ", line)[0], comments=True)
+    stage = next(each for each in re.split(r" [>|] ", line) if "wiretape " in each)
+    words = shlex.split(stage, comments=True)
     name, *arguments = words[words.index("wiretape") + 1 :]
     main.get_command(click.Context(main), name).make_context(name, arguments)
 

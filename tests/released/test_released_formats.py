@@ -5,7 +5,9 @@ N.sqlite and N.jsonl hold the same made-up calls in format N, and N.json is thei
 
 import json
 import shutil
+import signal
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pytest
 
 import wiretape
 from tests.support import chat
-from tests.support.command import calls, invoke, refusal
+from tests.support.command import calls, invoke, python_with_wiretape, refusal
 from tests.support.raw import fetch
 from tests.support.servers import query
 from wiretape.db.leases import Lease
@@ -92,3 +94,32 @@ def test_a_file_is_not_upgraded_under_an_older_recorder(database):
     assert query(database, "PRAGMA user_version")[0][0] == 1
     lease.release()
     assert len(calls()) == len(released_calls(1))
+
+
+# Opens a database, and is killed at the first statement that has the given text.
+KILLED_UPGRADE = """
+import os, signal, sqlite3, sys
+from wiretape.cli.main import main
+
+def connect(*arguments, real=sqlite3.connect, **options):
+    connection = real(*arguments, **options)
+    connection.execute("PRAGMA cache_size = 1")  # so that changed pages have reached the disk
+    connection.set_trace_callback(lambda sql: sys.argv[1] in sql and os.kill(os.getpid(), signal.SIGKILL))
+    return connection
+
+sqlite3.connect = connect
+main(["sessions"])
+"""
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("moment", ["DROP TABLE _earlier_rollups", "PRAGMA user_version ="])
+def test_an_upgrade_that_is_killed_loses_nothing(version, moment, database):
+    shutil.copy(HERE / f"{version}.sqlite", database)
+    Path("killed.py").write_text(KILLED_UPGRADE)
+    killed = subprocess.run([python_with_wiretape(), "killed.py", moment])
+    assert killed.returncode == -signal.SIGKILL
+    assert query(database, "PRAGMA user_version")[0][0] == int(version)
+    for call, then in zip(calls("--full"), released_calls(version), strict=True):
+        assert {name: call[name] for name in then} == then
+    assert json.loads(invoke("stats", "--json").stdout)["calls"] == len(released_calls(version))
