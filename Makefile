@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-clients lint format docs programs uv
+.PHONY: demo test quick test-slim test-clients lint format docs programs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
@@ -16,6 +16,10 @@ test: programs lint tests/support/node/node_modules
 # A few cases of each test that starts no process or browser.
 quick: uv
 	$(RUN) pytest --quick -q -n 2 --dist worksteal $(ARGS)
+
+# Installs wiretape-slim on Python 3.11, from a wheel and from git.
+test-slim: uv
+	$(RUN) pytest tests/slim $(ARGS)
 
 # Real coding agents, in a network namespace that has only loopback.
 test-clients: uv programs tests/clients/node_modules
