@@ -117,3 +117,20 @@ def test_the_package_has_wiretapes_version_and_no_dependencies():
     package = json.loads((PACKAGE / "package.json").read_text())
     assert package["version"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert "dependencies" not in package
+
+
+def test_a_tape_that_javascript_wrote_serves_pytest(provider):
+    script = f"{IMPORTS} withTape('app.yaml', () => ask('Why?'))"
+    Path("app.cjs").write_text(script)
+    node("app.cjs", WIRETAPE_MODE="once", OPENAI_BASE_URL=provider.url)
+    Path("test_app.py").write_text(
+        "import pytest\nfrom tests.support.raw import fetch\n\n"
+        "@pytest.mark.wiretape('app.yaml')\n"
+        "def test_app(wiretape):\n"
+        "    fetch(wiretape.url, 'Why?')\n"
+        "    assert wiretape.calls[0].text == 'The sky is blue.'\n"
+    )
+    pytest_command = [python_with_wiretape(), "-m", "pytest", "-o", f"pythonpath={ROOT}", "test_app.py"]
+    result = subprocess.run(pytest_command, capture_output=True, text=True)
+    assert "1 passed" in result.stdout, result.stdout + result.stderr
+    assert len(provider.requests) == 1
