@@ -20,6 +20,7 @@ from tests.support.provider import free_port
 _BESIDE_PYTHON = Path(sys.executable).parent
 _NGINX = """daemon off; pid nginx.pid; error_log stderr; events {{ worker_connections 8192; }}
 http {{ access_log off; client_body_buffer_size 1m; client_body_temp_path .; proxy_temp_path .;
+  fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
   upstream api {{ server 127.0.0.1:{upstream_port}; keepalive 64; }}
   server {{ listen 127.0.0.1:{port} backlog=4096; location / {{
     proxy_pass {scheme}://api; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
