@@ -146,6 +146,7 @@ def _too_long() -> BadRequestError:
 
 
 _BACKLOG = 4096
+_ACCEPT_AGAIN_SECONDS = 0.1
 _LINGER_SECONDS = 2
 _MAX_LINGER_SECONDS = 30
 
@@ -157,59 +158,72 @@ class HttpServer:
     def __init__(self, handler_for: Callable[[Client], Handler], idle_seconds: float) -> None:
         self._handler_for = handler_for
         self._idle_seconds = idle_seconds
-        self._clients: dict[asyncio.Task[None], Client] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._clients: set[Client] = set()
         self._listening = True
 
     @property
     def busy(self) -> bool:
-        return any(client.busy for client in list(self._clients.values()))
+        return any(client.busy for client in list(self._clients))
 
     async def start(self, listener: socket.socket) -> None:
-        accept = self._accept
-
-        class Accepted(Client):
-            def connection_made(self, transport: asyncio.BaseTransport) -> None:
-                super().connection_made(transport)
-                accept(self)
-
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(Accepted, sock=listener, backlog=_BACKLOG)
+        self._listener = listener
+        listener.setblocking(False)
+        listener.listen(_BACKLOG)
+        self._watch_listener()
 
     async def stop_listening(self) -> None:
         """No new request is taken, on a kept connection either. Those that have begun go on."""
-        self._listening = False
-        self._server.close()
-        for client in self._clients.values():
+        if self._listening:
+            self._listening = False
+            asyncio.get_running_loop().remove_reader(self._listener.fileno())
+            self._listener.close()
+        for client in self._clients:
             if not (client.busy or client.has_unread):
                 client.transport.close()
 
     async def stop(self) -> None:
         await self.stop_listening()
-        clients = dict(self._clients)
-        for task in clients:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*clients, return_exceptions=True)
-        for client in clients.values():
-            client.transport.abort()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _accept(self, client: Client) -> None:
-        task = asyncio.create_task(self._serve(client))
-        self._clients[task] = client
-        task.add_done_callback(self._clients.pop)
+    def _watch_listener(self) -> None:
+        if self._listening:
+            asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
 
-    async def _serve(self, client: Client) -> None:
+    def _accept(self) -> None:
+        """Accepts every waiting connection. uvloop takes one in each turn, and busy turns are long."""
+        while True:
+            try:
+                connected, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError:  # no file descriptor is left
+                loop = asyncio.get_running_loop()
+                loop.remove_reader(self._listener.fileno())
+                loop.call_later(_ACCEPT_AGAIN_SECONDS, self._watch_listener)
+                return
+            task = asyncio.create_task(self._serve(connected))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, connected: socket.socket) -> None:
+        _, client = await asyncio.get_running_loop().connect_accepted_socket(Client, connected)
+        self._clients.add(client)
         try:
             with suppress(OSError, EOFError):
                 await self._serve_requests(client)
             await self._close(client)
         finally:
+            self._clients.remove(client)
             client.transport.abort()
 
     async def _serve_requests(self, client: Client) -> None:
         handle = self._handler_for(client)
         try:
-            while head := await client.next_head(self._idle_seconds):
-                if not (await handle(head) and self._listening):
+            while self._listening and (head := await client.next_head(self._idle_seconds)):
+                if not await handle(head):
                     return
         except BadRequestError as error:
             if not client.answered:
