@@ -186,11 +186,13 @@ def split_request(body: bytes) -> list[bytes]:
             if len(pieces) + len(cuts) > _MAX_PARTS:
                 break
             for number, piece in enumerate(pieces):
-                start = body.index(memoryview(piece), position)
-                position = start + len(piece)
-                # Later messages take the comma before them along, so it is no part of its own.
                 if number == 0:
+                    start = body.index(memoryview(piece), position)
                     cuts.append(start)
+                else:
+                    # Only a comma lies before it, which it takes along, so that is no part of its own.
+                    start = body.index(memoryview(piece)[0], position)
+                position = start + len(piece)
                 cuts.append(position)
     except (ValueError, RecursionError):
         pass

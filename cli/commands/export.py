@@ -135,6 +135,9 @@ def _stdout() -> Iterator[IO[bytes]]:
     except BrokenPipeError:
         raise  # Click ends quietly on this, as `| head` expects.
     except OSError as error:
+        # Or Python would try the rest of the buffer again as it exits, and report that too.
+        with suppress(OSError):
+            sys.stdout.close()
         raise WiretapeError(f"cannot write to stdout: {error.strerror}") from error
 
 

@@ -35,6 +35,8 @@ from wiretape.cli.wording import GUARD_ACTIONS
 from wiretape.core.errors import Option, WiretapeError
 from wiretape.core.jsontext import shorten
 from wiretape.core.units import plural
+from wiretape.privacy.redaction import Redactor
+from wiretape.privacy.urls import may_hold_secret
 from wiretape.replay.matching.drift import drift_report
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.matching.modes import MATCHES
@@ -150,7 +152,8 @@ class _ReplayLog:
 
     def _play_line(self, play: Play) -> Text:
         faults = "".join(f" with {fault.spec}" for fault in play.faults)
-        route = shorten(f"{play.request.method} {play.request.path}", 100)
+        request = Redactor(play.request).request if may_hold_secret(play.request.url) else play.request
+        route = shorten(f"{request.method} {request.path}", 100)
         line = Text.assemble(("▶ ", "green"), printable(f"{route}: {play.entry.label}{faults}"))
         # A server may be under load, where judging each call again would disturb the pace of the others.
         notes = [outcome_label(analyze(play.as_asked(), self._rules).outcome)] if self._wrapped else []

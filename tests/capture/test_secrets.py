@@ -17,6 +17,7 @@ from tests.support.raw import Connection, fetch
 from tests.support.servers import files_holding, judged, query, wait_until
 from wiretape.core.compression import decode_body, encode_pieces
 from wiretape.db.load import load_calls
+from wiretape.privacy.redaction import redact
 
 #: Every secret here has this in it, and none has a known shape.
 MARK = "canary77"
@@ -187,3 +188,16 @@ def test_reanalyze_masks_what_an_earlier_release_stored(unmasked, database):
     assert [(call["id"], call["outcome"], call["chunk_count"]) for call in calls()] == before
     assert len(calls("--tag", "env=PASSWORD=********")) == len(calls("--grep", "DEBUG")) == 1
     assert "Masked secrets in 0 calls" in invoke("reanalyze", "--mask").stdout
+
+
+def test_a_masked_call_replays_under_another_key_which_is_not_printed(start, database):
+    spelled = chat.recording(
+        [*KEY_IN_DELTAS, *ENDING], url=f"https://a.invalid/key/{KEY}/v1/chat/completions"
+    )
+    chat.store(database, redact(spelled))
+    replay = start("replay", spelled.session, "--speed", "0")
+    assert fetch(replay.url, target=f"/key/7{MARK}{MARK}{MARK}/v1/chat/completions").status == 200
+    printed = replay.stop()
+    assert "served with a secret in its answer masked" in printed
+    assert "POST /key/****" in printed
+    assert MARK not in printed
