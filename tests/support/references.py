@@ -42,8 +42,8 @@ def tables():
     for table in public_tables():
         yield f"\n## {table.name}\n\n{table.description}\n"
         if table.columns:
-            yield "\n| Column | Type | Meaning |\n|---|---|---|\n"
-            yield from (f"| `{name}` | {kind} | {meaning} |\n" for name, kind, meaning in table.columns)
+            yield "\n"
+            yield from (f"- `{name}` ({kind}): {meaning}\n" for name, kind, meaning in table.columns)
 
 
 def current_pages():
