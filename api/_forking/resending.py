@@ -3,7 +3,7 @@
 import http.client
 import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
@@ -30,6 +30,7 @@ from wiretape.runs.calls import RunCall
 
 #: How many requests are open at once.
 CONCURRENCY = 4
+_POLL_SECONDS = 0.1
 # The client library writes the first three anew. With the last, a server would repeat its first answer.
 _NOT_RESENT = ("host", "content-length", "transfer-encoding", "expect", "idempotency-key")
 _WITHOUT_REQUEST = {
@@ -84,15 +85,22 @@ def send_samples(request: Request, times: int, is_stopped: Callable[[], bool]) -
     """Sends a request `times` times, each with its number as the tag `sample`, and reads the answers."""
 
     def send(number: int) -> None:
-        if is_stopped():
-            return
         sample = replace(request, headers=(*request.headers, (TAGS_HEADER, f"sample={number}")))
         # However the call fails, the recorder has seen it.
         with suppress(OSError, http.client.HTTPException, WebSocketException):
             (_send_turn if protocol_of_turn(request) else _send_request)(sample)
 
-    with ThreadPoolExecutor(CONCURRENCY) as pool:
-        list(pool.map(send, range(1, times + 1)))
+    pool = ThreadPoolExecutor(CONCURRENCY)
+    samples = [pool.submit(send, number) for number in range(1, times + 1)]
+    try:
+        for sample in samples:
+            while not (is_stopped() or sample.done()):
+                wait([sample], _POLL_SECONDS)
+            if sample.done():
+                sample.result()
+    finally:
+        # The calls that are still open end when the recorder stops.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _send_request(request: Request) -> None:

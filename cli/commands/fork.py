@@ -33,12 +33,15 @@ from wiretape.cli.output import labelled, message_width, printable, say, warn
 from wiretape.cli.run_sources import resolver
 from wiretape.cli.wording import call_line
 from wiretape.core.errors import Option, OptionError
+from wiretape.core.recording import Recording
 from wiretape.core.sessions import checked_session
 from wiretape.core.tags import MAX_VALUE_CHARACTERS, Tags, checked_tags
 from wiretape.core.units import plural
 from wiretape.db.retention import Retention
 from wiretape.formats.sources import Resolver, Source
 from wiretape.net.upstreams import Upstreams, upstream_list
+from wiretape.providers.requests import request_fields, requested_model
+from wiretape.providers.rewriting import with_model
 from wiretape.replay.fork.point import ForkPoint
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.server import Report
@@ -89,18 +92,29 @@ def command(
     """
     if wrapped and times is not None:
         raise OptionError(Option("times"), " sends one call again, so it takes no command")
-    if model is not None and not model.strip():
-        raise OptionError(Option("model"), " needs a model's name")
     with resolver(database) as found:
         source = found.resolve(name)
         point = ForkPoint(name, found.calls_in_order(source), at)
+        if model is not None:
+            model = _checked_model(model, point, found.recording(source, point.call.id))
         tags = checked_tags([*tags, ("fork_of", name[-MAX_VALUE_CHARACTERS:]), ("fork_at", str(at))])
-        fork = Fork(point, _new_session(session, source, at, found), tags, model and model.strip())
+        fork = Fork(point, _new_session(session, source, at, found), tags, model)
         if wrapped:
             status = _run_command(fork, source, database, wrapped, forwarding)
         else:
             status = _send_again(fork, source, found, times or 1, forwarding)
     sys.exit(status)
+
+
+def _checked_model(model: str, point: ForkPoint, recording: Recording) -> str:
+    if not (model := model.strip()):
+        raise OptionError(Option("model"), " needs a model's name")
+    rewritten = with_model(recording.request, model)
+    if rewritten.body and requested_model(rewritten, request_fields(rewritten)) != model:
+        raise OptionError(
+            f"{point.name_of(point.call)} names no model that ", Option("model"), " can replace"
+        )
+    return model
 
 
 def _new_session(chosen: str | None, source: Source, at: int, found: Resolver) -> str:

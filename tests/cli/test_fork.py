@@ -177,3 +177,10 @@ def test_show_gives_each_calls_number_and_offers_the_command(database):
     assert "call 3 (--at 2)" in transcript.stdout
     assert "wiretape fork 'my run' --at 3 -- COMMAND" in transcript.stderr
     assert "wiretape fork 'my run' --at 2" in invoke("show", 3).stdout
+
+
+def test_a_model_that_cannot_be_replaced_is_refused(database):
+    chat.store(
+        database, chat.recording(body={"assistant_id": "a"}, url="https://llm.invalid/v1/threads/runs")
+    )
+    assert "names no model" in refusal("fork", "test", "--at", 1, "--model", "large", "--", "true")

@@ -3,15 +3,19 @@
 import itertools
 import json
 import os
+import signal
+import subprocess
 import threading
 
 import pytest
 
 from tests.support import agent, chat
-from tests.support.command import calls, invoke, refusal, run
+from tests.support.command import calls, command_line, invoke, refusal, run
 from tests.support.provider import stream
+from tests.support.servers import wait_until
 from tests.support.sockets import SocketProvider
 from wiretape._forking.destination import choose_destination
+from wiretape._forking.resending import CONCURRENCY
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Mark
 from wiretape.net.upstreams import Upstreams
@@ -62,6 +66,16 @@ def test_it_says_before_sending_that_the_request_was_masked_or_changes_state(dat
     said = run("fork", "test", "--at", 1, "--upstream", provider.url).stderr.partition("Sending")[0]
     assert "were masked" in said
     assert "changes state at the provider" in said
+
+
+def test_ctrl_c_cuts_the_open_calls_and_sends_no_more(database, provider):
+    chat.store(database, chat.recording(body=chat.question("hang")))
+    line = command_line("fork", "test", "--at", 1, "--times", 50, "--upstream", provider.url)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as fork:
+        wait_until(lambda: len(provider.requests) == CONCURRENCY)
+        fork.send_signal(signal.SIGINT)
+        assert f"{CONCURRENCY} calls" in fork.communicate(timeout=30)[0]
+    assert (fork.returncode, len(provider.requests)) == (130, CONCURRENCY)
 
 
 def test_a_pruned_call_is_refused(database, provider):
