@@ -45,7 +45,6 @@ class ProxyOptions(Struct, frozen=True, kw_only=True):
     chain: ProxyChain
     tunnel_hosts: tuple[str, ...]
     password: str | None
-    idle_seconds: int
     home: Path
     upstream_roots: Path
 
@@ -74,7 +73,7 @@ class Proxy:
         # In SOCKS mode, mitmproxy asks for a login only if this option is on.
         self._master.options.add_option("proxyauth", bool, chosen.password is not None, "")
         try:
-            self._master.options.update(**_mitmproxy_options(chosen))
+            self._master.options.update(**_mitmproxy_options(chosen, relay.idle_seconds))
         except exceptions.OptionsError as error:
             raise WiretapeError(str(error)) from error
 
@@ -109,7 +108,7 @@ class Proxy:
         await self._task
 
 
-def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
+def _mitmproxy_options(chosen: ProxyOptions, idle_seconds: float) -> dict[str, Any]:
     mode = chosen.mode
     if chosen.upstreams:
         # The relay chooses the server, so mitmproxy never connects to this one.
@@ -125,7 +124,7 @@ def _mitmproxy_options(chosen: ProxyOptions) -> dict[str, Any]:
         "confdir": str(ca_folder(chosen.home)),
         "ssl_verify_upstream_trusted_ca": str(chosen.upstream_roots),
         "upstream_cert": False,
-        "tcp_timeout": chosen.idle_seconds + _IDLE_MARGIN_SECONDS,
+        "tcp_timeout": int(idle_seconds) + _IDLE_MARGIN_SECONDS,
         "ignore_hosts": [_host_regex(pattern) for pattern in chosen.tunnel_hosts if not chosen.upstreams],
         "http3": False,
     }

@@ -14,9 +14,8 @@ from wiretape.addon.handover import Handover, check_mitmproxy
 from wiretape.addon.proxy import FAITHFUL_OPTIONS
 from wiretape.addon.tee import Tee
 from wiretape.capture.messages import CaptureSettings, Judged
-from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import Spool
-from wiretape.capture.tap import Capture
+from wiretape.capture.tap import Capture, RecordFilter
 from wiretape.core.errors import WiretapeError
 from wiretape.core.sessions import checked_session, default_session
 from wiretape.net.addresses import ProxyChain

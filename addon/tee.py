@@ -14,8 +14,7 @@ from mitmproxy import connection, ctx, http
 from mitmproxy.proxy.mode_specs import ReverseMode
 
 from wiretape.addon.handover import Handover, transport_of
-from wiretape.capture.record_filter import EVERYTHING, RecordFilter
-from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
+from wiretape.capture.tap import EVERYTHING, OWN_HEADERS, Capture, RecordFilter, Tap
 from wiretape.core.headers import decode_headers, is_websocket
 from wiretape.core.recording import Ending, Request, Response
 from wiretape.net.addresses import Server, ascii_target

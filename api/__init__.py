@@ -10,7 +10,8 @@ from wiretape.core.errors import WiretapeError
 
 if TYPE_CHECKING:
     from wiretape._handles import Call
-    from wiretape._recording.public import Recorder, recording
+    from wiretape._recording.process import Recorder
+    from wiretape._recording.public import recording
     from wiretape._replaying.public import Replayer, ReplayError, replaying
     from wiretape.replay.matching.drift import Drift
 
@@ -19,7 +20,8 @@ __all__ = ["Call", "Drift", "Recorder", "ReplayError", "Replayer", "WiretapeErro
 _MODULES = {
     "Call": "_handles",
     "Drift": "replay.matching.drift",
-    **dict.fromkeys(("Recorder", "recording"), "_recording.public"),
+    "Recorder": "_recording.process",
+    "recording": "_recording.public",
     **dict.fromkeys(("ReplayError", "Replayer", "replaying"), "_replaying.public"),
 }
 

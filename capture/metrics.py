@@ -3,6 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from http.server import ThreadingHTTPServer
 from typing import Any
@@ -29,8 +30,7 @@ class Metrics:
         self.health = health
         registry = self.registry = CollectorRegistry()
         self._guard = GuardWatch()
-        registry.register(_HealthCollector(health))
-        registry.register(_GuardCollector(self._guard))
+        registry.register(_StateCollector(health, self._guard))
         self._pairs: set[tuple[str, str]] = set()
         counter = partial(Counter, registry=registry)
         self._calls = counter("wiretape_calls", "Calls that ended.", ("outcome", "failed", *_BY))
@@ -86,12 +86,16 @@ def _verdict(outcome: Outcome) -> tuple[str, str]:
     return outcome.value, {True: "yes", False: "no", None: "neither"}[outcome.failed]
 
 
-class _HealthCollector:
-    def __init__(self, health: Health) -> None:
-        self._health = health
+@dataclass(eq=False)
+class _StateCollector:
+    """Reads the figures that the recorder keeps anyway."""
+
+    health: Health
+    guard: GuardWatch
 
     def collect(self) -> Iterator[Metric]:
-        health, gauge, counter = self._health, GaugeMetricFamily, CounterMetricFamily
+        health, totals = self.health, self.guard.totals
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield gauge("wiretape_open_calls", "Calls in flight.", health.open_calls)
         yield gauge("wiretape_queue_bytes", "Bytes waiting for the database.", health.queued_bytes)
         yield gauge("wiretape_writable", "1 if the database can be written.", health.problem is None)
@@ -108,15 +112,7 @@ class _HealthCollector:
             "Times the file was deleted or replaced.",
             health.database_replacements,
         )
-
-
-class _GuardCollector:
-    def __init__(self, watch: GuardWatch) -> None:
-        self._watch = watch
-
-    def collect(self) -> Iterator[Metric]:
-        totals, counter = self._watch.totals, CounterMetricFamily
-        yield counter("wiretape_silent_failures", "Broken answers that reached apps.", self._watch.silent)
+        yield counter("wiretape_silent_failures", "Broken answers that reached apps.", self.guard.silent)
         yield counter("wiretape_guard_raised", "Errors that the guard gave to apps.", totals.raised)
         yield counter("wiretape_guard_retried", "Attempts that the guard sent again.", totals.retried)
         yield counter("wiretape_guard_healed", "Requests that a retry made whole.", totals.healed)

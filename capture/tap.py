@@ -8,15 +8,16 @@
 - A tap ends once. Later calls of its methods are ignored.
 """
 
+import re
 import socket
 import time
 import uuid
+from collections.abc import Iterable
 from time import monotonic
 
 from msgspec.structs import replace
 
 from wiretape.capture.health import MAX_LAG_SECONDS, LagWatch
-from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import OpenCall, Spool
 from wiretape.core.headers import header, is_websocket, without_headers
 from wiretape.core.jsontext import shorten, storable
@@ -32,9 +33,12 @@ from wiretape.core.recording import (
     Request,
     Response,
 )
+from wiretape.core.rules import host_matches
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.core.tags import TAGS_HEADER, Tags, with_header_tags
 from wiretape.net.listening import exhausted_resource
+from wiretape.providers.json_rpc import has_mcp_header
+from wiretape.providers.requests import has_llm_path, is_worth_recording
 
 #: These are addressed to wiretape, so an engine does not pass them on.
 OWN_HEADERS = (SESSION_HEADER, TAGS_HEADER)
@@ -46,6 +50,40 @@ _LAGGING = (
     " recorder_lag. Give it a core of its own, or spread the calls over more recorders. Standing in for"
     " one upstream takes a fraction of the work of a forward proxy."
 )
+# Their responses are credentials.
+_LOGIN_PATH = re.compile(
+    r"/(oauth2?|oidc|openid-connect)(/|$)|/(access_)?tokens?/?$|:generate(Access|Id)Token$", re.IGNORECASE
+)
+
+
+class RecordFilter:
+    """Chooses what is stored. A forward proxy sees all of an app's traffic, and stores little of it."""
+
+    def __init__(self, hosts: Iterable[str]) -> None:
+        """Everything that goes to `hosts` is stored."""
+        self._hosts = tuple(hosts)
+
+    def excludes(self, head: Request) -> bool:
+        return _LOGIN_PATH.search(head.path) is not None and not has_llm_path(head.method, head.path)
+
+    def expects(self, head: Request) -> bool:
+        """Whether a request is likely to be stored, so that all of its body is worth holding."""
+        return (
+            host_matches(head.host, self._hosts)
+            or has_llm_path(head.method, head.path)
+            or has_mcp_header(head.headers)
+        )
+
+    def takes_request(self, request: Request) -> bool:
+        return host_matches(request.host, self._hosts) or is_worth_recording(request)
+
+    def takes_response(self, response: Response) -> bool:
+        """Whether a response is an event stream, which is stored wherever it comes from."""
+        content_type = (header(response.headers, "content-type") or "").lower()
+        return "event-stream" in content_type or "eventstream" in content_type
+
+
+EVERYTHING = RecordFilter(["*"])
 
 
 class Capture:

@@ -7,9 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from wiretape.analysis.guard.plan import GuardPlan
-from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.socket_tap import SocketTap
-from wiretape.capture.tap import OWN_HEADERS, Capture, Tap
+from wiretape.capture.tap import OWN_HEADERS, Capture, RecordFilter, Tap
 from wiretape.core.headers import APP_MODEL_HEADER, Headers, header, is_websocket, without_headers
 from wiretape.core.recording import Ending, Request, Response
 from wiretape.net.addresses import Server

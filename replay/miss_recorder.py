@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from wiretape.analysis.analyze import Analysis
 from wiretape.capture.messages import CaptureSettings, Judged
-from wiretape.capture.record_filter import RecordFilter
 from wiretape.capture.spool import LAST_CALLS_SECONDS, Spool
-from wiretape.capture.tap import Capture
+from wiretape.capture.tap import Capture, RecordFilter
 from wiretape.core.recording import Recording
 from wiretape.core.rules import Outcome
 from wiretape.core.sessions import checked_session, default_session

@@ -8,7 +8,7 @@ import heapq
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from math import ceil
 from time import monotonic
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Afterwards(Enum):
 
 class Script(NamedTuple):
     #: Microseconds from the request, and bytes, in order. The last time is that of the afterwards.
-    writes: list[tuple[int, bytes]]
+    writes: Iterable[tuple[int, bytes]]
     afterwards: Afterwards
 
 
@@ -59,17 +59,19 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
     ending = _replayed_ending(recording, rules)
     if recording.response and not _accepts(request, codings(recording.response.headers)):
         recording = decoded(recording)
-    writes: list[tuple[int, bytes]] = []
+    # Chunks are framed as they fall due, so that a burst of requests delays no other stream.
+    head: list[tuple[int, bytes]] = []
+    body: Iterable[tuple[int, bytes]] = ()
     closing, afterwards = b"", Afterwards.CLOSE
     if response := recording.response:
         bodiless = request.method == "HEAD" or response.status in (204, 304)
         headers = response.headers if bodiless else _framed(recording, response, ending, http_10)
         chunked = is_chunked(headers) and not bodiless
-        writes.append((response.at_us or 0, response_head(response, headers)))
+        head.append((response.at_us or 0, response_head(response, headers)))
         if chunked:
-            writes += _chunked_writes(recording.chunks)
+            body = _chunked_writes(recording.chunks)
         elif not bodiless:
-            writes += [(chunk.at_us or 0, chunk.data) for chunk in recording.chunks if chunk.data]
+            body = [(chunk.at_us or 0, chunk.data) for chunk in recording.chunks if chunk.data]
         if ending is Ending.CLEAN and chunked:
             closing = last_chunk()
         delimited = bodiless or chunked or header(headers, "content-length") is not None
@@ -79,8 +81,8 @@ def write_script(recording: Recording, request: Request, rules: Rules, *, http_1
             afterwards = Afterwards.RESET
     # A held connection is watched from its last write, so that the client's leaving is seen at once.
     if ending is Ending.CLIENT_CLOSED:
-        return Script([*writes, (0, b"")], Afterwards.HOLD)
-    return Script([*writes, ((recording.end and recording.end.at_us) or 0, closing)], afterwards)
+        return Script(chain(head, body, [(0, b"")]), Afterwards.HOLD)
+    return Script(chain(head, body, [((recording.end and recording.end.at_us) or 0, closing)]), afterwards)
 
 
 def miss_script(miss: Miss, request: Request) -> Script:
@@ -155,7 +157,7 @@ class Pacer:
         self._timer: asyncio.TimerHandle | None = None
 
     async def perform(
-        self, transport: asyncio.WriteTransport, writes: list[tuple[int, bytes]], start: float
+        self, transport: asyncio.WriteTransport, writes: Iterable[tuple[int, bytes]], start: float
     ) -> None:
         """Times are microseconds from `start`, on the monotonic clock, so lateness does not build up."""
         stream = _Stream(transport, start, iter(writes), asyncio.get_running_loop().create_future())

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
@@ -20,9 +20,8 @@ from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration
 from wiretape._recording.monitoring import Monitoring
 from wiretape.capture.messages import Judged
-from wiretape.capture.record_filter import EVERYTHING, RecordFilter
 from wiretape.capture.spool import Spool
-from wiretape.capture.tap import Capture
+from wiretape.capture.tap import EVERYTHING, Capture, RecordFilter
 from wiretape.capture.webhook import Alerter, parse_webhook
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.installation import require_full
@@ -37,7 +36,7 @@ from wiretape.providers.routes import Provider
 from wiretape.relay.forwarding import Relay, RelayEngine
 
 if TYPE_CHECKING:
-    from wiretape.addon.proxy import ProxyOptions
+    from wiretape.addon.proxy import Proxy
 
 
 class RecorderOptions(Struct, frozen=True, kw_only=True):
@@ -59,19 +58,6 @@ class RecorderOptions(Struct, frozen=True, kw_only=True):
     engine: str | None = None
     guard: str | None = None
     guard_attempts: int | None = None
-
-
-class Engine(Protocol):
-    @property
-    def busy(self) -> bool:
-        """Whether any call has begun and not ended, even one that is still being uploaded."""
-
-    async def start(self) -> int:
-        """Returns the port."""
-
-    async def stop_listening(self) -> None: ...
-
-    async def stop(self) -> None: ...
 
 
 @contextmanager
@@ -111,14 +97,13 @@ class LocalRecorder:
         self._extra_roots = [Path(options.upstream_ca)] if options.upstream_ca else []
         self._is_proxy = not self.upstreams and options.mode in ("regular", "socks5")
         self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
-        self._chain = environment.proxy_chain(self._environ, (options.host, options.port))
+        listening = options.host, options.port
+        self._chain = environment.proxy_chain(self._environ, listening)
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
-        bind(options.host, options.port).close()
-        if any(
-            is_own_address(each, (options.host, options.port)) for each in self.upstreams.servers.values()
-        ):
+        bind(*listening).close()
+        if any(is_own_address(each, listening) for each in self.upstreams.servers.values()):
             why = " is the recorder's own address: give the API's, or another "
             raise OptionError(Option("upstream"), why, Option("port"))
 
@@ -178,7 +163,7 @@ class LocalRecorder:
         bases = {each: environment.users_base(each, self._environ) for each in COMMON_PROVIDERS}
         return {provider: base for provider, base in bases.items() if base}
 
-    async def _make_engine(self) -> Engine:
+    async def _make_engine(self) -> "RelayEngine | Proxy":
         options = self._options
         relay = Relay(Pool(self._chain, self._upstream_roots), self._settings.idle_seconds, self._guard)
         if not self.upstreams or any(each.scheme == "https" for each in self.upstreams.servers.values()):
@@ -188,19 +173,10 @@ class LocalRecorder:
         if self._relays:
             return RelayEngine(bind(options.host, options.port), self.upstreams, relay, capture)
         # Imported late: mitmproxy takes most of a second to load.
-        from wiretape.addon.proxy import Proxy
+        from wiretape.addon.proxy import Proxy, ProxyOptions
 
-        return Proxy(self._proxy_options(), capture, relay)
-
-    def _upstream_roots(self) -> Path:
-        return trust_bundle(self._home, self._environ, self._extra_roots)
-
-    def _proxy_options(self) -> "ProxyOptions":
-        from wiretape.addon.proxy import ProxyOptions
-
-        options, home = self._options, self._home
-        load_authority(home)
-        return ProxyOptions(
+        load_authority(self._home)
+        chosen = ProxyOptions(
             host=options.host,
             port=options.port,
             mode=options.mode,
@@ -209,10 +185,13 @@ class LocalRecorder:
             chain=self._chain,
             tunnel_hosts=options.tunnel_hosts,
             password=self._password,
-            idle_seconds=self._settings.idle_seconds,
-            home=home,
+            home=self._home,
             upstream_roots=self._upstream_roots(),
         )
+        return Proxy(chosen, capture, relay)
+
+    def _upstream_roots(self) -> Path:
+        return trust_bundle(self._home, self._environ, self._extra_roots)
 
     def _endpoint(self, url: str) -> Endpoint:
         options, home = self._options, self._home

@@ -3,20 +3,20 @@
 import logging
 import os
 import threading
+from collections import deque
 from contextlib import closing
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from wiretape._config.environment import Endpoint
+from wiretape._handles import Call, Handle, describe_calls
 from wiretape._recording.local import LocalRecorder, RecorderOptions
-from wiretape.analysis.analyze import Analysis
-from wiretape.capture.messages import Judged
 from wiretape.capture.pipe import Channel, start_module
 from wiretape.capture.spool import LAST_CALLS_SECONDS
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import Recording
 from wiretape.db.load import load_calls
 from wiretape.net.listening import raise_file_limit
 
@@ -37,34 +37,43 @@ class _Report(Struct):
     warnings: list[str] = []
 
 
-class RecorderProcess:
+class Recorder(Handle):
+    """What `recording()` returns."""
+
     def __init__(self, options: RecorderOptions) -> None:
-        self._database = Path(options.database)
+        self._options = options
         self._lock = threading.Lock()
         self._call_ids: list[int] = []
         self._died = False
-        self._process, self._channel = start_module(__name__)
-        self._reports = self._channel.receive(_Report)
-        report = self._ask(options)
-        if report.endpoint is None:
-            self.stop()
-            raise WiretapeError(report.error or "the recorder did not start")
-        self.endpoint = report.endpoint
 
-    def calls(self) -> list[tuple[int, Recording, Analysis]]:
-        """Those that have ended, oldest first."""
+    @property
+    def session(self) -> str:
+        """The name under which the calls are stored."""
+        return self._options.session
+
+    @property
+    def calls(self) -> list[Call]:
+        self._started()
         if self._process.returncode is None:
             self._ask(_Poll())
         if self._died:
             raise WiretapeError("the recorder's process died, so its calls are not all known")
         call_ids = sorted(self._call_ids)
-        calls = zip(call_ids, load_calls(self._database, call_ids), strict=True)
-        return [(call_id, recording, analysis) for call_id, (recording, analysis) in calls]
+        calls = zip(call_ids, load_calls(Path(self._options.database), call_ids), strict=True)
+        return describe_calls([(call_id, *call) for call_id, call in calls])
 
-    def stop(self) -> None:
-        if self._process.returncode is None:
-            with self._process, closing(self._channel):
-                self._ask(_Poll(stop=True))
+    def _start(self) -> Endpoint:
+        self._process, self._channel = start_module(__name__)
+        self._reports = self._channel.receive(_Report)
+        report = self._ask(self._options)
+        if report.endpoint is None:
+            self._stop(None)
+            raise WiretapeError(report.error or "the recorder did not start")
+        return report.endpoint
+
+    def _stop(self, error: BaseException | None) -> None:
+        with self._process, closing(self._channel):
+            self._ask(_Poll(stop=True))
 
     def _ask(self, request: Struct) -> _Report:
         with self._lock:
@@ -79,38 +88,34 @@ class RecorderProcess:
         return report
 
 
-class _Child:
-    def __init__(self) -> None:
-        self._call_ids: list[int] = []
-        self._warnings: list[str] = []
-        self._reported = (0, 0)
-        self._channel = Channel.to_parent()
+def _record_for_parent() -> None:
+    channel = Channel.to_parent()
+    options = next(channel.receive(RecorderOptions))
+    call_ids: deque[int] = deque()
+    warnings: deque[str] = deque()
 
-    def run(self) -> None:
-        options = next(self._channel.receive(RecorderOptions))
-        try:
-            with LocalRecorder(options, self._note, self._warnings.append) as recorder:
-                self._report(endpoint=recorder.endpoint)
-                for _ in takewhile(lambda request: not request.stop, self._channel.receive(_Poll)):
-                    recorder.spool.settle(LAST_CALLS_SECONDS)
-                    self._report()
-                recorder.drain(LAST_CALLS_SECONDS)
-        except WiretapeError as error:
-            self._report(error=str(error))
-        else:
-            self._report()
+    def report(endpoint: Endpoint | None = None, error: str | None = None) -> None:
+        channel.send(_Report(endpoint, error, _take_all(call_ids), _take_all(warnings)))
 
-    def _note(self, judged: Judged) -> None:
-        self._call_ids.append(judged.call["id"])
+    try:
+        with LocalRecorder(options, lambda row: call_ids.append(row.call["id"]), warnings.append) as recorder:
+            report(recorder.endpoint)
+            for _ in takewhile(lambda request: not request.stop, channel.receive(_Poll)):
+                recorder.spool.settle(LAST_CALLS_SECONDS)
+                report()
+            recorder.drain(LAST_CALLS_SECONDS)
+    except WiretapeError as error:
+        report(error=str(error))
+    else:
+        report()
 
-    def _report(self, endpoint: Endpoint | None = None, error: str | None = None) -> None:
-        calls, warnings = self._call_ids[self._reported[0] :], self._warnings[self._reported[1] :]
-        self._reported = (self._reported[0] + len(calls), self._reported[1] + len(warnings))
-        self._channel.send(_Report(endpoint, error, calls, warnings))
+
+def _take_all(queue: deque[Any]) -> list[Any]:
+    return [queue.popleft() for _ in range(len(queue))]
 
 
 if __name__ == "__main__":
     raise_file_limit()
-    _Child().run()
+    _record_for_parent()
     # Everything is stored by now, and unloading mitmproxy would only keep the program waiting.
     os._exit(0)

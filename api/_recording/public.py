@@ -6,40 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from wiretape._config.environment import Endpoint
 from wiretape._config.settings import Configuration, default_database, load_configuration
-from wiretape._handles import Call, Handle, PathLike, as_tuple, describe_calls
+from wiretape._handles import PathLike, as_tuple
 from wiretape._recording.local import RecorderOptions
-from wiretape._recording.process import RecorderProcess
+from wiretape._recording.process import Recorder
 from wiretape.analysis.guard.plan import GuardMode
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.sessions import checked_session, default_session
 from wiretape.core.tags import checked_tags
 from wiretape.net.upstreams import UpstreamArgument, upstream_list
-
-
-class Recorder(Handle):
-    """What `recording()` returns."""
-
-    def __init__(self, options: RecorderOptions) -> None:
-        self._options = options
-
-    @property
-    def session(self) -> str:
-        """The name under which the calls are stored."""
-        return self._options.session
-
-    @property
-    def calls(self) -> list[Call]:
-        self._started()
-        return describe_calls(self._process.calls())
-
-    def _start(self) -> Endpoint:
-        self._process = RecorderProcess(self._options)
-        return self._process.endpoint
-
-    def _stop(self, error: BaseException | None) -> None:
-        self._process.stop()
 
 
 def recording(

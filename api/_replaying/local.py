@@ -14,7 +14,7 @@ from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.real_apis import RealApis
 from wiretape._replaying.sources import Sources
 from wiretape.analysis.faults.specs import parse_fault
-from wiretape.capture.record_filter import RecordFilter
+from wiretape.capture.tap import RecordFilter
 from wiretape.core.errors import Option, OptionError
 from wiretape.core.recording import Recording
 from wiretape.core.units import plural

@@ -40,14 +40,12 @@ def test_two_recorders_and_a_replay_run_side_by_side(provider):
 
 def test_a_fork_does_not_keep_a_recorder_from_stopping_and_its_death_is_told(provider):
     with wiretape.recording(provider.url) as recorder:
-        holder = subprocess.Popen(
-            ["sleep", "600"], pass_fds=[recorder._process._channel._connection.fileno()]
-        )
+        holder = subprocess.Popen(["sleep", "600"], pass_fds=[recorder._channel._connection.fileno()])
     holder.kill()
     holder.wait()
     assert recorder.calls == []
     with wiretape.recording(provider.url) as recorder:
-        recorder._process._process.kill()
+        recorder._process.kill()
         with pytest.raises(wiretape.WiretapeError, match="died"):
             recorder.calls  # noqa: B018
 

@@ -9,7 +9,7 @@ from tests.support import chat, corpus
 from tests.support.dialects import HOST, STREAMS, TEXT, THOUGHTS, WHOLE
 from tests.support.raw import Connection, fetch
 from wiretape.analysis.analyze import analyze
-from wiretape.capture.record_filter import RecordFilter
+from wiretape.capture.tap import RecordFilter
 from wiretape.core.parts import PartKind
 from wiretape.core.recording import Request
 from wiretape.core.rules import Rules

@@ -16,7 +16,8 @@ from wiretape.replay.script import Afterwards, write_script
 
 
 def script(recording, speed=1, headers=()):
-    return write_script(at_speed(recording, speed), Request("POST", chat.URL, headers), Rules())
+    written = write_script(at_speed(recording, speed), Request("POST", chat.URL, headers), Rules())
+    return written._replace(writes=list(written.writes))
 
 
 @pytest.mark.parametrize(("speed", "times"), [(1, [5, 10, 20, 21]), (4, [1.25, 2.5, 5, 5.25]), (0, [0] * 3)])
