@@ -1,4 +1,4 @@
-"""Times linking, `show --session` and `diff` on long runs. Run it with `python -m bench.runs`."""
+"""Times linking, `show --session`, `diff`, `export` and `import` on long runs: `python -m bench.runs`."""
 
 import os
 import subprocess
@@ -22,12 +22,13 @@ TURNS = 200
 SESSION_CALLS = 10_000
 
 
-def long_run(session: str, instructions: str) -> list[Recording]:
-    """Its last request is about 1 MB."""
+def long_run(session: str, instructions: str, turns: int = TURNS, lines: int = 95) -> list[Recording]:
+    """By default its last request is about 1 MB."""
     agent = Agent("Fix the failing test", instructions, session=session)
-    for turn in range(TURNS):
+    agent.settings["tools"] = [{"type": "function", "function": {"name": "read"}}]
+    for turn in range(turns):
         listing = "\n".join(
-            f'{turn} {line}: print("a line of the file, which goes on")' for line in range(95)
+            f'{turn} {line}: print("a line of the file, which goes on")' for line in range(lines)
         )
         agent.use(("read", {"path": f"{turn}.py"}, listing))
     return agent.calls
@@ -36,6 +37,7 @@ def long_run(session: str, instructions: str) -> list[Recording]:
 def time_command(folder: Path, *arguments: str) -> None:
     timings = []
     for _ in range(3):
+        (folder / "new.db").unlink(missing_ok=True)
         before, started = os.times(), time.monotonic()
         subprocess.run([WIRETAPE, *arguments], cwd=folder, capture_output=True, check=False)
         timings.append((time.monotonic() - started, sum(os.times()[2:4]) - sum(before[2:4])))
@@ -67,6 +69,10 @@ def main() -> None:
         subprocess.run([WIRETAPE, "export", "a", "-o", "a.jsonl"], cwd=folder, check=True)
         for command in ("show --session a", "diff a b", "diff a.jsonl b"):
             time_command(folder, *command.split())
+        chat.store(folder / "wiretape.db", *long_run("c", "Be brief.", turns=500, lines=25))
+        for command in ("show --session c", "export c -o c.jsonl", "import c.jsonl --db new.db"):
+            time_command(folder, *command.split())
+        print(f"c has 500 turns, and its tape {(folder / 'c.jsonl').stat().st_size:,} bytes")
         time_linking(folder / "links.db")
 
 

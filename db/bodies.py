@@ -16,19 +16,25 @@ from wiretape.core.compression import zstd
 from wiretape.core.recording import MB, Chunk
 from wiretape.providers.requests import split_request
 
+#: How many parts of other requests a cache keeps.
+_MAX_SPARE_PARTS = 1000
+
 
 def store_body(connection: Connection, body: bytes) -> list[int]:
     """Store the parts of a request body that are new. Returns the ids of all of them."""
-    ids = []
-    for part in split_request(body):
-        part_id, uses = connection.execute(
-            "INSERT INTO _parts (digest, uses) VALUES (?, 1)"
-            " ON CONFLICT (digest) DO UPDATE SET uses = uses + 1 RETURNING id, uses",
-            [hashlib.sha256(part).digest()[:20]],
-        ).fetchone()
-        if uses == 1:
-            connection.execute("INSERT INTO _part_data VALUES (?, ?)", [part_id, zlib.compress(part, 3)])
-        ids.append(part_id)
+    parts = split_request(body)
+    digests = [hashlib.sha256(part).digest()[:20] for part in parts]
+    marks = ", ".join("?" * len(digests))
+    known = dict(connection.execute(f"SELECT digest, id FROM _parts WHERE digest IN ({marks})", digests))
+    for digest, part in zip(digests, parts, strict=True):
+        if digest not in known:
+            added = connection.execute("INSERT INTO _parts (digest, uses) VALUES (?, 0)", [digest])
+            known[digest] = added.lastrowid
+            connection.execute(
+                "INSERT INTO _part_data VALUES (?, ?)", [known[digest], zlib.compress(part, 3)]
+            )
+    ids = [known[digest] for digest in digests]
+    _count_uses(connection, json.dumps(ids), 1)
     return ids
 
 
@@ -41,6 +47,8 @@ def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, byte
     """Load the parts in a JSON array of ids, with `parts` as the cache. Raises ValueError."""
     try:
         ids = json.loads(part_ids)
+        if len(parts) > 2 * len(ids) + _MAX_SPARE_PARTS:
+            parts.clear()
         rows = connection.execute(
             "SELECT id, deflated FROM _part_data WHERE id IN (SELECT value FROM json_each(?))",
             [json.dumps([each for each in ids if each not in parts])],
@@ -53,14 +61,18 @@ def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, byte
 
 def release_body(connection: Connection, part_ids: str) -> None:
     """Give up one use of each part, and delete those that no other body uses."""
-    connection.execute(
-        "UPDATE _parts SET uses = uses - used.times"
-        " FROM (SELECT value, count(*) AS times FROM json_each(?) GROUP BY value) AS used"
-        " WHERE _parts.id = used.value",
-        [part_ids],
-    )
+    _count_uses(connection, part_ids, -1)
     connection.execute(
         "DELETE FROM _parts WHERE id IN (SELECT value FROM json_each(?)) AND uses = 0", [part_ids]
+    )
+
+
+def _count_uses(connection: Connection, part_ids: str, change: int) -> None:
+    connection.execute(
+        "UPDATE _parts SET uses = uses + ? * used.times"
+        " FROM (SELECT value, count(*) AS times FROM json_each(?) GROUP BY value) AS used"
+        " WHERE _parts.id = used.value",
+        [change, part_ids],
     )
 
 

@@ -24,7 +24,7 @@ from wiretape.db.leases import (
     leased_fingerprints,
     stop_calls,
 )
-from wiretape.db.load import UnknownCallError, load_analysis, load_recording
+from wiretape.db.load import DamagedCallError, DamagedCalls, UnknownCallError, load_analysis, load_recording
 from wiretape.db.space import empty_wal, wal_bytes
 from wiretape.db.store import (
     ANSWER_COLUMNS,
@@ -139,6 +139,7 @@ class Reanalysis:
     #: Calls without their bytes, which keep the figures that they had.
     pruned: int = 0
     masked: int = 0
+    damaged: DamagedCalls = field(default_factory=DamagedCalls)
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     fields: Counter[str] = field(default_factory=Counter)
 
@@ -153,6 +154,9 @@ def reanalyze(
             recording, old = load_recording(connection, call_id), load_analysis(connection, call_id)
         except UnknownCallError:
             continue  # pruned meanwhile
+        except DamagedCallError as error:
+            result.damaged.errors.append(error)
+            continue
         if mask and (masked := _mask_stored(connection, call_id, recording, old, rules)):
             recording = masked
             result.masked += 1

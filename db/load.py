@@ -1,6 +1,7 @@
 """Reads recordings and analyses back, exactly as they were stored."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from difflib import get_close_matches
 from itertools import starmap
@@ -13,6 +14,7 @@ import msgspec
 from wiretape.analysis.analyze import Analysis
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.headers import Headers
+from wiretape.core.jsontext import shorten
 from wiretape.core.recording import (
     Chunk,
     End,
@@ -35,7 +37,6 @@ _JUDGED = "id NOT IN (SELECT call_id FROM _leases)"
 _MIN_UID_PREFIX = 8
 _decode_headers = msgspec.json.Decoder(Headers).decode
 _decode_tags = msgspec.json.Decoder(dict[str, str]).decode
-_MAX_SPARE_PARTS = 1000
 
 
 class UnknownCallError(WiretapeError):
@@ -45,6 +46,27 @@ class UnknownCallError(WiretapeError):
 class DamagedCallError(WiretapeError):
     def __init__(self, call_id: int, cause: Exception) -> None:
         super().__init__(f"call {call_id} is damaged in the database: {cause}")
+        self.call_id = call_id
+
+
+class DamagedCalls:
+    """Lets a command finish with the sound calls, and then fail with the numbers of the others."""
+
+    def __init__(self) -> None:
+        self.errors: list[DamagedCallError] = []
+
+    @contextmanager
+    def skipping(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedCallError as error:
+            self.errors.append(error)
+
+    def raise_if_any(self) -> None:
+        if self.errors:
+            others = shorten(", ".join(str(error.call_id) for error in self.errors[1:]), 200)
+            left_out = f"It was left out, as were these: {others}" if others else "It was left out"
+            raise WiretapeError(f"{self.errors[0]}. {left_out}")
 
 
 def find_call(connection: Connection, reference: str) -> int:
@@ -120,8 +142,6 @@ def load_requests(connection: Connection, call_ids: list[int]) -> Iterator[Store
             body_parts = load_body_parts(connection, row["request_parts"], known)
         except ValueError as error:
             raise DamagedCallError(row["id"], error) from error
-        if len(known) > 2 * len(body_parts) + _MAX_SPARE_PARTS:
-            known.clear()
         yield StoredRequest(row["id"], row["session"], head, body_parts, _marks(row))
 
 

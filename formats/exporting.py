@@ -10,7 +10,7 @@ from typing import IO, Any
 from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
-from wiretape.db.load import load_recording
+from wiretape.db.load import DamagedCalls, load_recording
 from wiretape.db.runs import read_run
 from wiretape.formats.files import has_yaml_suffix
 from wiretape.formats.har.writing import write_har
@@ -47,6 +47,7 @@ class Exporter:
     masked: int = 0
     #: The ids of the calls whose outcome did not survive scrubbing.
     rejudged: list[int] = field(default_factory=list)
+    damaged: DamagedCalls = field(default_factory=DamagedCalls)
 
     def write(self, rows: Iterable[Row], file: IO[bytes], *, has_sockets: bool) -> None:
         """Writes the calls that these rows of the `calls` table describe."""
@@ -58,13 +59,14 @@ class Exporter:
             case Format.HAR:
                 write_har(self._recordings(rows), file, self.rules)
             case Format.PARQUET:
-                write_parquet(map(self._figures, rows), file)
+                write_parquet(self._sound_figures(rows), file)
             case Format.HTML:
                 write_html(self._run(list(rows)), file, self.rules)
 
     def _run(self, rows: list[Row]) -> list[RunCall]:
         by_id = {row["id"]: row for row in rows}
-        calls = read_run(zip(by_id, self._recordings(rows), strict=True), self.rules)
+        ids = {row["uid"]: row["id"] for row in rows}
+        calls = read_run(((ids[each.uid], each) for each in self._recordings(rows)), self.rules)
         for call in calls:
             # Filler can make two histories alike, so the links of the real text hold.
             call.previous = by_id[call.id]["previous"] or call.previous
@@ -72,11 +74,18 @@ class Exporter:
         return calls
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
+        parts: dict[int, bytes] = {}
         for row in rows:
-            stored = load_recording(self.connection, row["id"])
-            recording = redact(stored)
-            self.masked += recording != stored
-            yield self._scrubbed(recording, row["id"]) if self.scrubbing else recording
+            with self.damaged.skipping():
+                stored = load_recording(self.connection, row["id"], parts)
+                recording = redact(stored)
+                self.masked += recording != stored
+                yield self._scrubbed(recording, row["id"]) if self.scrubbing else recording
+
+    def _sound_figures(self, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
+        for row in rows:
+            with self.damaged.skipping():
+                yield self._figures(row)
 
     def _figures(self, row: Row) -> dict[str, Any]:
         """A call's row, with the secrets in its texts masked. Few rows need their request read for that."""

@@ -10,16 +10,26 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from wiretape.analysis.analyze import analyze
-from wiretape.core.recording import Recording
+from wiretape.core.recording import MB, Recording
 from wiretape.core.rules import Rules
 from wiretape.core.sessions import checked_session
 from wiretape.db.connection import in_current_format, open_database
-from wiretape.db.merge import Imported, add_calls, delete_calls, list_source, missing_calls, source_calls
+from wiretape.db.merge import (
+    Imported,
+    JudgedCall,
+    add_calls,
+    delete_calls,
+    list_source,
+    missing_calls,
+    source_calls,
+)
 from wiretape.formats.checks import check_recording, unfolded
 from wiretape.formats.detection import read_calls
 from wiretape.formats.files import Spilled, SpillFile, is_database
 from wiretape.privacy.redaction import redact
+from wiretape.runs.calls import RunReader
+
+_MAX_BYTES_PER_READER = 32 * MB
 
 #: Gives the items back, given a description and how many there are, if that is known.
 Progress: TypeAlias = Callable[[Iterable[Any], str, int | None], AbstractContextManager[Iterable[Any]]]
@@ -60,7 +70,16 @@ def _stage(
 ) -> list[Spilled]:
     with progress(_wanted_calls(result), "Reading", None) as recordings:
         calls = (_prepared(recording, session) for recording in recordings)
-        return [spill.put(pickle.dumps((call, analyze(call, rules)))) for call in calls]
+        return [spill.put(pickle.dumps(judged)) for judged in _judged(calls, rules)]
+
+
+def _judged(calls: Iterable[Recording], rules: Rules) -> Iterator[JudgedCall]:
+    reader, size = RunReader(rules), 0
+    for call in calls:
+        # A reader parses a resent message once, and holds on to it for that.
+        if (size := size + len(call.request.body)) > _MAX_BYTES_PER_READER:
+            reader, size = RunReader(rules), 0
+        yield call, reader.read(0, call).analysis
 
 
 def _add_staged(target: Connection, staged: list[tuple[Imported, list[Spilled]]]) -> None:

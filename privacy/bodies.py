@@ -64,9 +64,10 @@ def find_in_request(body: bytes, content_type: str, known: KnownSecrets) -> list
     elif _FORM_START.match(body):
         spans += _shifted(url_credentials("?" + body.decode("latin-1")), -1)
     sections = list(_sections(body))
+    searches = [partial(_find_in_section, is_message=each, is_json=not boundary) for each in (False, True)]
     for start, text, is_message in sections:
-        search = partial(_find_in_section, is_message=is_message, is_json=not boundary)
-        spans += _shifted(_cached(search, text, (is_message, not boundary)), start)
+        if found := _cached(searches[is_message], text, (is_message, not boundary)):
+            spans += _shifted(found, start)
     values = frozenset(body[start:stop] for start, stop in spans)
     secrets = [*values, *map(unquote_to_bytes, values)]
     known.learn(secrets)
@@ -80,16 +81,16 @@ def find_in_request(body: bytes, content_type: str, known: KnownSecrets) -> list
 def _sections(body: bytes) -> Iterator[tuple[int, bytes, bool]]:
     """Cut a body into its messages and what lies around them. Yields each start, text, and which it is."""
     done = position = 0
-    follows_bracket = False
+    before = b""
     for part in split_request(body):
         opening = _MESSAGE.match(part)
-        if opening and (opening[1] or follows_bracket):
+        if opening and (opening[1] or before[-100:].rstrip().endswith(b"[")):
             if done < position:
                 yield done, body[done:position], False
             yield position, part, True
             done = position + len(part)
         position += len(part)
-        follows_bracket = part[-100:].rstrip().endswith(b"[")
+        before = part
     yield done, body[done:], False
 
 

@@ -32,7 +32,7 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Outcome
 from wiretape.core.units import format_count, format_ms
 from wiretape.db.connection import snapshot
-from wiretape.db.load import check_session
+from wiretape.db.load import DamagedCalls, check_session
 from wiretape.db.reports.browsing import with_open_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
@@ -75,25 +75,29 @@ def command(
     """
     if full and not as_json:
         raise WiretapeError("--full goes with --json: to read one call in full, use `wiretape show ID`")
+    damaged = DamagedCalls()
     with resolver(database) as found:
         connection, filters = _open(found, name, filters)
         # A session that is being followed may not have its first call yet.
         if filters.session is not None and not follow:
             check_session(connection, filters.session)
         if follow:
+            calls = _follow(connection, filters, limit)
             with suppress(KeyboardInterrupt):
-                _print_each(_with_details(connection, _follow(connection, filters, limit), full), as_json)
+                _print_each(_with_details(connection, calls, damaged) if full else calls, as_json)
+            damaged.raise_if_any()
             return
         with snapshot(connection):
             filters = with_open_calls(connection, filters)
             calls = list_calls(connection, filters, limit)
             if as_json:
-                print_json_array(_with_details(connection, calls, full))
+                print_json_array(_with_details(connection, calls, damaged) if full else calls)
             else:
                 _print_table(list(calls))
                 warn_of_outdated_verdicts(connection, database)
             if limit and (total := count_calls(connection, filters)) > limit:
                 say(f"These are the latest {limit:,} of {total:,}: --limit 0 lists all.", "dim")
+    damaged.raise_if_any()
 
 
 def _open(found: Resolver, name: str | None, filters: Filters) -> tuple[Connection, Filters]:
@@ -107,8 +111,12 @@ def _open(found: Resolver, name: str | None, filters: Filters) -> tuple[Connecti
     return found.connection, replace(filters, session=source)
 
 
-def _with_details(connection: Connection, calls: Iterable[CallRow], full: bool) -> Iterable[CallRow]:
-    return (call | call_details(connection, call["id"]) for call in calls) if full else calls
+def _with_details(
+    connection: Connection, calls: Iterable[CallRow], damaged: DamagedCalls
+) -> Iterator[CallRow]:
+    for call in calls:
+        with damaged.skipping():
+            yield call | call_details(connection, call["id"])
 
 
 def _follow(connection: Connection, filters: Filters, limit: int) -> Iterator[CallRow]:

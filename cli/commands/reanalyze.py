@@ -50,3 +50,4 @@ def command(session: str | None, mask: bool, database: Path) -> None:
         print(f"Left alone {plural(result.pruned, 'call')} whose bytes were pruned.")
     if not wiped:
         warn("another program is holding the database, so its files may keep the secrets: run this again")
+    result.damaged.raise_if_any()

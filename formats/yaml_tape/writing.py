@@ -81,7 +81,7 @@ class _CallWriter:
         old = self._old and self._old.calls.get(recording.uid)
         keeps_lines = old and old.still_describes(recording, self._recorded_uids)
         entry = {
-            "tests": list(recording.tests),
+            "tests": recording.tests[0] if len(recording.tests) == 1 else recording.tests,
             **(msgspec.to_builtins(recording.script) if recording.script else self._recorded(recording)),
         }
         if old and keeps_lines:

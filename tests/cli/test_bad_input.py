@@ -1,5 +1,6 @@
 """Each mistake gives one clear line and a non-zero exit, and changes nothing."""
 
+import json
 import socket
 import sqlite3
 from contextlib import closing
@@ -123,3 +124,15 @@ def test_a_likely_slip_gets_the_way_out(database, command, status, hint):
 def test_a_mistyped_setting():
     Path("wiretape.toml").write_text("stall_secnds = 3")
     assert "did you mean stall_seconds?" in refused_unchanged(*RECORD.split())
+
+
+def test_a_damaged_request_is_named_and_does_not_cost_the_other_calls(database):
+    chat.store(database, *(chat.recording(body=chat.question(prompt)) for prompt in "ABC"))
+    execute(database, "UPDATE _exchanges SET request_parts = '[999]' WHERE call_id = 2")
+    commands = ["calls --json --full", "reanalyze", "export -o t.yaml", "export -o t.html"]
+    listed, judged, *_ = results = [invoke(*command.split(), status=1) for command in commands]
+    assert all("call 2 is damaged" in result.stderr for result in results)
+    assert [call["id"] for call in json.loads(listed.stdout)] == [1, 3]
+    assert "Reanalyzed 2 calls" in judged.stdout
+    invoke("export", "--call", 2, "-o", "t.yaml", status=1)
+    assert len(json.loads(invoke("calls", "t.yaml", "--json").stdout)) == 2
