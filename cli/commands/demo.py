@@ -11,15 +11,7 @@ import click
 from rich.text import Text
 
 from wiretape.cli.demo.history import DEMO_RULES, add_history
-from wiretape.cli.demo.scenes import (
-    NOTICE_SCENE,
-    Received,
-    Scene,
-    fetch,
-    record_scenes,
-    record_with_the_guard,
-    serving,
-)
+from wiretape.cli.demo.scenes import NOTICE_SCENE, Received, Scene, fetch, record_scenes, serving
 from wiretape.cli.options import port_option
 from wiretape.cli.output import console, outcome_label, print_table, say
 from wiretape.cli.wording import call_line, command_line, explanation, model_label
@@ -72,12 +64,12 @@ def _fill(database: Path) -> int:
     """Records the demo's calls, and returns the id of one that is worth a look."""
     screen = console()
     screen.print("Recording made-up calls from a stand-in provider on this machine…\n", style="bold")
-    calls = record_scenes(database)
+    calls, attempts = record_scenes(database)
     _print_verdicts(calls)
     received, call = next((received, call) for scene, received, call in calls if scene is NOTICE_SCENE)
     _replay(database, call, received)
     screen.print("\nThe same request with --guard retry. The app gets only the last attempt:", style="bold")
-    for attempt in record_with_the_guard(database):
+    for attempt in attempts:
         screen.print(call_line(attempt, screen.width), soft_wrap=True)
     with open_database(database) as connection:
         added = add_history(connection, datetime.now(UTC), DEMO_RULES)

@@ -1,7 +1,6 @@
 """`wiretape sweep`."""
 
 import shlex
-import signal
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -89,10 +88,6 @@ def command(
             "Put the command to sweep after --, as in: wiretape sweep SOURCE -- python app.py"
         )
     check_command(wrapped)
-    # The runs are in sessions of their own, so they have to be ended from here.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
     options = ReplayOptions(sources=names + sessions, speed=0, format_option=as_flag, **chosen)
     warn("the command runs once for each trial, and so do its real tools and all else that it changes")
     try:

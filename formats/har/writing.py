@@ -16,16 +16,7 @@ from wiretape.core.compression import UndecodableError, decode_body
 from wiretape.core.framing.sse import ServerSentEvents
 from wiretape.core.headers import Headers, header
 from wiretape.core.installation import installed
-from wiretape.core.recording import (
-    End,
-    Ending,
-    GuardAction,
-    NoteKind,
-    Recording,
-    Request,
-    Response,
-    to_timestamp,
-)
+from wiretape.core.recording import End, Ending, NoteKind, Recording, Request, Response, to_timestamp
 from wiretape.core.rules import Rules
 from wiretape.formats.har.reading import WiretapeFields
 from wiretape.formats.har.sockets import har_messages
@@ -62,31 +53,28 @@ def _socket_entry(connection: str, turns: list[Recording], rules: Rules) -> Json
     ending = last.end.ending if last.end else Ending.RECORDER_STOPPED
     if any(note.kind is NoteKind.CUT for note in last.notes) and ending is Ending.CLEAN:
         ending = Ending.UPSTREAM_CUT
-    own = WiretapeFields(
-        connection,
-        first.session,
-        ending,
-        machine=first.machine,
-        calls=[(turn.uid, tuple(sorted(turn.marks))) for turn in turns],
-        tags=dict(first.tags),
-        guard=_guard_actions(turns),
-        attempts=_attempts(turns),
-    )
+    calls = [(turn.uid, tuple(sorted(turn.marks))) for turn in turns]
+    own = _own_fields(turns, uid=connection, ending=ending, calls=calls)
     return _entry(replace(first, request=request, chunks=()), rules) | {
         "comment": ", ".join(analyze(turn, rules).outcome for turn in turns),
         "_resourceType": "websocket",
         "_webSocketMessages": msgspec.to_builtins(har_messages(turns)),
-        "_wiretape": msgspec.to_builtins(own),
+        "_wiretape": own,
     }
 
 
-def _guard_actions(calls: list[Recording]) -> dict[str, GuardAction]:
-    return {call.uid: call.end.guard for call in calls if call.end and call.end.guard}
-
-
-def _attempts(calls: list[Recording]) -> dict[str, tuple[int, str | None]]:
-    ends = {call.uid: call.end for call in calls}
-    return {uid: (end.attempt, end.attempt_group) for uid, end in ends.items() if end and end.attempt}
+def _own_fields(recordings: list[Recording], **fields: Any) -> Any:
+    """Returns `_wiretape` for an entry, which is one call or the turns of one WebSocket."""
+    first, ends = recordings[0], {each.uid: each.end for each in recordings if each.end}
+    own = WiretapeFields(
+        session=first.session,
+        machine=first.machine,
+        tags=dict(first.tags),
+        guard={uid: end.guard for uid, end in ends.items() if end.guard},
+        attempts={uid: (end.attempt, end.attempt_group) for uid, end in ends.items() if end.attempt},
+        **fields,
+    )
+    return msgspec.to_builtins(own)
 
 
 def _entry(recording: Recording, rules: Rules) -> Json:
@@ -95,17 +83,6 @@ def _entry(recording: Recording, rules: Rules) -> Json:
     wait = analysis.headers_ms if recording.response else analysis.duration_ms
     receive = max((analysis.duration_ms or 0) - (wait or 0), 0)
     marks = tuple(sorted(recording.marks))
-    own = WiretapeFields(
-        recording.uid,
-        recording.session,
-        end.ending,
-        end.detail,
-        recording.machine,
-        marks,
-        tags=dict(recording.tags),
-        guard=_guard_actions([recording]),
-        attempts=_attempts([recording]),
-    )
     return {
         "startedDateTime": to_timestamp(recording.started_us),
         "time": round((wait or 0) + receive, 3),
@@ -116,7 +93,9 @@ def _entry(recording: Recording, rules: Rules) -> Json:
         "comment": f"{analysis.outcome}: {analysis.reason}",
         "_resourceType": "fetch",
         "_eventSourceMessages": _timed_events(recording),
-        "_wiretape": msgspec.to_builtins(own),
+        "_wiretape": _own_fields(
+            [recording], uid=recording.uid, ending=end.ending, detail=end.detail, marks=marks
+        ),
     }
 
 
