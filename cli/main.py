@@ -131,7 +131,7 @@ class _RootGroup(click.Group):
 
 def _hint(error: click.UsageError, command: str | None) -> str | None:
     """Returns a better message for a session that was given as an argument where it is an option."""
-    if "extra argument" in error.message and command in ("calls", "stats", "prune", "reanalyze"):
+    if "extra argument" in error.message and command in ("stats", "prune", "reanalyze"):
         return f"{error.message}. To choose a session, use --session NAME."
     return None
 

@@ -62,6 +62,7 @@ class Exporter:
                 write_parquet(self._sound_figures(rows), file)
             case Format.HTML:
                 write_html(self._run(list(rows)), file, self.rules)
+        self.damaged.raise_if_any()
 
     def _run(self, rows: list[Row]) -> list[RunCall]:
         by_id = {row["id"]: row for row in rows}

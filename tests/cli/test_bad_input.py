@@ -92,7 +92,6 @@ def test_a_malformed_url(url, cause):
         ("replay missing.jsonl --port 0", "missing.jsonl"),
         ("replay --speed -1", "--speed takes 0"),
         ("replay --speed nan", "--speed takes 0"),
-        ("replay --port 0 --fault cut", "the forms are"),
         ("replay --port 0 --ignore a[", "is not a path"),
         ("prune", "say what to prune"),
         ("prune --max-size lots", "--max-size: 'lots' is not a size"),
@@ -109,7 +108,8 @@ def test_a_bad_option(command, cause):
         ("sweep test sh app.sh", 2, "put -- before it"),
         ("replay test sh app.sh --port 0", 1, "put -- before it"),
         ("replay 1 --port 0", 1, "use --call 1"),
-        ("calls test", 2, "use --session NAME"),
+        ("stats test", 2, "use --session NAME"),
+        ("replay --port 0 --fault cut", 1, "the forms are"),
         ("recrod", 2, "Did you mean 'record'?"),
         ("export -o app.sh", 1, "is not an earlier export"),
     ],
@@ -134,5 +134,3 @@ def test_a_damaged_request_is_named_and_does_not_cost_the_other_calls(database):
     assert all("call 2 is damaged" in result.stderr for result in results)
     assert [call["id"] for call in json.loads(listed.stdout)] == [1, 3]
     assert "Reanalyzed 2 calls" in judged.stdout
-    invoke("export", "--call", 2, "-o", "t.yaml", status=1)
-    assert len(json.loads(invoke("calls", "t.yaml", "--json").stdout)) == 2

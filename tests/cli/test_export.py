@@ -87,8 +87,8 @@ def test_a_scrubbed_failure_has_its_notice_and_no_other_text(three):
 
 
 def test_scrubbing_says_when_it_has_changed_an_outcome(database):
-    Path("wiretape.toml").write_text('notice_patterns = ["(?<=blue, but )sorry"]')
-    store(database, recording([content("blue, but sorry"), finish(), DONE]))
+    Path("wiretape.toml").write_text('fail_on = ["leaked_markup"]')
+    store(database, recording([content("Blue<|im_end|>"), finish(), DONE]))
     assert "call 1 gets another outcome" in invoke("export", "--scrub", "-o", TAPE).stderr
 
 

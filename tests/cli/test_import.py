@@ -22,7 +22,9 @@ def files():
     """One of each kind, under names that say nothing of it."""
     echo = f'{{"error": "bad key {CANARY}"}}'.encode()
     save_tape([recording(NOTICE, request_headers=[("X-Api-Key", CANARY)])], Path("a"))
-    Path("b").write_text(har(entry(), entry(url="https://shop.invalid/", headers={})))
+    page = entry(url="https://shop.invalid/", method="GET", headers={})
+    del page["request"]["postData"]
+    Path("b").write_text(har(entry(), page))
     Path("c").write_text(cassette(interaction(echo, status=401)))
     return ["a", "b", "c"]
 

@@ -1,6 +1,7 @@
 """What each released format stored must open whole in every later release. Never change these files.
 
 N.sqlite and N.jsonl hold the same made-up calls in format N, and N.json is their `calls --json --full`.
+3.yaml holds those of format 2 as a YAML tape, and then four scripted calls.
 """
 
 import json
@@ -65,6 +66,19 @@ def test_a_released_tape_imports_whole_and_replays(version):
         assert [call[name] for name in OBSERVED] == [then[name] for name in OBSERVED]
     with wiretape.replaying(HERE / f"{version}.jsonl", call=1, speed=0) as replay:
         assert fetch(replay.url).chunks == chat.HEALTHY
+
+
+def test_the_released_yaml_tape_imports_whole_and_replays():
+    invoke("import", HERE / "3.yaml")
+    imported, released = calls("--full"), released_calls(2)
+    kept = ("session", "url", "status", "ending", "request", "text", "tool_calls", "tags", "guard")
+    for call, then in zip(imported[:-4], released, strict=True):
+        assert [call[name] for name in kept] == [then[name] for name in kept]
+    assert [call["outcome"] for call in imported[-4:]] == ["complete", "token_limit", "notice", "http_error"]
+    with wiretape.replaying(HERE / "3.yaml", speed=0) as replay:
+        assert fetch(replay.url, released[0]["request"]).chunks == chat.HEALTHY
+        fetch(replay.url, "And the weather?")
+        assert replay.calls[-1].tool_calls == [{"name": "forecast", "arguments": '{"city":"Oslo"}'}]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
