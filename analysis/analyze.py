@@ -4,10 +4,11 @@ from collections.abc import Generator
 from dataclasses import asdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wiretape.analysis.link_keys import LinkKeys, link_keys
 from wiretape.analysis.parsed import ParsedCall
-from wiretape.analysis.pricing import cost_usd, price_version
+from wiretape.analysis.pricing import cost_usd, own_price, price_version
 from wiretape.analysis.reader import BodyReader
 from wiretape.analysis.side_calls import is_retrieval, is_side_call
 from wiretape.analysis.user_text import latest_message, searchable_text
@@ -17,6 +18,8 @@ from wiretape.core.jsontext import storable
 from wiretape.core.recording import Chunk, End, Recording, Response, to_datetime
 from wiretape.core.rules import CallWarning, Outcome, Rules
 from wiretape.providers.answer import Choice, label
+from wiretape.providers.registry import dialect_named
+from wiretape.providers.usage import Bill, Usage
 
 #: Raise this when a change gives stored calls a different result.
 ANALYZER_VERSION = 3
@@ -68,6 +71,7 @@ class Analysis(Struct, frozen=True, kw_only=True):
     reasoning: str
     tool_calls: tuple[ToolCall, ...]
     searchable: str
+    possible_notice: str
 
     #: None for a call that was judged before there were links.
     link_keys: LinkKeys | None = None
@@ -93,6 +97,7 @@ def analyze_call(call: ParsedCall, rules: Rules) -> Analysis:
     recording, body, timing = call.recording, call.body, call.timing
     response, end = recording.response, recording.end
     side_call = is_side_call(recording.request, body)
+    is_repeat = is_retrieval(recording.request, body)
     prompt = latest_message(call.prompt.parts)[-MAX_PROMPT_CHARACTERS:]
     answer = body.answer
     outcome, reason, warnings, notice = judge(call, rules)
@@ -111,8 +116,8 @@ def analyze_call(call: ParsedCall, rules: Rules) -> Analysis:
         notice=storable(notice.text) if notice and notice.evidence else None,
         error=_optional_text(_error(recording, body, outcome)),
         finish_reason=_optional_text(first.finish_reason),
-        **asdict(answer.known_usage),
-        cost_usd=_cost(recording, body, rules),
+        **asdict(Usage() if is_repeat else answer.known_usage),
+        cost_usd=None if is_repeat else _cost(recording, body, rules),
         headers_ms=_arrival_ms(response),
         first_byte_ms=_arrival_ms(next(iter(recording.chunks), None)),
         first_token_ms=_ms(timing.first_token_us),
@@ -127,6 +132,7 @@ def analyze_call(call: ParsedCall, rules: Rules) -> Analysis:
         side_call=side_call,
         prompt=storable(prompt),
         searchable=storable(searchable_text(call, prompt)),
+        possible_notice=storable(notice.text) if notice and not notice.evidence else "",
         link_keys=link_keys(call, side_call=side_call),
         text=storable("".join(first.deltas)),
         reasoning=storable("".join(first.reasoning)),
@@ -138,6 +144,21 @@ def analyze_call(call: ParsedCall, rules: Rules) -> Analysis:
     )
 
 
+def reprice(stored: Analysis, recording: Recording, rules: Rules) -> Analysis:
+    """Price a call whose bodies are gone by the token counts that were stored."""
+    models = [model for model in (stored.response_model, stored.request_model) if model]
+    # A cost that it has rests on details which the counts lack, so only the user's own price outranks it.
+    if stored.side_call or (stored.cost_usd is not None and not own_price(models, rules)):
+        return stored
+    dialect = dialect_named(stored.dialect)
+    usage = Usage(**{name: getattr(stored, name) for name in asdict(Usage())})
+    bill = Bill({} if dialect.has_transcript else {"output_tokens": 0}, local=dialect.runs_locally)
+    cost = cost_usd(usage, models, recording.request.url, to_datetime(recording.started_us), rules, bill)
+    if cost in (None, stored.cost_usd):
+        return stored
+    return replace(stored, cost_usd=cost, price_version=price_version(rules))
+
+
 def _error(recording: Recording, body: BodyReader, outcome: Outcome) -> str | None:
     if outcome is Outcome.UNREACHABLE and recording.end:
         return recording.end.detail
@@ -145,8 +166,6 @@ def _error(recording: Recording, body: BodyReader, outcome: Outcome) -> str | No
 
 
 def _cost(recording: Recording, body: BodyReader, rules: Rules) -> float | None:
-    if is_retrieval(recording.request, body):
-        return None
     answer = body.answer
     models = [model for model in (answer.model, body.request_model) if model]
     # Where only the URL names the model, its name can say more, as a region or a profile does.

@@ -22,6 +22,7 @@ _STEMS = {
     "unsupported unreachable invalid malformed at.capacity (?:too|is|are|server|service|model|system).busy "
     "under.maintenance too.(?:long|large)$ (?:did.not|didn.t|not).respond stalled unexpected.eof broke.off "
     "(?:a|an).(?:problem|issue).(?:occurred|came|arose) (?:encountered|into|was|had).an?.(?:problem|issue) "
+    "no$.{1,30}available connection.{1,30}(?:lost|closed|dropped) closed.(?:early|unexpectedly|prematurely) "
     "technical.(?:difficult|issue|problem) having.trouble can(?:no|.)t.(?:connect|reach|process)",
     "Turkish": "hata$ hatası hatayla başarısız zaman.aşımı kesildi kesinti koptu tamamlanamadı "
     "oluşturulamadı üretilemedi alınamadı durduruldu tekrar.dene yeniden.dene sorun.oluştu kullanılamıyor "
@@ -69,6 +70,7 @@ _FRAGMENTS = {
 _SERVICE = re.compile(
     r"\b(?:upstream|proxy|gateway|provider|backend|relay|quota|credits|api[ _-]?(?:key|error)|rate.?limit"
     r"|usage limit|please (?:try again|retry)|(?:error|http|status|code)\W{0,3}[45]\d\d\b)"
+    r"|\b(?:econn(?:reset|refused)|etimedout|errno \d|fetch failed|socket hang up|add credit|top up your)"
     r"|上游|代理|网关|渠道|额度|配额|密钥",
     re.IGNORECASE,
 )

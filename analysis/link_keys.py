@@ -20,6 +20,7 @@ from wiretape.core.recording import Ending, GuardAction, Recording
 from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining
 from wiretape.providers.requests import thread_in_path
+from wiretape.providers.stops import NOTHING_GENERATED
 
 #: A shorter answer, such as "Yes.", is given in many conversations.
 MIN_TELLING_CHARACTERS = 40
@@ -58,6 +59,8 @@ class LinkKeys(Struct, frozen=True, array_like=True):
     early_us: int = 0
     #: If the request ends in the assistant's words: the answer before them, in case they are a prefill.
     seeks_before_prefill: AnswerDigest | None = None
+    #: The finished background response that it brought. Only the first call to bring one is counted.
+    background: int | None = None
 
     @property
     def in_thread(self) -> bool:
@@ -68,6 +71,8 @@ class LinkKeys(Struct, frozen=True, array_like=True):
 def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
     recording, end = call.recording, call.recording.end
     keys = replace(_conversation_keys(call, side_call=side_call), early_us=_early_us(recording))
+    if call.answer.bill.background and call.answer.response_id and _is_final(call) and not side_call:
+        keys = replace(keys, background=_digest([recording.request.host, call.answer.response_id]))
     if recording.tags:
         # Other tags mean another caller.
         keys = replace(keys, request=_digest([str(keys.request), *map(ascii, sorted(recording.tags))]))
@@ -75,6 +80,13 @@ def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
         group, is_retried = _digest([end.attempt_group]), end.guard is GuardAction.RETRIED
         keys = replace(keys, attempt_group=group, attempt=end.attempt, is_retried=is_retried)
     return keys
+
+
+def _is_final(call: ParsedCall) -> bool:
+    return any(
+        choice.stop and choice.finish_reason not in NOTHING_GENERATED
+        for choice in call.answer.choices.values()
+    )
 
 
 def _early_us(recording: Recording) -> int:

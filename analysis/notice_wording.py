@@ -36,7 +36,9 @@ _WARNING_SIGN = re.compile(r"[\s*_(\[]*[⚠❌❗‼⛔🚫🚨🛑🔴✖✗�
 _LABEL = re.compile(
     r"[\[【].+?[\]】](?!\()|([*_]{1,3})\S.*?\1|[(（<].+?[)）>]|(?![a-z]+ )[^\W\d][^:：\n.,\[【]{0,50}[:：]"
 )
-_JSON_ERROR = re.compile(r'\{\s*"(?:error|detail|message|code|type":\s*"error)')
+_JSON_ERROR = re.compile(r'\{\s*"(?:error|detail|message|code|(?:type|status)":\s*"error)')
+# A model says this of its task as often as a program does of itself.
+_OWN_INABILITY = re.compile(r"\bI(?: am| was|['’]m)? (?:unable to|could ?n[o'’]t)")
 
 
 class Wording(Enum):
@@ -80,7 +82,7 @@ def wording_of(text: str) -> Wording | None:
         return Wording.WARNING_SIGN
     if len(text) > MAX_PROSE_CHARACTERS:
         return None
-    if has_failure_word(opening):
+    if has_failure_word(_OWN_INABILITY.sub("", opening)):
         return Wording.PROSE_FAILURE
     return Wording.APOLOGY if apologises(opening) else None
 

@@ -63,6 +63,7 @@ _AFTER_TOKENS = Evidence(3, "arrived in one piece after token-sized deltas")
 _OVERSIZE = Evidence(1, "is far larger than the deltas before it")
 _INTERRUPTS = Evidence(2, "cuts into a sentence")
 _ALONE = Evidence(1, "is the whole answer")
+_STARTS_ANEW = Evidence(0, "does not continue the text before it")
 _OTHER_ID = Evidence(3, "came under another id or model than the rest")
 _USAGE_OVERDUE = Evidence(2, "came without the usage that was due")
 _NO_USAGE = Evidence(1, "came without usage")
@@ -158,6 +159,8 @@ def _delivery(body: BodyReader, choice: Choice, last: int, wording: Wording | No
         yield _OVERSIZE
     elif not before.strip():
         yield _ALONE
+    elif wording and (is_set_off or delta[0] == "\n") and _starts_anew(delta, before):
+        yield _STARTS_ANEW
     if (is_spliced or is_set_off) and _ends_mid_sentence(before):
         yield _INTERRUPTS
     if body.answer.identity_changed_at == choice.delta_events[last]:

@@ -13,7 +13,7 @@ from wiretape.providers.answer import Answer
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.prompts import read_prompt, read_reply
 from wiretape.providers.registry import find_route
-from wiretape.providers.requests import request_fields
+from wiretape.providers.requests import request_fields, socket_model
 from wiretape.providers.routes import Route
 
 
@@ -167,7 +167,10 @@ class ParsedCall:
         return reader.dialect if type(reader.dialect) is kind else kind(Answer(self.request_fields))
 
     def _new_reader(self) -> BodyReader:
-        return BodyReader(self.recording.request, self.recording.response, fields=self.request_fields)
+        body = BodyReader(self.recording.request, self.recording.response, fields=self.request_fields)
+        if self.recording.connection and not body.request_model:
+            body.request_model = socket_model(self.recording)
+        return body
 
 
 def omits_done(request: Request, rules: Rules) -> bool:

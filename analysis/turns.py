@@ -17,13 +17,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
 
+from wiretape.core.headers import SOCKET_MODEL_HEADER
 from wiretape.core.recording import MB, Chunk, End, Ending, Mark, NoteKind, Recording, SocketNote
 from wiretape.providers.base import Payload
 from wiretape.providers.registry import protocol_of_path
+from wiretape.providers.requests import model_in_url
 from wiretape.providers.sockets import SocketRole, TurnState, payload_of
 
 #: Past this the oldest are dropped, as when a microphone is open for long and nothing is asked.
@@ -136,6 +139,7 @@ class TurnSplitter:
         self._latest_us = handshake.started_us
         self._last: _SocketCall | None = None
         self._closed = False
+        self._model: str | None = None
         self.open: list[_SocketCall] = []
         if self._protocol is None:
             self._begin(handshake.started_us, b"", TurnState())
@@ -145,10 +149,13 @@ class TurnSplitter:
             return
         if self._protocol is None:
             self.open[0].add(message)
-        elif message.from_client:
-            self._add_sent(message, payload_of(message.data))
+            return
+        payload = payload_of(message.data)
+        self._model = self._protocol.model_in(payload) or self._model
+        if message.from_client:
+            self._add_sent(message, payload)
         else:
-            self._add_received(message, payload_of(message.data))
+            self._add_received(message, payload)
         self._latest_us = message.unix_us
 
     def close_frame(self, message: SocketMessage) -> None:
@@ -226,9 +233,13 @@ class TurnSplitter:
         return turn
 
     def _begin(self, unix_us: int, body: bytes, state: TurnState) -> _SocketCall:
-        draft = replace(
-            self._handshake, started_us=unix_us, request=replace(self._handshake.request, body=body)
-        )
+        request = replace(self._handshake.request, body=body)
+        if self._last and self._model and not model_in_url(request.url):
+            request = replace(
+                request,
+                headers=(*request.headers, (SOCKET_MODEL_HEADER, quote(self._model, errors="replace"))),
+            )
+        draft = replace(self._handshake, started_us=unix_us, request=request)
         self._last = _SocketCall(state.key, state.asked_as, report=self._on_turn(draft), started_us=unix_us)
         self.open.append(self._last)
         return self._last

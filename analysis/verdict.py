@@ -173,10 +173,9 @@ def _finished(body: BodyReader, notice: Notice | None) -> Verdict:
     if choice := _stopped_by(body, Stop.CANCELLED):
         return Outcome.CLIENT_ABORTED, f'Generation was cancelled (stop reason "{choice.finish_reason}").'
     if notice and notice.evidence:
-        return (
-            Outcome.NOTICE,
-            f"The text ends with {shorten(' '.join(notice.text.split()), 120)}, which {notice.evidence}.",
-        )
+        text = shorten(" ".join(notice.text.split()), 120)
+        quoted = text if text.endswith("]") else f'"{text}"'
+        return Outcome.NOTICE, f"The text ends with {quoted}, which {notice.evidence}."
     if choice := _stopped_by(body, Stop.FILTERED):
         return Outcome.FILTERED, f'A filter ended the answer (stop reason "{choice.finish_reason}").'
     if any(choice.refused for choice in body.answer.choices.values()):

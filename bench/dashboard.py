@@ -114,7 +114,7 @@ def copy_calls(connection: Connection) -> None:
         f"INSERT INTO calls SELECT {', '.join(columns)} FROM copies CROSS JOIN calls ON id = original_id",
         "INSERT INTO _exchanges SELECT copy_id, request_headers, request_parts, response, end_us, end_detail,"
         " lagged FROM copies CROSS JOIN _exchanges ON call_id = original_id",
-        "INSERT INTO answers SELECT copy_id, prompt, text, reasoning, tool_calls, searchable"
+        "INSERT INTO answers SELECT copy_id, prompt, text, reasoning, tool_calls, searchable, possible_notice"
         " FROM copies CROSS JOIN answers ON call_id = original_id",
     ):
         connection.execute(statement)

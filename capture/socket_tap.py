@@ -22,8 +22,10 @@ class SocketTap:
         self._epoch_us = time.time_ns() // 1000 - int(monotonic() * 1e6)
         accepted = handshake.response.headers
         self._readers = {side: FrameReader(accepted, from_client=side) for side in (True, False)}
-        opened = replace(handshake, started_us=self._now_us(), connection=uuid.uuid4().hex)
-        self._turns = TurnSplitter(opened, lambda call: self._open(replace(call, uid=uuid.uuid4().hex)))
+        # The first turn's uid names the socket, so that a replay knows it for the first.
+        self._next_uid = uuid.uuid4().hex
+        opened = replace(handshake, started_us=self._now_us(), connection=self._next_uid)
+        self._turns = TurnSplitter(opened, self._open)
 
     def pass_on(self, data: bytes, write: Callable[[bytes], None], *, from_client: bool) -> None:
         write(data)
@@ -57,7 +59,8 @@ class SocketTap:
 
     def _open(self, recording: Recording) -> Callable[[Observed], None]:
         capture, spool, started = self._capture, self._capture.spool, monotonic()
-        call = spool.open(recording)
+        call = spool.open(replace(recording, uid=self._next_uid))
+        self._next_uid = uuid.uuid4().hex
         capture.lag.start()
 
         def observe(observed: Observed) -> None:

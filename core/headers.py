@@ -9,6 +9,8 @@ Headers: TypeAlias = tuple[tuple[str, str], ...]
 
 #: Stored with a request in which a fork replaced the model, and never sent. It names the app's own.
 APP_MODEL_HEADER = "x-wiretape-app-model"
+#: Stored with a WebSocket's turn: the model that a message before its own turn named for the whole socket.
+SOCKET_MODEL_HEADER = "x-wiretape-socket-model"
 CHUNKED = ("Transfer-Encoding", "chunked")
 _STREAM_TYPES = ("event-stream", "eventstream", "ndjson", "jsonl", "stream+json")
 _FOLD = re.compile(r"\r?\n[ \t]+")

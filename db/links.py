@@ -9,6 +9,7 @@
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import asdict
 from datetime import datetime
 from sqlite3 import Connection
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from wiretape.analysis.link_keys import MAX_EARLY_US, AnswerDigest, LinkKeys
 from wiretape.core.recording import Recording, to_unix_us
 from wiretape.core.rules import Outcome
 from wiretape.db.migrations import migration_scripts
+from wiretape.providers.usage import Usage
 
 MAX_CANDIDATES = 64
 RETRY_WITHIN_US = 600_000_000
@@ -49,6 +51,12 @@ _ATTEMPT_BEFORE = f"""SELECT call_id, (SELECT previous FROM calls WHERE id = cal
 _ATTEMPT_AFTER = f"SELECT * {_ATTEMPT} + 1 {_NEXT}"
 _AWAITING = f"SELECT * FROM _links WHERE awaits = :offered AND {_LATER} {_NEXT}"
 _SENT_AGAIN = f"SELECT * FROM _links WHERE request = :request AND {_LATER} {_NEXT}"
+#: The figures of a call that only fetches a background response again.
+REFETCHED: dict[str, Any] = {"side_call": True, "cost_usd": None, **dict.fromkeys(asdict(Usage()))}
+_COUNT_ONCE = f"""UPDATE calls SET {", ".join(f"{name} = :{name}" for name in REFETCHED)}
+    WHERE NOT side_call AND id IN (
+        SELECT call_id FROM _links WHERE background = :background ORDER BY call_id LIMIT -1 OFFSET 1
+    )"""
 _decode_keys = msgspec.json.Decoder(LinkKeys).decode
 
 
@@ -70,6 +78,8 @@ def link_call(connection: Connection, call_id: int, analysis: Analysis) -> None:
         [call_id],
     ).fetchone()
     _add(connection, _CallPlace(call_id, session, to_unix_us(datetime.fromisoformat(started_at))), analysis)
+    if analysis.link_keys and analysis.link_keys.background:
+        connection.execute(_COUNT_ONCE, REFETCHED | {"background": analysis.link_keys.background})
 
 
 def stored_keys(connection: Connection, call_id: int) -> LinkKeys | None:
@@ -115,6 +125,7 @@ def _add(connection: Connection, place: _CallPlace, analysis: Analysis) -> None:
         "lead": offers and offers.lead,
         "history": offers and offers.history,
         "name": keys.name,
+        "background": keys.background,
         "awaits": _link(connection, place, keys),
     }
     connection.execute(f"REPLACE INTO _links ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)

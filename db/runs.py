@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Outcome, Rules
 from wiretape.db.connection import snapshot
-from wiretape.db.links import link_in_memory
+from wiretape.db.links import REFETCHED, link_in_memory
 from wiretape.db.load import check_session, load_analysis, load_recording
 from wiretape.runs.calls import RunCall, RunReader
 from wiretape.runs.transcript import Transcript, build_transcript
@@ -62,5 +62,10 @@ def read_run(recordings: Iterable[tuple[int, Recording]], rules: Rules) -> list[
 
 def _link(calls: list[RunCall]) -> None:
     links = link_in_memory((call.id, call.recording, call.analysis) for call in calls)
+    fetched = set()
     for call in calls:
         call.previous, call.retry_of = links[call.id]
+        if background := call.analysis.link_keys and call.analysis.link_keys.background:
+            if background in fetched:
+                call.analysis = replace(call.analysis, **REFETCHED)
+            fetched.add(background)

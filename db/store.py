@@ -13,7 +13,7 @@ from wiretape.core.rules import Outcome
 from wiretape.db.bodies import release_body, store_body
 from wiretape.db.links import link_call
 
-ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls", "searchable")
+ANSWER_COLUMNS = ("prompt", "text", "reasoning", "tool_calls", "searchable", "possible_notice")
 DERIVED_COLUMNS = tuple(
     name for name in Analysis.__struct_fields__ if name not in (*ANSWER_COLUMNS, "link_keys")
 )
@@ -173,7 +173,7 @@ def set_figures(connection: Connection, call_id: int, analysis: Analysis) -> Non
 def set_answer(connection: Connection, call_id: int, analysis: Analysis) -> None:
     connection.execute("DELETE FROM answers WHERE call_id = ?", [call_id])
     values = _values(analysis, ANSWER_COLUMNS)
-    connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)", [call_id, *values])
+    connection.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", [call_id, *values])
 
 
 def drop_bodies(connection: Connection, call_id: int) -> None:

@@ -25,7 +25,7 @@ _HARMLESS = re.compile(
     r"host|date|server|connection|keep-alive|upgrade|user-agent|accept|accept-encoding|cache-control|vary"
     r"|content-(type|length|encoding)|transfer-encoding|sec-websocket-(version|extensions|protocol)"
     r"|retry-after(-ms)?|x-should-retry|(x-|anthropic-)?rate-?limit[\w-]*|x-accel-buffering"
-    r"|(x-|apim-|x-amzn-)?request-?id|cf-ray|x-amzn-errortype|x-amzn-bedrock-content-type"
+    r"|(x-|apim-|x-amzn-)?request-?id|cf-ray|x-amzn-errortype|x-amzn-bedrock-content-type|x-wiretape-socket-model"
     r"|anthropic-(version|beta)|openai-(beta|version|processing-ms)|x-stainless-(lang|package-version|retry-count)",
     re.IGNORECASE,
 )

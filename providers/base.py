@@ -103,6 +103,8 @@ class Dialect:
     streams_arrays: ClassVar[bool] = False
     #: Whether its SDKs look each choice up in a list as long as the request's `n`.
     sdk_indexes_choices: ClassVar[bool] = False
+    #: Whether its server runs models on the user's own machine.
+    runs_locally: ClassVar[bool] = False
     #: Whether a prompt is cached without the request asking for it.
     caches_unasked: ClassVar[bool] = False
     #: Whether usage or another choice can follow the terminal marker, so that a stream ends with its body.

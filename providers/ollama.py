@@ -24,6 +24,7 @@ class Ollama(Dialect):
     path_is_shared = True
     terminal_marker = '"done": true'
     always_reports_usage = True
+    runs_locally = True
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -38,7 +39,7 @@ class Ollama(Dialect):
     def read(self, name: str, payload: Payload) -> None:
         answer = self.answer
         self.note_model(payload.get("model"))
-        answer.bill.local = True
+        answer.bill.local = self.runs_locally
         message = object_at(payload, "message")
         answer.add_reasoning(message.get("thinking") or payload.get("thinking"))
         answer.add_text(message.get("content") or payload.get("response"))

@@ -8,8 +8,9 @@ from urllib.parse import unquote
 import msgspec
 
 from wiretape.core.compression import UndecodableError, codings, decode_body
+from wiretape.core.headers import SOCKET_MODEL_HEADER, header
 from wiretape.core.jsontext import check_size, parse_json
-from wiretape.core.recording import Request
+from wiretape.core.recording import NoteKind, Recording, Request
 from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining, Payload, object_at
 from wiretape.providers.json_rpc import calls_mcp, has_mcp_header
@@ -22,6 +23,7 @@ from wiretape.providers.registry import (
     provider_of_host,
 )
 from wiretape.providers.routes import Action, Route
+from wiretape.providers.sockets import payload_of
 from wiretape.providers.usage import first_count
 
 #: The arrays that an agent resends, longer each time.
@@ -85,6 +87,15 @@ def requested_model(request: Request, fields: Payload) -> str | None:
         return in_form[1].decode()
     in_url = model_in_url(unquote(request.url[:2000]))
     return label(in_url[1]) if in_url else None
+
+
+def socket_model(turn: Recording) -> str | None:
+    """Find the model that only a session event before this turn names."""
+    protocol = protocol_of_turn(turn.request)
+    for note in turn.notes:
+        if protocol and note.kind is NoteKind.BEFORE and (model := protocol.model_in(payload_of(note.data))):
+            return model
+    return label(unquote(header(turn.request.headers, SOCKET_MODEL_HEADER) or ""))
 
 
 def model_in_url(url: str) -> re.Match[str] | None:

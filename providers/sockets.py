@@ -47,6 +47,8 @@ class SocketProtocol:
     dialect: type[Dialect]
     #: What a client waits for before its first turn, and how many messages it sends before that.
     greeting: ClassVar[tuple[str, Payload, int] | None] = None
+    #: The other messages with which a server may open a socket.
+    other_openings: ClassVar[tuple[str, ...]] = ()
 
     #: Its SDKs hear of an error only from a close frame.
     closes_on_error: ClassVar[bool] = False

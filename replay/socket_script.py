@@ -24,6 +24,7 @@ class RecordedSockets:
         self._played = played
         self._by_route: dict[Route, list[list[Entry]]] = {}
         self._following: dict[Entry, Entry] = {}
+        self._first: dict[Entry, Entry] = {}
         #: What the sockets that are open now expect, or have been served.
         self.claimed: set[Entry] = set()
 
@@ -42,6 +43,10 @@ class RecordedSockets:
     def following(self, entry: Entry) -> Entry | None:
         return self._following.get(entry)
 
+    def first(self, entry: Entry) -> Entry:
+        """The earliest turn of the same socket."""
+        return self._first.get(entry, entry)
+
     def _sockets(self, handshake: Request) -> list[list[Entry]]:
         route = route_of(handshake)
         if route not in self._by_route:
@@ -52,6 +57,7 @@ class RecordedSockets:
                     turns = sockets.setdefault(recording.connection or recording.uid, [])
                     if turns:
                         self._following[turns[-1]] = entry
+                        self._first[entry] = turns[0]
                     turns.append(entry)
             self._by_route[route] = list(sockets.values())
         return self._by_route[route]
@@ -71,16 +77,28 @@ class ScheduledMessage(NamedTuple):
     data: bytes = b""
 
 
-def opening_cues(recording: Recording, greeter: SocketProtocol | None) -> list[ScheduledMessage]:
-    """What came before a turn. On a new socket `greeter` is given, since the turn may not have been first."""
-    cues = [
-        _cue(note.after, note.at_us or 0, note) for note in recording.notes if note.kind is NoteKind.BEFORE
-    ]
-    if greeter and greeter.greeting:
-        word, payload, needs = greeter.greeting
-        if not any(word.encode() in cue.data for cue in cues):
-            cues.insert(0, ScheduledMessage(needs, 0, Opcode.TEXT, compact_json(payload).encode()))
-    return cues
+def opening_cues(recording: Recording) -> list[ScheduledMessage]:
+    """List what the server said before a turn."""
+    before = [note for note in recording.notes if note.kind is NoteKind.BEFORE]
+    return [_cue(note.after, note.at_us or 0, note) for note in before]
+
+
+def greeting_cues(turn: Recording, first: Recording, protocol: SocketProtocol) -> list[ScheduledMessage]:
+    """List what a new socket must say in addition, to begin at `turn`. `first` is its earliest at hand."""
+    if protocol.greeting is None:
+        return []
+    word, payload, needs = protocol.greeting
+    if _naming(turn, word):
+        return []
+    # A socket is named after its first turn.
+    if first.uid == first.connection or _naming(first, word, *protocol.other_openings):
+        return _naming(first, word)
+    # The turn was taken from the middle of a socket, whose greeting is not on the tape.
+    return [ScheduledMessage(needs, 0, Opcode.TEXT, compact_json(payload).encode())]
+
+
+def _naming(recording: Recording, *words: str) -> list[ScheduledMessage]:
+    return [cue for cue in opening_cues(recording) if any(word.encode() in cue.data for word in words)]
 
 
 def turn_cues(recording: Recording) -> tuple[list[ScheduledMessage], list[ScheduledMessage]]:

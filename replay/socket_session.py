@@ -26,7 +26,7 @@ from wiretape.providers.sockets import SocketRole, payload_of
 from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Play, Player
-from wiretape.replay.socket_script import ScheduledMessage, opening_cues, turn_cues
+from wiretape.replay.socket_script import ScheduledMessage, greeting_cues, opening_cues, turn_cues
 
 _CLOSE_SECONDS = 5
 _POLICY_VIOLATION, _TOO_BIG = 1008, 1009
@@ -169,7 +169,10 @@ class SocketSession:
     def _expect(self, entry: Entry, *, is_first: bool) -> None:
         recording = self._player.timed(entry)
         self._expected = entry
-        self._unsaid = deque(opening_cues(recording, self._protocol if is_first else None))
+        cues = opening_cues(recording)
+        if is_first and self._protocol:
+            cues = greeting_cues(recording, self._player.sockets.first(entry).load(), self._protocol) + cues
+        self._unsaid = deque(cues)
         self._between = self._start(self._lead_up_to(recording))
 
     async def _lead_up_to(self, recording: Recording) -> None:

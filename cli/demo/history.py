@@ -77,6 +77,7 @@ _UNFINISHED = ("cut", "no_marker", "stall", "abandoned")
 _ATTEMPTS = 3
 #: Two of the apps run under the guard, which acts on these fates.
 _GUARDS = {"ticket-triage": GuardAction.RETRIED, "code-review": GuardAction.RAISED}
+TOOLS = [{"type": "function", "function": {"name": "find_order"}}]
 _GUARDED = ("notice", "cut", "no_marker", "broken_tool_call")
 
 
@@ -170,7 +171,7 @@ def _request(app: _App, topic: Topic, ticket: int) -> Request:
         {"role": "system", "content": f"You help the users of a made-up shop. This is ticket {ticket}."},
         {"role": "user", "content": topic.question},
     ]
-    body = encode({"model": app.asks_for, "messages": messages, "stream": True})
+    body = encode({"model": app.asks_for, "messages": messages, "tools": TOOLS, "stream": True})
     headers = (("Host", urlsplit(app.url).netloc), ("Content-Type", "application/json"))
     return Request("POST", app.url, headers, body)
 

@@ -14,7 +14,7 @@ from wiretape._recording.local import LocalRecorder, RecorderOptions
 from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape.capture.spool import LAST_CALLS_SECONDS
-from wiretape.cli.demo.history import DEMO_RULES
+from wiretape.cli.demo.history import DEMO_RULES, TOOLS
 from wiretape.cli.output import warn
 from wiretape.db.reports.listing import CallRow
 
@@ -23,7 +23,6 @@ _SESSION = "made-up-demo"
 #: So that the demo need not wait the usual ten seconds for a stall.
 _STALL_SECONDS = 1.0
 _SETTINGS = Settings(prices=DEMO_RULES.prices, stall_seconds=_STALL_SECONDS)
-_TOOLS = [{"type": "function", "function": {"name": "find_order"}}]
 
 
 class Scene(NamedTuple):
@@ -57,7 +56,7 @@ class Received(NamedTuple):
 
 def fetch(url: str, scene: Scene) -> Received:
     messages = [{"role": "user", "content": scene.prompt}]
-    body = encode({"model": scene.model, "messages": messages, "tools": _TOOLS, "stream": True})
+    body = encode({"model": scene.model, "messages": messages, "tools": TOOLS, "stream": True})
     chunks = []
     with closing(HTTPConnection(url.removeprefix("http://"), timeout=10)) as connection:
         connection.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})

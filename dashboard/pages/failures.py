@@ -9,6 +9,7 @@ from typing import Any
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
 from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope
+from wiretape.db.reports.advice import patterns_line, possible_notices
 from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by, totals_by_tag
@@ -41,6 +42,8 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "tags": _worst_tags(connection, filters),
         "read": scope.narrowed_to(read.since),
         "causes": top(causes(connection, read), ROWS),
+        "possible": top(possible_notices(connection, filters), ROWS),
+        "patterns_line": lambda pattern: patterns_line([*scope.rules.notice_patterns, pattern]),
         "progress": _progress_chart(progress(connection, read), scope.narrowed_to(read.since)),
         "traced": scope.narrowed_to(traced.since),
         "retries": retry_counts(connection, traced),

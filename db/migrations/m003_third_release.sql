@@ -3,6 +3,10 @@ ALTER TABLE _exchanges ADD COLUMN attempt_group TEXT;
 ALTER TABLE _links ADD COLUMN early_us INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE _links ADD COLUMN attempt_group INTEGER;
 ALTER TABLE _links ADD COLUMN attempt INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE _links ADD COLUMN background INTEGER;
+CREATE INDEX _links_by_background ON _links (background) WHERE background IS NOT NULL;
+ALTER TABLE answers ADD COLUMN possible_notice TEXT NOT NULL DEFAULT ''; -- The ending that got that warning.
+CREATE INDEX answers_with_a_possible_notice ON answers (call_id) WHERE possible_notice != '';
 CREATE INDEX _links_by_attempt ON _links (session, attempt_group, attempt) WHERE attempt_group IS NOT NULL;
 
 -- The silent failures that the guard was watching.

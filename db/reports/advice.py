@@ -1,20 +1,24 @@
 """What the stored calls suggest that the user should do."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from sqlite3 import Connection, Row
 from typing import Any
 
 from wiretape.analysis.analyze import ANALYZER_VERSION
 from wiretape.core.recording import Ending
 from wiretape.core.rules import Outcome
+from wiretape.db.reports.failures import normalize_cause
 from wiretape.db.reports.filters import Filters
 from wiretape.providers.registry import dialect_named
 
 #: One such stream may simply have broken.
 MIN_STREAMS_WITHOUT_DONE = 2
 MAX_CALLS_SURVEYED = 2000
+_MAX_PATTERN_CHARACTERS = 80
 
 
 def outdated_verdicts(connection: Connection) -> int:
@@ -57,6 +61,47 @@ def hosts_without_done(connection: Connection, filters: Filters) -> list[str]:
     ):
         watch.add(row)
     return watch.hosts
+
+
+@dataclass
+class PossibleNotice:
+    #: The text and id of its latest call.
+    text: str
+    call_id: int
+    calls: int
+    prompts: set[str]
+
+    @property
+    def pattern(self) -> str:
+        """A regular expression for the start of the text, whatever its ids and quantities."""
+        words = normalize_cause(self.text)[:_MAX_PATTERN_CHARACTERS].split("#")
+        return "^" + r"\S+".join(re.escape(each).replace("\\ ", " ") for each in words)
+
+    @property
+    def recurs(self) -> bool:
+        """Whether it has ended answers to different prompts, as a model's own words seldom do."""
+        return len(self.prompts) > 1
+
+
+def possible_notices(connection: Connection, filters: Filters) -> list[PossibleNotice]:
+    """Group the latest endings that may be notices by their text. Those that recur come first."""
+    where, values = replace(filters, failed=False, outcomes=()).where()
+    found: dict[str, PossibleNotice] = {}
+    for call_id, text, prompt in connection.execute(
+        "SELECT call_id, possible_notice, prompt FROM answers INDEXED BY answers_with_a_possible_notice"
+        " WHERE possible_notice != ''"
+        f" AND EXISTS (SELECT 1 FROM calls WHERE id = answers.call_id AND {where})"
+        f" ORDER BY call_id DESC LIMIT {MAX_CALLS_SURVEYED}",
+        values,
+    ):
+        group = found.setdefault(normalize_cause(text), PossibleNotice(text, call_id, 0, set()))
+        group.calls += 1
+        group.prompts.add(prompt)
+    return sorted(found.values(), key=lambda group: (-len(group.prompts), -group.calls))
+
+
+def patterns_line(patterns: Iterable[str]) -> str:
+    return f"notice_patterns = {json.dumps(list(dict.fromkeys(patterns)), ensure_ascii=False)}"
 
 
 def settings_line(hosts: Iterable[str]) -> str:

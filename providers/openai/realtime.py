@@ -40,6 +40,7 @@ class RealtimeSocket(SocketProtocol):
         {"type": "session.created", "event_id": "event_wiretape", "session": {}},
         0,
     )
+    other_openings = ("session.updated", "conversation.created")
 
     def role(self, sent: Payload) -> SocketRole:
         return SocketRole.INTERRUPTS if sent.get("type") == "response.cancel" else super().role(sent)

@@ -148,3 +148,82 @@ def test_whatever_passes_is_kept_once_and_judged(path, steps):
 @given(st.lists(_PAYLOADS | st.lists(_PAYLOADS, max_size=3)))
 def test_no_live_message_upsets_the_verdict(steps):
     assert all(analyze(call, Rules()).outcome != "in_progress" for call in split(LIVE, *steps))
+
+
+def only(*arguments):
+    (turn,) = split(*arguments)
+    return analyze(turn, Rules())
+
+
+def test_xais_realtime_turns_are_read():
+    created, *_, done = sockets.realtime_events(1)
+    call = {"response_id": "resp_1", "call_id": "c"}
+    events = [
+        created,
+        *(
+            {"type": "response.function_call_arguments.delta", **call, "delta": each}
+            for each in ('{"a"', ":1}")
+        ),
+        {"type": "response.function_call_arguments.done", **call, "name": "f", "arguments": '{"a":1}'},
+        {**done, "usage": done["response"]["usage"]},
+    ]
+    done["response"] |= {"status_details": "unimplemented", "usage": {}}
+    result = only(REALTIME, CREATE, events)
+    assert (result.outcome, result.warnings, result.output_tokens) == ("complete", (), 50)
+    assert [(each.name, each.arguments) for each in result.tool_calls] == [("f", '{"a":1}')]
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcome"),
+    [
+        ({"turnCompleteReason": "GENERATED_AUDIO_SAFETY"}, "filtered"),
+        ({"turnCompleteReason": "INPUT_IMAGE_CELEBRITY"}, "filtered"),
+        ({"turnCompleteReason": "MALFORMED_FUNCTION_CALL"}, "stream_error"),
+        ({"turnCompleteReason": "NEED_MORE_INPUT"}, "complete"),
+        ({"interactionStatus": "IN_PROGRESS"}, "client_aborted"),
+    ],
+)
+def test_how_a_gemini_live_turn_completes_is_its_outcome(fields, outcome):
+    events = sockets.live_events()
+    events[-1]["serverContent"] |= fields
+    assert only(LIVE, SETUP, ASK, events).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    "aside",
+    [
+        {"type": "response.steer.failed", "error": {"code": "too_many_pending_steers", "message": "No."}},
+        {"type": "error", "status": 400, "error": {"message": "Too large.", "details": {"buffer_id": "b"}}},
+    ],
+)
+def test_an_error_about_another_message_leaves_the_turn_running(aside):
+    events = sockets.responses_events(1)
+    assert verdicts(RESPONSES, CREATE, [*events[:4], aside, *events[4:]]) == [("complete", sockets.TEXT)]
+
+
+def test_an_error_about_a_buffer_can_refuse_the_turn_that_named_it():
+    refusal = {"type": "error", "error": {"message": "Expired.", "details": {"buffer_id": "b"}}}
+    assert verdicts(RESPONSES, CREATE, [refusal]) == [("stream_error", "")]
+
+
+def test_realtime_prices_cached_audio_under_a_model_that_only_the_session_names():
+    events = sockets.realtime_events(1)
+    cached = {"cached_tokens": 3200, "cached_tokens_details": {"text_tokens": 128, "audio_tokens": 3072}}
+    events[-1]["response"]["usage"] = {
+        "input_tokens": 4200,
+        "output_tokens": 1000,
+        "input_token_details": {"text_tokens": 200, "audio_tokens": 4000, **cached},
+        "output_token_details": {"audio_tokens": 1000},
+    }
+    session = {"type": "session.updated", "session": {"model": "gpt-realtime"}}
+    turns = split("/v1/realtime?call_id=rtc_1", [session], CREATE, events, CREATE, events)
+    assert [analyze(turn, Rules()).cost_usd for turn in turns] == [pytest.approx(0.0953, rel=0.01)] * 2
+
+
+def test_gemini_live_prices_audio_as_audio():
+    def cost(modality):
+        events = sockets.live_events()
+        events[-1]["usageMetadata"]["responseTokensDetails"] = [{"modality": modality, "tokenCount": 4}]
+        return only(LIVE, {"setup": {"model": "models/gemini-live-2.5-flash-preview"}}, ASK, events).cost_usd
+
+    assert cost("AUDIO") > 2 * cost("TEXT")

@@ -1,6 +1,7 @@
 """Side calls, hosts without [DONE] and verdicts of older rules, in the terminal and on the dashboard."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
@@ -80,6 +81,21 @@ def test_a_failed_side_call_is_shown_and_stays_out_of_every_rate(database, visit
 def test_the_dashboard_names_a_host_whose_every_stream_lacks_done(database, visit, streams, advised):
     chat.store(database, *map(chat.recording, streams))
     assert (SETTING in visit("failures?since=all&outcome=incomplete").text) is advised
+
+
+def test_a_possible_notice_that_ends_different_answers_gets_a_pattern_that_works(database, visit, tmp_path):
+    def ending(last, prompt):
+        chunks = [*chat.WORDS, chat.content(last), chat.finish(), chat.usage(), chat.DONE]
+        return chat.recording(chunks, body=chat.question(prompt))
+
+    chat.store(database, *(ending("\n\nAnd <b>that</b> is all.", "Why?") for _ in range(3)))
+    page = visit("failures?since=all").text
+    assert ("3 1 And <b>that</b>" in page, "notice_patterns" in page) == (True, False)
+    chat.store(database, *(ending(f'\n\nPalvelu "lepää" (vuoro {n}).', f"Why {n}?") for n in (17, 204)))
+    (line,) = re.findall(r"notice_patterns = .*?\]", visit("failures?since=all").text)
+    (tmp_path / "wiretape.toml").write_text(line, encoding="utf-8")
+    assert "complete → notice: 2 calls" in invoke("reanalyze").stdout
+    assert "Palvelu" not in visit("failures?since=all").text.partition("Possible notices")[2]
 
 
 def test_record_gives_the_line_for_the_settings_and_it_works(start, provider, database, monkeypatch):

@@ -17,7 +17,7 @@ import wiretape
 from tests.support import sockets
 from tests.support.command import calls, invoke, run
 from tests.support.servers import Running, files_holding, judged, query, wait_until
-from tests.support.sockets import TEXT, SocketProvider, by_path, heard, socket_url
+from tests.support.sockets import TEXT, SocketProvider, by_path, heard, realtime_events, socket_url
 
 
 class SocketRig:
@@ -316,6 +316,24 @@ def test_an_idle_socket_is_no_failure(rig):
     assert [(call["outcome"], call["failed"]) for call in rig.calls(1)] == [("complete", False)]
     with rig.replaying() as replay, connect(socket_url(replay.url, "/v1/realtime")) as connection:
         assert json.loads(connection.recv(30))["type"] == greeting["type"]
+
+
+def test_replay_greets_only_as_the_server_did(rig):
+    def without_greeting(connection):
+        for _ in connection:
+            for event in realtime_events(1):
+                connection.send(json.dumps(event))
+
+    def converse(url, headers=None):
+        with connect(socket_url(url, "/v1/realtime"), additional_headers=headers) as connection:
+            connection.send('{"type": "response.create"}')
+            return [connection.recv(30) for _ in realtime_events(1)]
+
+    rig.begin(without_greeting)
+    live = converse(rig.url, rig.headers)
+    rig.calls(1)
+    with rig.replaying() as replay:
+        assert converse(replay.url) == live
 
 
 def test_a_refused_handshake_is_an_http_call(rigs, engine):
