@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps
+from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps, reprice
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
 from wiretape.core.steps import Steps, run_steps
@@ -129,14 +129,14 @@ def _unknown(recording: Recording, rules: Rules, why: str) -> Analysis:
     )
 
 
-_UNREPORTED = {"analyzer_version", "price_version", "link_keys", "searchable"}
+_UNREPORTED = {"analyzer_version", "price_version", "link_keys", "searchable", "possible_notice"}
 
 
 @dataclass
 class Reanalysis:
     calls: int = 0
     changed: int = 0
-    #: Calls without their bytes, which keep the figures that they had.
+    #: Calls without their bytes, which keep the figures that they had, unless a price changes.
     pruned: int = 0
     masked: int = 0
     damaged: DamagedCalls = field(default_factory=DamagedCalls)
@@ -160,13 +160,16 @@ def reanalyze(
         if mask and (masked := _mask_stored(connection, call_id, recording, old, rules)):
             recording = masked
             result.masked += 1
-        if Mark.PRUNED in recording.marks:
+        if Mark.PRUNED not in recording.marks:
+            new = _replace(connection, call_id, old, analyze(recording, rules))
+        elif (new := reprice(old, recording, rules)) != old:
+            with transaction(connection):
+                update = "UPDATE calls SET cost_usd = ?, price_version = ? WHERE id = ?"
+                connection.execute(update, [new.cost_usd, new.price_version, call_id])
+        else:
             result.pruned += 1
             continue
-        new = analyze(recording, rules)
-        changed = {name for name in Analysis.__struct_fields__ if getattr(old, name) != getattr(new, name)}
-        if changed:
-            _replace(connection, call_id, new, text_changed=not changed.isdisjoint(ANSWER_COLUMNS))
+        changed = _differences(old, new)
         result.calls += 1
         result.changed += bool(changed - _UNREPORTED)
         result.fields.update(changed - _UNREPORTED)
@@ -201,10 +204,19 @@ def _mask_stored(
     return masked
 
 
-def _replace(connection: Connection, call_id: int, analysis: Analysis, *, text_changed: bool) -> None:
+def _replace(connection: Connection, call_id: int, old: Analysis, new: Analysis) -> Analysis:
+    """Store a call's new analysis. Returns it as stored, where a second fetch counts for nothing."""
+    if not (changed := _differences(old, new)):
+        return old
     with transaction(connection):
         # A prune may have run since the call was read, and its text must not come back.
-        if connection.execute("SELECT 1 FROM answers WHERE call_id = ?", [call_id]).fetchone():
-            set_figures(connection, call_id, analysis)
-            if text_changed:
-                set_answer(connection, call_id, analysis)
+        if not connection.execute("SELECT 1 FROM answers WHERE call_id = ?", [call_id]).fetchone():
+            return old
+        set_figures(connection, call_id, new)
+        if not changed.isdisjoint(ANSWER_COLUMNS):
+            set_answer(connection, call_id, new)
+        return load_analysis(connection, call_id)
+
+
+def _differences(old: Analysis, new: Analysis) -> set[str]:
+    return {name for name in Analysis.__struct_fields__ if getattr(old, name) != getattr(new, name)}
