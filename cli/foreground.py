@@ -58,12 +58,6 @@ def start_command(
         raise CommandError(f"cannot run {command[0]}: {error.strerror}") from error
 
 
-def forward_signal(child: subprocess.Popen[bytes], number: int) -> None:
-    """Sends a signal to the child, unless the terminal did: a second Ctrl-C cuts its clean-up short."""
-    if not (number in _FROM_THE_KEYBOARD and _in_the_foreground()):
-        child.send_signal(number)
-
-
 def shell_status(returncode: int) -> int:
     return 128 - returncode if returncode < 0 else returncode
 
@@ -147,7 +141,9 @@ class Foreground:
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
         if self._child and self._child.returncode is None:
-            forward_signal(self._child, number)
+            # The terminal has sent it these already, and a second Ctrl-C would cut its clean-up short.
+            if not (number in _FROM_THE_KEYBOARD and _in_the_foreground()):
+                self._child.send_signal(number)
         else:
             self._signals.put(number)
 

@@ -1,5 +1,6 @@
 """Loads YAML as plain data. Python tags build nothing, and aliases are no bomb."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from wiretape.core.recording import MB
 MAX_ALIAS_EXPANSION = 10
 #: A tape, its list of calls and the call, around a request that may be as deep as any JSON.
 _TAPE_LEVELS = 4
+#: Where YAML needs a space. Text that is copied from a web page has these.
+_NO_BREAK_SPACE = re.compile(r"^[ -]*+(?:\w+:)?\xa0", re.MULTILINE)
 #: By a part of libyaml's message.
 _ADVICE = {
     "mapping values are not allowed": ". Check the indentation, and put text that holds a colon in quotes",
@@ -60,6 +63,9 @@ def _plain_errors(text: str) -> Iterator[None]:
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
+    if pasted := _NO_BREAK_SPACE.search(text):
+        number = text.count("\n", 0, pasted.start()) + 1
+        return f"line {number}: not valid YAML: type a space in place of the no-break space"
     problem, mark = error.problem or "", error.problem_mark
     cause, advice = problem, next((each for sign, each in _ADVICE.items() if sign in problem), "")
     if "end of stream" in problem:

@@ -83,6 +83,7 @@ def test_any_layout_means_the_same(text):
         ("- reply: Note: hot",
          "line 3: not valid YAML: mapping values are not allowed in this context. Check"),
         ("- reply: 'Hi\n\n- reply: Bye", "line 3: not valid YAML: a quote is not closed"),
+        ("- reply:\xa0Hi\n  when: A", "line 3: not valid YAML: type a space in place of the no-break"),
         ("- reply:\n\ttext: Hi",
          "line 4: not valid YAML: found character that cannot start any token. Indent with"),
         ('- reply:\n    tool_calls: [{name: f, arguments: {"a": 1}]\n\n- reply: Hi',
