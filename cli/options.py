@@ -18,8 +18,7 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.core.tags import parse_tag
 from wiretape.core.units import parse_moment
-from wiretape.db.connection import open_database
-from wiretape.db.judging import recover_orphans
+from wiretape.db.judging import open_judged
 from wiretape.db.load import check_session
 from wiretape.db.reports.filters import Filters
 from wiretape.net.addresses import parse_server
@@ -206,8 +205,7 @@ def configuration() -> Configuration:
 @contextmanager
 def recorded_calls(database: Path, session: str | None = None) -> Iterator[Connection]:
     """Opens an existing database, and judges the calls of dead recorders. It must hold `session`."""
-    with open_database(database) as connection:
-        recover_orphans(connection, database, configuration().settings.rules)
+    with open_judged(database, configuration().settings.rules) as connection:
         if session is not None:
             check_session(connection, session)
         yield connection

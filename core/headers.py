@@ -32,10 +32,6 @@ def decode_headers(fields: Iterable[tuple[bytes, bytes]]) -> Headers:
     return tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
 
 
-def encode_headers(headers: Headers) -> tuple[tuple[bytes, bytes], ...]:
-    return tuple((name.encode("latin-1"), value.encode("latin-1")) for name, value in headers)
-
-
 def unfold(text: str) -> str:
     """Join a header that is folded over several lines (RFC 9112, 5.2)."""
     return _FOLD.sub(" ", text)

@@ -3,8 +3,8 @@
 import hashlib
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from sqlite3 import Connection
@@ -16,7 +16,7 @@ from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps, repri
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
 from wiretape.core.steps import Steps, run_steps
-from wiretape.db.connection import busy_timeout, database_path, transaction
+from wiretape.db.connection import busy_timeout, database_path, open_database, transaction
 from wiretape.db.leases import (
     crash_marker,
     dead_recorders,
@@ -102,6 +102,14 @@ def store_verdicts(connection: sqlite3.Connection, verdicts: dict[int, Verdict])
                     drop_bodies(connection, call_id)
                 else:
                     set_answer(connection, call_id, analysis)
+
+
+@contextmanager
+def open_judged(database: Path, rules: Rules) -> Iterator[Connection]:
+    """Open an existing database, and first judge the calls of recorders that died."""
+    with open_database(database) as connection:
+        recover_orphans(connection, database, rules)
+        yield connection
 
 
 def recover_orphans(connection: sqlite3.Connection, database: Path, rules: Rules) -> None:

@@ -1,8 +1,8 @@
 """Finds the calls that a name stands for: those of a session, a file or a database, or a single call."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from wiretape.core.recording import Recording
 from wiretape.core.rules import Rules
 from wiretape.core.units import plural
 from wiretape.db.connection import open_database, snapshot, transaction
-from wiretape.db.judging import recover_orphans
+from wiretape.db.judging import open_judged
 from wiretape.db.load import UnknownCallError, find_call, holds_session, holds_uid, load_recording
 from wiretape.db.runs import load_run, read_run, session_call_ids
 from wiretape.db.store import add_call
@@ -57,7 +57,7 @@ class Resolver(ExitStack):
 
     @cached_property
     def connection(self) -> Connection:
-        return self.enter_context(_judged_database(self.database, self._rules))
+        return self.enter_context(open_judged(self.database, self._rules))
 
     def resolve(self, name: str | os.PathLike[str]) -> Source:
         """Says whether a name is a file's or a session's. Neither has to exist."""
@@ -140,7 +140,7 @@ class Resolver(ExitStack):
     def open_as_database(self, path: Path) -> Connection:
         """Opens a database, or copies a file's calls into a temporary one, with their places as ids."""
         if is_database(path):
-            return self.enter_context(_judged_database(path, self._rules))
+            return self.enter_context(open_judged(path, self._rules))
         folder = self.enter_context(TemporaryDirectory(prefix="wiretape-"))
         connection = self.enter_context(open_database(Path(folder, "calls.db"), create=True))
         with transaction(connection):
@@ -156,7 +156,7 @@ class Resolver(ExitStack):
             for call in calls:
                 call.place = call.id
             return calls
-        with _judged_database(path, self._rules) as connection, snapshot(connection):
+        with open_judged(path, self._rules) as connection, snapshot(connection):
             rows = connection.execute("SELECT id FROM calls ORDER BY started_at, id")
             return load_run(connection, [row[0] for row in rows], self._rules)
 
@@ -165,10 +165,3 @@ def runs_alike(ours: Iterable[Recording], theirs: Iterable[Recording], rules: Ru
     """Whether `wiretape diff` would find no change between two runs."""
     first, second = (build_transcript(read_run(enumerate(run, 1), rules), rules) for run in (ours, theirs))
     return not diff_runs(first, second, rules).changes
-
-
-@contextmanager
-def _judged_database(path: Path, rules: Rules) -> Iterator[Connection]:
-    with open_database(path) as connection:
-        recover_orphans(connection, path, rules)
-        yield connection
