@@ -135,7 +135,9 @@ class Capture:
         if broken_rule:
             self.spool.warn(f"left out a tag in X-Wiretape-Tags: {broken_rule}")
         request = replace(request, headers=without_headers(request.headers, *OWN_HEADERS))
-        return replace(self._blank, tags=tags, request=request)
+        return replace(
+            self._blank, tags=tags, utc_offset_minutes=time.localtime().tm_gmtoff // 60, request=request
+        )
 
     def end_call(self, call: OpenCall, end: End, started: float) -> None:
         lagged = self.lag.was_late_since(started)

@@ -160,6 +160,7 @@ def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes]
                 end=row["ending"] and _end(row),
                 marks=_marks(row),
                 machine=row["machine"],
+                utc_offset_minutes=row["utc_offset_minutes"],
                 connection=row["connection"],
                 tags=tuple(_decode_tags(row["tags"]).items()),
                 notes=_notes(connection, call_id) if row["connection"] else (),

@@ -58,8 +58,8 @@ def add_call(connection: Connection, recording: Recording, analysis: Analysis) -
     received = [response and _json(response), end and end.at_us, end and end.detail, bool(end and end.lagged)]
     connection.execute(
         "INSERT INTO _exchanges (call_id, request_headers, request_parts, response, end_us, end_detail,"
-        " lagged, attempt_group) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        [call_id, *sent, *received, end and end.attempt_group],
+        " lagged, attempt_group, utc_offset_minutes) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [call_id, *sent, *received, end and end.attempt_group, recording.utc_offset_minutes],
     )
     add_chunks(connection, [(call_id, 0, recording.chunks)])
     add_notes(connection, call_id, 0, recording.notes)

@@ -223,6 +223,7 @@ def _recording(
         uid=call.uid,
         session=call.session,
         started_us=call.started_us,
+        utc_offset_minutes=call.utc_offset_minutes,
         request=Request(request.method, request.url, request.headers, body),
         response=Response(**msgspec.structs.asdict(response)) if response else None,
         chunks=tuple(chunks),

@@ -50,6 +50,7 @@ class CallRecord(Struct, tag="call", omit_defaults=True, kw_only=True):
     session: str
     machine: str | None = None
     started_us: int
+    utc_offset_minutes: Annotated[int, Meta(gt=-24 * 60, lt=24 * 60)] | None = None
     marks: tuple[Mark, ...] = ()
     connection: str | None = None
     tags: dict[str, str] = {}

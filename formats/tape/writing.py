@@ -89,6 +89,7 @@ class _TapeWriter:
             session=recording.session,
             machine=recording.machine,
             started_us=recording.started_us,
+            utc_offset_minutes=recording.utc_offset_minutes,
             marks=tuple(sorted(recording.marks)),
             connection=recording.connection,
             tags=dict(recording.tags),

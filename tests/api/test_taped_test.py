@@ -1,6 +1,7 @@
 """What a test with a tape records, what fails it, and what is left on its tape."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,20 @@ def test_recording_again_keeps_a_tape_unless_something_changed(monkeypatch):
     assert converse("rewrite", "It is wet.", "call_Dd14Ee25Ff36") == first
     assert "It is dry." in converse("rewrite", "It is dry.", "call_Dd14Ee25Ff36")
     assert "Snow" in converse("rewrite", "It is dry.", "call_Gg47Hh58Ii69", "Snow")
+
+
+@pytest.mark.parametrize("tape", [TAPE, TAPE.with_suffix(".yaml")])
+def test_the_local_time_matches_in_another_time_zone(api, tape):
+    try:
+        for zone, mode in (("EAST-13", "once"), ("WEST+11", "none")):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("TZ", zone)
+                time.tzset()
+                with TapedTest(tape, {}, name="test", mode=mode) as test:
+                    assert fetch(test.url, f"It is {time.strftime('%A %Y-%m-%d %H:%M')}").status == 200
+    finally:
+        time.tzset()
+    assert len(api.requests) == 1
 
 
 def test_an_outage_is_not_saved(monkeypatch):
