@@ -21,9 +21,9 @@ quick: uv
 test-slim: uv
 	$(RUN) pytest tests/slim $(ARGS)
 
-# Real coding agents, in a network namespace that has only loopback.
+# Real coding agents and more SDKs, in a network namespace that has only loopback.
 test-clients: uv programs tests/clients/node_modules
-	$(UV) sync --quiet --all-extras
+	$(UV) sync --quiet --all-extras --group clients
 	unshare --map-root-user --net sh -c \
 		'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec .venv/bin/pytest tests/clients "$$@"' sh $(ARGS)
 

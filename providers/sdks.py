@@ -26,10 +26,11 @@ from wiretape.providers.writing import closing_frames
 
 T = TypeVar("T")
 
-_VERCEL = re.compile("ai-sdk/")
+_VERCEL = re.compile("ai-sdk[/-]")
+_AWS_FOR_JAVASCRIPT = re.compile("aws-sdk-js")
 # They check each event against a schema, and raise only on one that does not fit.
 _VALIDATING = re.compile("mistral-client|openrouter", re.IGNORECASE)
-_IGNORING_SHOULD_RETRY = re.compile("ai-sdk/|botocore|aws-sdk|google-genai-sdk", re.IGNORECASE)
+_IGNORING_SHOULD_RETRY = re.compile("ai-sdk[/-]|botocore|aws-sdk|google-genai-sdk", re.IGNORECASE)
 _FAILED_DEPENDENCY = 424
 
 
@@ -53,6 +54,9 @@ def failed_stream(
     # Bedrock reports errors itself, whichever model's events it carries.
     if isinstance(framer, AwsEventStream):
         dialect = Bedrock(Answer())
+        # It takes a first event's exception for an HTTP error, and retries most kinds.
+        if is_first and _is_from(request, _AWS_FOR_JAVASCRIPT):
+            sent = None
     is_vercel = _is_from(request, _VERCEL)
     # Vercel's sends a request again if the error comes before any output.
     events = _first_output(dialect) if is_vercel and not isinstance(framer, AwsEventStream) else []

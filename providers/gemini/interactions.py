@@ -23,12 +23,14 @@ _MODALITY_LISTS = {
     "output_tokens_by_modality": "output_{}_tokens",
     "cached_tokens_by_modality": "cache_{}_read_tokens",
 }
-_PATH = "/v1(alpha|beta)1?(/projects/[^/]+/locations/[^/]+)?/interactions"
+_PATH = "/v1((alpha|beta)1?|((alpha|beta)1?)?/projects/[^/]+/locations/[^/]+)/interactions"
 
 
 class GeminiInteractions(Dialect):
     name = "gemini-interactions"
     routes = (
+        # Apps have such a path too.
+        Route("/v1/interactions", ambiguous=True),
         Route(_PATH),
         Route(f"{_PATH}/[^/]+", Action.FETCH, "GET"),
         Route(f"{_PATH}/[^/]+/cancel", Action.OTHER, changes_state=True),

@@ -282,14 +282,15 @@ class OpenAIResponses(Dialect):
         ]
 
     def _snapshot(self, **fields: Any) -> Payload:
-        blank = {"id": "resp_wiretape", "object": "response", "status": "in_progress", "output": []}
+        blank = {"id": "resp_wiretape", "object": "response", "created_at": 0, "model": "unknown"}
+        blank |= {"status": "in_progress", "output": []}
         return {**blank, **(self._response or {}), **fields}
 
     def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
         suffix = scripted.id_suffix
         events: list[Payload] = []
         if not self._response:
-            self._response = self._snapshot(id=f"resp_{suffix}", model=scripted.model, created_at=0)
+            self._response = self._snapshot(id=f"resp_{suffix}", model=scripted.model)
             events.append({"type": "response.created", "response": self._response})
         items = [_reasoning_item(f"rs_{suffix}", scripted.reasoning)] if scripted.reasoning else []
         if scripted.text:

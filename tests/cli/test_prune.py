@@ -40,7 +40,7 @@ def history(database):
         ("--older-than 7d --keep-failures 30d", [2, 4]),
         ("--session first", [2, 3, 4]),
         ("--session test --older-than 15d", [1, 3, 4]),
-        ("--max-size 600KB", [3, 4]),
+        ("--max-size 700KB", [3, 4]),
         ("--max-size 1GB", [1, 2, 3, 4]),
     ],
 )
@@ -56,7 +56,7 @@ def test_what_goes_is_what_the_dry_run_said(history, database, options, left):
 def test_a_size_limit_takes_no_more_calls_than_it_must(database):
     image = random.Random(1).randbytes(2**20).hex()
     chat.store(database, chat.recording(body=chat.question(image)), *(chat.recording() for _ in range(50)))
-    assert "Deleted 1 call" in invoke("prune", "--max-size", "600KB").stdout
+    assert "Deleted 1 call" in invoke("prune", "--max-size", "700KB").stdout
 
 
 def test_a_call_that_is_pruned_during_a_replay_is_not_served_empty(history):
