@@ -22,6 +22,7 @@ from wiretape.runs.wording import (
     part_text,
     run_figures,
     speaker,
+    tool_call_text,
 )
 
 _INDENT = 13
@@ -75,14 +76,18 @@ class TranscriptPrinter:
         for part in turn.context:
             self._preview("context", part.text, call)
         self._parts(turn.asked)
+        for part in turn.prefill:
+            self._entry("prefill", self._cut(part_text(part), _OTHER_LIMITS), "dim")
         for failure in turn.failures:
             self._failure(failure)
         if miss := turn.cache_miss:
             excerpts = f"\n- {miss.before}\n+ {miss.after}" if miss.place else ""
             self._entry("cache", miss.reason + excerpts, "yellow")
-        self._parts(turn.answer)
-        for tool in turn.tools:
-            self._tool(tool)
+        for block in turn.blocks:
+            if isinstance(block, ToolRun):
+                self._tool(block)
+            else:
+                self._parts([block])
         self._verdict(call)
         if Mark.PRUNED in call.recording.marks:
             self._entry("", "Its bytes were pruned.", "dim")
@@ -131,7 +136,7 @@ class TranscriptPrinter:
                 self._entry(speaker(part), self._cut(part_text(part), _OTHER_LIMITS), "dim")
 
     def _tool(self, tool: ToolRun) -> None:
-        self._entry("tool", f"{tool.name} {self._cut(tool.arguments, _OTHER_LIMITS)}")
+        self._entry("tool", self._cut(tool_call_text(tool.name, tool.arguments), _OTHER_LIMITS))
         for number in tool.sub_agents:
             self._entry("", f"started conversation {number}", "dim")
         if tool.result is None:

@@ -47,6 +47,11 @@ class Part(Struct, frozen=True, gc=False):
     #: Inline media, in base64.
     data: str = ""
 
+    @property
+    def content(self) -> str:
+        """What tells it from another part, be it text or media."""
+        return self.text + self.data
+
 
 class Prompt(Struct, frozen=True):
     """What a request holds."""

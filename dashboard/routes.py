@@ -18,13 +18,14 @@ from wiretape.core.rules import Rules
 from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
 from wiretape.dashboard.downloads import calls_csv, calls_json, query_csv
 from wiretape.dashboard.filters import menus
-from wiretape.dashboard.pages import call, calls, failures, latency, overview, session, usage
+from wiretape.dashboard.pages import call, calls, diff, failures, latency, overview, session, usage
 from wiretape.dashboard.rendering import ASSETS, Site, asset_version, render, render_problem
 from wiretape.dashboard.scope import FilterError, Scope, parse_scope, unparsed_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
 from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
 from wiretape.db.reports.browsing import extent
+from wiretape.db.reports.filters import Filters
 
 #: While a page reads, a recorder cannot empty its WAL.
 MAX_READ_SECONDS = 15
@@ -103,6 +104,12 @@ def _call(connection: Connection, site: Site, request: Request) -> Response:
     scope = _scope(connection, site, request)
     content = call.build(connection, scope, find_call(connection, request.url_vars["call"]))
     return _html(render("call", site, scope, page="calls", **content))
+
+
+def _diff(connection: Connection, site: Site, request: Request) -> Response:
+    scope = Scope(site.base_path, datetime.now(UTC), {}, Filters(), range_is_given=False, rules=site.rules)
+    content = diff.build(connection, scope, request.args)
+    return _html(render("diff", site, scope, page="sessions", **content))
 
 
 def _body(connection: Connection, site: Site, request: Request) -> Response:
@@ -202,5 +209,6 @@ ROUTES = [
     (r"^/-/wiretape/query\.csv$", _permitted(_query_csv)),
     (r"^/-/wiretape/calls/(?P<call>[^/]+)$", _reading(_call)),
     (r"^/-/wiretape/calls/(?P<call>[^/]+)/(?P<side>body|request)$", _reading(_body)),
+    (r"^/-/wiretape/diff$", _reading(_diff)),
     (r"^/-/wiretape(?:/(?P<page>[^/]*))?$", _reading(_page)),
 ]

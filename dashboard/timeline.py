@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 from wiretape.analysis.analyze import Analysis
 from wiretape.analysis.parsed import Gap, ParsedCall
 from wiretape.analysis.reader import Progress
+from wiretape.core.parts import PartKind
 from wiretape.core.recording import Mark
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.dashboard.rendering import ENDINGS
+from wiretape.providers.prompts import read_blocks
 
 MAX_POINTS = 2000
 #: A shorter silence is shaded only if the verdict means it.
 NOTABLE_US = 1_000_000
+_TRACKS = {PartKind.ASSISTANT_TEXT: "text", PartKind.REASONING: "reasoning", PartKind.TOOL_CALL: "tools"}
 
 
 class Point(NamedTuple):
@@ -46,6 +49,17 @@ def chart_points(call: ParsedCall) -> list[Point]:
             last_ms = at_ms
         before = now
     return _downsample(points)
+
+
+def block_arrivals(call: ParsedCall) -> list[tuple[float | None, str | None]]:
+    """Returns when each part of the first choice began, and which of a point's lengths counts its text."""
+    times = {event.progress.events: call.recording.chunks[event.chunk].at_us for event in call.events}
+    arrivals = []
+    for _, choice in sorted(call.answer.choices.items())[:1]:
+        for block, _ in read_blocks(choice):
+            at_us = times.get(block.event)
+            arrivals.append((at_us and at_us / 1000, _TRACKS.get(block.kind)))
+    return arrivals
 
 
 def chart_spec(

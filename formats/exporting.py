@@ -7,11 +7,13 @@ from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import IO, Any
 
-from wiretape.analysis.analyze import analyze
-from wiretape.core.recording import Recording
+from msgspec.structs import replace
+
+from wiretape.analysis.analyze import Analysis, analyze
+from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
-from wiretape.db.load import DamagedCalls, load_recording
-from wiretape.db.runs import read_run
+from wiretape.db.load import DamagedCalls, load_analysis, load_recording
+from wiretape.db.runs import load_run
 from wiretape.formats.files import has_yaml_suffix
 from wiretape.formats.har.writing import write_har
 from wiretape.formats.html.writing import write_html
@@ -21,7 +23,7 @@ from wiretape.formats.yaml_tape.writing import write_yaml_tape
 from wiretape.privacy.redaction import Redactor, redact
 from wiretape.privacy.scrubbing import scrub
 from wiretape.privacy.urls import may_hold_secret
-from wiretape.runs.calls import RunCall
+from wiretape.runs.calls import RunReader
 
 
 class Format(StrEnum):
@@ -61,18 +63,31 @@ class Exporter:
             case Format.PARQUET:
                 write_parquet(self._sound_figures(rows), file)
             case Format.HTML:
-                write_html(self._run(list(rows)), file, self.rules)
+                self._write_page(list(rows), file)
         self.damaged.raise_if_any()
 
-    def _run(self, rows: list[Row]) -> list[RunCall]:
-        by_id = {row["id"]: row for row in rows}
+    def _write_page(self, rows: list[Row], file: IO[bytes]) -> None:
         ids = {row["uid"]: row["id"] for row in rows}
-        calls = read_run(((ids[each.uid], each) for each in self._recordings(rows)), self.rules)
-        for call in calls:
-            # Filler can make two histories alike, so the links of the real text hold.
-            call.previous = by_id[call.id]["previous"] or call.previous
-            call.retry_of = by_id[call.id]["retry_of"] or call.retry_of
-        return calls
+        reader = RunReader(self.rules)
+        calls = [
+            reader.read(ids[each.uid], each, self._pruned_verdict(ids[each.uid], each))
+            for each in self._recordings(rows)
+        ]
+        # Filler can make two histories alike, so the links of the real text hold.
+        stored = load_run(self.connection, [call.id for call in calls], self.rules)
+        for call, real in zip(calls, stored, strict=True):
+            call.previous, call.retry_of = real.previous, real.retry_of
+        write_html(calls, file, self.rules, unscrubbed=stored if self.scrubbing else ())
+
+    def _pruned_verdict(self, call_id: int, recording: Recording) -> Analysis | None:
+        """The stored verdict on a call that has no bytes to be judged by."""
+        if Mark.PRUNED not in recording.marks:
+            return None
+        analysis = load_analysis(self.connection, call_id)
+        if self.scrubbing and (analysis.error or analysis.notice):
+            # Without the prompt, nothing shows where these quote it.
+            return replace(analysis, reason="Its message is left out.", error=None, notice=None)
+        return analysis
 
     def _recordings(self, rows: Iterable[Row]) -> Iterator[Recording]:
         parts: dict[int, bytes] = {}

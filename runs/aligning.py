@@ -39,7 +39,13 @@ def pair_conversations(
 ) -> list[Pair[Conversation]]:
     """Pair conversations by task, instructions and answers. Their order only breaks ties."""
     partners: dict[Conversation, Conversation] = {}
-    for traits in ((_task, _instructions, _answers), (_task, _instructions), (_task, _tools), (_task,)):
+    for traits in (
+        (_task, _media, _instructions, _answers),
+        (_task, _media, _instructions),
+        (_task, _instructions),
+        (_task, _tools),
+        (_task,),
+    ):
         _pair_equal(ours, theirs, partners, traits)
     _pair_similar(ours, theirs, partners)
     for traits in ((_instructions,), (_answers,)):
@@ -109,6 +115,10 @@ def _words(conversation: Conversation) -> set[str]:
 
 def _task(conversation: Conversation) -> Hashable:
     return strip_volatile_values(conversation.question, [conversation.turns[0].call])
+
+
+def _media(conversation: Conversation) -> Hashable:
+    return tuple(part.content for part in conversation.turns[0].asked if part.kind is PartKind.MEDIA)
 
 
 def _instructions(conversation: Conversation) -> Hashable:

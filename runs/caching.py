@@ -82,7 +82,7 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
     old, new = earlier.prompt, call.prompt
     if earlier.model != call.model:
         return "the model", earlier.model or "", call.model or ""
-    if not (old.parts and new.parts):
+    if not (old.parts and new.parts) or Mark.SCRUBBED in earlier.recording.marks | call.recording.marks:
         return None
     lists_tools = not call.is_chained or (old.tools and new.tools)
     if lists_tools and list(old.tools) != list(new.tools):
@@ -94,8 +94,8 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
             return f"the definition of {name}", _definition(tool), _definition(now)
     resent = (earlier.opening, call.opening) if call.is_chained else (old.parts, new.parts)
     for before, after in zip(*resent, strict=False):
-        if before is not after and (before.kind, _content(before)) != (after.kind, _content(after)):
-            return _place(after), _content(before), _content(after)
+        if before is not after and (before.kind, before.content) != (after.kind, after.content):
+            return _place(after), before.content, after.content
     for name in _CACHED_SETTINGS:
         if old.settings.get(name) != new.settings.get(name):
             return name, compact_json(old.settings.get(name)), compact_json(new.settings.get(name))
@@ -105,10 +105,6 @@ def _first_change(earlier: RunCall, call: RunCall) -> _Change | None:
 def _definition(tool: dict[str, Any]) -> str:
     """Write a tool's definition with its keys in their order, since a cache goes by the exact text."""
     return compact_json({key: value for key, value in tool.items() if key != "cache_control"})
-
-
-def _content(part: Part) -> str:
-    return part.text + part.data
 
 
 def _place(part: Part) -> str:

@@ -63,6 +63,7 @@ def _conversation(conversation: Conversation) -> JsonObject:
 
 
 def _turn(turn: Turn) -> JsonObject:
+    blocks = list(enumerate(turn.blocks))
     return {
         "number": turn.number,
         "call": _call(turn.call),
@@ -71,8 +72,9 @@ def _turn(turn: Turn) -> JsonObject:
         "offered_tools": turn.offered_tools,
         "context": [_part(each) for each in turn.context],
         "asked": [_part(each) for each in turn.asked],
-        "answer": [_part(each) for each in turn.answer],
-        "tools": [_tool(each) for each in turn.tools],
+        "prefill": [_part(each) for each in turn.prefill],
+        "answer": [_part(each) | {"block": n} for n, each in blocks if isinstance(each, Part)],
+        "tools": [_tool(each) | {"block": n} for n, each in blocks if isinstance(each, ToolRun)],
         "cache_miss": asdict(turn.cache_miss) if turn.cache_miss else None,
     }
 

@@ -6,8 +6,6 @@ from enum import StrEnum
 from heapq import merge
 from itertools import groupby, zip_longest
 
-from wiretape.analysis.user_text import last_answer
-from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
@@ -41,6 +39,7 @@ class Subject(StrEnum):
 
 
 _ANSWERS = (Subject.OUTCOME, Subject.REASONING, Subject.TEXT, Subject.TOOL_CALLS)
+_TOOL_KINDS = (PartKind.TOOL_CALL, PartKind.TOOL_RESULT)
 _NO_SETTINGS = {"model", "conversation"}
 # Every request repeats these, so a change is reported once.
 _REPEATED_SUBJECTS = (Subject.MODEL, Subject.INSTRUCTIONS, Subject.TOOLS, Subject.SETTINGS)
@@ -71,6 +70,8 @@ class RunDiff:
     turns: int
     #: Turns of which only the outcome could be compared, since their bytes were pruned.
     pruned_turns: int
+    #: Every turn beside its counterpart, with the number of their conversation.
+    turn_pairs: list[tuple[int, Pair[Turn]]]
 
 
 def diff_runs(ours: Transcript, theirs: Transcript, rules: Rules, *, single_calls: bool = False) -> RunDiff:
@@ -91,7 +92,8 @@ def diff_runs(ours: Transcript, theirs: Transcript, rules: Rules, *, single_call
     changes = _merged(changes, moment)
     if lines := changed_lines(_side_calls(ours, rules), _side_calls(theirs, rules)):
         changes.append(Change(Subject.SIDE_CALLS, None, None, (None, None), lines))
-    return RunDiff(changes, sum(all(pair) for pair in pairs), comparer.turns, comparer.pruned_turns)
+    shared = sum(all(pair) for pair in pairs)
+    return RunDiff(changes, shared, comparer.turns, comparer.pruned_turns, comparer.turn_pairs)
 
 
 def _merged(changes: list[Change], moment: Callable[[Change], int]) -> list[Change]:
@@ -109,6 +111,7 @@ def _merged(changes: list[Change], moment: Callable[[Change], int]) -> list[Chan
 class _Comparer:
     def __init__(self, patterns: tuple[str, ...]) -> None:
         self.turns = self.pruned_turns = 0
+        self.turn_pairs: list[tuple[int, Pair[Turn]]] = []
         self._patterns = patterns
         self._compared: dict[tuple[str, str], list[str]] = {}
 
@@ -117,11 +120,14 @@ class _Comparer:
         if not (ours and theirs):
             for sign, only in (("-", ours), ("+", theirs)):
                 if only:
-                    calls = _calls(ours.turns[0] if ours else None, theirs.turns[0] if theirs else None)
-                    yield Change(Subject.CONVERSATION, only.number, 1, calls, _signed(sign, only.question))
+                    turns = [(turn, None) if ours else (None, turn) for turn in only.turns]
+                    self.turn_pairs += [(only.number, each) for each in turns]
+                    lines = _signed(sign, only.question)
+                    yield Change(Subject.CONVERSATION, only.number, 1, _calls(*turns[0]), lines)
             return
         diverged = False
         for our_turn, their_turn in pair_turns(ours.turns, theirs.turns):
+            self.turn_pairs.append((ours.number, (our_turn, their_turn)))
             calls = _calls(our_turn, their_turn)
             number = next(turn.number for turn in (our_turn, their_turn) if turn)
             for subject, lines in self._turn(our_turn, their_turn, diverged):
@@ -148,20 +154,20 @@ class _Comparer:
                 lines = self._lines(our_texts[subject], their_texts[subject], (ours.call, theirs.call))
             # Once the runs have diverged, their histories differ as a matter of course.
             elif subject is Subject.HISTORY and not diverged and len(our_texts) > 1:
-                lines = self._history(ours.call, theirs.call)
+                lines = self._history(ours, theirs)
             if lines:
                 diverged = True
                 yield subject, lines
 
-    def _history(self, ours: RunCall, theirs: RunCall) -> list[str]:
+    def _history(self, ours: Turn, theirs: Turn) -> list[str]:
         """Diff the first place where one client has shortened or rewritten the history that it resends."""
-        if ours.is_chained != theirs.is_chained:
+        if ours.call.is_chained != theirs.call.is_chained:
             return []  # only one of them resends it at all
         for our_part, their_part in zip_longest(_resent(ours), _resent(theirs)):
-            if our_part and their_part and our_part.text == their_part.text:
+            if our_part and their_part and our_part.content == their_part.content:
                 continue
             our_text, their_text = (part_text(part) if part else "" for part in (our_part, their_part))
-            if lines := self._lines(our_text, their_text, (ours, theirs)):
+            if lines := self._lines(our_text, their_text, (ours.call, theirs.call)):
                 return lines
         return []
 
@@ -199,15 +205,13 @@ def _texts(turn: Turn, other: Turn) -> dict[Subject, str]:
 
 
 def _new_in_request(turn: Turn) -> dict[Subject, str]:
-    parts = turn.call.prompt.parts
-    new = parts[last_answer(parts).stop :]
+    new = turn.call.prompt.parts[turn.resent :]
     # Tools that run side by side may report in any order.
     results = sorted(part_text(part) for part in new if part.role is Role.TOOL)
+    asked = [part for part in new if part.role is Role.USER and part not in turn.context]
     return {
         Subject.TOOL_RESULTS: "\n".join(results),
-        Subject.QUESTION: _joined(
-            part for part in new if part.role is Role.USER and part not in turn.context
-        ),
+        Subject.QUESTION: _joined([*asked, *turn.prefill]),
         Subject.CONTEXT: _joined(turn.context),
     }
 
@@ -218,13 +222,12 @@ def _answer(turn: Turn) -> dict[Subject, str]:
     return {
         Subject.REASONING: _joined(part for part in turn.answer if part.kind is PartKind.REASONING),
         Subject.TEXT: _joined(said),
-        Subject.TOOL_CALLS: "\n".join(f"{tool.name}({sorted_json(tool.arguments)})" for tool in turn.tools),
+        Subject.TOOL_CALLS: _joined(part for part in turn.call.reply.parts if part.kind in _TOOL_KINDS),
     }
 
 
-def _resent(call: RunCall) -> Iterator[Part]:
-    parts = call.prompt.parts
-    for part in parts[: last_answer(parts).stop]:
+def _resent(turn: Turn) -> Iterator[Part]:
+    for part in turn.call.prompt.parts[: turn.resent]:
         if part.role is not Role.SYSTEM and part.kind is not PartKind.REASONING:
             yield part
 

@@ -8,8 +8,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from wiretape.analysis.user_text import argument_texts, is_only_context, last_answer, question
-from wiretape.core.parts import Part, PartKind, Role
+from wiretape.analysis.user_text import argument_texts, is_only_context, new_parts, question
+from wiretape.core.parts import Part, PartKind, Prompt, Role
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
 from wiretape.providers.registry import dialect_named
@@ -48,10 +48,22 @@ class Turn:
     asked: list[Part] = field(default_factory=list)
     #: What the client added to that: reminders, and system messages among the others.
     context: list[Part] = field(default_factory=list)
-    #: The answer's reasoning, text, refusal and media.
-    answer: list[Part] = field(default_factory=list)
-    tools: list[ToolRun] = field(default_factory=list)
+    #: The first words of the answer, if the request gave them.
+    prefill: list[Part] = field(default_factory=list)
+    #: How many of the request's parts are history.
+    resent: int = 0
+    #: The answer, in the order in which it came.
+    blocks: list[Part | ToolRun] = field(default_factory=list)
     cache_miss: CacheMiss | None = None
+
+    @property
+    def answer(self) -> list[Part]:
+        """The answer's reasoning, text, refusal and media."""
+        return [block for block in self.blocks if isinstance(block, Part)]
+
+    @property
+    def tools(self) -> list[ToolRun]:
+        return [block for block in self.blocks if isinstance(block, ToolRun)]
 
     @property
     def attempts(self) -> list[RunCall]:
@@ -153,11 +165,13 @@ def _chain(turns: list[Turn], earlier: dict[Turn, Turn | None]) -> list[Conversa
 
 
 def _add_answer(turn: Turn) -> None:
+    tools: list[ToolRun] = []
     for part in turn.call.reply.parts:
         if part.kind is PartKind.TOOL_CALL:
-            turn.tools.append(ToolRun(part.name or "", part.text, part.call_id))
-        elif not _attach_result(turn.tools, part):
-            turn.answer.append(part)
+            tools.append(ToolRun(part.name or "", part.text, part.call_id))
+            turn.blocks.append(tools[-1])
+        elif not _attach_result(tools, part):
+            turn.blocks.append(part)
 
 
 def _add_request(turn: Turn, before: Turn | None, shown: set[str]) -> None:
@@ -172,18 +186,30 @@ def _add_request(turn: Turn, before: Turn | None, shown: set[str]) -> None:
     if tools and (before is None or call.prompt.tools.keys() != before.call.prompt.tools.keys()):
         turn.offered_tools = tools
     parts = call.prompt.parts
-    new = last_answer(parts).stop
+    new = new_in_request(call.prompt, before.call.prompt if before else None)
+    turn.resent, turn.prefill = new.start, list(parts[new.stop :])
     if before is None or Mark.PRUNED in before.call.recording.marks:
-        turn.asked += [part for part in parts[:new] if _is_message(part) and part.text not in shown]
-    new = new or len(call.opening)
-    for part in parts[new:]:
+        history = filter(_is_message, parts[: new.start])
+        turn.asked += [part for part in history if part.content not in shown]
+    awaited = before.tools if before else []
+    for part in parts[new.start or len(call.opening) : new.stop]:
         if not _is_message(part):
             turn.context.append(part)
-        elif not (before and _attach_result(before.tools, part)):
+        elif not _attach_result(awaited, part):
             turn.asked.append(part)
     if not turn.asked and turn.context and before is None:
         turn.asked, turn.context = turn.context, []
-    shown.update(part.text for part in (*turn.asked, *parts[new:], *turn.call.reply.parts))
+    shown.update(part.content for part in (*turn.asked, *parts[new], *turn.call.reply.parts))
+
+
+def new_in_request(prompt: Prompt, before: Prompt | None) -> slice:
+    """Find what a request adds to the one that it continues. The parts after that are a prefill."""
+    parts = prompt.parts
+    new = new_parts(parts)
+    if before and new.stop < len(parts) and before.parts[new] == parts[new]:
+        # It only sends the last answer back, for the model to go on with.
+        return slice(len(parts), len(parts))
+    return new
 
 
 def _is_message(part: Part) -> bool:
@@ -219,6 +245,9 @@ def _find_sub_agents(conversations: list[Conversation]) -> None:
     tasks: dict[str, tuple[RunCall, ToolRun]] = {}
     turns = [(turn, conversation) for conversation in conversations for turn in conversation.turns]
     for turn, conversation in sorted(turns, key=lambda pair: pair[0].attempts[0].started_us):
+        # Filler of one length is always the same.
+        if Mark.SCRUBBED in turn.call.recording.marks:
+            continue
         is_start = turn.number == 1 and not conversation.branches_from
         if is_start and (source := tasks.get(conversation.question.strip())):
             conversation.started_by, conversation.started_with = source[0].id, source[1].name
@@ -227,3 +256,12 @@ def _find_sub_agents(conversations: list[Conversation]) -> None:
             for text in argument_texts(tool.arguments):
                 if len(text) >= _MIN_TASK_CHARACTERS:
                     tasks[text.strip()] = turn.call, tool
+
+
+def copy_sub_agents(source: Transcript, scrubbed: Transcript) -> None:
+    """Give a scrubbed transcript the sub-agents that only the real text shows."""
+    for real, conversation in zip(source.conversations, scrubbed.conversations, strict=False):
+        conversation.started_by, conversation.started_with = real.started_by, real.started_with
+    for real_turn, turn in zip(source.turns, scrubbed.turns, strict=False):
+        for real_tool, tool in zip(real_turn.tools, turn.tools, strict=False):
+            tool.sub_agents = real_tool.sub_agents

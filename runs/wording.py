@@ -1,8 +1,13 @@
 """Formats the parts and figures of a transcript, alike for the terminal and for a page."""
 
+import re
 import zlib
+from base64 import b64decode
+from collections.abc import Callable, Iterator
+from textwrap import indent
+from typing import Any
 
-from wiretape.core.jsontext import sorted_json
+from wiretape.core.jsontext import compact_json, parse_json, sorted_json
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.core.recording import Mark
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
@@ -15,6 +20,23 @@ _SPEAKERS = {
     PartKind.TOOL_RESULT: "result",
     PartKind.TOOL_CALL: "tool",
 }
+_TOTALS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "calls": ("calls", format_count),
+    "failed": ("failed", format_count),
+    "retries": ("retries", format_count),
+    "replayed, and not in tokens or cost": ("replayed_calls", format_count),
+    "tool calls": ("tool_calls", format_count),
+    "tokens in": ("input_tokens", format_count),
+    "of them cached": ("cached_tokens", format_count),
+    "tokens out": ("output_tokens", format_count),
+    "cost": ("cost_usd", format_cost),
+    "calls without a cost": ("calls_without_cost", format_count),
+    "time": ("duration_ms", format_ms),
+}
+#: Arguments that are no longer than this, and have no escapes, read well as JSON.
+_SHORT_JSON_CHARACTERS = 80
+_NEEDS_QUOTES = re.compile(r"true|false|null|-?[\d.]+|\s*")
+_TEXT_MEDIA = re.compile(r"text/|document$|.*[/+](json|xml|yaml)$")
 
 
 def speaker(part: Part) -> str:
@@ -25,17 +47,60 @@ def speaker(part: Part) -> str:
 
 
 def part_text(part: Part) -> str:
-    """Return a part as text. Media is described, not included."""
+    """Return a part as text. Media other than plain text is only described."""
     if part.kind is PartKind.MEDIA and part.data:
-        checksum = zlib.crc32(part.data.encode(errors="replace"))
-        return f"[{part.name}, {format_size(len(part.data) * 3 // 4)}, checksum {checksum:08x}]"
+        size = format_size(len(part.data) * 3 // 4)
+        if text := attached_text(part):
+            return f"[{part.name}, {size}]\n{text}"
+        return f"[{part.name}, {size}, checksum {zlib.crc32(part.data.encode(errors='replace')):08x}]"
     if part.kind is PartKind.MEDIA:
         return f"[{part.name}: {part.text}]"
     if part.kind is PartKind.TOOL_CALL:
-        return f"{part.name}({sorted_json(part.text)})"
+        return tool_call_text(part.name or "", sorted_json(part.text))
     if part.kind is PartKind.REASONING:
         return part.text or "[encrypted]"
     return part.text
+
+
+def attached_text(part: Part) -> str:
+    """Decode an attachment if it is plain text, and otherwise return nothing."""
+    try:
+        return b64decode(part.data).decode("utf-8-sig") if _TEXT_MEDIA.match(part.name or "") else ""
+    except ValueError:
+        return ""
+
+
+def tool_call_text(name: str, arguments: str) -> str:
+    """Format a tool call: on one line if it is short, and otherwise with a line for each argument."""
+    is_short = len(arguments) <= _SHORT_JSON_CHARACTERS and "\\" not in arguments
+    if is_short or not (fields := argument_fields(arguments)):
+        return f"{name} {arguments}"
+    lines = (f"{key}:\n{indent(text, '  ')}" if "\n" in text else f"{key}: {text}" for key, text in fields)
+    return "\n".join([name, *lines])
+
+
+def argument_fields(arguments: str) -> list[tuple[str, str]]:
+    """List a tool's arguments by name, without JSON's escapes. Empty unless they are a JSON object."""
+    try:
+        value = parse_json(arguments.encode(errors="replace"))
+    except ValueError:
+        return []
+    if type(value) is not dict:
+        return []
+    return [field for key, item in value.items() for field in _fields(key, item)]
+
+
+def _fields(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if type(value) is str and not _NEEDS_QUOTES.fullmatch(value):
+        yield path, value
+    elif type(value) is dict and value:
+        for key, item in value.items():
+            yield from _fields(f"{path}.{key}", item)
+    elif type(value) is list and any(type(item) in (dict, list) or "\n" in str(item) for item in value):
+        for index, item in enumerate(value):
+            yield from _fields(f"{path}[{index}]", item)
+    else:
+        yield path, compact_json(value)
 
 
 def call_figures(call: RunCall) -> str:
@@ -71,6 +136,15 @@ def run_figures(totals: RunTotals) -> str:
     elif totals.calls_without_usage and totals.input_tokens is not None:
         figures.append(f"{plural(totals.calls_without_usage, 'call')} without usage")
     return " · ".join(str(figure) for figure in figures if figure)
+
+
+def compared_totals(*totals: RunTotals) -> list[list[str]]:
+    """Make a row for each figure that any of the runs has: its title, and its value in each."""
+    rows = []
+    for title, (name, formatter) in _TOTALS.items():
+        if any(values := [getattr(each, name) for each in totals]):
+            rows.append([title, *map(formatter, values)])
+    return rows
 
 
 def conversation_title(conversation: Conversation) -> str:

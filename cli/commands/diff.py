@@ -1,9 +1,7 @@
 """`wiretape diff`."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.console import Console
@@ -12,29 +10,17 @@ from rich.text import Text
 from wiretape.cli.options import configuration, database_option, json_option, sessions_option
 from wiretape.cli.output import console, print_json, print_table, printable, say, warn
 from wiretape.cli.run_sources import two_runs
-from wiretape.core.units import format_cost, format_count, format_ms, plural
+from wiretape.core.units import plural
 from wiretape.formats.sources import NamedRun
 from wiretape.runs.calls import RunTotals
 from wiretape.runs.describing import describe_diff, describe_parting
 from wiretape.runs.diffing import Change, RunDiff, Subject, diff_runs
 from wiretape.runs.transcript import build_transcript
+from wiretape.runs.wording import compared_totals
 
 _SHOWN_CHANGES = 30
 _SHOWN_LINES = 12
 _LINE_STYLES = {"-": "red", "+": "green"}
-_TOTALS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "calls": ("calls", format_count),
-    "failed": ("failed", format_count),
-    "retries": ("retries", format_count),
-    "replayed, and not in tokens or cost": ("replayed_calls", format_count),
-    "tool calls": ("tool_calls", format_count),
-    "tokens in": ("input_tokens", format_count),
-    "of them cached": ("cached_tokens", format_count),
-    "tokens out": ("output_tokens", format_count),
-    "cost": ("cost_usd", format_cost),
-    "calls without a cost": ("calls_without_cost", format_count),
-    "time": ("duration_ms", format_ms),
-}
 
 
 @click.command("diff")
@@ -114,12 +100,6 @@ def _place(change: Change) -> str:
 
 
 def _print_totals(ours: NamedRun, theirs: NamedRun, *totals: RunTotals) -> None:
-    rows = []
-    for title, (name, formatter) in _TOTALS.items():
-        values = [getattr(each, name) for each in totals]
-        if any(values):
-            rows.append([title, *map(formatter, values)])
     # The last column is one that wraps, so that a narrow terminal drops neither run.
-    print_table(
-        ["", f">{printable(ours.name)}", f">{printable(theirs.name)}", ""], [[*row, ""] for row in rows]
-    )
+    heads = ["", f">{printable(ours.name)}", f">{printable(theirs.name)}", ""]
+    print_table(heads, [[*row, ""] for row in compared_totals(*totals)])

@@ -96,7 +96,7 @@ def command(
             calls=calls,
             ended_since=ended_since,
             idle_seconds=settings.idle_seconds,
-            with_pruned=rows_only,
+            with_pruned=rows_only or file_format is Format.HTML,
         )
         counts = query.counts()
         # A quiet hour is no error to a scheduled load, but an empty tape must not replace a good one.

@@ -1,6 +1,8 @@
 """`wiretape show`."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -19,6 +21,7 @@ from wiretape.cli.transcript import TranscriptPrinter
 from wiretape.cli.wording import GUARD_ACTIONS, command_line
 from wiretape.core.errors import WiretapeError
 from wiretape.core.escaping import abridged
+from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import Ending, Mark
 from wiretape.core.rules import Outcome
 from wiretape.core.tags import format_tags
@@ -33,8 +36,16 @@ from wiretape.formats.sources import NamedRun, Resolver, Source
 from wiretape.runs.caching import CacheMiss, cache_miss
 from wiretape.runs.describing import describe_transcript
 from wiretape.runs.transcript import build_transcript
+from wiretape.runs.wording import part_text, tool_call_text
 
 _SHOWN_CHARACTERS = 6000
+_TITLES = {
+    PartKind.REASONING: "Reasoning",
+    PartKind.ASSISTANT_TEXT: "Answer",
+    PartKind.REFUSAL: "Refusal",
+    PartKind.TOOL_CALL: "Tool calls",
+    PartKind.TOOL_RESULT: "Tool results",
+}
 _PRUNED = "This call's bytes were pruned, so it has no text and cannot be replayed."
 
 
@@ -146,7 +157,18 @@ def _run_context(connection: Connection, call: CallRow) -> CallRow:
     *earlier, this = load_run(connection, list(filter(None, [call["previous"], call["id"]])), rules)
     miss = cache_miss(earlier[0], this, rules) if earlier else None
     asked = question(this.prompt.parts)
-    return {"cache_miss": miss, "question": None if asked[-100:] in this.analysis.prompt else asked}
+    asked_earlier = None if asked[-100:] in this.analysis.prompt else asked
+    return {"cache_miss": miss, "question": asked_earlier, "blocks": this.reply.parts}
+
+
+def _answer_sections(blocks: Iterable[Part]) -> Iterator[tuple[str, str]]:
+    """Yields a title and a text for each run of blocks of one kind."""
+    for kind, parts in groupby(blocks, lambda part: part.kind):
+        yield _TITLES.get(kind, "Other output"), "\n".join(map(_block_text, parts))
+
+
+def _block_text(part: Part) -> str:
+    return tool_call_text(part.name or "", part.text) if part.kind is PartKind.TOOL_CALL else part_text(part)
 
 
 def _write_raw(body: bytes) -> None:
@@ -166,15 +188,8 @@ def _print_call(screen: Console, call: CallRow, commands: dict[str, str], *, ful
         if value:
             facts.add_row(name, printable(value))
     screen.print(facts)
-    tools = "\n".join(f"{tool['name']}({tool['arguments']})" for tool in call["tool_calls"])
-    for title, text in (
-        ("Question", call["question"]),
-        ("Latest prompt", call["prompt"]),
-        ("Reasoning", call["reasoning"]),
-        ("Answer", call["text"]),
-        ("Tool calls", tools),
-        ("Error", call["error"]),
-    ):
+    asked = ("Question", call["question"]), ("Latest prompt", call["prompt"])
+    for title, text in (*asked, *_answer_sections(call["blocks"]), ("Error", call["error"])):
         if text:
             body = Text(printable(text if full else abridged(text, _SHOWN_CHARACTERS), lines=True))
             if title == "Answer" and call["notice"]:

@@ -6,14 +6,13 @@ from typing import Any
 
 from wiretape.analysis.analyze import ANALYZER_VERSION, analyze
 from wiretape.analysis.parsed import ParsedCall
-from wiretape.analysis.user_text import last_answer
 from wiretape.core.compression import codings
-from wiretape.core.parts import Part
+from wiretape.core.parts import Prompt
 from wiretape.core.recording import Mark, NoteKind, Recording, SocketNote, to_unix_us
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.dashboard.rendering import ENDINGS
 from wiretape.dashboard.scope import Scope
-from wiretape.dashboard.timeline import chart_points, chart_spec
+from wiretape.dashboard.timeline import block_arrivals, chart_points, chart_spec
 from wiretape.db.connection import snapshot
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.reports.browsing import neighbours, place_in_session
@@ -30,6 +29,7 @@ from wiretape.formats.html.messages import (
 )
 from wiretape.runs.caching import cache_miss
 from wiretape.runs.calls import RunCall
+from wiretape.runs.transcript import new_in_request
 
 REMARKS = {
     CallWarning.POSSIBLE_NOTICE: "The text ends with something that may be a failure notice.",
@@ -131,27 +131,26 @@ def _conversation(parsed: ParsedCall, earlier: list[RunCall]) -> dict[str, Any]:
         for number, parts in enumerate(reply.choices[:MAX_CHOICES])
     ]
     is_whole = any(choices[:1]) and [each.text for each in choices[0]] == [each.text for each in reply.parts]
-    start = _first_new_part(prompt.parts, earlier)
+    start = _first_new_part(prompt, earlier)
     return {
         "prompt": prompt,
         "reply": reply,
         "choices": choices,
+        "arrivals": block_arrivals(parsed),
+        "display": display,
         "first_choice_is_whole": is_whole,
         "new_parts": display.latest(prompt.parts[start:]),
         "history": display.latest(prompt.parts[:start]),
     }
 
 
-def _first_new_part(parts: tuple[Part, ...], earlier: list[RunCall]) -> int:
-    answered = last_answer(parts)
-    # A request can end with the first words of its own answer.
-    if answered.stop == len(parts):
-        answered = last_answer(parts[: answered.start])
-    if answered.stop or not earlier:
-        return int(answered.stop)
+def _first_new_part(prompt: Prompt, earlier: list[RunCall]) -> int:
+    start: int = new_in_request(prompt, earlier[0].prompt if earlier else None).start
+    if start or not earlier:
+        return start
     # Where the provider keeps the history, only the instructions are sent again.
     opening = tuple(earlier[0].opening)
-    return len(opening) if parts[: len(opening)] == opening else 0
+    return len(opening) if prompt.parts[: len(opening)] == opening else 0
 
 
 def _notes(recording: Recording) -> dict[str, Any]:

@@ -1,22 +1,27 @@
 """The list of sessions, and the page of one: a waterfall of its calls, and its transcript."""
 
+import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import pairwise
 from sqlite3 import Connection, Row
 from typing import Any
 
+from wiretape.core.rules import Rules
 from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope, url_time
 from wiretape.db.reports.browsing import extent, page_of_calls, with_linked_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.listing import count_calls
 from wiretape.db.reports.totals import latest_sessions, totals
-from wiretape.db.runs import load_run
+from wiretape.db.runs import load_run, session_call_ids
 from wiretape.formats.html.messages import Display
+from wiretape.runs.calls import RunCall
 from wiretape.runs.transcript import Transcript, build_transcript
 
 CALLS = 100
+#: Turns get their numbers from the whole session, which is not read if it is longer.
+MAX_CALLS_NUMBERED = 500
 #: Of each part of the transcript. A call's own page shows more.
 MAX_CHARACTERS = 4000
 #: A longer time with no call open is folded away, or hours of it would leave no room for calls.
@@ -46,7 +51,10 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     if is_filtered:
         _mark_hidden(connection, scope, bars)
     shown = {bar.call["id"] for bar in bars}
-    is_whole = not (is_filtered or following or scope.position or scope.filters.since or scope.filters.until)
+    session = scope.filters.session or ""
+    size = totals(connection, Filters(session=session)).calls
+    is_numbered = size <= MAX_CALLS_NUMBERED
+    read = session_call_ids(connection, session) if is_numbered else with_linked_calls(connection, shown)
     return {
         "totals": totals(connection, scope.filters),
         "guard": guard_figures(connection, scope.filters),
@@ -54,8 +62,10 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "width": max((bar.start + bar.length for bar in bars), default=0) or 1,
         "following": following,
         "is_filtered": is_filtered,
-        "is_whole": is_whole,
-        "transcript": _transcript(connection, scope, shown),
+        "is_whole": len(shown) == size,
+        "is_numbered": is_numbered,
+        "fork": _fork(connection, bars),
+        "transcript": _transcript(load_run(connection, read, scope.rules), shown, scope.rules),
         "call_url": scope.call,
         "display": Display((), MAX_CHARACTERS),
     }
@@ -94,10 +104,17 @@ def _mark_hidden(connection: Connection, scope: Scope, bars: list[Bar]) -> None:
             bar.hidden = count, link
 
 
-def _transcript(connection: Connection, scope: Scope, shown: set[int]) -> Transcript:
-    """Returns the turns of the calls shown. Linked calls are read too: they bring the tools' results."""
-    calls = load_run(connection, with_linked_calls(connection, shown), scope.rules)
-    transcript = build_transcript(calls, scope.rules)
+def _fork(connection: Connection, bars: list[Bar]) -> dict[str, Any] | None:
+    """Returns what the session was forked from and at which call, if it is a fork."""
+    tags = json.loads(bars[0].call["tags"]) if bars else {}
+    if not (source := tags.get("fork_of")):
+        return None
+    return {"source": source, "at": tags.get("fork_at"), "is_stored": extent(connection, source) is not None}
+
+
+def _transcript(calls: list[RunCall], shown: set[int], rules: Rules) -> Transcript:
+    """Returns the turns of the calls shown. The other calls bring the tools' results and the numbers."""
+    transcript = build_transcript(calls, rules)
     conversations = []
     for conversation in transcript.conversations:
         if turns := [turn for turn in conversation.turns if any(call.id in shown for call in turn.attempts)]:

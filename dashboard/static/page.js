@@ -40,15 +40,15 @@ function setUpFilters() {
   let byPointer = false;
   addEventListener("pointerdown", () => (byPointer = true));
   addEventListener("keydown", () => (byPointer = false));
-  addEventListener("change", ({ target }) => byPointer && target.matches(".filters select") && target.form.requestSubmit());
-  document.addEventListener("formdata", ({ formData }) => addUnapplied(formData), true);
+  addEventListener("change", ({ target }) => byPointer && target.matches(".filters:not(.compare) select") && target.form.requestSubmit());
+  document.addEventListener("formdata", ({ formData, target }) => target.matches(".compare") || addUnapplied(formData), true);
   // Back brings a page as it was left: with the newer choice in a menu, over the older results.
   addEventListener("pageshow", ({ persisted }) => persisted && [...document.forms].forEach((form) => form.reset()));
 }
 
 // What was typed or chosen in one form goes with the other too, and an empty field goes with neither.
 function addUnapplied(formData) {
-  for (const field of document.querySelectorAll(".filters label > [name], [role=search] [type=search]")) {
+  for (const field of document.querySelectorAll(".filters:not(.compare) label > [name], [role=search] [type=search]")) {
     const applied = field.defaultValue ?? field.querySelector("[selected]")?.value ?? "";
     const values = new Set(formData.getAll(field.name));
     if (field.value !== applied) values.add(field.value).delete(applied);

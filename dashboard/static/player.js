@@ -60,6 +60,8 @@ function answerShower(points) {
       element.dataset.length = length;
     }
     for (const element of answer.querySelectorAll("[data-at-end]")) element.hidden = !hasEnded;
+    for (const element of answer.querySelectorAll("[data-until-end]")) element.hidden = hasEnded;
+    for (const element of answer.querySelectorAll("[data-from]")) element.hidden = !hasEnded && ms < element.dataset.from;
     if (hasEnded) answer.style.minHeight = "";
   };
 }

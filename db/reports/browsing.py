@@ -83,13 +83,16 @@ def neighbours(connection: Connection, call_id: int, session: str) -> list[int |
 
 
 def with_linked_calls(connection: Connection, call_ids: Iterable[int]) -> list[int]:
-    """Add the calls that these continue or retry, and the first to do so to each. Oldest first."""
+    """Add the later attempts at these calls, and the calls just before and after each. Oldest first."""
     query = """
-        WITH own AS (SELECT id, previous, retry_of FROM calls WHERE id IN (SELECT value FROM json_each(?)))
+        WITH RECURSIVE own AS (
+            SELECT id, previous, retry_of FROM calls WHERE id IN (SELECT value FROM json_each(?))
+            UNION SELECT calls.id, calls.previous, calls.retry_of
+            FROM own JOIN calls ON calls.retry_of = own.id LIMIT 1000
+        )
         SELECT id FROM calls WHERE id IN (
             SELECT id FROM own UNION SELECT previous FROM own UNION SELECT retry_of FROM own
             UNION SELECT (SELECT min(id) FROM calls WHERE previous = own.id) FROM own
-            UNION SELECT (SELECT min(id) FROM calls WHERE retry_of = own.id) FROM own
         ) ORDER BY started_at, id"""
     return [row[0] for row in connection.execute(query, [json.dumps(list(call_ids))])]
 

@@ -9,14 +9,17 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from wiretape.core.escaping import abridged, escaped
+from wiretape.core.jsontext import shorten
 from wiretape.core.parts import Part, PartKind
 from wiretape.core.recording import MB, Request
 from wiretape.core.units import format_size
 from wiretape.providers.requests import request_json
+from wiretape.runs.wording import argument_fields, attached_text
 
 T = TypeVar("T")
 
 MAX_PARTS = 200
+MAX_FIELDS = 40
 MAX_PART_CHARACTERS = 20_000
 MAX_TEXT_CHARACTERS = 200_000
 MAX_IMAGE_BYTES_PER_PAGE = 4 * MB
@@ -85,11 +88,19 @@ class Display:
     def text(self, text: str) -> str:
         return abridged(without_base64(text), self._limit)
 
+    def fields(self, arguments: str) -> list[tuple[str, str]]:
+        """Returns a tool's arguments by name, which share the limit. Empty if they must show as JSON."""
+        if len(fields := argument_fields(arguments)) > MAX_FIELDS:
+            return []
+        limit = self._limit // max(sum(len(text) > self._limit // MAX_FIELDS for _, text in fields), 1)
+        return [(shorten(name, 100), abridged(without_base64(text), limit)) for name, text in fields]
+
     def show(self, part: Part, limit: int | None = None) -> DisplayPart:
         label = _LABELS.get(part.kind, part.role.value)
         if part.kind is PartKind.MEDIA:
             size = format_size(len(part.data) * 3 / 4) if part.data else ""
-            return DisplayPart(part, label, self.text(part.text), size, self._image(part))
+            text = "\n".join(filter(None, [part.text, attached_text(part)]))
+            return DisplayPart(part, label, self.text(text), size, self._image(part))
         if part.kind is PartKind.TOOL_RESULT and (call := self._calls.get(part.call_id)):
             return DisplayPart(
                 replace(part, name=part.name or call.name), label, self.text(part.text), call.text[:200]

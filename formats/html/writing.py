@@ -14,7 +14,7 @@ from wiretape.formats.html.environment import html_environment
 from wiretape.formats.html.messages import Display
 from wiretape.privacy.masking import mask_text
 from wiretape.runs.calls import RunCall, sum_up
-from wiretape.runs.transcript import build_transcript
+from wiretape.runs.transcript import Transcript, build_transcript, copy_sub_agents
 
 #: A page is for reading. More calls than this belong on a tape.
 MAX_CALLS = 2000
@@ -55,15 +55,20 @@ def _last_bytes(recording: Recording) -> str:
     return body[-_LAST_BYTES:].decode(errors="replace")
 
 
-def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
-    """Writes the page: each failure, and then each session's transcript. `calls` are oldest first."""
-    sessions = defaultdict(list)
-    for call in calls:
-        sessions[call.recording.session].append(call)
+def write_html(
+    calls: Sequence[RunCall], file: IO[bytes], rules: Rules, unscrubbed: Sequence[RunCall]
+) -> None:
+    """Writes the page: each failure, and then each session's transcript. `calls` are oldest first.
+
+    `unscrubbed` are the same calls with their real text, which alone shows the sub-agents.
+    """
+    transcripts = _transcripts(calls, rules)
+    for session, real in _transcripts(unscrubbed, rules).items():
+        copy_sub_agents(real, transcripts[session])
     failures = {call.id: call for call in calls if call.analysis.failed}
     template = html_environment().get_template("export.html")
     page = template.render(
-        transcripts={name: build_transcript(each, rules) for name, each in sessions.items()},
+        transcripts=transcripts,
         totals=sum_up(calls),
         failures=failures.values(),
         scrubbed=any(Mark.SCRUBBED in call.recording.marks for call in calls),
@@ -74,3 +79,10 @@ def write_html(calls: Sequence[RunCall], file: IO[bytes], rules: Rules) -> None:
         format_tags=format_tags,
     )
     file.write(mask_text(page.encode(errors="replace")))
+
+
+def _transcripts(calls: Sequence[RunCall], rules: Rules) -> dict[str, Transcript]:
+    sessions = defaultdict(list)
+    for call in calls:
+        sessions[call.recording.session].append(call)
+    return {name: build_transcript(each, rules) for name, each in sessions.items()}

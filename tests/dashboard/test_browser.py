@@ -13,6 +13,7 @@ from tests.support import chat, corpus
 from tests.support.known_calls import RULES, answer, call, store_known_calls
 from tests.support.pages import dashboard
 from tests.support.provider import whole
+from tests.support.runs import interleaved
 from wiretape.analysis.user_text import last_answer
 
 HOSTILE = '<img src=x onerror="alert(1)"><a href="//x.invalid">a</a></script>%{x}'
@@ -138,7 +139,7 @@ def test_clicks_lead_from_the_overview_to_a_failed_call_and_its_command(page, ur
     page.get_by_role("cell", name=chat.NOTICE_TEXT).click()
     expect(page.locator(".verdict h2")).to_contain_text("Failed silently")
     expect(page.locator("mark")).to_have_text(chat.NOTICE_TEXT)
-    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copy").first.click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == f"wiretape replay --call 3 --db {recordings}"
 
@@ -242,6 +243,7 @@ def test_on_every_page_recorded_text_stays_text_and_fits_a_phone(page, url):
         "latency",
         "sessions",
         waterfall,
+        f"diff?{urlencode({'a': HOSTILE, 'b': 'one'})}",
         "calls",
         "calls/13",
         "usage?until=2026-03-01",
@@ -303,6 +305,39 @@ def test_a_refresh_keeps_the_range_and_the_focus_and_says_when_it_fails(context,
         expect(page.locator("#latest-failures .row-link").first).to_have_text(f"#{new}")
         expect(page.locator(".ranges [aria-current]")).to_have_text("All")
         expect(failure).to_be_focused()
+
+
+def test_playback_reveals_blocks_in_the_order_in_which_they_came(page, url, recordings):
+    (call_id,) = chat.store(recordings, interleaved(session="blocks"))
+    open_page(page, f"{url}calls/{call_id}")
+    moments = {85: ("look.", "web_search"), 145: ("Found it", "second"), 215: ("Oslo.", "a.py")}
+    for milliseconds, (last, absent) in moments.items():
+        page.get_by_role("slider").fill(str(milliseconds))
+        shown = page.locator(".answer").inner_text()
+        assert (last in shown, absent in shown) == (True, False), shown
+    page.get_by_role("slider").press("End")
+    expect(page.locator(".answer .code")).to_be_visible()
+
+
+def test_a_session_opens_beside_another(page, url):
+    open_page(page, f"{url}sessions?session=one")
+    page.get_by_label("Side by side with").select_option("two")
+    page.get_by_role("button", name="Compare").click()
+    page.wait_for_url(f"{url}diff?b=one&a=two")
+    expect(page.locator("#parting")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("path", ["", "failures", "calls"])
+def test_a_page_stays_live_and_leaves_the_search_alone(page, url, path):
+    page.clock.install()
+    open_page(page, url + path)
+    page.get_by_role("searchbox").fill("marma")
+    for _ in range(2):
+        page.locator("footer time").evaluate("time => time.textContent = 'stale'")
+        page.clock.fast_forward(61_000)
+        expect(page.locator("footer time")).not_to_have_text("stale")
+    page.get_by_role("searchbox").press("Enter")
+    page.wait_for_url(f"{url}calls?q=marma")
 
 
 @pytest.mark.skipif(not corpus.CASES, reason="the corpus is absent")

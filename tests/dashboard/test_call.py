@@ -12,6 +12,7 @@ from wiretape.core.recording import Chunk, Ending, NoteKind, SocketNote
 from wiretape.dashboard.timeline import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
+from wiretape.runs.wording import argument_fields
 
 
 @pytest.fixture
@@ -216,7 +217,7 @@ HISTORIES = {
 def test_in_each_dialect_the_history_is_told_from_what_is_new(page_of, visit, key):
     page = page_of(body={key: HISTORIES[key]})
     assert (
-        '3 earlier parts, sent again user Hi reasoning Hm tool call shell c1 {"a":1}'
+        "3 earlier parts, sent again user Hi reasoning Hm tool call shell c1 a 1"
         " New since the last answer"
         ' result of shell {"a":1} c1 Done user image/png 29.3 KB answer'
     ) in page.text
@@ -245,7 +246,9 @@ def test_every_part_of_a_real_call_is_on_its_page(database, visit):
         html = visit(f"calls/{call_id}").html
         said = text_of(html.partition('id="conversation"')[2].partition("</section>")[0])
         for part in chat.exchange_of(recording).parts:
-            assert " ".join(part.text[:20].split()) in said, recording.uid
+            fields = argument_fields(part.text) if part.kind == "tool_call" else []
+            for text in [text for _, text in fields] or [part.text]:
+                assert " ".join(text[:20].split()) in said, recording.uid
             assert (part.name or "") in said, recording.uid
     told = visit("sessions?session=test").text
     for case in corpus.CASES.values():

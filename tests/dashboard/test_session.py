@@ -7,8 +7,9 @@ import pytest
 from tests.support import chat
 from tests.support.known_calls import call
 from tests.support.pages import text_of
+from tests.support.runs import BLOCKS, Agent, in_order, interleaved
 from wiretape.cli.demo.history_agent import agent_run
-from wiretape.dashboard.pages import session
+from wiretape.dashboard.pages import diff, session
 from wiretape.db.reports import totals
 
 
@@ -28,7 +29,7 @@ def test_the_transcript_tells_the_run_once(run, visit):
     told = transcript(visit("sessions?session=run"))
     for words in (
         "The checkout test fails",
-        'tool call read_file {"path":"shop/totals.py"} result def total(lines',
+        "tool call read_file path shop/totals.py result def total(lines",
         "call 3 ✗ incomplete",
         "It was sent again. Turn 3 call 4 ✓ complete",
         "why the cache missed It read 0 cached tokens where call 4 left 9,800",
@@ -97,3 +98,57 @@ def test_a_table_that_would_read_too_many_calls_says_so(run, visit, monkeypatch)
     page = visit("usage?since=all&tag=team=platform")
     assert "too many calls to add up by tag" in page.text
     assert "too many calls to add up by session" in page.text
+
+
+@pytest.mark.parametrize("numbered", [500, 0])
+def test_a_filter_hides_no_recorded_result_and_changes_no_number(run, visit, monkeypatch, numbered):
+    monkeypatch.setattr(session, "MAX_CALLS_NUMBERED", numbered)
+    told = transcript(visit("sessions?session=run&failed=1&since=2020-01-01"))
+    assert "1 line changed" in told
+    assert ("Turn 3 call 4" in told, "Turn 1" in told) == (bool(numbered), False)
+
+
+def test_blocks_keep_their_order_and_warnings_and_side_calls_show(database, visit):
+    models = chat.recording([b"{}"], url="https://llm.invalid/v1/messages/count_tokens", headers=())
+    chat.store(database, interleaved(), chat.recording(chat.NOTICE), models)
+    told = transcript(visit("sessions?session=test"))
+    assert in_order(BLOCKS, told)
+    assert in_order(["Warnings: missing_usage", "On the side", "/v1/messages/count_tokens"], told)
+    assert in_order(BLOCKS, visit("calls/1").text.partition("Conversation")[2])
+
+
+def store_run_and_fork(database):
+    forked = ("fork_at", "3"), ("fork_of", "a&1")
+    for name, result, tags in (("a&1", "2 passed", ()), ("b", "1 failed", forked)):
+        agent = Agent("Fix it", session=name, tags=tags)
+        agent.use(("read", {"path": "x"}, "contents of x"))
+        agent.use(("test", {}, result))
+        agent.answer(f"Now {result}.")
+        agent.ask("Thanks").answer("Welcome.")
+        chat.store(database, *agent.calls)
+
+
+def test_a_fork_leads_to_its_source_side_by_side_from_the_turn_where_they_part(database, visit, monkeypatch):
+    store_run_and_fork(database)
+    monkeypatch.setattr(diff, "TURNS", 1)
+    fork = visit("sessions?session=b")
+    assert "A fork of a&1 at its call 3" in fork.text
+    page = visit(fork.link("Compare with its source"))
+    assert "part at turn 3 of conversation 1: the request changed first, in its tool results" in page.text
+    assert in_order(["- 2 passed + 1 failed", "Turn 3 call 3", "Turn 3 call 7"], page.text)
+    assert page.rows("totals")[0] == "calls 4 4"
+    assert "Turn 2" not in page.text
+    earlier = visit(page.link("← 2 earlier turns"))
+    assert "Turn 2 call 2" in earlier.text
+    assert "Now 1 failed." in visit(earlier.link("Where they part")).text
+    assert "Welcome." in visit(page.link("1 later turn →")).text
+
+
+def test_runs_that_are_alike_unrelated_or_not_there_say_so(database, visit):
+    store_run_and_fork(database)
+    chat.store(database, chat.recording())
+    assert "The runs are alike: 4 turns" in visit("diff?a=b&b=b&from=x").text
+    unrelated = visit("diff?a=b&b=test&from=99").text
+    assert in_order(["no conversation in common", "This run has no such turn", "The sky is"], unrelated)
+    assert "nope" in visit("diff?a=b&b=nope", 404).text
+    assert "Name two sessions" in visit("diff?a=b", 400).text

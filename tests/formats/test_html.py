@@ -73,3 +73,24 @@ def test_the_page_stays_small(database, monkeypatch):
     assert Path("run.html").stat().st_size < 50_000
     monkeypatch.setattr(export, "MAX_CALLS", 10)
     assert "at most 10 calls, not 11" in refusal("export", "-o", "run.html")
+
+
+def test_a_scrubbed_page_has_the_real_sub_agents_and_links_and_no_others(database):
+    task, other = "Find the old API", "Tell me one joke"
+    lead, helper, stranger = Agent("Migrate"), Agent(task), Agent(other)
+    lead.use(("delegate", {"prompt": task}, "In api.py"))
+    helper.answer("Look in api.py, at the third line.")
+    stranger.answer("A joke of the very same length....")
+    stranger.history[-1]["content"] = "History that no recorded call gave"
+    stranger.ask("More").answer("No.")
+    chat.store(database, *lead.calls, *helper.calls, *stranger.calls)
+    for page in Page(), Page("--scrub"):
+        assert [page.text.count(text) for text in ("Sub-agent", "by a sub-agent", "Turn 2")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("options", [(), ("--scrub",)])
+def test_a_failure_that_was_pruned_is_on_the_page_with_a_note(database, options):
+    store_run(database)
+    invoke("prune", "--failed", "--bodies-only")
+    text = Page(*options).text
+    assert all(words in text for words in ("1 failed", "✗ incomplete", "were pruned", "sent again"))

@@ -134,3 +134,11 @@ def test_what_matching_passes_over_is_no_difference(database, ours, theirs, diff
             database, chat.recording(body=chat.question(text), session="ab"[days], started_us=started_us)
         )
     assert bool(diff("a", "b", status=int(differ))["changes"]) == differ
+
+
+def test_a_changed_line_of_a_tools_code_is_shown_alone(database):
+    for session, line in (("a", "return 1"), ("b", "return 2")):
+        agent = Agent("Write it", session=session)
+        chat.store(database, agent.use(("write", {"code": f"def f():\n    {line}\n"}, "")))
+    first = json.loads(invoke("diff", "a", "b", "--json", status=1).stdout)["first"]
+    assert first["lines"] == ["-       return 1", "+       return 2"]

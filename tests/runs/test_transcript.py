@@ -1,12 +1,13 @@
+import gzip
 import json
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support import chat, dialects
+from tests.support import chat, corpus, dialects
 from tests.support.command import calls, invoke, refusal
-from tests.support.runs import Agent, said
+from tests.support.runs import BLOCKS, Agent, anthropic_call, asking_about, in_order, interleaved, said
 from wiretape.providers.prompts import read_prompt
 
 TASK = "Find every use of the old API"
@@ -219,3 +220,62 @@ def test_a_session_that_is_not_there_or_is_given_as_an_id(database):
     assert "did you mean 'test'?" in refusal("show", "--session", "tset")
     assert invoke("show", "test").stdout == invoke("show", "--session", "test").stdout
     assert "--session NAME" in invoke("show", status=2).stderr
+
+
+def test_each_image_keeps_its_question_and_a_prefill_is_no_answer(database):
+    shown = turns(database, *map(asking_about, "ABC"))
+    assert [[part["kind"] for part in turn["asked"]] for turn in shown] == [["media", "user_text"]] * 3
+    assert len({turn["asked"][0]["text"] for turn in shown}) == 3
+    assert [turn["prefill"][0]["text"] for turn in shown] == ["{"] * 3
+    difference = json.loads(invoke("diff", "1", "2", "--json", status=1).stdout)["first"]
+    assert (difference["side"], difference["subject"]) == ("request", "question")
+
+
+def test_a_prefilled_call_continues_the_one_before_and_a_resumed_answer_asks_nothing(database):
+    history = [said("user", "One?"), said("assistant", "{")]
+    first = anthropic_call(history, dialects.text_block(['"one": "is the first"}']))
+    history = [history[0], said("assistant", '{"one": "is the first"}'), said("user", "Two?")]
+    second = anthropic_call([*history, said("assistant", "{")], dialects.text_block(['"two": "is the']))
+    third = anthropic_call([*history, said("assistant", '{"two": "is the')], dialects.text_block([' next"}']))
+    shown = turns(database, first, second, third)
+    assert [turn["call"]["previous"] for turn in shown] == [None, 1, 2]
+    assert [[part["text"] for part in turn["asked"] + turn["prefill"]] for turn in shown] == [
+        ["One?", "{"],
+        ["Two?", "{"],
+        [],
+    ]
+
+
+def test_an_answers_blocks_keep_their_order_and_code_stays_code(database):
+    (turn,) = turns(database, interleaved())
+    assert [[each["block"] for each in turn[key]] for key in ("answer", "tools")] == [[0, 1, 3, 4], [2, 5]]
+    invoke("export", "-o", "run.html")
+    for shown in invoke("show", "test").stdout, invoke("show", "1").stdout, Path("run.html").read_text():
+        assert in_order(BLOCKS, shown)
+        assert "edits[0].code" in shown
+        assert "\\n" not in shown
+
+
+@pytest.mark.skipif(not corpus.CASES, reason="the corpus is absent")
+def test_real_answers_keep_every_block_in_order(database):
+    recordings = {name: case.recording for name, case in corpus.CASES.items()}
+    ids = chat.store(database, *recordings.values())
+    shown = {turn["call"]["id"]: turn for turn in turns(database)}
+    fetching = shown[ids[list(recordings).index("anthropic-server-tool-web-fetch")]]
+    assert [(tool["block"], bool(tool["result"])) for tool in fetching["tools"]] == [(0, True)]
+    for call_id, case in zip(ids, corpus.CASES.values(), strict=True):
+        if call_id in shown and case.expect["text"]:
+            texts = [part["text"] for part in shown[call_id]["answer"] if part["kind"] == "assistant_text"]
+            assert "".join(texts) == case.expect["text"], case.recording.uid
+
+
+def test_an_error_page_shows_its_words_and_a_text_attachment_its_text(database):
+    page = b"<html><style>%b</style><body><h1>Bad gateway</h1></body></html>" % (b"p { color: red } " * 999)
+    headers = (("Content-Type", "text/html"), ("Content-Encoding", "gzip"))
+    source = {"type": "text", "media_type": "text/plain", "data": "The lease ends in May."}
+    body = chat.question(messages=[said("user", [{"type": "document", "source": source}])])
+    chat.store(database, chat.recording([gzip.compress(page)], status=502, headers=headers, body=body))
+    invoke("export", "-o", "run.html")
+    for shown in invoke("show", "test").stdout, Path("run.html").read_text():
+        assert "Bad gateway" in shown
+        assert "The lease ends in May." in shown
