@@ -64,7 +64,6 @@ class Exporter:
                 write_parquet(self._sound_figures(rows), file)
             case Format.HTML:
                 self._write_page(list(rows), file)
-        self.damaged.raise_if_any()
 
     def _write_page(self, rows: list[Row], file: IO[bytes]) -> None:
         ids = {row["uid"]: row["id"] for row in rows}

@@ -112,7 +112,10 @@ def command(
             progress(query.rows(by_start=not rows_only), "Exporting", counts.chosen) as rows,
         ):
             exporter.write(rows, file, has_sockets=query.has_sockets())
+            if len(exporter.damaged.errors) == counts.chosen:
+                exporter.damaged.raise_if_any()
     _report(exporter, counts, "stdout" if output == _STDOUT else output)
+    exporter.damaged.raise_if_any()
 
 
 def _check_target(output: str) -> None:
@@ -147,9 +150,8 @@ def _omissions(counts: ExportCounts) -> list[str]:
 
 
 def _report(exporter: Exporter, counts: ExportCounts, destination: str) -> None:
-    wrote = (
-        f"Wrote {plural(counts.chosen, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
-    )
+    count = counts.chosen - len(exporter.damaged.errors)
+    wrote = f"Wrote {plural(count, 'scrubbed call' if exporter.scrubbing else 'call')} to {destination}"
     masked = [f"masked keys in {exporter.masked:,}"] if exporter.masked else []
     say("; ".join([wrote, *masked, *_omissions(counts)]) + ".")
     if exporter.scrubbing:

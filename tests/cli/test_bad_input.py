@@ -134,3 +134,5 @@ def test_a_damaged_request_is_named_and_does_not_cost_the_other_calls(database):
     assert all("call 2 is damaged" in result.stderr for result in results)
     assert [call["id"] for call in json.loads(listed.stdout)] == [1, 3]
     assert "Reanalyzed 2 calls" in judged.stdout
+    invoke("export", "--call", 2, "-o", "t.yaml", status=1)
+    assert len(json.loads(invoke("calls", "t.yaml", "--json").stdout)) == 2
