@@ -6,9 +6,6 @@ process. That port serves only the connections that mitmproxy has opened to it.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TypeAlias
 
 from mitmproxy import connection, ctx
 from mitmproxy.proxy import commands, events, layer, layers
@@ -21,10 +18,8 @@ from mitmproxy.version import VERSION
 from wiretape.core.errors import WiretapeError
 from wiretape.net.connection import abort_when_flushed, resets_on_close
 from wiretape.net.listening import listen
-from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
+from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHandler, RequestHead
 
-#: Answers one request, and returns whether the connection can take another.
-RequestHandler: TypeAlias = Callable[[Client, RequestHead], Awaitable[bool]]
 _FLUSH_SECONDS = 1
 
 
@@ -53,9 +48,9 @@ def transport_of(client: connection.Client, side: connection.Connection) -> asyn
 
 class Handover:
     def __init__(self, idle_seconds: float) -> None:
-        self._listener = listen("127.0.0.1", 0)
-        self.address = self._listener.getsockname()
-        self.server = HttpServer(lambda client: partial(self._answer, client), idle_seconds)
+        listener = listen("127.0.0.1", 0)
+        self.address = listener.getsockname()
+        self.server = HttpServer(listener, self._answer, idle_seconds)
         self._handlers: dict[connection.Client, RequestHandler] = {}
         #: mitmproxy's connections to the port, by the address that they come from.
         self._links: dict[object, ServerConnectionHookData] = {}
@@ -66,9 +61,6 @@ class Handover:
         return any(
             link.server.state & connection.ConnectionState.CAN_READ for link in list(self._links.values())
         )
-
-    async def start(self) -> None:
-        await self.server.start(self._listener)
 
     async def stop(self) -> None:
         await self.server.stop()

@@ -58,7 +58,6 @@ class Proxy:
         self._master._legacy_log_events.uninstall()  # it would outlive a failed start, and break logging
         self._listeners = Proxyserver()
         self._lifecycle = _Lifecycle(warn)
-        self._relay = relay
         self._handover = Handover(relay.idle_seconds)
         self._log = _ErrorLog(warn)
         stock = [Core(), self._listeners, NextLayer(), TlsConfig()]
@@ -86,7 +85,7 @@ class Proxy:
         for name in ("mitmproxy", "asyncio"):
             logging.getLogger(name).handlers = [self._log]
             logging.getLogger(name).propagate = False
-        await self._handover.start()
+        await self._handover.server.start()
         self._task = asyncio.create_task(self._master.run())
         await self._lifecycle.started.wait()
         if not any(server.is_running for server in self._listeners.servers):
@@ -103,7 +102,6 @@ class Proxy:
     async def stop(self) -> None:
         await self.stop_listening()
         await self._handover.stop()
-        self._relay.pool.close()
         self._master.shutdown()
         await self._task
 

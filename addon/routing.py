@@ -14,14 +14,14 @@ from mitmproxy.proxy.layers.modes import Socks5AuthData
 from mitmproxy.proxy.mode_specs import RegularMode, Socks5Mode, UpstreamMode
 from msgspec.structs import replace
 
-from wiretape.addon.handover import Handover, RequestHandler
+from wiretape.addon.handover import Handover
 from wiretape.capture.tap import Capture
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import decode_headers, header
 from wiretape.core.tags import TAGS_HEADER
 from wiretape.net.addresses import ProxyChain, Server, is_loopback, parse_server
 from wiretape.net.routing import PROXY_CHALLENGE, Login, proxy_login, route, split_target
-from wiretape.net.server import BadRequestError, Client, RequestHead
+from wiretape.net.server import BadRequestError, Client, RequestHandler, RequestHead
 from wiretape.relay.forwarding import Relay
 
 _NOT_A_BASE_URL = (

@@ -52,7 +52,7 @@ class Wiretape:
         self.addons.append(tee := Tee(self._capture, _relay_like_mitmdump()))
         if tee.handover:
             self.addons.append(tee.handover)
-            self._starting = asyncio.create_task(tee.handover.start())
+            self._starting = asyncio.create_task(tee.handover.server.start())
         log.info("wiretape: recording session %s into %s", session, ctx.options.wiretape_db)
 
     def done(self) -> None:

@@ -75,7 +75,3 @@ def proxy_login(headers: Headers) -> Login:
             user, _, password = base64.b64decode(token).partition(b":")
             return Login(user.decode(errors="replace"), password)
     return Login()
-
-
-def is_authorized(headers: Headers, password: str | None) -> bool:
-    return proxy_login(headers).matches(password)

@@ -14,7 +14,7 @@ import h11
 
 from wiretape.core.headers import Headers, decode_headers, header
 from wiretape.core.recording import MAX_REQUEST_BYTES, MB
-from wiretape.net.addresses import ascii_target
+from wiretape.net.addresses import Server, ascii_target
 from wiretape.net.connection import Connection, abort_when_flushed, resets_on_close, set_reset_on_close
 from wiretape.net.http1 import MAX_HEAD_BYTES, error_response
 
@@ -55,6 +55,8 @@ class Client(Connection):
         self.trailers: Headers = ()
         #: The app's own connection, if this one only carries its bytes from a proxy in this process.
         self.app_transport: asyncio.Transport | None = None
+        #: The server that the client takes this one for, once it has asked for a tunnel.
+        self.tunnelled: Server | None = None
         self._parser = h11.Connection(h11.SERVER)
 
     @property
@@ -150,13 +152,16 @@ _ACCEPT_AGAIN_SECONDS = 0.1
 _LINGER_SECONDS = 2
 _MAX_LINGER_SECONDS = 30
 
-#: Returns whether the connection can take another request.
-Handler: TypeAlias = Callable[[RequestHead], Awaitable[bool]]
+#: Answers one request, and returns whether the connection can take another.
+RequestHandler: TypeAlias = Callable[[Client, RequestHead], Awaitable[bool]]
 
 
 class HttpServer:
-    def __init__(self, handler_for: Callable[[Client], Handler], idle_seconds: float) -> None:
-        self._handler_for = handler_for
+    """Serves on a bound socket, which it closes. Use it on one event loop."""
+
+    def __init__(self, listener: socket.socket, handle: RequestHandler, idle_seconds: float) -> None:
+        self._listener = listener
+        self._handle = handle
         self._idle_seconds = idle_seconds
         self._tasks: set[asyncio.Task[None]] = set()
         self._clients: set[Client] = set()
@@ -166,11 +171,12 @@ class HttpServer:
     def busy(self) -> bool:
         return any(client.busy for client in list(self._clients))
 
-    async def start(self, listener: socket.socket) -> None:
-        self._listener = listener
-        listener.setblocking(False)
-        listener.listen(_BACKLOG)
+    async def start(self) -> int:
+        """Returns the port."""
+        self._listener.setblocking(False)
+        self._listener.listen(_BACKLOG)
         self._watch_listener()
+        return int(self._listener.getsockname()[1])
 
     async def stop_listening(self) -> None:
         """No new request is taken, on a kept connection either. Those that have begun go on."""
@@ -220,10 +226,9 @@ class HttpServer:
             client.transport.abort()
 
     async def _serve_requests(self, client: Client) -> None:
-        handle = self._handler_for(client)
         try:
             while self._listening and (head := await client.next_head(self._idle_seconds)):
-                if not await handle(head):
+                if not await self._handle(client, head):
                     return
         except BadRequestError as error:
             if not client.answered:

@@ -1,9 +1,7 @@
 """Forwards requests: for both engines of a recorder, and for what a replay does not answer."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import NamedTuple
 
 from wiretape.analysis.guard.plan import GuardPlan
@@ -15,7 +13,7 @@ from wiretape.net.addresses import Server
 from wiretape.net.http1 import BadResponseError, error_response
 from wiretape.net.pool import Pool
 from wiretape.net.routing import split_target, upstream_headers
-from wiretape.net.server import BadRequestError, Client, HttpServer, RequestHead
+from wiretape.net.server import BadRequestError, Client, RequestHead
 from wiretape.net.upstreams import Upstreams
 from wiretape.providers.registry import dialect_of_path, protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
@@ -157,29 +155,3 @@ class ReverseProxy:
             raise BadRequestError(404, self._upstreams.explain_unknown())
         server, target = found
         return await self._relay.forward(client, head._replace(target=target), server, self._capture)
-
-
-class RelayEngine:
-    """Serves a reverse proxy without mitmproxy. Create and use it on one event loop."""
-
-    def __init__(self, listener: socket.socket, upstreams: Upstreams, relay: Relay, capture: Capture) -> None:
-        self._listener = listener
-        self._relay = relay
-        proxy = ReverseProxy(upstreams, relay, capture)
-        self._server = HttpServer(lambda client: partial(proxy.answer, client), relay.idle_seconds)
-
-    @property
-    def busy(self) -> bool:
-        return self._server.busy
-
-    async def start(self) -> int:
-        port: int = self._listener.getsockname()[1]
-        await self._server.start(self._listener)
-        return port
-
-    async def stop_listening(self) -> None:
-        await self._server.stop_listening()
-
-    async def stop(self) -> None:
-        await self._server.stop()
-        self._relay.pool.close()

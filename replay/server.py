@@ -10,8 +10,6 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -27,7 +25,7 @@ from wiretape.net.addresses import (
     refused_ca_warning,
 )
 from wiretape.net.http1 import error_response, response_head
-from wiretape.net.routing import PROXY_CHALLENGE, Route, is_authorized, route, split_target
+from wiretape.net.routing import PROXY_CHALLENGE, Route, proxy_login, route, split_target
 from wiretape.net.server import Client, HttpServer, RequestHead
 from wiretape.net.upstreams import Upstreams
 from wiretape.net.websocket import handshake_headers
@@ -59,15 +57,6 @@ Report: TypeAlias = Play | Miss | str
 FindUpstream: TypeAlias = Callable[[Request, str | None], Server]
 
 
-@dataclass
-class _Connection:
-    """One client's connection."""
-
-    client: Client
-    #: The server that the client takes this one for, once it has asked for a tunnel.
-    tunnelled: Server | None = None
-
-
 class Incoming(NamedTuple):
     client: Client
     head: RequestHead
@@ -97,33 +86,32 @@ class ReplayServer:
         self._find_upstream = find_upstream
         self._pacer = Pacer()
         self._servers_with_own_ca: dict[Server, bool] = {}
-        self._server = HttpServer(lambda client: partial(self._serve, _Connection(client)), MAX_HOLD_SECONDS)
 
     async def start(self, listener: socket.socket) -> None:
-        await self._server.start(listener)
+        self._server = HttpServer(listener, self._serve, MAX_HOLD_SECONDS)
+        await self._server.start()
 
     async def stop(self) -> None:
         await self._server.stop()
         self._relay.pool.close()
 
-    async def _serve(self, connection: _Connection, head: RequestHead) -> bool:
+    async def _serve(self, client: Client, head: RequestHead) -> bool:
         """Returns whether the connection can take another request, as do the methods below."""
-        client = connection.client
-        proxied = not connection.tunnelled and not head.target.startswith("/")
-        if proxied and self._access and not is_authorized(head.headers, self._access.password):
+        proxied = not client.tunnelled and not head.target.startswith("/")
+        if proxied and self._access and not proxy_login(head.headers).matches(self._access.password):
             return _refuse(client, _NO_PASSWORD)
         try:
             if head.method == "CONNECT":
                 await client.body()
-                return await self._open_tunnel(connection, head)
-            return await self._answer(self._resolve(connection, head))
+                return await self._open_tunnel(client, head)
+            return await self._answer(self._resolve(client, head))
         except WiretapeError as error:
             request = Request(head.method, head.target, head.headers)
             return await self._send_miss(client, self._player.miss_for(error), request)
 
-    async def _open_tunnel(self, connection: _Connection, head: RequestHead) -> bool:
+    async def _open_tunnel(self, client: Client, head: RequestHead) -> bool:
         """Answers a CONNECT. What follows is read, unless it is no HTTP or cannot be an LLM call to stop."""
-        client, access = connection.client, self._access
+        access = self._access
         server = parse_server(f"https://{head.target}")
         if access is None:
             flag = self._player.format_option(Option("proxy", True))
@@ -136,14 +124,14 @@ class ReplayServer:
         opening = await _establish_and_peek(client)
         if _HTTP_1_OPENING.match(opening):
             client.transport.resume_reading()
-            connection.tunnelled = replace(server, scheme="http")
+            client.tunnelled = replace(server, scheme="http")
             return True
         if not opening.startswith(_TLS_HANDSHAKE):
             is_passed = opening and not is_own and (may_pass_unread or self._recorder)
             return bool(is_passed) and await self._relay.tunnel(client, server, b"")
         if may_pass_unread and not header(head.headers, TRUSTS_CA_HEADER) and await self._has_own_ca(server):
             return await self._relay.tunnel(client, server, b"")
-        return await self._start_tls(connection, server, access)
+        return await self._start_tls(client, server, access)
 
     async def _has_own_ca(self, server: Server) -> bool:
         """Whether a server's certificate is signed by no usual root. Its client would refuse wiretape's."""
@@ -155,22 +143,22 @@ class ReplayServer:
                 self._servers_with_own_ca[server] = isinstance(error, ssl.SSLError)
         return self._servers_with_own_ca[server]
 
-    async def _start_tls(self, connection: _Connection, server: Server, access: Access) -> bool:
+    async def _start_tls(self, client: Client, server: Server, access: Access) -> bool:
         context = await asyncio.to_thread(access.certify, server.host)
         try:
-            await connection.client.start_tls(context)
+            await client.start_tls(context)
         except OSError:
             self._report(refused_ca_warning(server.host))
             return False
-        connection.tunnelled = server
+        client.tunnelled = server
         return True
 
-    def _resolve(self, connection: _Connection, head: RequestHead) -> Incoming:
+    def _resolve(self, client: Client, head: RequestHead) -> Incoming:
         origin, target = split_target(head.target)
-        named = connection.tunnelled
+        named = client.tunnelled
         if origin and not named and self._access:
             named = parse_server(origin)
-        found = route(named, target, connection.client.transport.get_extra_info("sockname"))
+        found = route(named, target, client.transport.get_extra_info("sockname"))
         if (
             self._upstreams.names
             and not (found.server or found.alias)
@@ -179,20 +167,12 @@ class ReplayServer:
             upstream, target = by_name
             found = Route(None, target, upstream.origin, upstream)
         url = (found.server.origin if found.server else found.alias or "http://wiretape") + found.target
-        return Incoming(
-            connection.client,
-            head._replace(target=found.target),
-            found,
-            Request(head.method, url, head.headers),
-        )
+        request = Request(head.method, url, head.headers)
+        return Incoming(client, head._replace(target=found.target), found, request)
 
     async def _answer(self, incoming: Incoming) -> bool:
-        client, request, server, access = (
-            incoming.client,
-            incoming.request,
-            incoming.route.server,
-            self._access,
-        )
+        client, request = incoming.client, incoming.request
+        server, access = incoming.route.server, self._access
         foreign = bool(server and access and not access.is_recorded(server))
         reachable = server and access and access.lets_through(server)
         passes = foreign and bool(self._recorder or reachable)

@@ -30,10 +30,11 @@ from wiretape.net.addresses import Server, is_own_address
 from wiretape.net.authority import check_roots, load_authority, trust_bundle
 from wiretape.net.listening import LoopThread, bind, own_url
 from wiretape.net.pool import Pool
+from wiretape.net.server import HttpServer
 from wiretape.net.upstreams import Upstreams
 from wiretape.providers.registry import COMMON_PROVIDERS
 from wiretape.providers.routes import Provider
-from wiretape.relay.forwarding import Relay, RelayEngine
+from wiretape.relay.forwarding import Relay, ReverseProxy
 
 if TYPE_CHECKING:
     from wiretape.addon.proxy import Proxy
@@ -99,6 +100,7 @@ class LocalRecorder:
         self._password = environment.proxy_password(options.host, self._environ) if self._is_proxy else None
         listening = options.host, options.port
         self._chain = environment.proxy_chain(self._environ, listening)
+        self._pool = Pool(self._chain, self._upstream_roots)
         self._bases = self._real_bases()
         for path in self._extra_roots:
             check_roots(path)
@@ -121,6 +123,7 @@ class LocalRecorder:
             # mitmproxy gains nothing from uvloop, and can crash on it.
             self._loop = LoopThread() if self._relays else LoopThread(asyncio.new_event_loop)
             stack.callback(self._loop.close)
+            stack.callback(self._loop.call_soon, self._pool.close)
             self._engine = self._loop.run(self._make_engine())
             port = self._loop.run(self._engine.start())
             stack.callback(lambda: self._loop.run(self._engine.stop()))
@@ -163,15 +166,16 @@ class LocalRecorder:
         bases = {each: environment.users_base(each, self._environ) for each in COMMON_PROVIDERS}
         return {provider: base for provider, base in bases.items() if base}
 
-    async def _make_engine(self) -> "RelayEngine | Proxy":
+    async def _make_engine(self) -> "HttpServer | Proxy":
         options = self._options
-        relay = Relay(Pool(self._chain, self._upstream_roots), self._settings.idle_seconds, self._guard)
+        relay = Relay(self._pool, self._settings.idle_seconds, self._guard)
         if not self.upstreams or any(each.scheme == "https" for each in self.upstreams.servers.values()):
             relay.pool.trust()  # now, and not while a call waits
         record_filter = EVERYTHING if self.upstreams else RecordFilter(options.store_hosts)
         capture = Capture(self.spool, options.session, record_filter, options.tags)
         if self._relays:
-            return RelayEngine(bind(options.host, options.port), self.upstreams, relay, capture)
+            answer = ReverseProxy(self.upstreams, relay, capture).answer
+            return HttpServer(bind(options.host, options.port), answer, relay.idle_seconds)
         # Imported late: mitmproxy takes most of a second to load.
         from wiretape.addon.proxy import Proxy, ProxyOptions
 

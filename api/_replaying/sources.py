@@ -1,7 +1,7 @@
 """Builds a replay's library from the sessions and files that it was asked for."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -50,11 +50,18 @@ class Sources:
     def entries(
         self, warn: Callable[[str], None], *, may_be_new: bool = False, test: str | None = None
     ) -> _Found:
+        pruned = 0
         for source in (*self.sources,) or (None,):
             if may_be_new and not self._resolver.exists(source):
                 continue
             calls = self._in_file(source, test) if isinstance(source, Path) else self._in_session(source)
-            yield from _unpruned(calls, warn)
+            for entry, request, marks in calls:
+                if Mark.PRUNED in marks:
+                    pruned += 1
+                else:
+                    yield entry, request
+        if pruned:
+            warn(f"{plural(pruned, 'call')} cannot be replayed, because the bytes were pruned")
 
     def single(self, reference: str, comparison: Comparison) -> Library:
         entry = self._find(reference)
@@ -110,16 +117,3 @@ class Sources:
         for stored in load_requests(self._resolver.connection, [call_id]):
             return SplitRequest(stored.head, stored.body_parts)
         raise UnknownCallError(f"call {call_id} has been deleted")
-
-
-def _unpruned(
-    calls: Iterable[tuple[Entry, SplitRequest, frozenset[Mark]]], warn: Callable[[str], None]
-) -> _Found:
-    pruned = 0
-    for entry, request, marks in calls:
-        if Mark.PRUNED in marks:
-            pruned += 1
-        else:
-            yield entry, request
-    if pruned:
-        warn(f"{plural(pruned, 'call')} cannot be replayed, because the bytes were pruned")

@@ -16,18 +16,16 @@ def test_a_client_that_leaves_just_before_the_last_bytes_is_no_error(run, caplog
     async def serve_one():
         served = asyncio.get_running_loop().create_future()
 
-        def answerer_for(client):
-            async def answer(head):
-                await client.body()
-                await client.ended.wait()
-                client.write(b"HTTP/1.1 204 No Content\r\n\r\n")  # which draws a reset
-                asyncio.current_task().add_done_callback(lambda _: served.set_result(head.target))
-                return True
+        async def answer(client, head):
+            await client.body()
+            await client.ended.wait()
+            client.write(b"HTTP/1.1 204 No Content\r\n\r\n")  # which draws a reset
+            asyncio.current_task().add_done_callback(lambda _: served.set_result(head.target))
+            return True
 
-            return answer
-
-        server, listener = HttpServer(answerer_for, 60), listen("127.0.0.1", 0)
-        await server.start(listener)
+        listener = listen("127.0.0.1", 0)
+        server = HttpServer(listener, answer, 60)
+        await server.start()
         with socket.create_connection(listener.getsockname()) as leaving:
             leaving.sendall(b"GET /last HTTP/1.1\r\nHost: here\r\n\r\n")
         target = await served
