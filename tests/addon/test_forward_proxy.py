@@ -50,13 +50,13 @@ def test_only_llm_calls_and_streams_are_stored(start, provider, tmp_path):
     }
     for path, script in traffic.items():
         provider.script = script
-        sent = ({"note": path}, provider.origin + path)
+        sent = ({"model" if path.endswith("completions") else "note": path}, provider.origin + path)
         assert fetch(proxy.url, *sent, headers={"Host": f"127.0.0.1:{provider.port}"}) == fetch(
             provider.origin
         )
     proxy.stop()
     stored = calls("--full")
-    assert [call["request"] for call in stored] == [{"note": "/mcp"}, {"note": "/v1/chat/completions"}]
+    assert [call["request"] for call in stored] == [{"note": "/mcp"}, {"model": "/v1/chat/completions"}]
     assert files_holding("access-canary", tmp_path) == []
 
 
