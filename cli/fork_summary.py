@@ -30,7 +30,7 @@ def print_parting(fork: Fork, calls: list[RunCall], database: Path) -> bool:
         say("No live call was made.")
         return False
     rules = configuration().settings.rules
-    old, new = build_transcript(list(fork.point.calls), rules), build_transcript(calls, rules)
+    old, new = build_transcript(fork.point.seen_by_the_app, rules), build_transcript(calls, rules)
     changes = diff_runs(old, new, rules).changes
     say(describe_parting(changes[0]) if changes else "The runs are alike.", "bold")
     answer = next((change for change in changes if change.side == "answer"), None)
@@ -59,7 +59,8 @@ def print_samples(fork: Fork, calls: list[RunCall], database: Path) -> None:
         answers.setdefault(_answer(call), []).append(call)
     tool_calls = {_tool_calls(call) for call in samples} - {""}
     with_tools = f", with {plural(len(tool_calls), 'distinct tool call')}" if tool_calls else ""
-    screen.print(f"{plural(len(answers), 'distinct answer')}{with_tools}.")
+    distinct = {said for _, said in answers} - {""}
+    screen.print(f"{plural(len(distinct), 'distinct answer')}{with_tools}.")
     rows: list[list[str | Text]] = []
     for answer, alike in sorted(answers.items(), key=lambda each: -len(each[1]))[:_SHOWN_ANSWERS]:
         said = printable(shorten(answer[1] or alike[0].analysis.reason, _ANSWER_CHARACTERS))

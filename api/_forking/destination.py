@@ -14,7 +14,7 @@ from wiretape.core.recording import Recording, Request
 from wiretape.net.addresses import Server, is_loopback, parse_server
 from wiretape.net.routing import split_target
 from wiretape.net.upstreams import UNNAMED, Upstreams, is_under
-from wiretape.providers.registry import COMMON_PROVIDERS, dialect_of_errors, provider_of_host
+from wiretape.providers.registry import COMMON_PROVIDERS, PROVIDERS, dialect_of_errors, provider_of_host
 from wiretape.providers.routes import Provider
 from wiretape.replay.matching.library import origin_of
 
@@ -31,9 +31,10 @@ def choose_destination(
 ) -> Destination:
     request = recording.request
     recorded = parse_server(origin_of(request))
-    upstream = _upstream_for(recorded, upstreams)
+    providers = _providers_of(request)
+    upstream = _upstream_for(recorded, providers, upstreams)
     keyless = []
-    for provider in _providers_of(request):
+    for provider in providers:
         server = upstream or users_base(provider, environ)
         login = _login(provider, environ)
         if server is None and recorded.scheme == "https" and recorded.authority in provider.hosts:
@@ -56,12 +57,18 @@ def choose_destination(
     )
 
 
-def _upstream_for(recorded: Server, upstreams: Upstreams) -> Server | None:
-    servers = list(upstreams.servers.values())
-    if len(servers) == 1:
-        return servers[0]
-    same = [server for server in servers if server.origin == recorded.origin]
-    return same[0] if same else upstreams.servers.get(UNNAMED)
+def _upstream_for(recorded: Server, providers: list[Provider], upstreams: Upstreams) -> Server | None:
+    """Chooses the upstream at the recorded address, or else the one that has the provider's name, or none."""
+    if not upstreams:
+        return None
+    own_names = [provider.name for provider in providers]
+    other_names = {provider.name for provider in PROVIDERS} - set(own_names)
+    at_its_address = [name for name, server in upstreams.servers.items() if server.origin == recorded.origin]
+    for name in (*at_its_address, *own_names, UNNAMED):
+        if name in upstreams.servers and name not in other_names:
+            return upstreams.servers[name]
+    why = f"no upstream stands for {recorded.authority}: name one {own_names[0]}, or give "
+    raise OptionError(why, Option("upstream", "URL"))
 
 
 def _providers_of(request: Request) -> list[Provider]:

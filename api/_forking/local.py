@@ -12,10 +12,11 @@ from wiretape._replaying.local import LocalReplay
 from wiretape._replaying.options import ReplayOptions
 from wiretape._replaying.sources import Sources
 from wiretape.capture.messages import Judged
-from wiretape.core.recording import Chunk, End, Ending, Mark, Recording
+from wiretape.core.recording import Chunk, Mark, Recording
+from wiretape.core.rules import Outcome
 from wiretape.core.tags import Tags
 from wiretape.net.routing import split_target
-from wiretape.replay.fork.live import LiveRequests
+from wiretape.replay.fork.live import LiveRequests, asking
 from wiretape.replay.fork.matching import ForkMatcher
 from wiretape.replay.fork.point import ForkPoint
 from wiretape.replay.fork.server import ForkServer
@@ -50,7 +51,8 @@ class LocalFork(LocalReplay):
         super().__init__(options, report, configuration)
         self._fork = fork
         self._on_judged = on_judged
-        self._live = LiveRequests(fork.point.dialect, fork.model)
+        self._live = LiveRequests(fork.point, fork.model)
+        self._earlier = {call.id: call.analysis for call in fork.point.earlier}
         self._connections: dict[str, str] = {}
 
     def note(self, event: Report) -> None:
@@ -62,12 +64,18 @@ class LocalFork(LocalReplay):
 
     def _copy_of(self, play: Play) -> Recording:
         """Returns a replayed call as the new session holds it: the app's request, and the old answer."""
-        recording = play.as_asked()
+        recording, original = play.as_asked(), self._earlier[play.entry.number]
         url = origin_of(recording.request) + split_target(play.request.url)[1]
+        request = replace(recording.request, url=url)
+        if original.request_model:
+            request = asking(original.request_model, request)
+        if original.outcome is not Outcome.STALLED:  # the one verdict that rests on times
+            recording = _untimed(recording)
         old_connection = recording.connection
         return replace(
-            _untimed(recording),
-            request=replace(recording.request, url=url),
+            recording,
+            request=request,
+            end=recording.end and replace(recording.end, attempt=None, attempt_group=None),
             marks=recording.marks | {Mark.REPLAYED},
             connection=old_connection and self._connections.setdefault(old_connection, uuid.uuid4().hex),
         )
@@ -115,14 +123,11 @@ class LocalFork(LocalReplay):
 
 
 def _untimed(recording: Recording) -> Recording:
-    """Drops the old times, which this run did not take, unless the verdict rests on a silence."""
-    response, end = recording.response, recording.end or End(Ending.RECORDER_STOPPED)
-    end = replace(end, attempt=None, attempt_group=None)
-    if end.ending in (Ending.CLIENT_CLOSED, Ending.TIMED_OUT):
-        return replace(recording, end=end)
+    """Drops the old times, which this run did not take."""
+    response, end = recording.response, recording.end
     return replace(
         recording,
         response=response and replace(response, at_us=None),
         chunks=tuple(Chunk(None, chunk.data) for chunk in recording.chunks),
-        end=replace(end, at_us=None),
+        end=end and replace(end, at_us=None),
     )

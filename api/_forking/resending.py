@@ -22,10 +22,12 @@ from wiretape.privacy.names import is_secret_name
 from wiretape.privacy.urls import REDACTED
 from wiretape.providers.effects import has_effects
 from wiretape.providers.registry import protocol_of_turn
+from wiretape.providers.requests import request_fields
 from wiretape.providers.sockets import payload_of
 from wiretape.replay.fork.live import LiveRequests
 from wiretape.replay.fork.point import is_turn
 from wiretape.replay.fork.server import socket_options
+from wiretape.replay.matching.keys import has_mask
 from wiretape.runs.calls import RunCall
 
 #: How many requests are open at once.
@@ -47,7 +49,7 @@ def request_to_resend(fork: Fork, load: Callable[[RunCall], Recording]) -> Reque
         raise WiretapeError(f"{point.name_of(point.call)} cannot be sent again: {_WITHOUT_REQUEST[mark]}")
     if point.call.recording.connection and not is_turn(point.call):
         raise WiretapeError(f"{point.name_of(point.call)} cannot be sent apart from the rest of its socket")
-    live = LiveRequests(point.dialect, fork.model)
+    live = LiveRequests(point, fork.model)
     if point.call.prompt.previous_response_id:
         for call in point.earlier:
             if Mark.PRUNED not in call.recording.marks:
@@ -56,11 +58,11 @@ def request_to_resend(fork: Fork, load: Callable[[RunCall], Recording]) -> Reque
     return live.rewrite(load(point.call).request)
 
 
-def cautions(call: RunCall) -> list[str]:
+def cautions(call: RunCall, request: Request) -> list[str]:
     """Returns what the user should know before the request is sent."""
     found = []
-    if Mark.REDACTED in call.recording.marks:
-        found.append("secrets in this call were masked, so the request may not be the one that was sent")
+    if Mark.REDACTED in call.recording.marks and has_mask(str(request_fields(request))):
+        found.append("secrets in this request were masked, so the model gets asterisks in their place")
     if has_effects(call.request_fields) or (call.route and call.route.changes_state):
         found.append(
             "this request changes state at the provider, or runs its tools, each time that it is sent"

@@ -32,12 +32,13 @@ from wiretape.cli.options import (
 from wiretape.cli.output import labelled, message_width, printable, say, warn
 from wiretape.cli.run_sources import resolver
 from wiretape.cli.wording import call_line
-from wiretape.core.errors import Option, OptionError
+from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.recording import Recording
 from wiretape.core.sessions import checked_session
 from wiretape.core.tags import MAX_VALUE_CHARACTERS, Tags, checked_tags
 from wiretape.core.units import plural
 from wiretape.db.retention import Retention
+from wiretape.formats.files import is_database
 from wiretape.formats.sources import Resolver, Source
 from wiretape.net.upstreams import Upstreams, upstream_list
 from wiretape.providers.requests import request_fields, requested_model
@@ -94,6 +95,12 @@ def command(
         raise OptionError(Option("times"), " sends one call again, so it takes no command")
     with resolver(database) as found:
         source = found.resolve(name)
+        if isinstance(source, Path) and is_database(source):
+            raise OptionError(f"{source} is a database: name a session, and the file with ", Option("db"))
+        if name.isdecimal() and not found.exists(source):
+            raise WiretapeError(
+                f"there is no session {name!r}: `wiretape show {name}` gives that call's fork"
+            )
         point = ForkPoint(name, found.calls_in_order(source), at)
         if model is not None:
             model = _checked_model(model, point, found.recording(source, point.call.id))
@@ -174,7 +181,7 @@ def _send_again(fork: Fork, source: Source, found: Resolver, times: int, forward
         chosen.environ,
         is_own_session=not isinstance(source, Path),
     )
-    for caution in cautions(point.call):
+    for caution in cautions(point.call, request):
         warn(caution)
     # Whatever the settings keep, a fork does not prune its source.
     chosen = replace(chosen, settings=replace(chosen.settings, retention=Retention()))
@@ -190,8 +197,9 @@ def _send_again(fork: Fork, source: Source, found: Resolver, times: int, forward
             send_samples(addressed(request, destination, recorder.endpoint.url), times, foreground.signalled)
             recorder.drain(LAST_CALLS_SECONDS, foreground.signalled)
         was_stopped = foreground.signalled()
-    print_samples(fork, _recorded_calls(fork, found.database), found.database)
-    return 130 if was_stopped else 0
+    calls = _recorded_calls(fork, found.database)
+    print_samples(fork, calls, found.database)
+    return 130 if was_stopped else int(not any(call.recording.response for call in calls))
 
 
 def _recorded_calls(fork: Fork, database: Path) -> list[RunCall]:

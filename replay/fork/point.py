@@ -52,6 +52,12 @@ class ForkPoint:
         ]
 
     @property
+    def seen_by_the_app(self) -> list[RunCall]:
+        """The source's calls, but for the attempts before the fork that the guard kept from the app."""
+        early = [call for call in self.calls[: self.at - 1] if _guard_action(call) is not GuardAction.RETRIED]
+        return [*early, *self.calls[self.at - 1 :]]
+
+    @property
     def was_guarded(self) -> bool:
         """Whether the app was given the guard's error in place of an earlier call's broken stream."""
         return any(_guard_action(call) is GuardAction.RAISED for call in self.earlier)

@@ -23,6 +23,7 @@ from wiretape.providers.requests import is_mcp_call
 from wiretape.providers.rewriting import dialect_of_request
 from wiretape.replay.fork.live import LiveRequests
 from wiretape.replay.fork.matching import ForkMatcher
+from wiretape.replay.matching.misses import Miss
 from wiretape.replay.player import Player
 from wiretape.replay.script import miss_script
 from wiretape.replay.server import Incoming, ReplayServer, Report
@@ -38,7 +39,7 @@ class ForkServer(ReplayServer):
         self._live = live
 
     async def _answer_miss(self, incoming: Incoming, request: Request) -> bool:
-        if not is_mcp_call(request) and (miss := self._matcher.refusal(request)):
+        if not is_mcp_call(request) and (miss := await self._matcher.refusal(request)):
             self._report(miss if miss is self._matcher.left_at else miss.headline)
             return await self._send(incoming.client, miss_script(miss, request))
         return await self._send_live(incoming, request)
@@ -96,7 +97,10 @@ class _ForkedSocket(SocketSession):
         self._live_turns: asyncio.Queue[bytes] | None = None
 
     def _answer_miss(self, request: Request, asked: Payload) -> None:
-        if miss := self._matcher.refusal(request):
+        self._start(self._pass_on(request, self._matcher.refusal(request), asked))
+
+    async def _pass_on(self, request: Request, refusal: Awaitable[Miss | None], asked: Payload) -> None:
+        if miss := await refusal:
             self._refuse(miss, asked)
             return
         if not dialect_of_request(request).previous_field:

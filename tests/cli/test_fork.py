@@ -76,6 +76,7 @@ def test_the_turns_before_the_fork_are_replayed_and_the_rest_are_live(api, serve
         (False, "large", "complete"),
         (False, "large", "complete"),
     ]
+    assert forked[0]["first_token_ms"] is None
     assert forked[0]["tags"] == {"fork_at": "2", "fork_of": "today", "try": "1"}
     transcript = json.loads(invoke("show", "--session", "forked", "--json").stdout)
     assert (len(transcript["conversations"]), transcript["totals"]["input_tokens"]) == (1, 18)
@@ -86,6 +87,7 @@ def test_the_turns_before_the_fork_are_replayed_and_the_rest_are_live(api, serve
         "fork", "forked", "--at", 3, "--upstream", serve(api, "newer")[1], *agent.command(api, "tiny")
     )
     assert again.stdout.splitlines() == [*answers[:2], "newer tiny 5"]
+    assert [each["request_model"] for each in calls("--tag", "fork_of=forked")].count("large") == 1
 
 
 def test_an_app_that_leaves_the_recording_early_is_stopped_before_any_live_call(database, provider):
@@ -93,9 +95,19 @@ def test_an_app_that_leaves_the_recording_early_is_stopped_before_any_live_call(
     command = asking("One?", "Something else?", "Three?")
     result = run("fork", "test", "--at", 3, "--upstream", provider.url, *command, status=1)
     assert provider.requests == []
-    assert "left the recording before call 3, where call 2 of test was due" in result.stderr
+    assert "left the recording before the fork, where call 2 of test was due" in result.stderr
     assert 'recorded "Two?", sent "Something else?"' in result.stderr
     assert "No live call was made." in result.stderr
+
+
+def test_a_later_call_is_held_until_the_earlier_ones_have_come(database, provider):
+    for number, prompt in enumerate([*QUESTIONS, "Four?"]):
+        chat.store(
+            database, chat.recording(body=chat.question(prompt), started_us=chat.STARTED_US + number * 10**5)
+        )
+    result = run("fork", "test", "--at", 3, "--upstream", provider.url, *asking("One?", "Four?"), status=1)
+    assert provider.requests == []
+    assert "It made a call from after the fork instead." in result.stderr
 
 
 def test_a_changed_question_at_the_fork_goes_live_and_no_later_recording_is_served(database, provider):
@@ -152,6 +164,8 @@ def test_a_command_that_never_reaches_the_fork_fails(database, provider):
         (["tset", "--at", 1], "did you mean 'test'?"),
         (["gone.yaml", "--at", 1], "gone.yaml"),
         (["test", "--at", 1, "--session", "test"], "a fork needs a new name"),
+        (["wiretape.db", "--at", 1], "is a database"),
+        (["2", "--at", 1], "`wiretape show 2` gives"),
         (["test", "--at", 1, "--times", 2], "takes no command"),
         (["test", "--at", 1, "--model", " "], "needs a model's name"),
     ],

@@ -110,6 +110,12 @@ BEARER = {"Authorization": f"Bearer {KEY}"}
         (TAI, {"TAI_API_KEY": KEY, "OPENAI_API_KEY": "another"}, [], (TAI, BEARER)),
         (OPENAI, WITH_KEY | {"OPENAI_BASE_URL": GATEWAY}, [], (f"{GATEWAY}/chat/completions", BEARER)),
         (chat.URL, WITH_KEY, [GATEWAY], (f"{GATEWAY}/chat/completions", BEARER)),
+        (
+            chat.URL,
+            {},
+            ["anthropic=https://llm.invalid", f"openai={GATEWAY}"],
+            (f"{GATEWAY}/chat/completions", {}),
+        ),
         (chat.URL, {}, ["a=https://a.invalid", "b=https://llm.invalid/v1"], (chat.URL, {})),
         (
             "https://api.anthropic.com/v1/messages",
@@ -137,3 +143,10 @@ def test_the_host_and_the_key(url, environ, upstreams, expected):
 def test_no_key_goes_to_a_host_that_is_not_its_providers_own(url):
     with pytest.raises(WiretapeError):
         destination_of(url, WITH_KEY | {"AZURE_OPENAI_API_KEY": KEY})
+
+
+def test_no_key_goes_to_an_upstream_that_is_named_for_another_provider():
+    with pytest.raises(WiretapeError, match="name one anthropic"):
+        destination_of(
+            "https://llm.invalid/v1/messages", {"ANTHROPIC_API_KEY": KEY}, "openai=https://llm.invalid"
+        )
