@@ -32,9 +32,8 @@ from wiretape.capture.messages import (
 from wiretape.capture.pipe import WriterDiedError, WriterProcess
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Chunk, End, Mark, Recording, Response, SocketNote
-from wiretape.db.connection import open_database
+from wiretape.db.connection import open_database, wal_bytes
 from wiretape.db.leases import Lease
-from wiretape.db.space import wal_bytes
 from wiretape.privacy.redaction import Redactor
 
 #: The memory that a queued chunk or call takes beside its bytes.

@@ -27,15 +27,20 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.steps import Steps
 from wiretape.core.units import parse_duration
-from wiretape.db.compacting import compact
-from wiretape.db.connection import WAL_LIMIT_BYTES, open_database, snapshot
+from wiretape.db.connection import (
+    WAL_LIMIT_BYTES,
+    empty_wal,
+    open_database,
+    snapshot,
+    wal_bytes,
+    wal_is_overgrown,
+)
 from wiretape.db.judging import Verdict, judge, judge_orphan, store_verdicts
 from wiretape.db.leases import dead_recorders, leased_calls, stop_calls
 from wiretape.db.load import load_recording
 from wiretape.db.replacement import FileChange, FileWatch
 from wiretape.db.reports.listing import get_call
-from wiretape.db.retention import cutoff, prune
-from wiretape.db.space import empty_wal, wal_bytes, wal_is_overgrown
+from wiretape.db.retention import compact, cutoff, prune
 from wiretape.privacy.known_secrets import KnownSecrets
 
 _LOCK_WAIT_MS = 2000

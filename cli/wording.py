@@ -13,7 +13,7 @@ from wiretape.cli.output import beside_or_below, outcome_label, printable, say_c
 from wiretape.core.recording import Mark
 from wiretape.core.rules import EXPLAINED_WARNINGS, Outcome
 from wiretape.core.units import format_ms, plural
-from wiretape.db.reports.advice import DoneWatch, outdated_verdicts
+from wiretape.db.reports.failures import DoneWatch, outdated_verdicts
 from wiretape.db.reports.guard import GuardWatch
 from wiretape.db.reports.listing import CallRow
 

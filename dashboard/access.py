@@ -1,8 +1,12 @@
-"""Which of a Datasette's databases are wiretape's, and who may see them."""
+"""Which of a Datasette's databases are wiretape's, who may see them, and for how long a page may read."""
 
-from sqlite3 import Connection
+from collections.abc import Iterator
+from contextlib import contextmanager
+from sqlite3 import SQLITE_INTERRUPT, Connection, OperationalError
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
+
+from datasette.utils import sqlite_timelimit
 
 from wiretape.db.connection import is_wiretape
 from wiretape.db.migrations import SCHEMA_VERSION
@@ -54,3 +58,14 @@ def is_readable(connection: Connection) -> bool:
     return (
         is_wiretape(connection) and connection.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION
     )
+
+
+@contextmanager
+def time_limit(connection: Connection, milliseconds: int, too_slow: Exception) -> Iterator[None]:
+    try:
+        with sqlite_timelimit(connection, milliseconds):
+            yield
+    except OperationalError as error:
+        if error.sqlite_errorcode == SQLITE_INTERRUPT:
+            raise too_slow from error
+        raise

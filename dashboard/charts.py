@@ -11,8 +11,8 @@ from typing import Any, Literal
 from wiretape.core.rules import Outcome
 from wiretape.core.units import format_cost, format_count, format_ms
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.reports.browsing import extent
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import extent
 from wiretape.db.reports.totals import DAY, HOUR, MAX_CALLS_READ, Group, Key, counts_by, totals
 
 MAX_PERIODS = 60

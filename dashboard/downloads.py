@@ -9,20 +9,21 @@ import io
 import json
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from datasette.utils import InvalidSql, sqlite_timelimit, validate_sql_select
+from datasette.utils import InvalidSql, validate_sql_select
 from datasette.utils.asgi import AsgiStream, Request, Response
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB
-from wiretape.dashboard.access import Datasette, wiretape_databases
+from wiretape.dashboard.access import Datasette, time_limit, wiretape_databases
 from wiretape.dashboard.auth import App, Message, Send
-from wiretape.db.reports.browsing import page_of_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import page_of_calls
 from wiretape.formats.html.messages import format_bytes
 
 # Datasette sends each row as a message of its own, so no field is ever split between two.
@@ -117,28 +118,18 @@ async def query_csv(datasette: Datasette, database: Any, request: Request) -> An
     return _csv_response(each_piece(), database.name, as_file="_dl" in values)
 
 
-class _Parameters(dict[str, str]):
-    def __missing__(self, name: str) -> str:
-        return ""
-
-
 def _run_query(values: dict[str, str], limit_ms: int, connection: sqlite3.Connection) -> list[str]:
     pieces, size = [], 0
-    try:
-        with sqlite_timelimit(connection, limit_ms):
-            cursor = connection.execute(values["sql"], _Parameters(values))
-            if values.get("_header") != "off":
-                pieces.append(_as_csv([[column[0] for column in cursor.description]]))
-            while rows := cursor.fetchmany(ROWS_PER_READ):
-                pieces.append(_as_csv(rows))
-                size += len(pieces[-1])
-                if size > MAX_QUERY_BYTES:
-                    cursor.close()
-                    raise WiretapeError(f"it is over {MAX_QUERY_BYTES // MB} MB. {_INSTEAD}")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_INTERRUPT:
-            raise WiretapeError(f"it takes over {limit_ms / 1000:g} s. {_INSTEAD}") from error
-        raise
+    with time_limit(connection, limit_ms, WiretapeError(f"it takes over {limit_ms / 1000:g} s. {_INSTEAD}")):
+        cursor = connection.execute(values["sql"], defaultdict(str, values))
+        if values.get("_header") != "off":
+            pieces.append(_as_csv([[column[0] for column in cursor.description]]))
+        while rows := cursor.fetchmany(ROWS_PER_READ):
+            pieces.append(_as_csv(rows))
+            size += len(pieces[-1])
+            if size > MAX_QUERY_BYTES:
+                cursor.close()
+                raise WiretapeError(f"it is over {MAX_QUERY_BYTES // MB} MB. {_INSTEAD}")
     return pieces
 
 

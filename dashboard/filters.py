@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import CallWarning, Outcome
 from wiretape.core.tags import checked_key, parse_tag
-from wiretape.db.reports.browsing import recent_session_names
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import recent_session_names
 from wiretape.db.reports.totals import counts_by, known_tags
 
 MAX_ENTRIES = 200

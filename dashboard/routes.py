@@ -1,21 +1,19 @@
 """The dashboard's URLs. Each checks permission, reads one snapshot of the database, and then renders it."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, TypeAlias
 
-from datasette.utils import sqlite_timelimit
 from datasette.utils.asgi import Forbidden, NotFound, Request, Response
 
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import Mark
 from wiretape.core.rules import Rules
-from wiretape.dashboard.access import Datasette, may_run_sql, may_view, wiretape_databases
+from wiretape.dashboard.access import Datasette, may_run_sql, may_view, time_limit, wiretape_databases
 from wiretape.dashboard.downloads import calls_csv, calls_json, query_csv
 from wiretape.dashboard.filters import menus
 from wiretape.dashboard.pages import call, calls, diff, failures, latency, overview, session, usage
@@ -23,9 +21,9 @@ from wiretape.dashboard.rendering import ASSETS, Site, asset_version, render, re
 from wiretape.dashboard.scope import FilterError, Scope, parse_scope, unparsed_scope
 from wiretape.db.connection import snapshot
 from wiretape.db.load import find_call, load_recording
-from wiretape.db.reports.advice import hosts_without_done, outdated_verdicts, settings_line
-from wiretape.db.reports.browsing import extent
+from wiretape.db.reports.failures import hosts_without_done, outdated_verdicts, settings_line
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import extent
 
 #: While a page reads, a recorder cannot empty its WAL.
 MAX_READ_SECONDS = 15
@@ -67,7 +65,8 @@ def _page(connection: Connection, site: Site, request: Request) -> Response:
             template, build = name or "overview", _PAGES[name]
             if name == "sessions" and scope.filters.session is not None:
                 template, build = "session", session.build
-            with _time_limit(connection):
+            slow = f"These filters take over {MAX_READ_SECONDS} s to read. Choose a shorter range."
+            with time_limit(connection, MAX_READ_SECONDS * 1000, FilterError("since", slow, 503)):
                 content = build(connection, scope) | _advice(connection, scope, name)
         except FilterError as error:
             return _html(render("unusable", site, typed, error=error, **frame), error.status)
@@ -86,18 +85,6 @@ def _advice(connection: Connection, scope: Scope, page: str) -> dict[str, Any]:
         "hosts_without_done": hosts,
         "settings_line": settings_line(hosts),
     }
-
-
-@contextmanager
-def _time_limit(connection: Connection) -> Iterator[None]:
-    try:
-        with sqlite_timelimit(connection, MAX_READ_SECONDS * 1000):
-            yield
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
-            raise
-        message = f"These filters take over {MAX_READ_SECONDS} s to read. Choose a shorter range."
-        raise FilterError("since", message, 503) from error
 
 
 def _call(connection: Connection, site: Site, request: Request) -> Response:

@@ -15,8 +15,8 @@ from wiretape.core.rules import Rules
 from wiretape.core.units import parse_duration, parse_moment
 from wiretape.dashboard.filters import PARAMETERS, Parameter, whole_number
 from wiretape.db.load import check_session
-from wiretape.db.reports.browsing import extent, with_open_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import extent, with_open_calls
 
 ALL_TIME = "all"
 _DEFAULT_RANGES = ("1h", "24h", "7d")

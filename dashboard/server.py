@@ -26,9 +26,8 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.rules import Rules
 from wiretape.dashboard.access import is_readable
 from wiretape.dashboard.auth import OVERVIEW_PATH, App, AuthMiddleware, Message, Send, choose_token
-from wiretape.db.connection import open_database
+from wiretape.db.connection import open_database, wal_is_overgrown
 from wiretape.db.migrations import migrate
-from wiretape.db.space import wal_is_overgrown
 from wiretape.net.addresses import Server
 from wiretape.net.listening import listen
 

@@ -8,8 +8,7 @@ from urllib.parse import quote, urlencode
 from markupsafe import Markup
 
 from wiretape.core.units import plural
-from wiretape.db.migrations import migration_scripts
-from wiretape.db.schema import public_tables
+from wiretape.db.migrations import migration_scripts, public_tables
 from wiretape.formats.html.messages import format_bytes
 
 MAX_CELL_BYTES = 600

@@ -38,13 +38,8 @@ def store_body(connection: Connection, body: bytes) -> list[int]:
     return ids
 
 
-def load_body(connection: Connection, part_ids: str, known: dict[int, bytes] | None = None) -> bytes:
-    """Join the parts in a JSON array of ids. `known` caches parts, and is good for one `snapshot`."""
-    return b"".join(load_body_parts(connection, part_ids, {} if known is None else known))
-
-
 def load_body_parts(connection: Connection, part_ids: str, parts: dict[int, bytes]) -> list[bytes]:
-    """Load the parts in a JSON array of ids, with `parts` as the cache. Raises ValueError."""
+    """Load the parts in a JSON array of ids, with `parts` as a cache for one `snapshot`."""
     try:
         ids = json.loads(part_ids)
         if len(parts) > 2 * len(ids) + _MAX_SPARE_PARTS:

@@ -1,19 +1,24 @@
-"""Opens a database, after checking that it is wiretape's and not from a later release."""
+"""Opens a database, if it is wiretape's and from no later release, and manages its file."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from sqlite3 import Connection
 from tempfile import TemporaryDirectory
 
 from wiretape.core.errors import Option, OptionError, WiretapeError
 from wiretape.core.recording import MB
+from wiretape.core.steps import Steps
 from wiretape.db.migrations import APPLICATION_ID, SCHEMA_VERSION, migrate
 
 BUSY_TIMEOUT_SECONDS = 30
 WAL_LIMIT_BYTES = 16 * MB
 SQLITE_HEADER = b"SQLite format 3\0"
+PAGES_PER_STEP = 500
+_WAL_ATTEMPTS = 20
 
 
 @contextmanager
@@ -168,3 +173,46 @@ def _is_being_recorded_into(path: Path) -> bool:
     from wiretape.db.leases import has_live_recorder
 
     return has_live_recorder(path)
+
+
+def file_bytes(connection: Connection) -> int:
+    return _bytes_of(connection, "page_count")
+
+
+def used_bytes(connection: Connection) -> int:
+    return file_bytes(connection) - _bytes_of(connection, "freelist_count")
+
+
+def wal_bytes(database: Path | str) -> int:
+    try:
+        return os.path.getsize(f"{database}-wal")
+    except OSError:
+        return 0
+
+
+def wal_is_overgrown(database: Path | str) -> bool:
+    """Whether the WAL is far past its limit, as when readers always overlap and it is never restarted."""
+    return wal_bytes(database) > 2 * WAL_LIMIT_BYTES
+
+
+def shrink(connection: Connection) -> Steps[bool]:
+    """Give the free pages back and empty the WAL. Returns False if a reader holds the WAL."""
+    for _ in range(0, connection.execute("PRAGMA freelist_count").fetchone()[0], PAGES_PER_STEP):
+        connection.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_STEP})")
+        yield
+    for _ in range(_WAL_ATTEMPTS):
+        if empty_wal(connection):
+            return True
+        yield
+    return False
+
+
+def empty_wal(connection: Connection) -> bool:
+    """Checkpoint and truncate the WAL. Writers wait while this waits for readers, so it gives up quickly."""
+    with busy_timeout(connection, 100):
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def _bytes_of(connection: Connection, counter: str) -> int:
+    query = f"SELECT {counter} * page_size FROM pragma_{counter}, pragma_page_size"
+    return int(connection.execute(query).fetchone()[0])

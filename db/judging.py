@@ -16,7 +16,14 @@ from wiretape.analysis.analyze import Analysis, analyze, analyze_in_steps, repri
 from wiretape.core.recording import Mark, Recording
 from wiretape.core.rules import Rules
 from wiretape.core.steps import Steps, run_steps
-from wiretape.db.connection import busy_timeout, database_path, open_database, transaction
+from wiretape.db.connection import (
+    busy_timeout,
+    database_path,
+    empty_wal,
+    open_database,
+    transaction,
+    wal_bytes,
+)
 from wiretape.db.leases import (
     crash_marker,
     dead_recorders,
@@ -25,7 +32,6 @@ from wiretape.db.leases import (
     stop_calls,
 )
 from wiretape.db.load import DamagedCallError, DamagedCalls, UnknownCallError, load_analysis, load_recording
-from wiretape.db.space import empty_wal, wal_bytes
 from wiretape.db.store import (
     ANSWER_COLUMNS,
     drop_bodies,

@@ -27,7 +27,7 @@ from wiretape.core.recording import (
     SocketNote,
     to_unix_us,
 )
-from wiretape.db.bodies import load_body, load_body_parts, unpack
+from wiretape.db.bodies import load_body_parts, unpack
 from wiretape.db.connection import open_database, snapshot
 from wiretape.db.links import stored_keys
 from wiretape.db.store import ANSWER_COLUMNS, DERIVED_COLUMNS
@@ -150,11 +150,12 @@ def load_recording(connection: Connection, call_id: int, parts: dict[int, bytes]
     with snapshot(connection):
         row = _one(connection, f"{_EXCHANGE} WHERE id = ?", call_id)
         try:
+            body = b"".join(load_body_parts(connection, row["request_parts"], {} if parts is None else parts))
             return Recording(
                 uid=row["uid"],
                 session=row["session"],
                 started_us=to_unix_us(datetime.fromisoformat(row["started_at"])),
-                request=_request(connection, row, parts),
+                request=Request(row["method"], row["url"], _decode_headers(row["request_headers"]), body),
                 response=row["response"] and msgspec.json.decode(row["response"], type=Response),
                 chunks=tuple(load_chunks(connection, call_id)),
                 end=row["ending"] and _end(row),
@@ -209,11 +210,6 @@ def _one(connection: Connection, query: str, call_id: int) -> Row:
     if row is None:
         raise UnknownCallError(f"there is no call {call_id}: `wiretape calls` lists them")
     return row
-
-
-def _request(connection: Connection, row: Row, parts: dict[int, bytes] | None = None) -> Request:
-    headers = _decode_headers(row["request_headers"])
-    return Request(row["method"], row["url"], headers, load_body(connection, row["request_parts"], parts))
 
 
 def _notes(connection: Connection, call_id: int) -> tuple[SocketNote, ...]:

@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from typing import NamedTuple, TypeAlias
 
 from wiretape.analysis.analyze import Analysis
-from wiretape.core.batching import batched
+from wiretape.core.batching import batched, batched_by_weight
 from wiretape.core.errors import WiretapeError
 from wiretape.core.recording import MB, Mark, Recording
 from wiretape.db.connection import database_path, open_database, snapshot, transaction
@@ -78,7 +78,7 @@ def missing_calls(target: Connection, calls: list[ListedCall], result: Imported)
 
 def add_calls(target: Connection, calls: Iterable[JudgedCall], result: Imported, ids: list[int]) -> None:
     """Store the calls that are not there yet. `ids` gains the id of each, once it is committed."""
-    for batch in _batches(calls):
+    for batch in batched_by_weight(calls, _share_of_batch, 1):
         added = []
         with transaction(target):
             for recording, analysis in batch:
@@ -89,12 +89,12 @@ def add_calls(target: Connection, calls: Iterable[JudgedCall], result: Imported,
                     add_call(target, recording, analysis)
                     result.added += 1
                     result.unscrubbed += 1
-                    result.failed += bool(analysis.failed)
                 elif holds_uid(target, recording.uid):
                     result.already_there += 1
+                    continue
                 else:
                     added.append(add_call(target, recording, analysis))
-                    result.failed += bool(analysis.failed)
+                result.failed += bool(analysis.failed)
         ids += added
         result.added += len(added)
         yield_to_recorders(database_path(target))
@@ -138,15 +138,7 @@ def _check_complete(recording: Recording, analysis: Analysis) -> Recording:
     return recording
 
 
-def _batches(calls: Iterable[JudgedCall]) -> Iterator[list[JudgedCall]]:
-    batch: list[JudgedCall] = []
-    chunks = size = 0
-    for recording, analysis in calls:
-        batch.append((recording, analysis))
-        chunks += len(recording.chunks)
-        size += len(recording.request.body) + analysis.byte_count
-        if len(batch) >= BATCH_CALLS or chunks >= BATCH_CHUNKS or size >= BATCH_BYTES:
-            yield batch
-            batch, chunks, size = [], 0, 0
-    if batch:
-        yield batch
+def _share_of_batch(call: JudgedCall) -> float:
+    recording, analysis = call
+    size = len(recording.request.body) + analysis.byte_count
+    return max(1 / BATCH_CALLS, len(recording.chunks) / BATCH_CHUNKS, size / BATCH_BYTES)

@@ -19,7 +19,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from wiretape.db.space import empty_wal
+from wiretape.db.connection import empty_wal
 
 _WAL, _INDEX = "-wal", "-shm"
 _COMPARED_BYTES = 256 * 1024

@@ -1,32 +1,38 @@
-"""Deletes old calls, or only their bytes, and gives the space back.
+"""Gives space back: deletes old calls or only their bytes, and packs the chunks of those that stay.
 
-A call that a recorder still holds is never touched. Calls go oldest first, each within one transaction, so
-a prune can stop anywhere. Deleted text is gone only once the search index is merged and the WAL emptied.
+A call that a recorder still holds is never touched. Each call changes within one transaction, so a job can
+be killed anywhere. Deleted text is gone only once the search index is merged and the WAL emptied.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from sqlite3 import Connection, Row
 from typing import Literal
 
 from msgspec import Struct
 
+from wiretape.core.batching import batched_by_weight
 from wiretape.core.errors import WiretapeError
-from wiretape.core.recording import to_timestamp, to_unix_us
+from wiretape.core.recording import Chunk, to_timestamp, to_unix_us
 from wiretape.core.steps import Steps
 from wiretape.core.units import parse_duration, parse_size
-from wiretape.db.connection import database_path, transaction
+from wiretape.db.bodies import MAX_PACKED_BYTES, pack
+from wiretape.db.connection import PAGES_PER_STEP, database_path, file_bytes, shrink, transaction, used_bytes
 from wiretape.db.leases import has_live_recorder
+from wiretape.db.load import load_chunks
 from wiretape.db.reports.filters import ALL_CALLS, Filters
-from wiretape.db.space import PAGES_PER_STEP, file_bytes, shrink, used_bytes
-from wiretape.db.store import delete_call, drop_bodies
+from wiretape.db.store import add_chunks, delete_call, drop_bodies
 
 # Each transaction stays short, so that a recorder can write in between.
-_WEIGHT_PER_TRANSACTION = 2_000_000
+_BYTES_PER_TRANSACTION = 2_000_000
 # Roughly the bytes that a call takes. Only the proportions matter.
 _WEIGHT = """(1000 + iif(instr(marks, 'pruned'), 0, 1000 + coalesce(
     (SELECT length(packed) FROM _packed_chunks WHERE call_id = calls.id), byte_count + 40 * chunk_count)))"""
+_PACKABLE = """SELECT id, byte_count + 100 * chunk_count AS size FROM calls
+    WHERE started_at < ? AND id NOT IN (SELECT call_id FROM _leases) AND byte_count <= ?
+    AND EXISTS (SELECT 1 FROM {table} WHERE call_id = calls.id) ORDER BY started_at"""
 
 
 class Retention(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -147,7 +153,7 @@ def _delete(connection: Connection, chosen: list[Row], retention: Retention) -> 
     while done < len(chosen):
         weight = 0
         with transaction(connection):
-            while done < len(chosen) and weight < _WEIGHT_PER_TRANSACTION:
+            while done < len(chosen) and weight < _BYTES_PER_TRANSACTION:
                 row = chosen[done]
                 if not row["expired"] and used_bytes(connection) <= max_bytes:
                     return chosen[:done]
@@ -187,3 +193,63 @@ def wipe_file(connection: Connection) -> Steps[bool]:
 def _bytes_per_weight(connection: Connection) -> float:
     total: float = connection.execute(f"SELECT total({_WEIGHT}) FROM calls").fetchone()[0]
     return used_bytes(connection) / max(total, 1)
+
+
+@dataclass
+class Compacted:
+    bytes_before: int
+    bytes_after: int = 0
+    calls: int = 0
+    #: The ids of the calls that could not be read, and were left as they were.
+    damaged: list[int] = field(default_factory=list)
+
+
+def compact(connection: Connection, before: str | None, *, undo: bool = False) -> Steps[Compacted]:
+    """Pack, or with `undo` unpack, the calls that started before a timestamp. A step is one transaction."""
+    result = Compacted(file_bytes(connection))
+    query = _PACKABLE.format(table="_packed_chunks" if undo else "chunks")
+    chosen = connection.execute(query, [before or "~", MAX_PACKED_BYTES]).fetchall()
+    change = _restore_rows if undo else _pack_rows
+    for batch in batched_by_weight(chosen, lambda call: call["size"], _BYTES_PER_TRANSACTION):
+        result.calls += change(connection, dict(_readable(connection, batch, result)))
+        yield
+    # Also with nothing to pack, since an earlier run may have been killed before this step.
+    yield from shrink(connection)
+    result.bytes_after = file_bytes(connection)
+    return result
+
+
+def _readable(
+    connection: Connection, calls: list[Row], result: Compacted
+) -> Iterator[tuple[int, list[Chunk]]]:
+    for call_id, _ in calls:
+        try:
+            if chunks := load_chunks(connection, call_id):
+                yield call_id, chunks
+        except ValueError:
+            result.damaged.append(call_id)
+
+
+def _pack_rows(connection: Connection, calls: dict[int, list[Chunk]]) -> int:
+    packed = {call_id: pack(chunks) for call_id, chunks in calls.items()}
+    done = 0
+    with transaction(connection):
+        for call_id, chunks in calls.items():
+            # There are no rows if the call was pruned meanwhile, and its bytes must not come back.
+            if connection.execute(
+                "DELETE FROM chunks WHERE call_id = ? AND seq < ?", [call_id, len(chunks)]
+            ).rowcount:
+                values = [call_id, chunks[-1].at_us, packed[call_id]]
+                connection.execute("REPLACE INTO _packed_chunks VALUES (?, ?, ?)", values)
+                done += 1
+    return done
+
+
+def _restore_rows(connection: Connection, calls: dict[int, list[Chunk]]) -> int:
+    done = 0
+    with transaction(connection):
+        for call_id, chunks in calls.items():
+            if connection.execute("DELETE FROM _packed_chunks WHERE call_id = ?", [call_id]).rowcount:
+                add_chunks(connection, [(call_id, 0, chunks)])
+                done += 1
+    return done

@@ -11,12 +11,6 @@ from wiretape.db.connection import snapshot
 from wiretape.db.links import REFETCHED, link_in_memory
 from wiretape.db.load import check_session, load_analysis, load_recording
 from wiretape.runs.calls import RunCall, RunReader
-from wiretape.runs.transcript import Transcript, build_transcript
-
-
-def load_transcript(connection: Connection, session: str, rules: Rules) -> Transcript:
-    with snapshot(connection):
-        return build_transcript(load_run(connection, session_call_ids(connection, session), rules), rules)
 
 
 def session_call_ids(connection: Connection, session: str) -> list[int]:

@@ -8,8 +8,8 @@ from typing import IO, Any
 from wiretape.core.batching import batched
 from wiretape.core.errors import WiretapeError
 from wiretape.core.installation import extra_install_command
-from wiretape.db.schema import ColumnDescription, public_tables
-from wiretape.privacy.masking import mask_text
+from wiretape.db.migrations import ColumnDescription, public_tables
+from wiretape.privacy.text import mask_text
 
 ROWS_PER_GROUP = 10_000
 
@@ -50,10 +50,6 @@ def _values(batch: tuple[dict[str, Any], ...], name: str) -> list[Any]:
     return values
 
 
-def _masked(text: str) -> str:
-    return mask_text(text.encode()).decode()
-
-
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "started_at": datetime.fromisoformat,
     "failed": bool,
@@ -61,6 +57,6 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "side_call": bool,
     "marks": json.loads,
     "warnings": json.loads,
-    "tags": lambda tags: json.loads(_masked(tags)),
-    "reason": _masked,
+    "tags": lambda tags: json.loads(mask_text(tags)),
+    "reason": mask_text,
 }

@@ -84,11 +84,6 @@ class ResponseMasker:
         return False
 
 
-def mask_text(text: bytes) -> bytes:
-    """Mask the secrets that a text shows by name or shape."""
-    return starred(text, list(find_secrets(text)))
-
-
 def mask_response(recording: Recording, known: KnownSecrets, *, stored: bool = False) -> Steps[Recording]:
     """Mask a call's response and mark the call `redacted`. If nothing changes, the same object comes back.
 

@@ -94,6 +94,12 @@ def find_secrets(text: bytes, *, partial: bool = False, depth: int = 0) -> Itera
         yield from (found.span(1) for found in _COMMAND.finditer(outline) if not is_placeholder(found[1]))
 
 
+def mask_text(text: str) -> str:
+    """Mask the secrets that a text shows by name or shape."""
+    data = text.encode(errors="replace")
+    return starred(data, list(find_secrets(data))).decode(errors="replace")
+
+
 def has_clue(text: bytes) -> bool:
     """Whether a piece of text, without its context, could be part of what `find_secrets` finds."""
     return _CLUE.search(text.lower()) is not None or holds_key_anywhere(text)

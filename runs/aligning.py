@@ -12,7 +12,7 @@ from wiretape.analysis.volatile import Clock, strip_volatile
 from wiretape.core.jsontext import sorted_json
 from wiretape.core.parts import PartKind
 from wiretape.core.textdiff import common_prefix_length
-from wiretape.privacy.masking import mask_text
+from wiretape.privacy.text import mask_text
 from wiretape.runs.calls import RunCall
 from wiretape.runs.transcript import Conversation, Turn
 
@@ -30,8 +30,7 @@ Pair: TypeAlias = tuple[T | None, T | None]
 
 def strip_volatile_values(text: str, calls: Sequence[RunCall], patterns: Sequence[str] = ()) -> str:
     """Removes ids, timings and what these calls' clocks showed, and masks keys as a tape does."""
-    masked = mask_text(text.encode(errors="replace")).decode(errors="replace")
-    return strip_volatile(masked, patterns, [Clock.of(call.recording) for call in calls])
+    return strip_volatile(mask_text(text), patterns, [Clock.of(call.recording) for call in calls])
 
 
 def pair_conversations(

@@ -12,9 +12,8 @@ from wiretape.core.rules import Rules
 from wiretape.core.textdiff import changed_lines
 from wiretape.runs.aligning import Pair, pair_conversations, pair_turns, strip_volatile_values
 from wiretape.runs.calls import RunCall
-from wiretape.runs.changes import settings_as_text, tool_as_text
 from wiretape.runs.transcript import Conversation, Transcript, Turn
-from wiretape.runs.wording import part_text
+from wiretape.runs.wording import part_text, settings_as_text, tool_as_text
 
 
 class Subject(StrEnum):

@@ -1,4 +1,4 @@
-"""Formats the parts and figures of a transcript, alike for the terminal and for a page."""
+"""Formats a run's parts, settings and figures as text, alike for the terminal, a page and a comparison."""
 
 import re
 import zlib
@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from textwrap import indent
 from typing import Any
 
+import msgspec
+
 from wiretape.core.jsontext import compact_json, parse_json, sorted_json
-from wiretape.core.parts import Part, PartKind, Role
+from wiretape.core.parts import Part, PartKind, Prompt, Role
 from wiretape.core.recording import Mark
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.runs.calls import RunCall, RunTotals
@@ -37,6 +39,10 @@ _TOTALS: dict[str, tuple[str, Callable[[Any], str]]] = {
 _SHORT_JSON_CHARACTERS = 80
 _NEEDS_QUOTES = re.compile(r"true|false|null|-?[\d.]+|\s*")
 _TEXT_MEDIA = re.compile(r"text/|document$|.*[/+](json|xml|yaml)$")
+_BOOKKEEPING = re.compile(
+    r"(^|_)(id|key|identifier|metadata)$|(Id|Metadata)$|^(user|labels|stream|stream_options|type)$"
+)
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def speaker(part: Part) -> str:
@@ -161,3 +167,25 @@ def _tokens(read: int | None, cached: int | None, written: int | None) -> str | 
         return None
     among = f" ({cached:,} cached)" if cached else ""
     return f"{format_count(read)} tokens in{among}, {format_count(written)} out"
+
+
+def settings_as_text(prompt: Prompt) -> dict[str, str]:
+    """Return the settings that bear on the answer: not ids, cache keys or a client's metadata."""
+    return {
+        name: spelled(value)
+        for name, value in prompt.settings.items()
+        if value is not None and not _BOOKKEEPING.search(name)
+    }
+
+
+def tool_as_text(tool: dict[str, Any]) -> str:
+    # The cache mark goes on whichever tool is last.
+    definition = spelled({key: value for key, value in tool.items() if key != "cache_control"})
+    return definition.replace("\\n", "\n")
+
+
+def spelled(value: Any) -> str:
+    try:
+        return _encode(value).decode()
+    except (ValueError, OverflowError, RecursionError):
+        return ascii(value)

@@ -17,7 +17,7 @@ from wiretape.capture.health import Health
 from wiretape.capture.metrics import Metrics
 from wiretape.capture.spans import ATTRIBUTES
 from wiretape.cli.main import COMMANDS, main
-from wiretape.db.schema import public_tables
+from wiretape.db.migrations import public_tables
 
 README = DOCS.parent / "README.md"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]

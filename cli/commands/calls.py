@@ -33,9 +33,15 @@ from wiretape.core.rules import Outcome
 from wiretape.core.units import format_count, format_ms
 from wiretape.db.connection import snapshot
 from wiretape.db.load import DamagedCalls, check_session
-from wiretape.db.reports.browsing import with_open_calls
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.listing import CallRow, Follower, call_details, count_calls, list_calls
+from wiretape.db.reports.listing import (
+    CallRow,
+    Follower,
+    call_details,
+    count_calls,
+    list_calls,
+    with_open_calls,
+)
 from wiretape.formats.sources import Resolver
 
 _DEFAULT_LIMIT = 50

@@ -11,9 +11,8 @@ from wiretape.cli.output import console
 from wiretape.core.errors import WiretapeError
 from wiretape.core.steps import run_steps
 from wiretape.core.units import format_size, plural
-from wiretape.db.compacting import compact
 from wiretape.db.leases import yield_to_recorders
-from wiretape.db.retention import cutoff
+from wiretape.db.retention import compact, cutoff
 
 
 @click.command("compact")

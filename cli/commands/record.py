@@ -32,7 +32,7 @@ from wiretape.cli.output import message_width, printable, say, say_command, warn
 from wiretape.cli.wording import CallCounts, call_line, command_line
 from wiretape.core.errors import WiretapeError
 from wiretape.core.units import plural
-from wiretape.db.reports.advice import settings_line
+from wiretape.db.reports.failures import settings_line
 
 _NO_CALLS = {
     True: "the command made no calls through wiretape. It has to take its base URL from WIRETAPE_URL, or"

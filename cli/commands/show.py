@@ -28,8 +28,7 @@ from wiretape.core.tags import format_tags
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.db.connection import snapshot
 from wiretape.db.load import UnknownCallError, find_call, load_recording
-from wiretape.db.reports.browsing import place_in_session
-from wiretape.db.reports.listing import CallRow, call_details, get_call
+from wiretape.db.reports.listing import CallRow, call_details, get_call, place_in_session
 from wiretape.db.runs import load_run
 from wiretape.formats.files import is_database
 from wiretape.formats.sources import NamedRun, Resolver, Source

@@ -22,9 +22,9 @@ from wiretape.core.errors import WiretapeError
 from wiretape.core.tags import checked_key
 from wiretape.core.units import UNKNOWN, format_cost, format_count, format_ms, parse_rate, plural
 from wiretape.db.connection import snapshot
-from wiretape.db.reports.browsing import with_open_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import GuardTotals
+from wiretape.db.reports.listing import with_open_calls
 from wiretape.db.reports.statistics import Summary, format_rate, summarize
 from wiretape.db.reports.totals import Key, TagKey
 

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from wiretape.dashboard.scope import Scope
-from wiretape.db.reports.browsing import count_up_to, page_of_calls
 from wiretape.db.reports.filters import Filters
+from wiretape.db.reports.listing import count_up_to, page_of_calls
 
 ROWS = 50
 MAX_COUNTED = 1000

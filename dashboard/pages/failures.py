@@ -9,10 +9,17 @@ from typing import Any
 from wiretape.dashboard.charts import OUTCOME_ORDER, Chart, Column, Periods, outcome_series
 from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope
-from wiretape.db.reports.advice import patterns_line, possible_notices
-from wiretape.db.reports.failures import EVENT_STEPS, causes, latest_failures, progress, retry_counts
+from wiretape.db.reports.failures import (
+    EVENT_STEPS,
+    causes,
+    latest_failures,
+    patterns_line,
+    possible_notices,
+    progress,
+    retry_counts,
+)
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by, totals_by_tag
+from wiretape.db.reports.totals import Key, Totals, counts_by, totals, totals_by_name
 from wiretape.formats.html.messages import Top, top
 
 ROWS = 25
@@ -39,7 +46,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "by_host": periods.by_name(over_time("host"), "host", "count", failed=1),
         "models": _worst(connection, filters, "model"),
         "hosts": _worst(connection, filters, "host"),
-        "tags": _worst_tags(connection, filters),
+        "tags": _worst(connection, filters, "tag"),
         "read": scope.narrowed_to(read.since),
         "causes": top(causes(connection, read), ROWS),
         "possible": top(possible_notices(connection, filters), ROWS),
@@ -50,15 +57,10 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
     }
 
 
-def _worst(connection: Connection, filters: Filters, key: Key) -> Top[tuple[Any, Totals]]:
-    groups = [(name, sums) for (name,), sums in totals_by(connection, filters, key).items()]
-    return top(sorted(groups, key=lambda each: -each[1].failed), ROWS)
-
-
-def _worst_tags(connection: Connection, filters: Filters) -> Top[tuple[Any, Totals]] | None:
-    if (tags := totals_by_tag(connection, filters)) is None:
+def _worst(connection: Connection, filters: Filters, key: Key) -> Top[tuple[Any, Totals]] | None:
+    if (groups := totals_by_name(connection, filters, key)) is None:
         return None
-    return top(sorted(tags.items(), key=lambda each: -each[1].failed), ROWS)
+    return top(sorted(groups.items(), key=lambda each: -each[1].failed), ROWS)
 
 
 def _progress_chart(counts: dict[tuple[int, str], int], scope: Scope) -> Chart:

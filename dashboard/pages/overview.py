@@ -7,9 +7,9 @@ from typing import Any
 from wiretape.core.rules import Outcome
 from wiretape.dashboard.charts import Periods
 from wiretape.dashboard.scope import Scope
-from wiretape.db.reports.browsing import last_to_end, page_of_calls
 from wiretape.db.reports.filters import Filters
 from wiretape.db.reports.guard import count_let_through, guard_totals
+from wiretape.db.reports.listing import last_to_end, page_of_calls
 from wiretape.db.reports.statistics import sample_timings
 from wiretape.db.reports.totals import counts_by, totals, totals_by
 from wiretape.formats.html.messages import top

@@ -10,9 +10,8 @@ from typing import Any
 from wiretape.core.rules import Rules
 from wiretape.dashboard.pages.overview import guard_figures
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.reports.browsing import extent, page_of_calls, with_linked_calls
 from wiretape.db.reports.filters import Filters
-from wiretape.db.reports.listing import count_calls
+from wiretape.db.reports.listing import count_calls, extent, page_of_calls, with_linked_calls
 from wiretape.db.reports.totals import latest_sessions, totals
 from wiretape.db.runs import load_run, session_call_ids
 from wiretape.formats.html.messages import Display

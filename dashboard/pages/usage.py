@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from wiretape.dashboard.charts import Chart, Periods, Series
 from wiretape.dashboard.scope import Scope, url_time
-from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by, totals_by_tag
+from wiretape.db.reports.totals import Key, Totals, costliest, is_quick, totals, totals_by, totals_by_name
 from wiretape.formats.html.messages import Top, top
 
 ROWS = 20
@@ -37,7 +37,7 @@ def build(connection: Connection, scope: Scope) -> dict[str, Any]:
         "hosts": _costliest_rows(connection, scope, "host", "host"),
         "sessions": _session_rows(connection, scope),
         "unpriced": _price_settings(name for (name, _), sums in pairs if name and sums.without_price),
-        "tags": _tag_rows(connection, scope),
+        "tags": _costliest_rows(connection, scope, "tag", "tag"),
         "days": _day_rows(connection, scope),
         "pairs": top(sorted(pairs, key=lambda each: -each[1].calls), 2 * ROWS),
     }
@@ -60,19 +60,12 @@ def _split_chart(periods: Periods, over_time: dict[int, Totals], whole: str, par
     return periods.chart(series)
 
 
-def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> Top[Row]:
-    groups = totals_by(connection, scope.filters, key).items()
-    rows: list[Row] = [(name, {parameter: name or ""}, sums) for (name,), sums in groups]
-    return _by_cost(rows)
-
-
-def _tag_rows(connection: Connection, scope: Scope) -> Top[Row] | None:
-    if (tags := totals_by_tag(connection, scope.filters)) is None:
+def _costliest_rows(connection: Connection, scope: Scope, key: Key, parameter: str) -> Top[Row] | None:
+    if (groups := totals_by_name(connection, scope.filters, key)) is None:
         return None
-    return _by_cost([(tag, {"tag": (tag,)}, sums) for tag, sums in tags.items()])
-
-
-def _by_cost(rows: list[Row]) -> Top[Row]:
+    rows: list[Row] = [
+        (name, {parameter: (name,) if key == "tag" else name or ""}, sums) for name, sums in groups.items()
+    ]
     return top(sorted(rows, key=lambda row: (-(row[2].cost_usd or 0), -row[2].calls)), ROWS)
 
 

@@ -83,7 +83,7 @@ class Filters:
     since: datetime | None = None
     until: datetime | None = None
     grep: str | None = None
-    #: The calls in flight that `grep` finds, which `browsing.with_open_calls` fills in.
+    #: The calls in flight that `grep` finds, which `listing.with_open_calls` fills in.
     open_matches: tuple[int, ...] = ()
     #: Each key must have that value. "" stands for none.
     tags: Tags = ()

@@ -272,10 +272,10 @@ def known_tags(connection: Connection, keys: int, values: int) -> tuple[list[str
     return tags, False
 
 
-def totals_by_tag(connection: Connection, filters: Filters) -> dict[str, Totals] | None:
-    """By KEY=VALUE, so a call counts once for each of its tags. None if too many would have to be read."""
-    if not known_tags(connection, 1, 1)[0]:
+def totals_by_name(connection: Connection, filters: Filters, key: Key) -> dict[Any, Totals] | None:
+    """The totals of each model, host or tag. None if too many calls would have to be read for the tags."""
+    if key == "tag" and not known_tags(connection, 1, 1)[0]:
         return {}
-    if not is_quick(connection, filters, "tag"):
+    if key == "tag" and not is_quick(connection, filters, key):
         return None
-    return {tag: sums for (tag,), sums in totals_by(connection, filters, "tag").items()}
+    return {name: sums for (name,), sums in totals_by(connection, filters, key).items()}

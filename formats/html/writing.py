@@ -12,7 +12,7 @@ from wiretape.core.rules import Rules
 from wiretape.core.tags import format_tags
 from wiretape.formats.html.environment import html_environment
 from wiretape.formats.html.messages import Display
-from wiretape.privacy.masking import mask_text
+from wiretape.privacy.text import mask_text
 from wiretape.runs.calls import RunCall, sum_up
 from wiretape.runs.transcript import Transcript, build_transcript, copy_sub_agents
 
@@ -78,7 +78,7 @@ def write_html(
         draw=draw_timeline,
         format_tags=format_tags,
     )
-    file.write(mask_text(page.encode(errors="replace")))
+    file.write(mask_text(page).encode())
 
 
 def _transcripts(calls: Sequence[RunCall], rules: Rules) -> dict[str, Transcript]:

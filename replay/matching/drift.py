@@ -10,8 +10,8 @@ from wiretape.core.jsontext import shorten
 from wiretape.core.recording import Request
 from wiretape.core.textdiff import changed_blocks, common_prefix_length
 from wiretape.core.units import plural
-from wiretape.privacy.masking import mask_text
 from wiretape.privacy.redaction import Redactor
+from wiretape.privacy.text import mask_text
 from wiretape.replay.matching.keys import Difference, even_masks, has_mask
 from wiretape.replay.matching.library import Entry
 from wiretape.replay.matching.positions import ASKED, Position
@@ -162,7 +162,7 @@ def _excerpt(line: str, start: int, redactor: Redactor) -> str:
 
 
 def _masked(text: str, redactor: Redactor) -> str:
-    return even_masks(mask_text(redactor.text(text).encode(errors="replace")).decode(errors="replace"))
+    return even_masks(mask_text(redactor.text(text)))
 
 
 def _differing_lines(recorded: str, sent: str) -> Iterable[tuple[str, str]]:

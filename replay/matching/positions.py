@@ -16,7 +16,7 @@ from wiretape.providers.registry import find_route, protocol_of_path
 from wiretape.providers.requests import holds_a_turn
 from wiretape.providers.routes import Action
 from wiretape.replay.matching.keys import Compared, Piece, even_masks
-from wiretape.runs.changes import settings_as_text, spelled, tool_as_text
+from wiretape.runs.wording import settings_as_text, spelled, tool_as_text
 
 #: What a step is, in the words of a miss.
 ASKED, ANSWERED = "what the user asked", "an earlier answer"

@@ -13,7 +13,7 @@ from tests.support.command import calls, invoke, refusal
 from tests.support.raw import fetch
 from tests.support.servers import files_holding, judged, query, wait_until
 from wiretape.core.recording import Chunk, Ending, to_unix_us
-from wiretape.db import compacting
+from wiretape.db import retention
 from wiretape.db.bodies import pack, unpack
 from wiretape.db.connection import open_database
 from wiretape.db.leases import Lease, lease_call
@@ -94,7 +94,7 @@ def test_pruning_takes_packed_bytes_too_even_while_they_are_being_packed(databas
         invoke("prune", "--session", "first", "--session", "second", *options)
         return pack(chunks)
 
-    monkeypatch.setattr(compacting, "pack", prune_meanwhile)
+    monkeypatch.setattr(retention, "pack", prune_meanwhile)
     invoke("compact")
     assert query(database, "SELECT * FROM _packed_chunks") == []
     assert files_holding("blue", database.parent) == []

@@ -9,7 +9,7 @@ from tests.support import chat, corpus
 from tests.support.command import invoke
 from tests.support.pages import text_of
 from wiretape.core.recording import Chunk, Ending, NoteKind, SocketNote
-from wiretape.dashboard.timeline import MAX_POINTS
+from wiretape.dashboard.pages.call import MAX_POINTS
 from wiretape.db.connection import open_database
 from wiretape.db.store import drop_bodies
 from wiretape.runs.wording import argument_fields

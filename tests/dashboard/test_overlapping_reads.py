@@ -5,13 +5,13 @@ from datasette.app import Datasette
 
 from tests.support import chat
 from wiretape.dashboard.server import ReadOnlyFile
-from wiretape.db import space
+from wiretape.db import connection as opening
 from wiretape.db.connection import open_database, snapshot
 
 
 def test_reads_that_overlap_stand_back_until_an_overgrown_wal_is_emptied(database, monkeypatch):
     chat.store(database, chat.recording())
-    monkeypatch.setattr(space, "WAL_LIMIT_BYTES", 0)
+    monkeypatch.setattr(opening, "WAL_LIMIT_BYTES", 0)
     reading, finish = threading.Event(), threading.Event()
 
     def long_read(connection):
@@ -26,11 +26,11 @@ def test_reads_that_overlap_stand_back_until_an_overgrown_wal_is_emptied(databas
         first = asyncio.create_task(file.execute_fn(long_read))
         await asyncio.to_thread(reading.wait, 60)
         recorder.execute("UPDATE calls SET machine = 'another'")
-        second = asyncio.create_task(file.execute_fn(lambda _: space.wal_bytes(database)))
-        assert not await asyncio.to_thread(space.empty_wal, recorder)
+        second = asyncio.create_task(file.execute_fn(lambda _: opening.wal_bytes(database)))
+        assert not await asyncio.to_thread(opening.empty_wal, recorder)
         finish.set()
         await first
-        assert space.empty_wal(recorder)
+        assert opening.empty_wal(recorder)
         return await second
 
     with open_database(database) as recorder:

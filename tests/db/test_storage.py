@@ -13,7 +13,7 @@ from tests.support.servers import query
 from wiretape.analysis.analyze import analyze
 from wiretape.core.recording import Chunk, End, Ending, Mark
 from wiretape.core.rules import Rules
-from wiretape.db.bodies import load_body, store_body
+from wiretape.db.bodies import load_body_parts, store_body
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.load import load_analysis, load_recording
 from wiretape.db.store import delete_call
@@ -46,7 +46,7 @@ def test_any_request_body_is_restored_byte_for_byte(database):
 
     @given(documents | st.binary())
     def check(body):
-        assert load_body(connection, json.dumps(store_body(connection, body))) == body
+        assert b"".join(load_body_parts(connection, json.dumps(store_body(connection, body)), {})) == body
 
     with open_database(database, create=True) as connection:
         check()

@@ -27,7 +27,7 @@ from wiretape.db.reports.totals import (
     latest_sessions,
     totals,
     totals_by,
-    totals_by_tag,
+    totals_by_name,
 )
 from wiretape.db.retention import Retention, prune
 from wiretape.db.store import delete_call, set_end
@@ -136,7 +136,7 @@ def test_the_totals_of_each_tag_equal_sums_over_its_calls(worn, filters):
     for row in worn.execute(f"SELECT * FROM calls WHERE {where}", values):
         for key, value in json.loads(row["tags"]).items():
             tagged.setdefault(f"{key}={value}", []).append(row)
-    found = {tag: astuple(sums) for tag, sums in totals_by_tag(worn, filters).items()}
+    found = {tag: astuple(sums) for tag, sums in totals_by_name(worn, filters, "tag").items()}
     assert found == {tag: pytest.approx(by_hand(rows)) for tag, rows in tagged.items()}
 
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.chat import question, recording
-from wiretape.privacy.masking import mask_text
 from wiretape.privacy.redaction import redact
+from wiretape.privacy.text import mask_text
 
 SECRETS = r"""
 AWS_SECRET_ACCESS_KEY=«wJalrXUtnFEMI/K7MDENG/bPxRfiCYzQ8mKq2Lp7»
@@ -183,13 +183,13 @@ def filled(marked):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[:40])
 def test_a_secret_is_masked_and_nothing_else(case):
     for text in wrapped(case):
-        masked = mask_text(re.sub("[«»]", "", text).encode())
-        assert masked.decode() == re.sub("«(.*?)»", filled, text)
+        masked = mask_text(re.sub("[«»]", "", text))
+        assert masked == re.sub("«(.*?)»", filled, text)
         assert mask_text(masked) == masked
 
 
 def test_escapes_that_other_languages_write_hide_nothing():
-    text = rb'{"content":"\u0027DB_PASSWORD\u003dswordfish\u0027 redis:\/\/me:a\u00e9b\u0040db"}'
+    text = r'{"content":"\u0027DB_PASSWORD\u003dswordfish\u0027 redis:\/\/me:a\u00e9b\u0040db"}'
     assert json.loads(mask_text(text))["content"] == "'DB_PASSWORD=*********' redis://me:********@db"
 
 
@@ -212,7 +212,7 @@ PARTS = [
     st.lists(st.lists(st.sampled_from([*PARTS, *"=:'\"\\ ,\n<>{}`"])).map("".join), min_size=2, max_size=4)
 )
 def test_masking_keeps_json_valid_and_its_structure(texts):
-    value = json.loads(mask_text(json.dumps({"a": texts, texts[0]: texts[1], "b": 1}).encode()))
+    value = json.loads(mask_text(json.dumps({"a": texts, texts[0]: texts[1], "b": 1})))
     assert (len(value["a"]), value["b"]) == (len(texts), 1)
 
 
