@@ -5,7 +5,7 @@ RUN := $(UV) run --quiet --all-extras
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-slim test-clients lint format docs programs uv
+.PHONY: demo test quick test-slim test-clients fuzz lint format docs programs uv
 
 demo: uv
 	$(UV) run --quiet --no-dev wiretape demo $(ARGS)
@@ -26,6 +26,10 @@ test-clients: uv programs tests/clients/node_modules
 	$(UV) sync --quiet --all-extras --group clients
 	unshare --map-root-user --net sh -c \
 		'PATH=$$PATH:/usr/sbin:/sbin ip link set lo up && exec .venv/bin/pytest tests/clients "$$@"' sh $(ARGS)
+
+# Two minutes for each parser. ARGS=-max_total_time=SECONDS changes that.
+fuzz: uv
+	for target in yaml pasted secrets notices; do $(RUN) --group fuzz python -m tests.fuzz $$target $(ARGS) || exit; done
 
 lint: uv js/node_modules
 	$(RUN) ruff check .

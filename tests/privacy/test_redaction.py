@@ -191,3 +191,10 @@ def test_what_passed_beside_a_sockets_turn_is_redacted():
     )
     (note,) = redact(recording(request_headers=BEARER, connection="one", notes=notes)).notes
     assert b"canary" not in note.data
+
+
+def test_a_value_that_starts_with_an_echo_is_masked_at_once_and_not_by_a_second_pass():
+    text = 'api_key = "c4nary-0123456789"\nbackup_key = "c4nary-0123456789|old"'
+    masked = redact(recording(body=question(text)))
+    assert b"old" not in masked.request.body
+    assert redact(masked) == masked
