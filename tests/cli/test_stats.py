@@ -28,6 +28,7 @@ def test_the_figures_are_those_worked_out_on_paper():
         "guard": {"raised": 0, "retried": 0, "healed": 0, "retry_cost_usd": None, "retries_without_cost": 0},
         "side_calls": 0,
         "failed_side_calls": 0,
+        "replayed_calls": 0,
         "outcomes": {
             "complete": 5,
             "http_error": 2,

@@ -44,7 +44,7 @@ def generated(random, number):
         else "free",
         url=f"https://h{number // 2 % 9}.invalid/v1/{path}",
         session=f"s{number // 40}",
-        tags=random.choice([(), (("team", "a"),), (("team", "b"), ("user", "1"))]),
+        tags=[(), (("team", "a"),), (("team", "b"), ("user", "1"))][number // 2 % 3],
         first_ms=random.randrange(50, 900),
         **random.choice(shapes),
     )

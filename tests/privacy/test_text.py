@@ -219,7 +219,7 @@ def test_masking_keeps_json_valid_and_its_structure(texts):
 def test_the_projects_own_files_pass_unchanged_as_a_tools_result():
     root = Path(__file__).parents[2]
     listed = subprocess.run(
-        ["git", "ls-files", ":!tests", ":!*.png"], cwd=root, capture_output=True, text=True
+        ["git", "ls-files", ":!tests", ":!js/test", ":!*.png"], cwd=root, capture_output=True, text=True
     )
     if not listed.stdout:
         pytest.skip("this is no git checkout")
