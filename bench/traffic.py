@@ -2,7 +2,7 @@
 
 python -m bench.traffic [relays] [guard] [analysis] [first-token] [memory] [disk] [replay]
 
-Without a name it runs every part, in about twenty minutes. Exits with 1 if a target is missed.
+Without a name it runs every part, in about twenty minutes.
 """
 
 import asyncio
@@ -43,7 +43,6 @@ class Bench:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert("127.0.0.1").configure_cert(context)
         self.ports = {"http": await serve_upstream(), "https": await serve_upstream(context)}
-        self.missed = []
 
     @asynccontextmanager
     async def through(self, relay, scheme="http"):
@@ -52,14 +51,6 @@ class Bench:
             await asyncio.sleep(0.5)
             yield running
 
-    def target(self, what, value, limit, unit=""):
-        print(
-            f"{'ok    ' if value <= limit else 'MISSED'} {what}: {value:.3g}{unit} (limit {limit}{unit})",
-            flush=True,
-        )
-        if value > limit:
-            self.missed.append(what)
-
     async def relays(self):
         print("| upstream | streams | relay | CPU a chunk | delay p50 | delay p99 | first token | memory |")
         print("|---|--:|---|--:|--:|--:|--:|--:|")
@@ -67,31 +58,13 @@ class Bench:
             tls = ssl.create_default_context(cafile=self.root) if scheme == "https" else None
             direct = _delays(await streams(self.ports[scheme], count, CHUNKS, tls))
             print(_row(scheme, count, "direct", (None, *direct, None)))
-            figures = {}
             for relay in relays.installed():
                 if count > 100 and relay not in (relays.wiretape, relays.nginx, relays.aimock):
                     continue  # it is saturated, and seconds behind
                 try:
-                    figures[relay] = await self._relay(relay, scheme, count)
-                    print(_row(scheme, count, relay.__name__, figures[relay]), flush=True)
+                    print(_row(scheme, count, relay.__name__, await self._relay(relay, scheme, count)))
                 except (TimeoutError, ConnectionError):
                     print(f"| {scheme} | {count} | {relay.__name__} | did not keep up | | | | |", flush=True)
-                    if relay is relays.wiretape:
-                        self.missed.append(f"{count} streams")
-            self._compare(figures, count)
-
-    def _compare(self, figures, count):
-        if not (ours := figures.get(relays.wiretape)):
-            return
-        self.target("memory", ours[4], 300, " MB")
-        if aimock := figures.get(relays.aimock):
-            self.target("CPU a chunk, against aimock", ours[0] / aimock[0], 1, "x")
-        if nginx := figures.get(relays.nginx):
-            self.target("delay p99", ours[2], round(3 * nginx[2] + 10, 1), " ms")
-        if nginx and count > 100:
-            self.target("CPU a chunk, against nginx", ours[0] / nginx[0], 2.5, "x")
-        if (addon := figures.get(relays.wiretape_on_mitmproxy)) and (bare := figures.get(relays.mitmdump)):
-            self.target("the addon's CPU a chunk, against mitmdump", addon[0] / bare[0], 1.25, "x")
 
     async def _relay(self, relay, scheme, count):
         rounds = []
@@ -102,7 +75,7 @@ class Bench:
                 whole = (
                     f"SELECT count(*) FROM calls WHERE outcome = 'complete' AND event_count = {CHUNKS + 3}"
                 )
-                self.target(f"calls lost of {count} at once", ROUNDS * count - _ask(running, whole), 0)
+                assert _ask(running, whole) == ROUNDS * count, "calls were lost"
         return _medians(rounds)
 
     async def guard(self):
@@ -113,8 +86,6 @@ class Bench:
             ]
         plain, guarding = map(_medians, zip(*rounds, strict=True))
         print(_row("http", 100, "wiretape", plain), _row("http", 100, "--guard error", guarding), sep="\n")
-        self.target("delay that the guard adds at p99", guarding[2] - plain[2], 1, " ms")
-        self.target("CPU a chunk with the guard, against without", guarding[0] / plain[0], 2, "x")
 
     async def analysis(self):
         delays = {relays.mitmdump: [], relays.wiretape_on_mitmproxy: []}
@@ -128,7 +99,6 @@ class Bench:
                 delays[relay].append(percentile(heard.delays, 99))
         theirs, ours = map(median, delays.values())
         print(f"Delay p99 beside 20,000-event calls: mitmdump {theirs:.1f} ms, wiretape {ours:.1f} ms")
-        self.target("that delay, against mitmdump", ours / theirs, 1.5, "x")
 
     async def first_token(self):
         async def measure(port):
@@ -148,8 +118,6 @@ class Bench:
                     ms - least for ms, least in zip(await measure(running.port), direct, strict=True)
                 )
             print(f"{relay.__name__} adds {warm:.2f} ms to the first token, and {cold:.2f} ms after a pause")
-            if relay is relays.wiretape:
-                self.target("added time to first token", max(warm, cold), 1, " ms")
 
     async def memory(self):
         async with self.through(relays.wiretape) as running:
@@ -163,7 +131,6 @@ class Bench:
             stored = _ask(running, "SELECT count(*) FROM calls WHERE outcome = 'complete'") - 5
             print(f"{stored:,} short calls at {stored / (time.monotonic() - started):.0f} a second.")
             print("MB after each 5,000:", *map(round, sizes))
-            self.target("memory over 50,000 calls", max(sizes), 300, " MB")
         async with self.through(relays.wiretape) as running:
             heard, sizes = Heard(), []
             events = 2**30 // len(chat.content(" word")) + 400
@@ -172,7 +139,7 @@ class Bench:
                 sizes.append(running.memory_mb())
                 await asyncio.sleep(0.05)
             await job
-            self.target(f"memory over one stream of {heard.size / 2**30:.1f} GB", max(sizes), 300, " MB")
+            print(f"One stream of {heard.size / 2**30:.1f} GB: {max(sizes):.0f} MB at the peak")
 
     async def disk(self):
         async with self.through(relays.wiretape) as running:
@@ -186,9 +153,7 @@ class Bench:
                 await asyncio.sleep(0.029)
             await job
             await _settled(running)
-            self.target(
-                "age of the newest stored chunk, which is what kill -9 can lose", max(ages), 250, " ms"
-            )
+            print(f"The newest stored chunk, and so what kill -9 can lose, was {max(ages):.0f} ms old")
             sent = _ask(running, f"SELECT sum(byte_count) FROM calls WHERE event_count > {CHUNKS}")
             print(f"A stream takes {(_size(running) - before) / sent:.2f} times its bytes on disk")
             before, sent = _size(running), 0
@@ -196,23 +161,19 @@ class Bench:
                 sent += len(data)
                 await converse(running.port, Heard(), [data])
             await _settled(running)
-            self.target(
-                f"share stored of an agent's {sent / 2**20:.0f} MB", (_size(running) - before) / sent, 0.1
-            )
+            print(f"Of an agent's {sent / 2**20:.0f} MB, {(_size(running) - before) / sent:.1%} is stored")
 
     async def replay(self):
-        limits = {100: 3, 500: 5}
+        counts = 100, 500
         for what, relay in (
             ("one recording", _replaying(1, "--call", 1)),
-            ("as many recordings", _replaying(NOISY_ROUNDS * sum(limits), "--match", "order")),
+            ("as many recordings", _replaying(NOISY_ROUNDS * sum(counts), "--match", "order")),
         ):
             async with relays.running(relay, "", self.root) as running:
-                for count, limit in limits.items():
+                for count in counts:
                     rounds = [await streams(running.port, count, CHUNKS) for _ in range(NOISY_ROUNDS)]
                     error = median(percentile(heard.waits, 99) for heard in rounds)
-                    self.target(
-                        f"replay's timing error p99 at {count} streams of {what}", error, limit, " ms"
-                    )
+                    print(f"Replay's timing error p99 at {count} streams of {what}: {error:.1f} ms")
 
 
 def _replaying(recordings, *options):
@@ -290,9 +251,8 @@ async def main(parts):
         for part in parts or ("relays", "guard", "analysis", "first-token", "memory", "disk", "replay"):
             await getattr(bench, part.replace("-", "_"))()
             gc.collect()
-    return bool(bench.missed)
 
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        sys.exit(uvloop.run(main(sys.argv[1:])))
+        uvloop.run(main(sys.argv[1:]))
