@@ -8,7 +8,6 @@ Bodies keep their length, and chunks their order, sizes and times. Redacting twi
 chunk shows before it is stored, and `masking.mask_response` masks the rest once the call has ended.
 """
 
-import re
 from collections.abc import Iterable
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -34,7 +33,7 @@ T = TypeVar("T", Chunk, SocketNote)
 
 #: How much of an unfinished event is searched again with the next chunk, for the name before a value.
 _CONTEXT_BYTES = 1024
-_GOES_ON = re.compile(rb'[^\s"\\]|\\[^"n]')
+_MAX_PASSES = 4
 
 
 def redact(recording: Recording) -> Recording:
@@ -152,12 +151,15 @@ class Redactor:
         own = KnownSecrets(self.known.pieces)
 
         def mask(content: bytes) -> bytes:
-            spans = [*find_in_request(content, content_type, self.known), *own.find(content)]
-            masked = starred(content, spans)
-            # An echo can be the start of a longer value, which then counts as a secret too.
-            if any(_GOES_ON.match(masked, stop) for _, stop in spans):
-                return starred(masked, find_in_request(masked, content_type, self.known))
-            return masked
+            # A mask can show a further secret, as when an echo is the start of a longer value.
+            for _ in range(_MAX_PASSES):
+                masked = starred(
+                    content, [*find_in_request(content, content_type, self.known), *own.find(content)]
+                )
+                if masked == content:
+                    break
+                content = masked
+            return content
 
         body = DecodedBody(request.headers, [Chunk(None, request.body)])
         if (content := mask(body.content)) != body.content:

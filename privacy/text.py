@@ -133,11 +133,22 @@ def starred(data: bytes, spans: list[Span]) -> bytes:
     if not spans:
         return data
     edited = bytearray(data)
-    for start, stop in spans:
+    for span in spans:
+        start, stop = _escape_around(data, span[0])[0], _escape_around(data, span[1])[1]
         value = data[start:stop]
         is_number = value.isdigit() and data[max(start - 8, 0) : start].replace(b" ", b"").endswith(b'":')
         edited[start:stop] = b"1" * len(value) if is_number else value.translate(STARS)
     return bytes(edited)
+
+
+def _escape_around(data: bytes, position: int) -> Span:
+    """Find the JSON escape that a position splits, if any. An echo can begin or end in the middle of one."""
+    start = data.rfind(b"\\", max(position - 5, 0), position)
+    if start >= 0 and (escape := _ESCAPE.match(data, start)) and escape.end() > position:
+        before = data[max(start - 2**MAX_NESTED_STRINGS, 0) : start]
+        if (len(before) - len(before.rstrip(b"\\"))) % 2 == 0:
+            return escape.span()
+    return position, position
 
 
 def unescape(string: bytes) -> bytes:

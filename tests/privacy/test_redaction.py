@@ -198,3 +198,8 @@ def test_a_value_that_starts_with_an_echo_is_masked_at_once_and_not_by_a_second_
     masked = redact(recording(body=question(text)))
     assert b"old" not in masked.request.body
     assert redact(masked) == masked
+
+
+def test_an_echo_that_begins_inside_an_escape_leaves_the_json_valid():
+    masked = redact(recording(body=question('api_key = "n0tre4l-0123456789"\n0tre4l-0123456789')))
+    assert "0123" not in msgspec.json.decode(masked.request.body)["messages"][0]["content"]
