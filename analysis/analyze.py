@@ -10,15 +10,17 @@ from wiretape.analysis.link_keys import LinkKeys, link_keys
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.pricing import cost_usd, own_price, price_version
 from wiretape.analysis.reader import BodyReader
-from wiretape.analysis.side_calls import is_retrieval, is_side_call
 from wiretape.analysis.user_text import latest_message, searchable_text
 from wiretape.analysis.verdict import judge
 from wiretape.core.headers import header
 from wiretape.core.jsontext import storable
-from wiretape.core.recording import Chunk, End, Recording, Response, to_datetime
+from wiretape.core.recording import Chunk, End, Recording, Request, Response, to_datetime
 from wiretape.core.rules import CallWarning, Outcome, Rules
 from wiretape.providers.answer import Choice, label
-from wiretape.providers.registry import dialect_named
+from wiretape.providers.base import Dialect
+from wiretape.providers.json_rpc import is_json_rpc
+from wiretape.providers.registry import dialect_named, find_route
+from wiretape.providers.routes import Action
 from wiretape.providers.usage import Bill, Usage
 
 #: Raise this when a change gives stored calls a different result.
@@ -185,3 +187,21 @@ def _ms(microseconds: int | None) -> float | None:
 
 def _optional_text(text: str | None) -> str | None:
     return storable(text) if text else None
+
+
+def is_side_call(request: Request, body: BodyReader) -> bool:
+    """Whether the call generates nothing. In doubt it does generate, so that a failure still counts."""
+    if is_retrieval(request, body) or is_json_rpc(body.request_fields):
+        return True
+    if route := find_route(request.method, request.path):
+        return route.action not in (Action.GENERATE, Action.FETCH)
+    if type(body.dialect) is not Dialect or body.streamed or body.request_model:
+        return False
+    return body.request_fields.keys().isdisjoint(("messages", "prompt", "contents", "input", "inputs"))
+
+
+def is_retrieval(request: Request, body: BodyReader) -> bool:
+    """Whether the call at most fetches an answer that another call made, and was priced for."""
+    if request.method == "POST" or header(request.headers, "upgrade"):
+        return False
+    return body.answer.generated_nothing or not body.answer.bill.background

@@ -20,7 +20,6 @@ from wiretape.core.recording import Ending, GuardAction, Recording
 from wiretape.providers.answer import label
 from wiretape.providers.base import Chaining
 from wiretape.providers.requests import thread_in_path
-from wiretape.providers.stops import NOTHING_GENERATED
 
 #: A shorter answer, such as "Yes.", is given in many conversations.
 MIN_TELLING_CHARACTERS = 40
@@ -69,10 +68,11 @@ class LinkKeys(Struct, frozen=True, array_like=True):
 
 
 def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
-    recording, end = call.recording, call.recording.end
+    recording, end, answer = call.recording, call.recording.end, call.answer
     keys = replace(_conversation_keys(call, side_call=side_call), early_us=_early_us(recording))
-    if call.answer.bill.background and call.answer.response_id and _is_final(call) and not side_call:
-        keys = replace(keys, background=_digest([recording.request.host, call.answer.response_id]))
+    is_final = answer.has_stopped and not (answer.generated_nothing or side_call)
+    if is_final and answer.bill.background and answer.response_id:
+        keys = replace(keys, background=_digest([recording.request.host, answer.response_id]))
     if recording.tags:
         # Other tags mean another caller.
         keys = replace(keys, request=_digest([str(keys.request), *map(ascii, sorted(recording.tags))]))
@@ -80,13 +80,6 @@ def link_keys(call: ParsedCall, *, side_call: bool) -> LinkKeys:
         group, is_retried = _digest([end.attempt_group]), end.guard is GuardAction.RETRIED
         keys = replace(keys, attempt_group=group, attempt=end.attempt, is_retried=is_retried)
     return keys
-
-
-def _is_final(call: ParsedCall) -> bool:
-    return any(
-        choice.stop and choice.finish_reason not in NOTHING_GENERATED
-        for choice in call.answer.choices.values()
-    )
 
 
 def _early_us(recording: Recording) -> int:

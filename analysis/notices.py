@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
-from wiretape.analysis.failure_words import has_failure_word, speaks_of_the_service
 from wiretape.analysis.notice_wording import (
     MAX_PROSE_CHARACTERS,
     Wording,
     closing_failure_group,
+    has_failure_word,
     is_phrase,
     is_reference,
+    speaks_of_the_service,
     wording_of,
 )
 from wiretape.analysis.parsed import ParsedCall

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wiretape.analysis.reader import BodyReader, Progress
 from wiretape.core.framing.base import Event
 from wiretape.core.parts import Part, Prompt, Reply
-from wiretape.core.recording import Ending, Recording, Request
+from wiretape.core.recording import Ending, Recording
 from wiretape.core.rules import Rules
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Dialect, Payload
@@ -142,14 +142,14 @@ class ParsedCall:
             return clean and not (lacks_body or is_cut_document)
         if body.answer.may_end_unmarked or body.is_resumable:
             return clean and not body.ends_mid_event
-        return clean and self.lacks_only_done and omits_done(self.recording.request, rules)
-
-    @property
-    def lacks_only_done(self) -> bool:
-        body = self.body
-        choices = body.answer.choices.values()
-        stopped = bool(choices) and all(choice.stop for choice in choices)
-        return stopped and body.dialect.terminal_marker == "[DONE]" and not body.terminal
+        route = self.route
+        omits_done = rules.omits_done(self.recording.request.host) or (route and route.omits_terminal_marker)
+        return (
+            clean
+            and body.answer.has_stopped
+            and body.dialect.terminal_marker == "[DONE]"
+            and bool(omits_done)
+        )
 
     def offset_after(self, event_count: int) -> int:
         """The offset in the decoded body at which the first `event_count` events end."""
@@ -171,9 +171,3 @@ class ParsedCall:
         if self.recording.connection and not body.request_model:
             body.request_model = socket_model(self.recording)
         return body
-
-
-def omits_done(request: Request, rules: Rules) -> bool:
-    """Whether a healthy answer to this request ends without [DONE], by its host or its route."""
-    route = find_route(request.method, request.path)
-    return rules.omits_done(request.host) or (route is not None and route.omits_terminal_marker)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wiretape.analysis.failure_words import has_failure_word
+from wiretape.analysis.notice_wording import has_failure_word
 from wiretape.core.compression import Decoder, UndecodableError
 from wiretape.core.framing.base import Event, Framer, Messages, Opaque
 from wiretape.core.framing.json_values import JsonArray, JsonLines
@@ -25,9 +25,8 @@ from wiretape.providers.answer import Answer, Choice, OverLimitError
 from wiretape.providers.base import Dialect, Payload
 from wiretape.providers.bedrock import unwrap_event
 from wiretape.providers.errors import describe_error, enveloped_error, is_error, visible_text
-from wiretape.providers.expectation import expectation_of
 from wiretape.providers.registry import dialect_of_payload
-from wiretape.providers.requests import request_fields, requested_model
+from wiretape.providers.requests import expectation_of, request_fields, requested_model
 
 
 class Progress(NamedTuple):

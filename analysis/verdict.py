@@ -1,16 +1,12 @@
-"""Decides how a call ended, and says why. docs/verdicts.md has the same rules as tables."""
+"""Decides how a call ended, collects its warnings, and says why. docs/verdicts.md has the rules as tables."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from wiretape.analysis.defects import Finding, violations
-from wiretape.analysis.findings import (
-    body_findings,
-    first_of_each,
-    malformed_events,
-    recording_findings,
-)
+from wiretape.analysis.defects import Finding, defects_of, violations
 from wiretape.analysis.notices import Notice, find_notice
 from wiretape.analysis.parsed import ParsedCall
+from wiretape.analysis.promises import MAX_CHECKS, SchemaChecker, broken_arguments, broken_promises
 from wiretape.analysis.reader import BodyReader
 from wiretape.core.framing.base import Opaque
 from wiretape.core.jsontext import shorten
@@ -18,6 +14,7 @@ from wiretape.core.recording import HELD_BACK, End, Ending, Mark
 from wiretape.core.rules import EXPLAINED_WARNINGS, CallWarning, Outcome, Rules
 from wiretape.core.units import plural
 from wiretape.providers.answer import Choice
+from wiretape.providers.requests import is_warm_up
 from wiretape.providers.stops import Stop
 
 Verdict: TypeAlias = tuple[Outcome, str]
@@ -38,14 +35,22 @@ class Judgement(NamedTuple):
     notice: Notice | None
 
 
-def judge(call: ParsedCall, rules: Rules) -> Judgement:
-    """Give a call its outcome, reason and warnings."""
+def judge(call: ParsedCall, rules: Rules, *, is_live: bool = False) -> Judgement:
+    """Give a call its outcome, reason and warnings.
+
+    `is_live` is for the guard. An open call is judged as if it finished here, and schemas, which can take
+    long, are checked only if the outcome depends on them.
+    """
     notice = find_notice(call, rules)
-    outcome, reason = _decide(call, notice, rules)
+    if is_live and call.recording.end is None:
+        outcome, reason = _failure_in_body(call.body) or _finished(call.body, notice)
+    else:
+        outcome, reason = _decide(call, notice, rules)
     findings = list(recording_findings(call, rules))
     if outcome is not Outcome.IN_PROGRESS:
         delivered = outcome.failed is False or outcome is Outcome.NOTICE
-        findings += body_findings(call, notice, delivered=delivered)
+        checks_schemas = not is_live or CallWarning.SCHEMA_MISMATCH in rules.fail_on
+        findings += body_findings(call, notice, delivered, checks_schemas)
     if outcome is Outcome.DEFECTIVE:
         findings += violations(call)
     if Mark.SCRUBBED in call.recording.marks:
@@ -53,18 +58,6 @@ def judge(call: ParsedCall, rules: Rules) -> Judgement:
     findings = first_of_each(findings)
     outcome, reason = _with_findings((outcome, reason), findings, call.body, rules)
     return Judgement(outcome, reason, tuple(finding.warning for finding in findings), notice)
-
-
-def judge_finished(call: ParsedCall, rules: Rules) -> Verdict:
-    """Return the verdict that the body read so far gets, if the response finishes here."""
-    body = call.body
-    if failure := _failure_in_body(body):
-        return failure
-    if body.problem:
-        return Outcome.UNKNOWN, f"The body {body.problem}."
-    notice = find_notice(call, rules)
-    findings = first_of_each(body_findings(call, notice, delivered=True))
-    return _with_findings(_finished(body, notice), findings, body, rules)
 
 
 def _with_findings(verdict: Verdict, findings: list[Finding], body: BodyReader, rules: Rules) -> Verdict:
@@ -205,3 +198,68 @@ def _stopped_by(body: BodyReader, stop: Stop) -> Choice | None:
 
 def _sentence(statement: str, detail: str | None) -> str:
     return f"{statement}: {shorten(detail, 200).rstrip('.')}." if detail else f"{statement}."
+
+
+def body_findings(
+    call: ParsedCall, notice: Notice | None, delivered: bool, checks_schemas: bool
+) -> Iterator[Finding]:
+    """Find the body's warnings. Only a `delivered` one is checked in full: a broken one lacks much anyway."""
+    body, dialect = call.body, call.dialect
+    if notice and notice.evidence is None:
+        yield Finding(CallWarning.POSSIBLE_NOTICE, "its text ends with what may be a failure notice")
+    yield from broken_arguments(call)
+    yield from malformed_events(body)
+    if body.unterminated:
+        yield Finding(CallWarning.UNTERMINATED_EVENT, "its last event has no terminator", body.event_count)
+    is_answer = not (body.answer.generated_nothing or is_warm_up(call.request_fields))
+    if delivered and is_answer and dialect.terminal_marker and dialect.generates:
+        yield from _omissions(body)
+        yield from defects_of(call)
+        yield from broken_promises(call, SchemaChecker(MAX_CHECKS if checks_schemas else 0))
+
+
+def malformed_events(body: BodyReader) -> Iterator[Finding]:
+    # A stream of unknown dialect is free to hold anything.
+    if body.malformed and body.dialect.terminal_marker:
+        yield Finding(CallWarning.MALFORMED_EVENT, *body.malformed)
+
+
+def recording_findings(call: ParsedCall, rules: Rules) -> Iterator[Finding]:
+    """Find the warnings that are about timing and the recording, and not about what was said."""
+    gap = call.timing.longest_gap
+    gap_seconds = gap.length_us / 1e6 if gap else 0
+    # A socket that is one call as a whole is silent whenever nobody has anything to say.
+    is_whole_socket = call.recording.connection and not call.recording.request.body
+    if call.body.streamed and not is_whole_socket and gap_seconds >= rules.stall_seconds:
+        yield Finding(CallWarning.LONG_GAP, f"its output stopped for {gap_seconds:.1f} s")
+    if Mark.REDACTED in call.recording.marks:
+        yield Finding(CallWarning.REDACTED, "a credential in it was masked")
+    if call.recording.end and call.recording.end.lagged:
+        yield Finding(CallWarning.RECORDER_LAG, "the recorder was too busy to time it well")
+
+
+def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """Keep one finding for each warning, in the warnings' own order."""
+    firsts: dict[CallWarning, Finding] = {}
+    for finding in findings:
+        firsts.setdefault(finding.warning, finding)
+    return [firsts[warning] for warning in CallWarning if warning in firsts]
+
+
+def _omissions(body: BodyReader) -> Iterator[Finding]:
+    choices = body.answer.choices.values()
+    said_something = body.answer.other_output or any(
+        choice.tool_calls or choice.refused or not all(map(str.isspace, choice.deltas)) for choice in choices
+    )
+    if not said_something:
+        yield Finding(CallWarning.EMPTY_ANSWER, "it has no text and no tool call", body.event_count)
+    for choice in choices:
+        if choice.stop is Stop.UNKNOWN:
+            what = f'wiretape does not know the stop reason "{choice.finish_reason}"'
+            yield Finding(CallWarning.UNKNOWN_FINISH_REASON, what, choice.stop_event)
+    reason_is_due = body.dialect.reports_stop_reason and not body.answer.may_end_unmarked
+    if reason_is_due and not body.answer.has_stopped:
+        yield Finding(CallWarning.NO_FINISH_REASON, "it has no stop reason", body.event_count)
+    usage_is_due = body.dialect.always_reports_usage or body.dialect.promises_usage
+    if usage_is_due and body.answer.known_usage.is_missing:
+        yield Finding(CallWarning.MISSING_USAGE, "the usage that was due never came", body.event_count)

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
+from itertools import chain, count
 from time import monotonic
 
 from msgspec.structs import replace
@@ -23,9 +24,10 @@ class SocketTap:
         accepted = handshake.response.headers
         self._readers = {side: FrameReader(accepted, from_client=side) for side in (True, False)}
         # The first turn's uid names the socket, so that a replay knows it for the first.
-        self._next_uid = uuid.uuid4().hex
-        opened = replace(handshake, started_us=self._now_us(), connection=self._next_uid)
-        self._turns = TurnSplitter(opened, self._open)
+        first = uuid.uuid4().hex
+        opened = replace(handshake, started_us=self._now_us(), connection=first)
+        uids = chain([first], (uuid.uuid4().hex for _ in count()))
+        self._turns = TurnSplitter(opened, lambda call: self._open(replace(call, uid=next(uids))))
 
     def pass_on(self, data: bytes, write: Callable[[bytes], None], *, from_client: bool) -> None:
         write(data)
@@ -59,8 +61,7 @@ class SocketTap:
 
     def _open(self, recording: Recording) -> Callable[[Observed], None]:
         capture, spool, started = self._capture, self._capture.spool, monotonic()
-        call = spool.open(replace(recording, uid=self._next_uid))
-        self._next_uid = uuid.uuid4().hex
+        call = spool.open(recording)
         capture.lag.start()
 
         def observe(observed: Observed) -> None:

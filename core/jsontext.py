@@ -72,6 +72,22 @@ def _check_depth(value: Any) -> None:
     raise TooDeepError
 
 
+def object_at(holder: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Return the object under the first of these keys that has one, or else an empty one."""
+    for key in keys:
+        if (value := holder.get(key)) and type(value) is dict:
+            return value
+    return {}
+
+
+def objects_at(holder: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    """Return the objects in the first array under these keys. One object stands for an array of it."""
+    for key in keys:
+        if value := holder.get(key):
+            return [item for item in (value if type(value) is list else [value]) if type(item) is dict]
+    return []
+
+
 def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 

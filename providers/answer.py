@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wiretape.core.jsontext import compact_json, parse_json
 from wiretape.core.parts import PartKind
 from wiretape.providers.errors import describe_error, is_error
-from wiretape.providers.stops import FOR_A_TOOL, Stop, stop_of
+from wiretape.providers.stops import FOR_A_TOOL, NOTHING_GENERATED, Stop, stop_of
 from wiretape.providers.usage import Bill, Usage, token_count
 
 MAX_CHOICES = 256
@@ -286,6 +286,15 @@ class Answer:
         for name, value in counts.items():
             if value is not None and (count := token_count(value)) is not None:
                 setattr(self.usage, name, count)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has choices, and a stop reason for each."""
+        return bool(self.choices) and all(choice.stop for choice in self.choices.values())
+
+    @property
+    def generated_nothing(self) -> bool:
+        return any(choice.finish_reason in NOTHING_GENERATED for choice in self.choices.values())
 
     @property
     def known_usage(self) -> Usage:

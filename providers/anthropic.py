@@ -5,18 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from wiretape.core.headers import header
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
-from wiretape.providers.base import (
-    Dialect,
-    NamedEvent,
-    Payload,
-    extend_block,
-    latest,
-    object_at,
-    objects_at,
-    typed_events,
-)
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
 from wiretape.providers.openai.usage import reported_cost
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
@@ -120,6 +112,7 @@ class Anthropic(Dialect):
         Route(":(?P<stream>stream)?[Rr]awPredict", answers_in_dialect=False),
     )
     terminal_marker = "message_stop"
+    error_event = ("error", 529)
     always_reports_usage = True
     separates_reasoning = True
     tool_calls_need_ids = True
@@ -237,8 +230,8 @@ class Anthropic(Dialect):
         if iterations := objects_at(update, "iterations"):
             read_iterations(self.answer, iterations)
 
-    @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
+    @classmethod
+    def is_from_its_sdk(cls, request: Request) -> bool:
         return bool(header(request.headers, "anthropic-version")) or "/messages/" in request.path
 
     def answer_events(self, scripted: ScriptedAnswer) -> list[NamedEvent]:
@@ -282,9 +275,6 @@ class Anthropic(Dialect):
                 if arguments and message.get("stop_reason") != "max_tokens":
                     block["input"] = arguments
         return {**message, "content": [*(objects_at(message, "content")), *blocks.values()]}
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("error", self.error_body(529, message))]
 
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:
@@ -371,6 +361,7 @@ class AnthropicComplete(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop_reason"
+    error_event = ("error", 529)
     error_body = staticmethod(Anthropic.error_body)
     sdks_raise_on = staticmethod(Anthropic.sdks_raise_on)
 
@@ -390,9 +381,6 @@ class AnthropicComplete(Dialect):
     def notice_events(self, text: str) -> list[NamedEvent]:
         event = {"type": "completion", "id": "compl_wiretape", "model": self.answer.model or "unknown"}
         return typed_events({**event, "completion": text, "stop_reason": "stop_sequence"})
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return typed_events(self.error_body(529, message))
 
     def document(self, payloads: list[Payload]) -> Payload:
         return {**latest(payloads), "type": "completion", "completion": self.answer.choice().text}

@@ -32,20 +32,6 @@ class Chaining(Enum):
     NEVER = auto()
 
 
-def object_at(payload: Payload, key: str) -> Payload:
-    """Return the object under a key, or an empty one if anything else is there."""
-    value = payload.get(key)
-    return value if type(value) is dict else {}
-
-
-def objects_at(payload: Payload, key: str) -> list[Payload]:
-    """Return the objects in the array under a key. One object stands for an array of it."""
-    value = payload.get(key)
-    if type(value) is list:
-        return [item for item in value if type(item) is dict]
-    return [value] if value and type(value) is dict else []
-
-
 def typed_events(*payloads: Payload) -> list[NamedEvent]:
     """Name each event after its payload's type."""
     return [(payload["type"], payload) for payload in payloads]
@@ -111,6 +97,10 @@ class Dialect:
     continues_after_marker: ClassVar[bool] = False
     #: Whether its SDKs hand an error event to the app as one more event, and raise on none.
     sdks_ignore_errors: ClassVar[bool] = False
+    #: The event name and the status, where an error in a stream is written as the body of an HTTP error is.
+    error_event: ClassVar[tuple[str, int] | None] = None
+    #: A regular expression for the paths that only its SDKs ask for, and that expect its errors.
+    sdk_paths: ClassVar[str | None] = None
     #: What its SDKs skip between server-sent events.
     sse_keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
@@ -178,10 +168,10 @@ class Dialect:
         else:
             self.answer.piecewise = True
 
-    @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
+    @classmethod
+    def is_from_its_sdk(cls, request: Request) -> bool:
         """Whether a request that is on no generating route expects errors in this dialect's shape."""
-        return False
+        return cls.sdk_paths is not None and re.search(cls.sdk_paths, request.path) is not None
 
     @staticmethod
     def stream_type(request: Request) -> str:
@@ -198,7 +188,10 @@ class Dialect:
 
     def error_events(self, message: str) -> list[NamedEvent] | None:
         """Write the events that end the stream read so far with an in-band error."""
-        return None
+        if self.error_event is None:
+            return None
+        name, status = self.error_event
+        return [(name, self.error_body(status, message))]
 
     def document(self, payloads: list[Payload]) -> Payload | None:
         """Join the payloads of the stream that it has read into the one document that says the same."""

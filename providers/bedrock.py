@@ -6,10 +6,10 @@ import re
 from typing import Any, ClassVar
 
 from wiretape.core.headers import Headers
-from wiretape.core.jsontext import compact_json, parse_json
+from wiretape.core.jsontext import compact_json, object_at, objects_at, parse_json
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, object_at, objects_at
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.usage import first_count, token_sum
 
@@ -55,6 +55,8 @@ class Bedrock(Dialect):
     model_in_url = re.compile(r"/model/(.+)/(?:converse|invoke)")
     gaps = ("scripted answers",)
     terminal_marker = "messageStop"
+    sdk_paths = "^/model/"
+    error_event = ("modelStreamErrorException", 500)
     continues_after_marker = True
     always_reports_usage = True
 
@@ -74,7 +76,7 @@ class Bedrock(Dialect):
         if index is not None:
             self._next_block = index + 1
         if name:
-            self._read_block(index, object_at(payload, "delta") or object_at(payload, "start"))
+            self._read_block(index, object_at(payload, "delta", "start"))
         else:
             message = object_at(object_at(payload, "output"), "message")
             for position, block in enumerate(objects_at(message, "content")):
@@ -137,9 +139,6 @@ class Bedrock(Dialect):
     def stream_type(request: Request) -> str:
         return AWS_EVENT_STREAM
 
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("modelStreamErrorException", {"message": message})]
-
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:
         return name.endswith("Exception")
@@ -157,10 +156,6 @@ class Bedrock(Dialect):
         last = latest(payloads)
         ending: Payload = {key: last[key] for key in ("stopReason", "usage", "metrics") if key in last}
         return {"output": {"message": {"role": "assistant", "content": list(blocks.values())}}, **ending}
-
-    @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
-        return request.path.startswith("/model/")
 
     @staticmethod
     def error_headers(status: int) -> Headers:
@@ -214,6 +209,7 @@ class BedrockText(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop reason"
+    error_event = Bedrock.error_event
     sdks_ignore_errors = True
     error_body = staticmethod(Bedrock.error_body)
     error_headers = staticmethod(Bedrock.error_headers)
@@ -251,9 +247,6 @@ class BedrockText(Dialect):
         titan = {"outputText": text, "completionReason": "FINISH"}
         llama = {"generation": text, "stop_reason": "stop"}
         return [("", {**titan, **llama, "outputs": [{"text": text, "stop_reason": "stop"}]})]
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("modelStreamErrorException", {"message": message})]
 
     def document(self, payloads: list[Payload]) -> Payload:
         choice, usage = self.answer.choice(), self.answer.usage

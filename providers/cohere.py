@@ -1,11 +1,10 @@
 """Cohere's v2 chat API, and its v1 chat and generate APIs."""
 
-import re
-
 from wiretape.core.headers import header
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer
-from wiretape.providers.base import DONE, EVENT_STREAM, Dialect, NamedEvent, Payload, object_at, objects_at
+from wiretape.providers.base import DONE, EVENT_STREAM, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.chat import whole_tool_calls
 from wiretape.providers.routes import Provider, Route
 
@@ -25,6 +24,7 @@ class Cohere(Dialect):
     routes = (Route("/v2/chat"),)
     gaps = ("scripted answers",)
     terminal_marker = "message-end"
+    sdk_paths = "^/v[12]/(chat|embed|rerank)$"
     sdks_ignore_errors = True
     always_reports_usage = True
 
@@ -94,10 +94,6 @@ class Cohere(Dialect):
         if choice.deltas:
             message["content"].append({"type": "text", "text": choice.text})
         return {"id": self.answer.response_id, "message": message, **payloads[-1]["delta"]}
-
-    @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
-        return re.fullmatch(r"/v[12]/(chat|embed|rerank)", request.path) is not None
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:

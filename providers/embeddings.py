@@ -1,6 +1,7 @@
 """Embeddings, from any provider. They give usage and no text."""
 
-from wiretape.providers.base import Chaining, Dialect, Payload, object_at
+from wiretape.core.jsontext import object_at
+from wiretape.providers.base import Chaining, Dialect, Payload
 from wiretape.providers.routes import Route
 from wiretape.providers.usage import first_count
 

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from wiretape.core.headers import Headers, header
-from wiretape.providers.base import Dialect, NamedEvent, Payload, object_at
+from wiretape.core.jsontext import object_at
+from wiretape.providers.base import Dialect, NamedEvent, Payload
 
 # A2A answers these many times over, and only the last answer ends the stream.
 _A2A_STREAMS = (

@@ -9,7 +9,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 
-from wiretape.core.jsontext import compact_json
+from wiretape.core.jsontext import compact_json, object_at
 from wiretape.core.parts import Part, PartKind, Role
 from wiretape.providers.answer import label
 from wiretape.providers.base import Payload
@@ -155,9 +155,7 @@ class MessageReader:
             self.parts.append(Part(PartKind.REFUSAL, Role.ASSISTANT, text, self._place))
 
     def _call(self, call: Payload, _: Role) -> None:
-        inner = call.get("function") or call.get("custom")
-        if type(inner) is not dict:
-            inner = call
+        inner = object_at(call, "function", "custom") or call
         # A built-in tool has no name but its item's type.
         name = label(inner.get("name")) or (label(call.get("type")) or "code").removesuffix("_call")
         call_id = label(_first(call, *_CALL_ID_KEYS))
@@ -172,7 +170,7 @@ class MessageReader:
 
     def _result(self, result: Payload, role: Role) -> None:
         call_id = label(_first(result, *_CALL_ID_KEYS))
-        named = result["call"] if type(result.get("call")) is dict else result
+        named = object_at(result, "call") or result
         name = label(named.get("name") or named.get("tool_name")) or self._tool_names.get(call_id)
         content = _first(result, *_RESULT_KEYS, "error", "approve")
         failed = bool(_first(result, "is_error", "error")) or result.get("status") in ("error", "failed")

@@ -2,17 +2,9 @@
 
 from typing import Any
 
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.providers.answer import label
-from wiretape.providers.base import (
-    Dialect,
-    NamedEvent,
-    Payload,
-    extend_block,
-    latest,
-    object_at,
-    objects_at,
-    typed_events,
-)
+from wiretape.providers.base import Dialect, NamedEvent, Payload, extend_block, latest, typed_events
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Provider, Route
 

@@ -1,10 +1,9 @@
 """Ollama's own chat and generate routes."""
 
-import re
-
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.core.recording import Request
 from wiretape.providers.answer import ScriptedAnswer
-from wiretape.providers.base import Dialect, NamedEvent, Payload, latest, object_at, objects_at
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
 
@@ -23,6 +22,8 @@ class Ollama(Dialect):
     )
     path_is_shared = True
     terminal_marker = '"done": true'
+    sdk_paths = "^/api/(embed|embeddings|tags|show|ps|version)$"
+    error_event = ("", 500)
     always_reports_usage = True
     runs_locally = True
 
@@ -53,10 +54,6 @@ class Ollama(Dialect):
             answer.set_usage(input_tokens=prompt, output_tokens=output)
         else:
             answer.piecewise = True
-
-    @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
-        return re.fullmatch(r"/api/(embed|embeddings|tags|show|ps|version)", request.path) is not None
 
     @staticmethod
     def stream_type(request: Request) -> str:
@@ -93,9 +90,6 @@ class Ollama(Dialect):
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:
         return isinstance(payload.get("error"), str)
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("", self.error_body(500, message))]
 
     @staticmethod
     def error_body(status: int, message: str) -> Payload:

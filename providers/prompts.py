@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from wiretape.core.jsontext import storable
+from wiretape.core.jsontext import object_at, storable
 from wiretape.core.parts import Part, PartKind, Prompt, Reply, Role
 from wiretape.providers.answer import Answer, Block, Choice, label
 from wiretape.providers.base import Payload
@@ -100,8 +100,7 @@ def _named_tools(tools: Any) -> Iterator[tuple[str, Any]]:
         if declared := tools.get("functionDeclarations") or tools.get("function_declarations"):
             yield from _named_tools(declared)
             return
-        inner = tools.get("function") or tools.get("custom") or tools.get("toolSpec")
-        named = inner if type(inner) is dict else tools
+        named = object_at(tools, "function", "custom", "toolSpec") or tools
         name = named.get("name") or named.get("server_label") or named.get("type")
         yield label(name) or next(iter(tools)), tools
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, TypeVar
 
-from wiretape.core.jsontext import parse_json
+from wiretape.core.jsontext import object_at, parse_json
 from wiretape.providers.answer import label
-from wiretape.providers.base import Dialect, NamedEvent, Payload, object_at
+from wiretape.providers.base import Dialect, NamedEvent, Payload
 
 T = TypeVar("T", bound="TurnState")
 

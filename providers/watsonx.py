@@ -1,6 +1,7 @@
 """IBM watsonx.ai's text generation. Its chat routes speak OpenAI's format."""
 
-from wiretape.providers.base import Dialect, NamedEvent, Payload, latest, objects_at
+from wiretape.core.jsontext import objects_at
+from wiretape.providers.base import Dialect, NamedEvent, Payload, latest
 from wiretape.providers.routes import Provider, Route
 
 
@@ -12,6 +13,7 @@ class Watsonx(Dialect):
     gaps = ("scripted answers",)
     path_is_shared = True
     terminal_marker = "a stop_reason"
+    error_event = ("error", 500)
     sdks_ignore_errors = True
 
     @staticmethod
@@ -37,9 +39,6 @@ class Watsonx(Dialect):
     def notice_events(self, text: str) -> list[NamedEvent]:
         result = {"generated_text": text, "stop_reason": "eos_token"}
         return [("message", {"model_id": self.answer.model or "unknown", "results": [result]})]
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("error", self.error_body(500, message))]
 
     def document(self, payloads: list[Payload]) -> Payload:
         choice, usage = self.answer.choice(), self.answer.usage

@@ -1,8 +1,8 @@
 """Forwards requests: for both engines of a recorder, and for what a replay does not answer."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from wiretape.analysis.guard.plan import GuardPlan
 from wiretape.capture.socket_tap import SocketTap
@@ -17,19 +17,8 @@ from wiretape.net.server import BadRequestError, Client, RequestHead
 from wiretape.net.upstreams import Upstreams
 from wiretape.providers.registry import dialect_of_path, protocol_of_path
 from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
-from wiretape.relay.guarded_socket import GuardedSocket
-from wiretape.relay.guarding import GuardedWriter, GuardFactory, RequestCopy
+from wiretape.relay.guarding import GuardedSocket, GuardedWriter, GuardFactory, RequestCopy
 from wiretape.relay.tunnel import tunnel
-
-
-class _Forwarded(NamedTuple):
-    client: Client
-    head: RequestHead
-    #: As it is recorded, and as it is sent.
-    request: Request
-    upstream_request: UpstreamRequest
-    capture: Capture
-    record_filter: RecordFilter | None
 
 
 class Relay:
@@ -67,8 +56,10 @@ class Relay:
         )
         pieces = client.body_pieces() if body is None else _whole(body)
         if capture and self.guards and dialect_of_path(head.method, request.path):
-            call = _Forwarded(client, head, request, upstream_request, capture, record_filter)
-            return await self._forward_guarded(call, pieces, self.guards, attempts_made)
+            copy = RequestCopy(request, self.guards.budget)
+            guarded = GuardedWriter(client, head, self.guards, copy, capture, attempts_made)
+            begin = partial(capture.begin, request, record_filter)
+            return await self._forward_guarded(upstream_request, copy.keep(pieces), guarded, begin)
         tap = capture.begin(request, record_filter) if capture else None
         writer = ClientWriter(client, head)
         exchange = RoundTrip(self.pool, upstream_request, writer, tap)
@@ -94,24 +85,25 @@ class Relay:
         return SocketTap(capture, handshake)
 
     async def _forward_guarded(
-        self, call: _Forwarded, pieces: AsyncIterator[bytes], guards: GuardFactory, attempts_made: int
+        self,
+        request: UpstreamRequest,
+        pieces: AsyncIterator[bytes],
+        writer: GuardedWriter,
+        begin_call: Callable[[], Tap | None],
     ) -> bool:
         """Sends a request as often as the guard asks. Each attempt is a call of its own."""
-        copy = RequestCopy(call.request, guards.budget)
-        writer = GuardedWriter(call.client, call.head, guards, copy, call.capture, attempts_made)
-        pieces = copy.keep(pieces)
         try:
             while True:
-                tap = call.capture.begin(call.request, call.record_filter)
+                tap = begin_call()
                 writer.start_attempt(tap)
-                await RoundTrip(self.pool, call.upstream_request, writer, tap).run(pieces, self.idle_seconds)
-                if not (copy.whole and await writer.pause_for_retry()):
+                await RoundTrip(self.pool, request, writer, tap).run(pieces, self.idle_seconds)
+                if not (writer.request.whole and await writer.pause_for_retry()):
                     break
-                pieces = _whole(copy.whole.body)
+                pieces = _whole(writer.request.whole.body)
             await asyncio.wait_for(writer.drain(), self.idle_seconds)
         finally:
             writer.close()
-            copy.close()
+            writer.request.close()
         return writer.reusable
 
     async def tunnel(self, client: Client, server: Server, established: bytes) -> bool:

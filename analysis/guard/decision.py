@@ -22,7 +22,7 @@ from wiretape.analysis.guard.holdback import Holdback
 from wiretape.analysis.guard.plan import GuardPlan, HoldBudget
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
-from wiretape.analysis.verdict import judge, judge_finished
+from wiretape.analysis.verdict import judge
 from wiretape.core.compression import Decoder, UndecodableError, is_decodable
 from wiretape.core.framing.base import Framer
 from wiretape.core.headers import CHUNKED, header, is_chunked, is_stream_type, without_headers
@@ -31,13 +31,12 @@ from wiretape.core.recording import End, Ending, GuardAction, Recording, Request
 from wiretape.core.rules import Outcome
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import EVENT_STREAM, Dialect, Payload
-from wiretape.providers.effects import has_effects
+from wiretape.providers.demands import has_effects
 from wiretape.providers.errors import ApiError
 from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.requests import generation_route, request_fields
 from wiretape.providers.routes import Route
-from wiretape.providers.sdks import failed_document, failed_stream, keep_alive
-from wiretape.providers.writing import event_data, framer_of_type
+from wiretape.providers.writing import event_data, failed_document, failed_stream, framer_of_type, keep_alive
 
 #: The head that the app is to get, and then pieces of the body.
 Output: TypeAlias = Iterator[Response | bytes]
@@ -231,7 +230,7 @@ class Guard:
         elif failed or (body.terminal and self._streams and not body.dialect.continues_after_marker):
             if holdback.has_stray_lines:
                 holdback.close()
-            yield from self._decide(holdback, *judge_finished(self._call(holdback), self._plan.rules))
+            yield from self._decide(holdback, *self._judge(holdback, None))
         else:
             yield from self._go_on(holdback)
             yield from self._stay_within_budget(holdback)
@@ -286,14 +285,13 @@ class Guard:
         ):
             yield from self._pass(_UNKNOWN_FORMAT)
         else:
-            verdict = judge(self._call(holdback, end), self._plan.rules)
-            is_cut_short = verdict.outcome is Outcome.STALLED and not is_our_doing
-            yield from self._decide(
-                holdback, Outcome.INCOMPLETE if is_cut_short else verdict.outcome, verdict.reason
-            )
+            outcome, reason = self._judge(holdback, end)
+            is_cut_short = outcome is Outcome.STALLED and not is_our_doing
+            yield from self._decide(holdback, Outcome.INCOMPLETE if is_cut_short else outcome, reason)
 
-    def _call(self, holdback: Holdback, end: End | None = None) -> ParsedCall:
-        return ParsedCall(Recording("", "", 0, self._request, self._response, end=end), holdback.body)
+    def _judge(self, holdback: Holdback, end: End | None) -> tuple[Outcome, str]:
+        call = ParsedCall(Recording("", "", 0, self._request, self._response, end=end), holdback.body)
+        return judge(call, self._plan.rules, is_live=True)[:2]
 
     def _decide(self, holdback: Holdback, outcome: Outcome, reason: str) -> Output:
         if outcome not in self._plan.outcomes or (outcome is Outcome.DEFECTIVE and holdback.is_abridged):

@@ -115,7 +115,7 @@ class Holdback:
         self.has_ids |= bool(event.id)
         if answer.error and not self.error_event:
             self.error_event = event
-        text_bytes, suspected, all_stopped = 0, False, bool(answer.choices)
+        text_bytes, suspected = 0, False
         for index, choice in answer.choices.items():
             deltas, thoughts = self._seen.get(index, (0, 0))
             self._seen[index] = len(choice.deltas), len(choice.reasoning)
@@ -127,13 +127,12 @@ class Holdback:
                 else:
                     self._suspects.discard(index)
             suspected = suspected or (index in self._suspects and choice.ends_in_text)
-            all_stopped = all_stopped and choice.stop is not None
         if answer.keep_alives == self._keep_alives:
             self.answer_bytes += (text_bytes or len(event.data)) + _BYTES_PER_PIECE
         self._keep_alives = answer.keep_alives
         # On a socket, an error can be about the session and leave the turn running.
         failed = (answer.error and not self._is_turn) or self.has_stray_lines
-        is_ending = all_stopped or answer.terminal or body.terminal or body.whole_json
+        is_ending = answer.has_stopped or answer.terminal or body.terminal or body.whole_json
         self._waits = bool(suspected or failed or is_ending)
         # An event that only the body's end completed has no terminator, so no error could follow it.
         if not (self._waits or self._has_ended):

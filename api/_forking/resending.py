@@ -20,7 +20,7 @@ from wiretape.core.tags import TAGS_HEADER
 from wiretape.net.routing import split_target
 from wiretape.privacy.names import is_secret_name
 from wiretape.privacy.urls import REDACTED
-from wiretape.providers.effects import has_effects
+from wiretape.providers.demands import has_effects
 from wiretape.providers.registry import protocol_of_turn
 from wiretape.providers.requests import request_fields
 from wiretape.providers.sockets import payload_of

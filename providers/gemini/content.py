@@ -3,19 +3,10 @@
 import re
 from typing import Any, ClassVar
 
-from wiretape.core.jsontext import MAX_DEPTH, TooDeepError
+from wiretape.core.jsontext import MAX_DEPTH, TooDeepError, object_at, objects_at
 from wiretape.core.recording import Request
 from wiretape.providers.answer import Answer, ScriptedAnswer, label
-from wiretape.providers.base import (
-    EVENT_STREAM,
-    Dialect,
-    NamedEvent,
-    Payload,
-    extend_block,
-    latest,
-    object_at,
-    objects_at,
-)
+from wiretape.providers.base import EVENT_STREAM, Dialect, NamedEvent, Payload, extend_block, latest
 from wiretape.providers.errors import ApiError
 from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop
@@ -69,6 +60,8 @@ class Gemini(Dialect):
     operation = "generate_content"
     streams_arrays = True
     terminal_marker = "a finishReason"
+    sdk_paths = r"/v1(alpha|beta)|/models/[^/]+(:|%3[Aa])[a-z]+[A-Z]"
+    error_event = ("", 503)
     continues_after_marker = True
     # The Python SDK takes a comment for the start of an error.
     sse_keep_alive = b"\n\n"
@@ -101,7 +94,7 @@ class Gemini(Dialect):
         if blocked and not str(blocked).endswith("UNSPECIFIED"):
             answer.finish(str(blocked))
             answer.choice().stop = Stop.FILTERED
-        answer.terminal = bool(answer.choices) and all(choice.stop for choice in answer.choices.values())
+        answer.terminal = answer.has_stopped
         usage = object_at(payload, "usageMetadata")
         if usage and usage != self._usage:
             self._usage = usage
@@ -155,10 +148,6 @@ class Gemini(Dialect):
             self.answer.add_tool_call(key, call.get("name"), arguments, index, call.get("id"))
 
     @staticmethod
-    def is_from_its_sdk(request: Request) -> bool:
-        return re.search(r"/v1(alpha|beta)|/models/[^/]+(:|%3[Aa])[a-z]+[A-Z]", request.path) is not None
-
-    @staticmethod
     def stream_type(request: Request) -> str:
         return EVENT_STREAM if "alt=sse" in request.url else "application/json"
 
@@ -194,9 +183,6 @@ class Gemini(Dialect):
             content = {"role": "model", "parts": _joined_parts(streamed)}
             candidates.append({**latest(streamed), "content": content})
         return {**latest(payloads), "candidates": candidates}
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("", self.error_body(503, message))]
 
     @staticmethod
     def sdks_raise_on(name: str, payload: Payload) -> bool:
@@ -250,8 +236,7 @@ def _named(reason: Any, payload: Payload) -> Any:
 
 def _unwrap(payload: Payload) -> Payload:
     """Google's Code Assist endpoint nests each payload under "response"."""
-    inner = payload.get("response")
-    return inner if isinstance(inner, dict) else payload
+    return object_at(payload, "response") or payload
 
 
 _STEP = re.compile(r"""\[(\d{1,9})\]|\[['"]([^\]]*)['"]\]|\.([^.\[]+)""")

@@ -3,17 +3,9 @@
 import json
 from typing import Any
 
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.providers.answer import Answer, label
-from wiretape.providers.base import (
-    DONE,
-    Chaining,
-    Dialect,
-    NamedEvent,
-    Payload,
-    latest,
-    object_at,
-    objects_at,
-)
+from wiretape.providers.base import DONE, Chaining, Dialect, NamedEvent, Payload, latest
 from wiretape.providers.gemini.content import Gemini
 from wiretape.providers.routes import Action, Route
 from wiretape.providers.usage import token_sum
@@ -23,6 +15,7 @@ _MODALITY_LISTS = {
     "output_tokens_by_modality": "output_{}_tokens",
     "cached_tokens_by_modality": "cache_{}_read_tokens",
 }
+_MEDIA = ("image", "audio", "video", "document")
 _PATH = "/v1((alpha|beta)1?|((alpha|beta)1?)?/projects/[^/]+/locations/[^/]+)/interactions"
 
 
@@ -66,9 +59,7 @@ class GeminiInteractions(Dialect):
             case "":
                 self._read_ending(payload)
             case "step.start" | "content.start":
-                self._read_step(
-                    payload.get("index"), object_at(payload, "step") or object_at(payload, "content")
-                )
+                self._read_step(payload.get("index"), object_at(payload, "step", "content"))
             case "step.delta" | "content.delta":
                 self._read_step(payload.get("index"), object_at(payload, "delta"))
             case "interaction.completed" | "interaction.complete":
@@ -102,16 +93,14 @@ class GeminiInteractions(Dialect):
                     self._with_deltas.add(index)
                     answer.replace_arguments(index, None)
                 answer.add_tool_call(index, None, step.get("arguments"))
-            case "image" | "audio" | "video" | "document":
+            case kind if kind in _MEDIA:
                 answer.add_other_output(step)
 
     def _read_ending(self, interaction: Payload) -> None:
         answer = self.answer
         self.note_model(interaction.get("model"), interaction.get("id"))
         if not answer.outputs:
-            for position, step in enumerate(
-                objects_at(interaction, "steps") or objects_at(interaction, "outputs")
-            ):
+            for position, step in enumerate(objects_at(interaction, "steps", "outputs")):
                 self._read_step(("whole", position), step)
         answer.fail_on(interaction.get("errors"))
         answer.finish(interaction.get("status"))
@@ -168,13 +157,7 @@ class GeminiInteractions(Dialect):
 
 def _as_step(item: Any) -> Any:
     """A request can give the user's content bare, but a history holds only steps."""
-    is_content = isinstance(item, dict) and item.get("type") in (
-        "text",
-        "image",
-        "audio",
-        "video",
-        "document",
-    )
+    is_content = isinstance(item, dict) and item.get("type") in ("text", *_MEDIA)
     return {"type": "user_input", "content": [item]} if is_content else item
 
 

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from wiretape.providers.base import Chaining, NamedEvent, Payload, object_at, objects_at
+from wiretape.core.jsontext import object_at, objects_at
+from wiretape.providers.base import Chaining, NamedEvent, Payload
 from wiretape.providers.gemini.content import Gemini
 from wiretape.providers.routes import Route
 from wiretape.providers.sockets import SocketProtocol, SocketRole, TurnState

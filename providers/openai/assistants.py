@@ -1,7 +1,8 @@
 """OpenAI's Assistants API: a run, streamed or as one document."""
 
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.providers.answer import label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, object_at, objects_at
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Action, Route
 
@@ -22,6 +23,7 @@ class OpenAIAssistants(Dialect):
     path_is_shared = True
     model_is_optional = True
     terminal_marker = "thread.run.completed"
+    error_event = ("error", 500)
 
     @staticmethod
     def recognises(name: str, payload: Payload) -> bool:
@@ -71,9 +73,6 @@ class OpenAIAssistants(Dialect):
         delta = {"id": "msg_wiretape", "object": "thread.message.delta", "delta": {"content": [part]}}
         run = {"id": "run_wiretape", "object": "thread.run", "status": "completed"}
         return [("thread.message.delta", delta), ("thread.run.completed", run), ("done", DONE[1])]
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("error", self.error_body(500, message))]
 
     def document(self, payloads: list[Payload]) -> Payload:
         return [payload for payload in payloads if payload.get("object") == "thread.run"][-1]

@@ -3,24 +3,55 @@
 import re
 from typing import Any, ClassVar
 
-from wiretape.core.jsontext import compact_json
+from wiretape.core.jsontext import compact_json, object_at, objects_at
 from wiretape.providers.answer import Answer, Choice, ScriptedAnswer, label
-from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest, object_at, objects_at
+from wiretape.providers.base import DONE, Dialect, NamedEvent, Payload, latest
 from wiretape.providers.errors import ApiError
-from wiretape.providers.openai.hosts import AZURE, COMPATIBLE, OPENAI
 from wiretape.providers.openai.tool_calls import ToolCallFragments
 from wiretape.providers.openai.usage import chat_usage, read_usage
-from wiretape.providers.routes import Action, Route
+from wiretape.providers.routes import Action, Provider, Route
 from wiretape.providers.stops import Stop, stop_of
 
+OPENAI = Provider(
+    "openai",
+    ("api.openai.com",),
+    ("OPENAI_API_KEY", "CODEX_API_KEY"),
+    ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    "https://api.openai.com/v1",
+    sdk_paths=r"/((chat/)?completions|responses|embeddings)$",
+    span_name="openai",
+)
+AZURE = Provider(
+    "azure",
+    ("*.openai.azure.com",),
+    ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+    ("AZURE_OPENAI_ENDPOINT",),
+    key_header=("api-key", ""),
+    span_name="azure.ai.openai",
+)
+COMPATIBLE = (
+    Provider("tai", ("api.artfical.com",), ("TAI_API_KEY",)),
+    Provider("cerebras", ("api.cerebras.ai",), ("CEREBRAS_API_KEY",)),
+    Provider("deepseek", ("api.deepseek.com",), ("DEEPSEEK_API_KEY",), span_name="deepseek"),
+    Provider("fireworks", ("api.fireworks.ai",), ("FIREWORKS_API_KEY",)),
+    Provider(
+        "groq",
+        ("api.groq.com",),
+        ("GROQ_API_KEY",),
+        ("GROQ_BASE_URL",),
+        "https://api.groq.com",
+        span_name="groq",
+    ),
+    Provider("openrouter", ("openrouter.ai",), ("OPENROUTER_API_KEY",)),
+    Provider("perplexity", ("api.perplexity.ai",), ("PERPLEXITY_API_KEY",), span_name="perplexity"),
+    Provider("together", ("api.together.xyz", "api.together.ai"), ("TOGETHER_API_KEY",)),
+    Provider("xai", ("api.x.ai",), ("XAI_API_KEY",), span_name="x_ai"),
+)
 _FINISH_REASONS = {Stop.TOKEN_LIMIT: "length", Stop.FILTERED: "content_filter"}
 
 
 def first_choice(payload: Payload) -> Payload:
-    choices = payload.get("choices")
-    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-        return choices[0]
-    return {}
+    return next(iter(objects_at(payload, "choices")), {})
 
 
 class OpenAIChat(Dialect):
@@ -39,6 +70,7 @@ class OpenAIChat(Dialect):
     model_in_url = re.compile(r"/deployments/([^/]+)/")
     model_is_optional = True
     terminal_marker = "[DONE]"
+    error_event = ("", 500)
     caches_unasked = True
     sdk_indexes_choices = True
     reports_usage_on_request = True
@@ -98,14 +130,11 @@ class OpenAIChat(Dialect):
     @property
     def promises_usage(self) -> bool:
         options = object_at(self.answer.request_fields, "stream_options")
-        return options.get("include_usage") is True or self._is_tai
+        return options.get("include_usage") is True or self.brackets_its_notices
 
     @property
     def brackets_its_notices(self) -> bool:
-        return self._is_tai
-
-    @property
-    def _is_tai(self) -> bool:
+        """tAI's models do. They also send their usage unasked."""
         models = self.answer.request_fields.get("model"), self.answer.model
         return any(str(model).lower().startswith("tai-") for model in models)
 
@@ -226,9 +255,6 @@ class OpenAIChat(Dialect):
             message |= {name: value for name, value in extras.items() if value}
             choices.append({"index": index, "message": message, "finish_reason": choice.finish_reason})
         return {**latest(payloads), "object": "chat.completion", "choices": choices}
-
-    def error_events(self, message: str) -> list[NamedEvent]:
-        return [("", self.error_body(500, message))]
 
     def validated_error_events(self, error: ApiError) -> list[NamedEvent]:
         """Write an error for Mistral's and OpenRouter's SDKs, which raise only on what fails their schema.

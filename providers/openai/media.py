@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, object_at
+from wiretape.core.jsontext import object_at
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Route
 

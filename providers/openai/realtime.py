@@ -4,15 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from wiretape.providers.base import (
-    Chaining,
-    Dialect,
-    NamedEvent,
-    Payload,
-    object_at,
-    objects_at,
-    typed_events,
-)
+from wiretape.core.jsontext import object_at, objects_at
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, typed_events
 from wiretape.providers.openai.responses import OpenAIResponses
 from wiretape.providers.openai.usage import read_usage
 from wiretape.providers.routes import Route
@@ -111,11 +104,10 @@ class OpenAIRealtime(OpenAIResponses):
             super().read(name, payload)
             self.answer.violation = None  # its SDK assembles nothing, so there is no order to break
         elif kind == "response.done":
-            self._read_done(object_at(payload, "response"))
+            response = object_at(payload, "response")
+            self._read_done(response)
             # xAI puts the usage beside the response, whose own is empty.
-            read_usage(
-                self.answer, object_at(object_at(payload, "response"), "usage") or object_at(payload, "usage")
-            )
+            read_usage(self.answer, object_at(response, "usage") or object_at(payload, "usage"))
         elif not str(kind).startswith("response."):
             self.note_model(self.socket.model_in(payload))
             self.answer.keep_alives += 1

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from wiretape.core.jsontext import object_at, objects_at
 from wiretape.providers.answer import Answer, ScriptedAnswer, ScriptedToolCall, label
-from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, latest, object_at, objects_at
+from wiretape.providers.base import Chaining, Dialect, NamedEvent, Payload, latest
 from wiretape.providers.openai.usage import read_usage, response_usage
 from wiretape.providers.routes import Action, Route
 from wiretape.providers.sockets import SocketProtocol, T, TurnState
@@ -243,7 +244,7 @@ class OpenAIResponses(Dialect):
 
     def _read_parts(self, item: Payload) -> None:
         add = self.answer.add_text if item["type"] == "message" else self.answer.add_reasoning
-        for part in objects_at(item, "content") or objects_at(item, "summary"):
+        for part in objects_at(item, "content", "summary"):
             self.answer.end_block()
             add(part.get("text"))
             if part.get("refusal"):

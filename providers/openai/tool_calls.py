@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
+from wiretape.core.jsontext import object_at
 from wiretape.providers.answer import MAX_LABEL_CHARACTERS, Answer, ToolCallDraft
-from wiretape.providers.base import Payload, object_at
+from wiretape.providers.base import Payload
 
 
 class ToolCallFragments:
@@ -17,10 +18,9 @@ class ToolCallFragments:
         #: The key of the call that each `index`, and each `id`, last referred to.
         self._by_slot: dict[Hashable, int] = {}
         self._by_id: dict[Hashable, int] = {}
-        self._has_id: set[int] = set()
 
     def read(self, call: Payload, position: int) -> None:
-        function = object_at(call, "function") or object_at(call, "custom")
+        function = object_at(call, "function", "custom")
         name, arguments = function.get("name"), function.get("arguments", function.get("input"))
         identifier = call.get("id")
         # Servers written in typed languages send a blank call beside ordinary text.
@@ -32,7 +32,6 @@ class ToolCallFragments:
             self._answer.violate(self._broken_rule(call.get("index"), key, name))
         if identifier:
             self._by_id[identifier] = key
-            self._has_id.add(key)
         draft = self._answer.add_tool_call(key, name, arguments, self._index, identifier)
         # Most servers that send a name twice repeat it, but some send it in pieces.
         if name and name[:MAX_LABEL_CHARACTERS] != draft.name:
@@ -64,7 +63,7 @@ class ToolCallFragments:
         if current is None:
             return new
         # Some servers give every call index 0, and some of those give no ids either.
-        if identifier and current in self._has_id:
+        if identifier and self._drafts[current].call_id:
             known = self._by_id.get(identifier)
             return new if known is None or _is_renamed(self._drafts[known], name) else known
         draft = self._drafts[current]

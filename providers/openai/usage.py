@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from wiretape.core.jsontext import object_at
 from wiretape.providers.answer import Answer
 from wiretape.providers.base import Payload
 from wiretape.providers.usage import Usage, first_count, token_count
@@ -21,8 +22,8 @@ def read_usage(answer: Answer, usage: Payload) -> None:
     if not (prompt or output) and answer.usage.input_tokens:
         return
     # Transcriptions and Realtime have "token" in the singular.
-    inputs = _details(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-    outputs = _details(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
+    inputs = object_at(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    outputs = object_at(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
     cached = first_count(inputs.get("cached_tokens"), *map(usage.get, _CACHED_KEYS))
     written = first_count(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
     reasoning = first_count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
@@ -41,13 +42,13 @@ def read_usage(answer: Answer, usage: Payload) -> None:
         reasoning_tokens=reasoning,
     )
     bill = answer.bill
-    cached_inputs = _details(inputs, "cached_tokens_details")
+    cached_inputs = object_at(inputs, "cached_tokens_details")
     by_unit = {"input_{}_tokens": inputs, "output_{}_tokens": outputs, "cache_{}_read_tokens": cached_inputs}
     for unit, details in by_unit.items():
         if details:
             bill.count_modalities(unit, {key.removesuffix("_tokens"): n for key, n in details.items()})
     # LiteLLM passes on the lifetimes of Anthropic's cache writes.
-    if lifetimes := _details(inputs, "cache_creation_token_details") or _details(usage, "cache_creation"):
+    if lifetimes := object_at(inputs, "cache_creation_token_details") or object_at(usage, "cache_creation"):
         bill.count(cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"))
 
 
@@ -70,13 +71,6 @@ def _written(usage: Usage, input_word: str, output_word: str) -> Payload:
     }
 
 
-def _details(holder: Payload, *keys: str) -> Payload:
-    for key in keys:
-        if isinstance(details := holder.get(key), dict):
-            return details
-    return {}
-
-
 def reported_cost(usage: Payload) -> float | None:
     if (ticks := usage.get("cost_in_usd_ticks")) and type(ticks) is int and ticks.bit_length() < 64:
         return _dollars(ticks / _XAI_TICKS_PER_DOLLAR)
@@ -86,7 +80,7 @@ def reported_cost(usage: Payload) -> float | None:
     if not usage.get("is_byok"):
         return _dollars(cost)
     # With the user's own key, OpenRouter's cost is only its fee.
-    upstream = _dollars(_details(usage, "cost_details").get("upstream_inference_cost"))
+    upstream = _dollars(object_at(usage, "cost_details").get("upstream_inference_cost"))
     if upstream is None:
         return None
     return upstream + (_dollars(cost) or 0)

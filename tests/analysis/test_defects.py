@@ -5,15 +5,16 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support import chat
 from tests.support.chat import DONE, WORDS, content, delta, finish, question, sse, usage
 from tests.support.dialects import STREAMS, anthropic_events, gemini_payloads, text_block
 from tests.support.judging import judge
+from wiretape.analysis import verdict
 from wiretape.analysis.analyze import analyze
 from wiretape.analysis.parsed import ParsedCall
 from wiretape.analysis.reader import BodyReader
-from wiretape.analysis.verdict import judge_finished
 from wiretape.core.rules import Rules
 
 TOOLS = [{"type": "function", "function": {"name": "tides"}}]
@@ -253,7 +254,10 @@ def test_a_reader_that_is_still_open_gets_the_same_verdict(chunks):
     for chunk in chunks:
         reader.feed(chunk)
     result = analyze(whole, Rules())
-    assert judge_finished(ParsedCall(whole, reader), Rules()) == (result.outcome, result.reason)
+    assert verdict.judge(ParsedCall(replace(whole, end=None), reader), Rules(), is_live=True)[:2] == (
+        result.outcome,
+        result.reason,
+    )
 
 
 @given(

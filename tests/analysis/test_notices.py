@@ -14,7 +14,7 @@ from tests.support.chat import (
 )
 from tests.support.dialects import WHOLE, anthropic_events, text_block
 from tests.support.judging import bytewise, judge
-from wiretape.analysis.failure_words import has_failure_word
+from wiretape.analysis.notice_wording import has_failure_word
 from wiretape.analysis.notices import MAX_NOTICE_CHARACTERS
 from wiretape.core.rules import Rules
 

@@ -9,7 +9,7 @@ from tests.support.chat import DONE, content, delta, finish, question, recording
 from tests.support.dialects import HOST, anthropic_events, dumps, gemini_payload, text_block
 from tests.support.judging import judge
 from wiretape.analysis.analyze import analyze
-from wiretape.analysis.schemas import SchemaChecker
+from wiretape.analysis.promises import SchemaChecker
 from wiretape.core.rules import Rules
 from wiretape.privacy.scrubbing import scrub
 

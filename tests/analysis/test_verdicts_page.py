@@ -7,7 +7,7 @@ import pytest
 
 from bench.notices import BATCHES, table_rows
 from wiretape.analysis import analyze as analysis
-from wiretape.analysis import failure_words, notices, reader
+from wiretape.analysis import notice_wording, notices, reader
 from wiretape.core import compression, jsontext
 from wiretape.core.framing.base import MAX_EVENT_BYTES
 from wiretape.core.recording import MB, Ending
@@ -66,7 +66,7 @@ def test_the_limits_are_the_codes():
 
 
 def test_the_languages_are_counted():
-    assert f"for {len(failure_words._STEMS | failure_words._FRAGMENTS)} languages" in PAGE
+    assert f"for {len(notice_wording._STEMS | notice_wording._FRAGMENTS)} languages" in PAGE
 
 
 @pytest.mark.parametrize("batch", BATCHES)

@@ -4,6 +4,7 @@ import re
 import tracemalloc
 from itertools import accumulate, pairwise
 
+import jsonschema
 import pytest
 from msgspec.structs import replace
 
@@ -29,6 +30,7 @@ from wiretape.analysis.guard.plan import GUARDED_OUTCOMES, HoldBudget, guard_pla
 from wiretape.core.headers import header
 from wiretape.core.recording import MB, Chunk, End, Ending, Response
 from wiretape.core.rules import Rules
+from wiretape.replay.guarding import apply_guard
 
 EVERY_STREAM = {name: call for name, call in (STREAMS | RARER_STREAMS).items() if name != "generic"}
 DOCUMENTS = {
@@ -417,8 +419,21 @@ def test_a_stream_that_cannot_be_read_passes(coding):
     assert app.guard.unguarded.endswith("is not known")
 
 
+@pytest.mark.parametrize(("fail_on", "action"), [((), None), (("schema_mismatch",), "raised")])
+def test_a_schema_holds_up_the_relay_only_if_the_verdict_depends_on_it(monkeypatch, fail_on, action):
+    checked = []
+    validator = jsonschema.Draft202012Validator
+    monkeypatch.setattr(
+        jsonschema, "Draft202012Validator", lambda each: checked.append(each) or validator(each)
+    )
+    asked = chat.question(response_format={"type": "json_schema", "schema": {"type": "object"}})
+    call = chat.recording([chat.content("[1]"), chat.finish(), chat.usage(), chat.DONE], body=asked)
+    plan = guard_plan("error", None, GUARDED_OUTCOMES, Rules(fail_on=fail_on))
+    assert (apply_guard(call.request, [call], plan).end.guard, bool(checked)) == (action, bool(action))
+
+
 def test_a_fault_in_the_guard_passes_everything(monkeypatch):
-    monkeypatch.setattr("wiretape.analysis.guard.decision.judge_finished", lambda *_: 1 / 0)
+    monkeypatch.setattr("wiretape.analysis.guard.decision.judge", lambda *_: 1 / 0)
     app = App(chat.recording())
     assert app.gets(chat.NOTICE) == b"".join(chat.NOTICE)
     assert "ZeroDivisionError" in app.guard.unguarded

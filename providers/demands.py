@@ -1,11 +1,16 @@
-"""Reads what a request demands of its answer: JSON, a schema, and calls to its own tools only."""
+"""Reads what a request demands of its answer, and whether it changes something at the provider.
 
+There is one table for all dialects, because gateways pass one provider's fields through another's format.
+"""
+
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from wiretape.core.jsontext import parse_json
+from wiretape.core.jsontext import object_at, objects_at, parse_json
 from wiretape.core.parts import Prompt, Role
-from wiretape.providers.base import Payload, object_at
+from wiretape.providers.base import Payload
 
 # Where the APIs nest their output format, beside the request's top level.
 _CONFIG_KEYS = (
@@ -26,6 +31,17 @@ _SCHEMA_KEYS = (
 _PARAMETER_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 # The provider holds an agent, a prompt or a history under these, with tools of its own.
 _STORED_STATE_KEYS = ("conversation", "cachedContent", "cached_content", "agent", "agent_id", "assistant_id")
+# Each names state that the server keeps and adds to, or something with tools that the request does not show.
+_STATE_FIELDS = re.compile(
+    r"(conversation|thread|session|chat|agent|assistant|container|environment)(_?id)?|background|mcp_servers",
+    re.IGNORECASE,
+)
+# The client runs the first group. The provider runs the second, which only reads or draws.
+_HARMLESS_TOOLS = re.compile(
+    r"(function|custom|namespace|toolspec|cachepoint|bash|texteditor|computer|memory|localshell|applypatch"
+    r"|toolsearch|websearch|webfetch|xsearch|browsersearch|filesearch|urlcontext|googlesearch|googlemaps"
+    r"|enterprisewebsearch|retrieval|documentlibrary|novagrounding|imagegeneration|advisor).*"
+)
 
 
 def demanded_schema(prompt: Prompt) -> Payload | None:
@@ -45,12 +61,8 @@ def demanded_schema(prompt: Prompt) -> Payload | None:
 
 def tool_schema(definition: Payload) -> Payload:
     """Return the schema of a tool's arguments, or an empty one."""
-    tool = object_at(definition, "function") or object_at(definition, "toolSpec") or definition
-    schemas = [
-        *(object_at(tool, key) for key in _PARAMETER_KEYS),
-        object_at(object_at(tool, "inputSchema"), "json"),
-    ]
-    return next(filter(None, schemas), {})
+    tool = object_at(definition, "function", "toolSpec") or definition
+    return object_at(tool, *_PARAMETER_KEYS) or object_at(object_at(tool, "inputSchema"), "json")
 
 
 def lists_all_its_tools(prompt: Prompt) -> bool:
@@ -74,3 +86,37 @@ def _innermost_schema(holder: Payload) -> Payload:
             break
         holder = inner
     return {} if holder.get("type") in ("json_object", "json_schema", "text") else holder
+
+
+def has_effects(fields: Payload) -> bool:
+    """Whether a request names state at the server, or offers a server's tool that can change something."""
+    # Google's Code Assist endpoint nests the request.
+    fields = fields | object_at(fields, "request")
+    if any(_STATE_FIELDS.fullmatch(name) and value and value != "none" for name, value in fields.items()):
+        return True
+    # A prompt that the provider stores can bring tools of its own.
+    if "id" in object_at(fields, "prompt"):
+        return True
+    return not all(map(_is_harmless, _tools(fields)))
+
+
+def _tools(fields: Payload) -> Iterator[Payload]:
+    added = [item for item in objects_at(fields, "input") if item.get("type") == "additional_tools"]
+    for holder in (fields, object_at(fields, "toolConfig"), *added):
+        yield from objects_at(holder, "tools")
+
+
+def _is_harmless(tool: Payload) -> bool:
+    """A kind of tool that is not known counts as one with effects."""
+    if tool.get("type") == "shell":
+        return object_at(tool, "environment").get("type") in (None, "local")
+    if "type" in tool:
+        kinds = [tool["type"] or "function"]
+    elif "name" in tool:
+        kinds = ["function"]
+    elif "systemTool" in tool:
+        kinds = [object_at(tool, "systemTool").get("name")]
+    else:
+        # Google and AWS name each kind by its key.
+        kinds = [key for key, value in tool.items() if value is not None]
+    return all(_HARMLESS_TOOLS.fullmatch(str(kind).replace("_", "").lower()) for kind in kinds)
