@@ -433,7 +433,7 @@ def test_a_schema_holds_up_the_relay_only_if_the_verdict_depends_on_it(monkeypat
 
 
 def test_a_fault_in_the_guard_passes_everything(monkeypatch):
-    monkeypatch.setattr("wiretape.analysis.guard.decision.judge", lambda *_: 1 / 0)
+    monkeypatch.setattr("wiretape.analysis.guard.decision.judge", lambda *_, **__: 1 / 0)
     app = App(chat.recording())
     assert app.gets(chat.NOTICE) == b"".join(chat.NOTICE)
     assert "ZeroDivisionError" in app.guard.unguarded
