@@ -70,10 +70,6 @@ class _Request:
         return storable(compact_json(self.fields))
 
     @cached_property
-    def has_replacement(self) -> bool:
-        return _REPLACEMENT in self.text
-
-    @cached_property
     def markup(self) -> set[str]:
         return markup_names(self.text.replace('\\"', '"'))
 
@@ -164,7 +160,7 @@ def _garbled_text(
     for name, text, event in parts:
         offset = storable(text).find(_REPLACEMENT)
         # Without the request there is no telling what it held.
-        if offset >= 0 and request.fields and not request.has_replacement:
+        if offset >= 0 and request.fields and _REPLACEMENT not in request.text:
             where = _event_at(choice, offset) if name == "text" else event
             yield Finding(CallWarning.GARBLED_TEXT, f"its {name} holds a replacement character", where)
             return

@@ -1,4 +1,4 @@
-"""Carries one request to its server, and the response back.
+"""Carries one request to its server and the response back, or a tunnel's bytes both ways.
 
 - Three jobs run side by side: the upload and then a watch on the client, the download, and the idle limit.
   The first to end gives the ending, and the others are cancelled.
@@ -10,15 +10,18 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
 
+from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Tap
 from wiretape.core.headers import Headers, is_chunked, without_headers
 from wiretape.core.recording import MB, End, Ending, Response
 from wiretape.net.addresses import Server
+from wiretape.net.connection import Connection
 from wiretape.net.http1 import (
     BadResponseError,
     ResponseBody,
@@ -31,7 +34,67 @@ from wiretape.net.http1 import (
 )
 from wiretape.net.pool import Pool, Upstream
 from wiretape.net.server import Client, RequestHead
-from wiretape.relay.tunnel import first_to_end, wait_idle
+
+T = TypeVar("T")
+
+
+async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
+    """Returns the result of the first job to end, and cancels the rest. In a tie, the last listed wins."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in reversed(tasks) if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+            # Or asyncio would log an error that nobody has asked for.
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
+async def wait_idle(seconds: float, last_heard: Callable[[], float]) -> None:
+    """Returns once nothing has been heard for this long. `last_heard` gives a time of the monotonic clock."""
+    left = seconds
+    while left > 0:
+        await asyncio.sleep(left)
+        left = last_heard() + seconds - monotonic()
+
+
+async def tunnel(
+    client: Connection, upstream: Connection, idle_seconds: float, tap: SocketTap | None = None
+) -> None:
+    """Copies bytes both ways until the server closes, the client is lost, or both are idle for too long."""
+
+    def pass_on(receiver: Connection, data: bytes) -> None:
+        if tap:
+            tap.pass_on(data, receiver.write, from_client=receiver is upstream)
+        else:
+            receiver.write(data)
+
+    async def from_the_client() -> Ending:
+        await client.ended.wait()
+        if tap:
+            tap.end(Ending.CLIENT_CLOSED)
+        upstream.finish_writing()
+        await client.lost.wait()
+        return Ending.CLIENT_CLOSED
+
+    async def from_the_server() -> Ending:
+        await upstream.ended.wait()
+        return Ending.UPSTREAM_CUT
+
+    async def idle() -> Ending:
+        await wait_idle(idle_seconds, lambda: max(client.arrived, upstream.arrived))
+        return Ending.TIMED_OUT
+
+    ending = Ending.RECORDER_STOPPED
+    try:
+        upstream.set_sink(partial(pass_on, client), client)
+        client.set_sink(partial(pass_on, upstream), upstream)
+        ending = await first_to_end(from_the_client(), from_the_server(), idle())
+    finally:
+        upstream.transport.close()
+        if tap:
+            tap.end(ending)
 
 
 class ClientWriter:

@@ -16,9 +16,8 @@ from wiretape.net.routing import split_target, upstream_headers
 from wiretape.net.server import BadRequestError, Client, RequestHead
 from wiretape.net.upstreams import Upstreams
 from wiretape.providers.registry import dialect_of_path, protocol_of_path
-from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest
+from wiretape.relay.exchange import ClientWriter, RoundTrip, UpstreamRequest, tunnel
 from wiretape.relay.guarding import GuardedSocket, GuardedWriter, GuardFactory, RequestCopy
-from wiretape.relay.tunnel import tunnel
 
 
 class Relay:

@@ -19,8 +19,7 @@ from wiretape.core.recording import Chunk, End, Recording, Request, Response
 from wiretape.net.http1 import ResponseBody, body_of
 from wiretape.net.server import Client, RequestHead
 from wiretape.net.websocket import close_payload, server_frame
-from wiretape.relay.exchange import ClientWriter
-from wiretape.relay.tunnel import first_to_end
+from wiretape.relay.exchange import ClientWriter, first_to_end
 
 FIRST_PAUSE_SECONDS = 0.25
 MAX_PAUSE_SECONDS = 4

@@ -191,7 +191,9 @@ class PossibleNotice:
     def pattern(self) -> str:
         """A regular expression for the start of the text, whatever its ids and quantities."""
         words = normalize_cause(self.text)[:_MAX_PATTERN_CHARACTERS].split("#")
-        return "^" + r"\S+".join(re.escape(each).replace("\\ ", " ") for each in words)
+        # A bracket group may have been joined to the model's last delta.
+        start = "" if self.text.startswith("[") else "^"
+        return start + r"\S+".join(re.escape(each).replace("\\ ", " ") for each in words)
 
     @property
     def recurs(self) -> bool:
