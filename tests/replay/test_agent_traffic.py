@@ -125,5 +125,5 @@ def test_mcp_matches_whatever_its_id_and_answers_under_it(serve):
     ],
 )
 def test_a_forward_proxy_stores_mcp_and_background_jobs(method, path, body, headers, is_stored):
-    request = Request(method, HOST + path, headers, json.dumps(body).encode())
+    request = Request(method, HOST + path, headers, json.dumps(body).encode() if body else b"")
     assert RecordFilter([]).takes_request(request) == is_stored
