@@ -1,9 +1,11 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import chat, dialects
 from tests.support.runs import Agent, said
+from wiretape.core.recording import GuardAction
 from wiretape.core.rules import Rules
 from wiretape.db.connection import open_database, transaction
 from wiretape.db.judging import reanalyze
@@ -140,3 +142,23 @@ def test_the_work_for_a_call_does_not_grow_with_its_session(path, task):
     early = steps_for(20)
     steps_for(140)
     assert steps_for(20) < 1.3 * early
+
+
+def sent(at_ms, chunks, tags=(), **guarded):
+    """A call of half a second, always with the same request."""
+    call = chat.recording(chunks, started_us=chat.STARTED_US + at_ms * 1000, tags=tags)
+    return replace(call, end=replace(call.end, at_us=500_000, **guarded))
+
+
+def test_the_guards_attempts_are_not_healed_by_another_callers_answer(path):
+    first = sent(0, chat.WORDS, guard=GuardAction.RETRIED, attempt=1, attempt_group="a")
+    again = sent(800, chat.WORDS, guard=GuardAction.RAISED, attempt=2, attempt_group="a")
+    others = [sent(at_ms, chat.HEALTHY, attempt=1) for at_ms in (100, 600)]
+    assert [retry_of for _, retry_of in links(path, first, *others, again)] == [None, None, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("at_ms", "tags", "retry_of"), [(600, (), 0), (100, (), None), (600, (("user", "b"),), None)]
+)
+def test_no_retry_is_guessed_between_calls_that_overlap_or_differ_in_their_tags(path, at_ms, tags, retry_of):
+    assert links(path, sent(0, chat.WORDS), sent(at_ms, chat.HEALTHY, tags))[1][1] == retry_of
