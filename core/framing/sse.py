@@ -1,8 +1,11 @@
 """Server-sent events, by https://html.spec.whatwg.org/multipage/server-sent-events.html."""
 
+import re
+
 from wiretape.core.framing.base import BOM, MAX_EVENT_BYTES, Event, Framer, Span, TextRegion
 
 _MAX_STRAY_BYTES = 64 * 1024
+_EVENT = re.compile(rb"(?:event: (.*+)\n)?data: (.*+)\n\n")
 
 
 class ServerSentEvents(Framer):
@@ -33,17 +36,17 @@ class ServerSentEvents(Framer):
         return bool(self._data or (self._line and not self._line.startswith(b":")))
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every chunk of a live stream is exactly one single-line event.
+        # Nearly every chunk of a live stream is exactly one event, with one line of data.
+        is_between_events = not (self._line or self._data or self._name or self._first_line or self._after_cr)
         if (
-            data[:6] == b"data: "
-            and data.find(b"\n") == len(data) - 2
-            and data[-1] == 10
-            and 13 not in data
+            is_between_events
             and len(data) < MAX_EVENT_BYTES
-            and not (self._line or self._data or self._name or self._first_line or self._after_cr)
+            and 13 not in data
+            and (whole := _EVENT.fullmatch(data))
         ):
             self._offset += len(data)
-            return [Event(data[6:-2], self._offset, "", self._id)]
+            name = whole[1].decode(errors="replace") if whole[1] else ""
+            return [Event(whole[2], self._offset, name, self._id)]
         return self._feed_lines(data) if data else []
 
     def _feed_lines(self, data: bytes) -> list[Event]:
