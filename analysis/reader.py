@@ -287,7 +287,7 @@ class BodyReader:
         if framer is None:
             piece = self.opening + piece
             self.opening = piece[: self._opening_bytes]
-            arrays_stream = self.dialect.streams_arrays
+            arrays_stream = bool(self.dialect.array_path)
             framer = self.framer = choose_framer(
                 piece, self._content_type, arrays_stream=arrays_stream, ended=ended
             )

@@ -21,7 +21,9 @@ from wiretape.providers.writing import event_data, sample_request, write_answer
 
 CHUNK_INTERVAL_US = 10_000
 _BYTES_PER_TOKEN = 4
-_WORD = re.compile(r"\s*\S+|\s+")
+#: Thai, Chinese and Japanese put no spaces between words, so each character counts as one.
+_UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff\uff00-\uffef"
+_WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)|\s+")
 
 
 def sample_of(recording: Recording, question: str) -> Recording:
@@ -91,8 +93,9 @@ def _usage(call: ParsedCall, reply: ScriptedReply) -> Usage | None:
         return None
     said = [reply.reasoning, reply.text, *(each.name + each.arguments for each in reply.tool_calls)]
     written = sum(max(len(_WORD.findall(text)), len(text) // _BYTES_PER_TOKEN) for text in said)
+    in_cache = reply.usage.get("cached_tokens", 0) + reply.usage.get("cache_write_tokens", 0)
     estimates = {
-        "input_tokens": len(request.body) // _BYTES_PER_TOKEN + reply.usage.get("cached_tokens", 0),
+        "input_tokens": len(request.body) // _BYTES_PER_TOKEN + in_cache,
         "output_tokens": written + reply.usage.get("reasoning_tokens", 0),
     }
     return Usage(**estimates | reply.usage)

@@ -9,20 +9,25 @@ from wiretape.core.recording import End, Ending, Mark, Recording, Request, Respo
 from wiretape.formats import foreign
 from wiretape.formats.vcr import parse_http_date
 from wiretape.providers.base import Dialect
+from wiretape.providers.registry import DIALECTS
 from wiretape.providers.sockets import payload_of
 
-_REQUEST = Request("POST", "https://unknown.invalid/")
+_ORIGIN = "https://unknown.invalid"
 _HEAD = re.compile(rb"\s*(HTTP/[0-9.]+) ([0-9]{3}) ?([^\r\n]*+)((?:\r?\n[^\r\n]++)*+)(?:\r?\n){0,2}")
 _EVENTS = re.compile(rb"\s*+(?:(?::|id:|retry:).*+\s*+)*+(?:data|event):")
 _JSON = re.compile(rb"\s*[{\[]")
 #: What curl adds on stderr, and so to whatever is copied from a terminal.
 _CURL_ERROR = re.compile(rb"curl: \(([0-9]+)\) ([^\r\n]*)\s*\Z")
+#: A Markdown fence or the shell's prompt, with the command after it, that was copied along.
+_BEFORE = re.compile(rb"(?:\s*+(?:```|[$%] )(?:.*\\\r?\n)*+.*+\n)+")
+_AFTER = re.compile(rb"^(?:```|[$%] ?\r?$)", re.MULTILINE)
+_MARGIN = re.compile(rb"[\r\n]*+([ \t>]*)")
 _TIMED_OUT, _HTTP_ERROR = b"28", b"22"
 
 
 def response_call(data: bytes, session: str, saved_us: int) -> Recording | None:
     """Returns None if the bytes are no response. Raises ValueError."""
-    data, end = _without_curl_error(data.removeprefix(BOM_UTF8))
+    data, end = _without_curl_error(_as_printed(data.removeprefix(BOM_UTF8)))
     response, body = _without_heads(data)
     is_certain = bool(response or _EVENTS.match(body))
     if not (is_certain or _JSON.match(body)):
@@ -32,10 +37,24 @@ def response_call(data: bytes, session: str, saved_us: int) -> Recording | None:
     date = header(response.headers, "date") or ""
     started_us = parse_http_date(date) or saved_us
     marks = frozenset([Mark.REQUEST_DROPPED])
-    draft = Recording("", session, started_us, _REQUEST, response, end=end, marks=marks)
+    # Only its path tells a stream that is one JSON array from a document.
+    array_paths = (each.array_path for each in DIALECTS if each.array_path)
+    is_array = response.status == 200 and body.lstrip().startswith(b"[")
+    request = Request("POST", _ORIGIN + (next(array_paths) if is_array else "/"))
+    draft = Recording("", session, started_us, request, response, end=end, marks=marks)
     recording = foreign.CallCompleter().complete(draft, _with_blank_line(body), date)
     call = ParsedCall(recording)
-    return recording if is_certain or type(call.dialect) is not Dialect or call.answer.error else None
+    is_answer = bool(call.answer.outputs) if is_array else type(call.dialect) is not Dialect
+    return recording if is_certain or is_answer or call.answer.error else None
+
+
+def _as_printed(data: bytes) -> bytes:
+    """Undoes what a bug report adds: indentation, quoting, a fence and the command."""
+    if (margin := _MARGIN.match(data)) and margin[1]:
+        data = re.sub(rb"(?m)^[ \t>]{1,%d}" % min(len(margin[1]), 100), b"", data)
+    if before := _BEFORE.match(data):
+        return _AFTER.split(data[before.end() :], maxsplit=1)[0]
+    return data
 
 
 def _without_curl_error(data: bytes) -> tuple[bytes, End]:

@@ -41,6 +41,8 @@ _OTHER_TOOLS = {
     rb"""(?m)\A\W*scope"\s*:\s*"http|^\s*nock\(['"]http""": f"this is a nock recording{_UNREAD}",
     rb"\A[0-9]+:[0-9]+:\w+[;,]": "this is a mitmproxy flow file: convert it with"
     " `mitmdump -nr FILE --set hardump=flows.har`, and import that",
+    rb"\A\s*% Total +% Received|(?m:^\* +Trying \S+\.\.\.)": "curl's progress or log is mixed into this"
+    " response: run it with -sSNi and without -v, and import that",
 }
 
 

@@ -22,7 +22,9 @@ _ADVICE = {
     "tab character": ". Indent with spaces",
     "did not find expected key": ". Check the indentation, and put the whole of a text in quotes",
     "expected '-'": ". Check the indentation",
-    "expected ','": ". Close the bracket, or put broken JSON in single quotes",
+    "expected ','": ". Close the bracket, or put broken JSON in single quotes, within which ' is typed twice",
+    **dict.fromkeys(("escape", "hexdecimal"), ". Put text that holds a backslash in single quotes"),
+    **dict.fromkeys(("sequence entries", "or line break"), ". Put text that starts with -, > or | in quotes"),
     "alphabetic or numeric": ". Put text that starts with * or & in quotes",
     "another document": ". A file is one document: join the lists of calls",
 }

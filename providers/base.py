@@ -85,8 +85,8 @@ class Dialect:
     generates: ClassVar[bool] = True
     #: Whether its calls have something to show in a transcript.
     has_transcript: ClassVar[bool] = True
-    #: Whether a body that is a JSON array is a stream of its elements.
-    streams_arrays: ClassVar[bool] = False
+    #: If a body that is a JSON array is a stream of its elements: a path that answers so.
+    array_path: ClassVar[str | None] = None
     #: Whether its SDKs look each choice up in a list as long as the request's `n`.
     sdk_indexes_choices: ClassVar[bool] = False
     #: Whether its server runs models on the user's own machine.

@@ -221,8 +221,9 @@ def _check_recorded_keys(call: Value, fields: dict[str, Value]) -> None:
     recorded = next(key for key in fields if key in _RECORDED_KEYS)
     if not fields.keys().isdisjoint(scripted.CALL_KEYS):
         key = next(key for key in fields if key in scripted.CALL_KEYS)
+        advice = "Give the fault to the test or the replay" if key == "fault" else "Is a - missing before it?"
         raise fields[max(key, recorded, key=list(fields).index)].error(
-            f"a call is scripted ({key}) or recorded ({recorded}), not both. Is a - missing before it?"
+            f"a call is scripted ({key}) or recorded ({recorded}), not both. {advice}"
         )
     if "request" in fields and "request_bytes" in fields:
         raise fields["request_bytes"].error("a call has request or request_bytes, not both")

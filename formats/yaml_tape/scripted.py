@@ -21,6 +21,7 @@ _MAX_RETRY_AFTER_SECONDS = 86_400
 #: For keys that are in the wrong place, or are another tool's word.
 CALL_ADVICE = {
     **dict.fromkeys(ScriptedReply.__struct_fields__, "It belongs under reply"),
+    **dict.fromkeys(("message", "retry_after"), "It belongs under error, beside status"),
     "response": "Did you mean reply?",
     "match": "Did you mean when?",
 }
@@ -40,7 +41,7 @@ _TOOL_CALL_ADVICE = {
 def read_script(call: Value, fields: dict[str, Value]) -> ScriptedCall:
     if "reply" in fields and "error" in fields:
         raise fields["error"].error("a call has a reply or an error, not both. Is a - missing before it?")
-    when = _text(fields["when"]) if "when" in fields else None
+    when = fields["when"].whole_text() if "when" in fields else None
     faults = tuple(map(_fault, fields["fault"].items())) if "fault" in fields else ()
     if "reply" in fields:
         return ScriptedCall(when, reply=_reply(fields["reply"]), fault=faults)
@@ -51,19 +52,28 @@ def read_script(call: Value, fields: dict[str, Value]) -> ScriptedCall:
 
 def _reply(value: Value) -> ScriptedReply:
     if not value.is_mapping:
-        return ScriptedReply(text=_text(value))
+        return ScriptedReply(text=value.whole_text())
     reply: dict[str, Any] = {}
     for key, field in value.fields(ScriptedReply.__struct_fields__, _REPLY_ADVICE).items():
         if key == "tool_calls":
             reply[key] = tuple(map(_tool_call, field.items()))
         elif key == "usage":
-            counts = field.fields(_USAGE_KEYS).items()
-            reply[key] = {_USAGE_KEYS[name]: count.integer(0, MAX_TOKEN_COUNT) for name, count in counts}
+            reply[key] = _usage(field)
         elif key == "stop":
             reply[key] = field.choice(("normal", "token_limit", "filtered"))
         else:
-            reply[key] = _text(field)
+            reply[key] = field.whole_text()
     return ScriptedReply(**reply)
+
+
+def _usage(value: Value) -> dict[str, int]:
+    counts = value.fields(_USAGE_KEYS).items()
+    usage = {_USAGE_KEYS[name]: count.integer(0, MAX_TOKEN_COUNT) for name, count in counts}
+    for whole, parts in (("input", ("cached", "cache_write")), ("output", ("reasoning",))):
+        least = sum(usage.get(f"{part}_tokens", 0) for part in parts)
+        if usage.get(f"{whole}_tokens", least) < least:
+            raise value.error(f"{whole} includes {' and '.join(parts)}, so it is at least {least:,}")
+    return usage
 
 
 def _tool_call(value: Value) -> ReplyToolCall:
@@ -72,7 +82,7 @@ def _tool_call(value: Value) -> ReplyToolCall:
         raise value.error("a tool call needs a name")
     arguments = "{}"
     if given := fields.get("arguments"):
-        arguments = given.text() if given.is_scalar else compact_json(given.data())
+        arguments = given.whole_text() if given.is_scalar else compact_json(given.data())
     return ReplyToolCall(fields["name"].text(), arguments, fields["id"].text() if "id" in fields else None)
 
 
@@ -82,7 +92,7 @@ def _error(value: Value) -> ScriptedError:
     fields = value.fields(ScriptedError.__struct_fields__, {"code": "Did you mean status?"})
     if "status" not in fields:
         raise value.error("an error needs a status, such as 429")
-    message = _text(fields["message"]) if "message" in fields else ""
+    message = fields["message"].whole_text() if "message" in fields else ""
     wait = fields["retry_after"].integer(0, _MAX_RETRY_AFTER_SECONDS) if "retry_after" in fields else None
     return ScriptedError(_status(fields["status"]), message, wait)
 
@@ -98,9 +108,3 @@ def _fault(value: Value) -> str:
         return parse_fault(value.text()).spec
     except WiretapeError as error:
         raise value.error(str(error)) from None
-
-
-def _text(value: Value) -> str:
-    if value.is_cut_by_comment:
-        raise value.error("YAML takes the rest of this text for a comment. Quote it, or put a space after #")
-    return value.text()

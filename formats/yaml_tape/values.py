@@ -23,6 +23,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _BOOLEANS = {"true": True, "false": False}
 # What both JSON and YAML 1.1 take for a number, so that any tool that rewrites a tape keeps its types.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,4000})(\.[0-9]+(?:[eE][-+][0-9]{1,3})?)?")
+_TIGHT_COMMENT = re.compile(r" #[^\s#]")
 _MAX_DIGITS = 18
 _MAX_MILLISECONDS = 10**11
 
@@ -51,19 +52,16 @@ class Value(NamedTuple):
         return isinstance(self.node, yaml.ScalarNode)
 
     @property
-    def is_cut_by_comment(self) -> bool:
-        """Whether this is text such as `Order #5`, of which YAML keeps only the start."""
-        end = self.node.end_mark
-        rest = "".join(self.source[end.line : end.line + 1])[end.column :][:3]
-        return self._is_unquoted and re.match(r" #[^\s#]", rest) is not None
-
-    @property
     def is_null(self) -> bool:
         return self._is_unquoted and self.node.value in _NULLS
 
     @property
     def _is_unquoted(self) -> bool:
         return self.is_scalar and not getattr(self.node, "style", None)
+
+    @property
+    def _is_in_braces(self) -> bool:
+        return bool(getattr(self.node, "flow_style", False))
 
     def error(self, cause: str) -> ValueError:
         return ValueError(f"line {self.line}: {shorten(self.key, 40)}: {cause}")
@@ -80,6 +78,16 @@ class Value(NamedTuple):
         if not self.is_scalar:
             raise self.expected("text", ". Put text in quotes if it starts with [ or {, or holds a colon")
         return str(self.node.value)
+
+    def whole_text(self) -> str:
+        """Reads text, but refuses such as `Order #5`, of which YAML keeps only the start."""
+        end = self.node.end_mark
+        line = "".join(self.source[end.line : end.line + 1])
+        if self._is_unquoted and _TIGHT_COMMENT.match(line, end.column):
+            raise self.error(
+                "YAML takes the rest of this text for a comment. Quote it, or put a space after #"
+            )
+        return self.text()
 
     def integer(self, least: int, most: int, what: str = "a whole number") -> int:
         text = self.node.value if self.is_scalar else ""
@@ -139,7 +147,12 @@ class Value(NamedTuple):
     def data(self) -> Any:
         """Reads any JSON value."""
         if self.is_mapping:
-            return {key: value.data() for key, value in self.entries().items()}
+            entries = self.entries()
+            for value in entries.values() if self._is_in_braces else ():
+                # YAML reads {city:Oslo}, and the end of {say: Hello, world}, as a key with no value.
+                if value._is_unquoted and not value.node.value:
+                    raise value.error("no value follows. Put a space after a colon, and a comma in quotes")
+            return {key: value.data() for key, value in entries.items()}
         if self.is_list:
             return [item.data() for item in self.items()]
         text = self.text()
@@ -147,7 +160,9 @@ class Value(NamedTuple):
             return text
         if number := _NUMBER.fullmatch(text):
             return float(text) if number[1] else int(text)
-        return None if self.is_null else _BOOLEANS.get(text.lower(), text)
+        if text.lower() in _BOOLEANS:
+            return _BOOLEANS[text.lower()]
+        return None if self.is_null else self.whole_text()
 
     def content(self) -> bytes:
         """Reads bytes: text, `!!binary`, or a list of both."""
@@ -170,9 +185,11 @@ class Value(NamedTuple):
 
     def _unknown(self, name: str, value: "Value", keys: list[str], advice: str | None) -> ValueError:
         hint = f". {advice}" if advice else _suggestion(name.lower(), keys)
-        if not hint and value.is_null and getattr(self.node, "flow_style", False):
+        if not hint and value.is_null and self._is_in_braces:
             hint = ". Between { and }, put text that holds a comma in quotes"
         key_node = next((key for key, node in self.node.value if node is value.node), value.node)
+        if self._is_in_braces and getattr(key_node, "style", None) == '"':
+            hint = ". To send JSON as text, put it in single quotes"
         expected = hint or f": expected one of {', '.join(keys)}"
         return self._replace(node=key_node).error(f"unknown key {shorten(name, 40)!r}{expected}")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta, timezone
 from fnmatch import fnmatchcase
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,18 +37,20 @@ _DESCRIBING = ("content-type", "content-encoding")
 
 def save_yaml_tape(recordings: list[Recording], path: Path, rules: Rules) -> None:
     """Replaces a file's calls. It is not touched if they are the same."""
-    layout = None
+    layout, line_end = None, b"\n"
     if path.is_file():
         # A file that is not a sound YAML tape has no lines to keep.
         with suppress(ValueError, RecursionError), reading(path) as old_file:
+            line_end = b"\r\n" if b"\r\n" in old_file.peek() else line_end
             tape = open_yaml_tape(old_file, path)
             calls = list(tape.calls())
             old = [call.recording for call in calls]
             if len(old) == len(recordings) and all(map(is_same_call, old, recordings)):
                 return
             layout = layout_of(tape, calls)
+    write_yaml_tape(recordings, written := BytesIO(), rules, layout)
     with replacing(path) as file:
-        write_yaml_tape(recordings, file, rules, layout)
+        file.write(written.getvalue().replace(b"\n", line_end))
 
 
 def write_yaml_tape(

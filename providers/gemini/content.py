@@ -58,7 +58,7 @@ class Gemini(Dialect):
     )
     model_in_url = re.compile(r"/models/([^/:?]+):")
     operation = "generate_content"
-    streams_arrays = True
+    array_path = "/:streamGenerateContent"
     terminal_marker = "a finishReason"
     sdk_paths = r"/v1(alpha|beta)|/models/[^/]+(:|%3[Aa])[a-z]+[A-Z]"
     error_event = ("", 503)

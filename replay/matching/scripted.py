@@ -1,6 +1,7 @@
 """Chooses among a tape's scripted calls, and between them and a recording that matches."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,8 +64,8 @@ class ScriptedCalls:
     def _by_preference(
         self, question: Question, recorded: Entry | None, by_order: bool
     ) -> Iterator[Entry | None]:
-        message = question.message.casefold()
-        named = [entry for entry in self._entries if _when(entry) and _when(entry).casefold() in message]
+        message = _folded(question.message)
+        named = [entry for entry in self._entries if _when(entry) and _folded(_when(entry)) in message]
         unplayed = [entry for entry in self._entries if entry not in self._played]
         in_turn = next((entry for entry in unplayed if not _when(entry)), None)
         meant = [entry for entry in (*named, recorded) if entry and entry not in self._played]
@@ -82,6 +83,11 @@ class ScriptedCalls:
         if self._or_next:
             yield from unplayed
         yield recorded
+
+
+def _folded(text: str) -> str:
+    """Drops letter case and line breaks, such as the one that ends a YAML block."""
+    return re.sub(r"\s+", " ", text.strip("\n")).casefold()
 
 
 def _when(entry: Entry) -> str:

@@ -41,6 +41,14 @@ def read(data):
             "complete",
             "clean",
         ),
+        (
+            b"```text\n$ curl -N URL \\\n  -d @q.json\n" + BROKEN + CUT + b"```\n",
+            "incomplete",
+            "upstream_cut",
+        ),
+        (b"$ curl -Ni URL\n" + HEAD + WHOLE + b"$ ", "complete", "clean"),
+        (b"\n    " + BROKEN.replace(b"\n", b"\n    "), "incomplete", "clean"),
+        (b"> " + WHOLE.replace(b"\n\n", b"\n>\n> "), "complete", "clean"),
         (b"".join(NOTICE), "notice", "clean"),
         (BROKEN, "incomplete", "clean"),
         (BROKEN + content("雪").partition(b"\x9b")[0], "incomplete", "clean"),
@@ -57,9 +65,7 @@ def test_a_response_is_judged_as_curl_printed_it_or_as_it_was_pasted(data, outco
     assert b"curl" not in call.body
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in SAMPLES if not name.startswith(("bedrock", "generic", "gemini-array"))]
-)
+@pytest.mark.parametrize("name", [name for name in SAMPLES if not name.startswith(("bedrock", "generic"))])
 def test_the_body_alone_tells_the_dialect(name):
     known = judge(SAMPLES[name])
     found = judge(read(SAMPLES[name].body))
@@ -87,6 +93,8 @@ def test_standard_input_is_imported_once(arguments):
         ("a.toml", "version = 1\n\n[[interactions]]\n", "cassetter"),
         ("a.json", json.dumps([{"scope": "https://llm.invalid:443", "method": "POST"}], indent=4), "nock"),
         ("a.js", "\nnock('https://llm.invalid:443')\n  .post('/v1/chat/completions')", "nock"),
+        ("a.txt", "  % Total    % Received % Xferd\ndata: {}", "-sSNi"),
+        ("a.txt", "*   Trying 127.0.0.1:80...\n< HTTP/1.1 200 OK\ndata: {}", "-sSNi"),
         ("flows", "2043:9:websocket;0:~8:response;", "hardump"),
     ],
 )

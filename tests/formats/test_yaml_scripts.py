@@ -11,6 +11,7 @@ from wiretape.formats.detection import file_calls
 
 TAPE = Path("t.yaml")
 START = "wiretape: 3\ncalls:\n"
+TOOL = "- reply:\n    tool_calls:\n    - name: f\n      arguments:"
 
 
 def scripts(text):
@@ -80,6 +81,13 @@ def test_any_layout_means_the_same(text):
         ("  reply: Hi", "line 3: calls: expected a list, with a - before each call, not a mapping"),
         ("- reply: [Generation failed]", "line 3: reply: expected text, not a list. Put text in quotes"),
         ("- reply: Order #5 is here", "line 3: reply: YAML takes the rest of this text for a comment"),
+        (f"{TOOL}\n        item: Order #5", "line 7: item: YAML takes the rest of this text for a comment"),
+        (f"{TOOL} {{city:Oslo}}", "line 6: city:Oslo: no value follows. Put a space after a colon"),
+        (f"{TOOL} {{say: Hello, world}}", "line 6: world: no value follows"),
+        ('- reply: {"score": 1}', "unknown key 'score'. To send JSON as text, put it in single quotes"),
+        ('- reply: "C:\\Users"', "Put text that holds a backslash in single quotes"),
+        ("- error: 500\n  message: Oops", "unknown key 'message'. It belongs under error"),
+        ("- reply: {usage: {input: 1, cached: 50}}", "usage: input includes cached and cache_write, so it"),
         ("- reply: Note: hot",
          "line 3: not valid YAML: mapping values are not allowed in this context. Check"),
         ("- reply: 'Hi\n\n- reply: Bye", "line 3: not valid YAML: a quote is not closed"),

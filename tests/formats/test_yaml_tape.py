@@ -328,6 +328,13 @@ def test_calls_that_stay_keep_their_lines_and_comments(indent):
     assert (first.script, first.tests, second) == (outage.script, ("a",), recorded[1])
 
 
+def test_a_tape_with_crlf_keeps_its_lines():
+    save_tape(agent_run(), TAPE)
+    TAPE.write_bytes(before := TAPE.read_bytes().replace(b"\n", b"\r\n"))
+    save_tape(list(read_tape(TAPE))[:-1], TAPE)
+    assert before.startswith(TAPE.read_bytes())
+
+
 def test_a_tape_with_aliases_is_written_anew():
     TAPE.write_text("wiretape: 3\ncalls:\n- &it {reply: {tool_calls: {name: f, arguments: {a: 1}}}}\n- *it\n")
     _, second = read_tape(TAPE)

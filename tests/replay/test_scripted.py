@@ -133,6 +133,18 @@ def test_when_chooses_a_call_and_the_others_are_served_in_order():
     assert said == ["Rain", "One", "Two", "Two", "Rain"]
 
 
+def test_line_breaks_do_not_count_in_when():
+    with replaying("when: |\n      the weather\n    reply: Rain") as replay:
+        assert answers(replay, "And the\nweather?") == ["Rain"]
+
+
+def test_text_without_spaces_is_streamed_in_pieces_too():
+    text = "今日は天気がとても良いですね。散歩に行きましょう。"
+    with replaying(f"reply: {text}", f"{{reply: {text}, fault: cut@3}}") as replay:
+        whole, cut = answers(replay, "A", "B")
+    assert (whole, cut, replay.calls[0].warnings) == (text, text[:3], [])
+
+
 def test_a_request_that_none_fits_and_a_call_that_is_never_served_fail_the_run():
     with (
         pytest.raises(
