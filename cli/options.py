@@ -65,7 +65,7 @@ upstream_option = click.option(
     "--upstream",
     multiple=True,
     metavar="[NAME=]URL",
-    help="Stand in for this API. Repeat it with names to serve each under /NAME/. Default: the [upstreams]"
+    help="Stand in for this API. Repeat it with names to serve each under /NAME/. Default: the [upstream]"
     " table of wiretape.toml, or else whichever API the app names.",
 )
 upstream_ca_option = click.option(

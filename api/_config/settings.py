@@ -37,7 +37,7 @@ class Settings(Rules, frozen=True, kw_only=True):
     max_call_mb: Annotated[float, Meta(gt=0, le=1024)] = 64
     max_queue_mb: Annotated[float, Meta(gt=0, le=65_536)] = 64
     retention: Retention = Retention()
-    upstreams: dict[str, str] = msgspec.field(default_factory=dict)
+    upstream: dict[str, str] = msgspec.field(default_factory=dict)
     alerts: AlertRules = AlertRules()
     match: Match = "stable"
     #: None fails a test, but not a command or `replaying()`.
@@ -118,9 +118,9 @@ def _convert(table: dict[str, Any]) -> Settings:
             raise ValueError(f"match takes {', '.join(MATCHES)}, not {table['match']!r}")
     settings = msgspec.convert(table, Settings)
     try:
-        Upstreams(upstream_list(settings.upstreams))
+        Upstreams(upstream_list(settings.upstream))
     except WiretapeError as error:
-        raise ValueError(f"upstreams: {error}") from None
+        raise ValueError(f"upstream: {error}") from None
     for pattern in settings.notice_patterns:
         _check_notice_pattern(pattern)
     for pattern in settings.volatile:

@@ -67,7 +67,7 @@ def recorder_options(
             option = Option(host_options[0] if host_options else "mode")
             raise OptionError(option, " is for a forward proxy: leave out ", Option("upstream"))
     elif not (mode or host_options):
-        chosen["upstream"] = upstream_list(configuration.settings.upstreams)
+        chosen["upstream"] = upstream_list(configuration.settings.upstream)
     return RecorderOptions(
         mode=mode or "regular",
         database=str(Path(db or default_database()).absolute()),

@@ -57,7 +57,7 @@ class LocalReplay:
         self._would_fail_on_drift = _fails_on_drift(options, configuration)
         self.fails_on_drift = self._would_fail_on_drift and self._match == "conversation"
         self._guard = configuration.settings.guard(options.guard, options.guard_attempts)
-        self.upstreams = Upstreams(options.upstream or upstream_list(configuration.settings.upstreams))
+        self.upstreams = Upstreams(options.upstream or upstream_list(configuration.settings.upstream))
         self._shared = shared
         self._server: ReplayServer | None = None
         self._configuration = configuration

@@ -174,7 +174,7 @@ def _run_command(
 def _send_again(fork: Fork, source: Source, found: Resolver, times: int, forwarding: dict[str, Any]) -> int:
     point, chosen = fork.point, configuration()
     request = request_to_resend(fork, lambda call: found.recording(source, call.id))
-    upstreams = Upstreams(forwarding.pop("upstream") or upstream_list(chosen.settings.upstreams))
+    upstreams = Upstreams(forwarding.pop("upstream") or upstream_list(chosen.settings.upstream))
     destination = choose_destination(
         replace(point.call.recording, request=request),
         upstreams,

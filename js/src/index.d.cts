@@ -44,8 +44,8 @@ export interface Options {
   /** Serve each call once only, and fail if one goes unplayed. */
   strict?: boolean;
   fail_on_drift?: boolean;
-  /** The real API, for recording the calls of a client that uses `baseURL`. */
-  upstream?: string;
+  /** The real API, for recording the calls of a client that uses `baseURL`, or several by name. */
+  upstream?: string | string[] | Record<string, string>;
   upstream_ca?: string;
   /** Hosts that the test may reach. */
   allow_hosts?: string | string[];
@@ -56,7 +56,10 @@ export interface Options {
 
 /** One request and its response. The fields are those of `wiretape calls --json --full`. */
 export interface Call {
+  id: number;
   uid: string;
+  previous: number | null;
+  transport: string;
   method: string;
   url: string;
   status: number | null;

@@ -126,7 +126,7 @@ def test_the_page_lists_every_setting_with_its_default():
         if field.default in (None, ())
         else f"`{msgspec.json.encode(field.default).decode().removesuffix('.0')}`"
         for field in fields
-        if field.name not in ("prices", "retention", "upstreams", "alerts")
+        if field.name not in ("prices", "retention", "upstream", "alerts")
     }
     assert documented == expected
 

@@ -57,7 +57,7 @@ def test_each_name_leads_to_its_own_api_live_and_in_replay(start, provider, othe
 
 
 def test_a_replay_records_a_miss_from_the_named_api_and_sends_an_unknown_name_nowhere(start, provider, other):
-    Path("wiretape.toml").write_text(f'[upstreams]\na = "{provider.url}"\nb = "{other.url}"')
+    Path("wiretape.toml").write_text(f'[upstream]\na = "{provider.url}"\nb = "{other.url}"')
     replay = start("replay", "new", "--record-missing", env={"OPENAI_BASE_URL": provider.url})
     assert replay.variables["OPENAI_BASE_URL"] == f"{replay.url}/a/v1"
     assert fetch(replay.url, target=f"/b{PATH}").chunks == chat.NOTICE
@@ -66,7 +66,7 @@ def test_a_replay_records_a_miss_from_the_named_api_and_sends_an_unknown_name_no
 
 
 def test_the_settings_table_serves_unless_a_flag_says_otherwise(provider):
-    Path("wiretape.toml").write_text(f'[upstreams]\nTeam = "{provider.url}"')
+    Path("wiretape.toml").write_text(f'[upstream]\nTeam = "{provider.url}"')
     with wiretape.recording() as recorder:
         assert recorder.base_url == f"{recorder.url}/team/v1"
         assert ask(recorder.base_url) == ("The sky is blue.", None)
