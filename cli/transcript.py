@@ -19,6 +19,7 @@ from wiretape.runs.transcript import ToolRun, Transcript, Turn
 from wiretape.runs.wording import (
     call_figures,
     conversation_title,
+    other_choices,
     part_text,
     run_figures,
     speaker,
@@ -88,6 +89,8 @@ class TranscriptPrinter:
                 self._tool(block)
             else:
                 self._parts([block])
+        for label, text in other_choices(call.reply):
+            self._entry(label, self._cut(text, _SPEECH_LIMITS))
         self._verdict(call)
         if Mark.PRUNED in call.recording.marks:
             self._entry("", "Its bytes were pruned.", "dim")

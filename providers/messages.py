@@ -164,7 +164,7 @@ class MessageReader:
         self.parts.append(Part(PartKind.TOOL_CALL, Role.ASSISTANT, arguments, self._place, name, call_id))
         # The provider's own tools have their result in the same item.
         if name == "image_generation" and call.get("result"):
-            self._block({"type": "image", "data": call["result"]}, Role.ASSISTANT)
+            self._result(call | {"result": {"type": "image", "data": call["result"]}}, Role.ASSISTANT)
         elif _first(call, "output", "outputs", "results", "error"):
             self._result(call, Role.ASSISTANT)
 

@@ -218,10 +218,12 @@ def _new_in_request(turn: Turn) -> dict[Subject, str]:
 def _answer(turn: Turn) -> dict[Subject, str]:
     other_choices = [part for choice in turn.call.reply.choices[1:] for part in choice]
     said = [part for part in (*turn.answer, *other_choices) if part.kind is not PartKind.REASONING]
+    # What a tool returns can be media.
+    of_tools = [part for part in turn.call.reply.parts if part.kind in _TOOL_KINDS or part.call_id]
     return {
         Subject.REASONING: _joined(part for part in turn.answer if part.kind is PartKind.REASONING),
         Subject.TEXT: _joined(said),
-        Subject.TOOL_CALLS: _joined(part for part in turn.call.reply.parts if part.kind in _TOOL_KINDS),
+        Subject.TOOL_CALLS: _joined(of_tools),
     }
 
 

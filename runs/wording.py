@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from wiretape.core.jsontext import compact_json, parse_json, sorted_json
-from wiretape.core.parts import Part, PartKind, Prompt, Role
+from wiretape.core.parts import Part, PartKind, Prompt, Reply, Role
 from wiretape.core.recording import Mark
 from wiretape.core.units import format_cost, format_count, format_ms, format_size, plural
 from wiretape.runs.calls import RunCall, RunTotals
@@ -55,7 +55,7 @@ def speaker(part: Part) -> str:
 def part_text(part: Part) -> str:
     """Return a part as text. Media other than plain text is only described."""
     if part.kind is PartKind.MEDIA and part.data:
-        size = format_size(len(part.data) * 3 // 4)
+        size = format_size(len(part.data.rstrip("=")) * 3 // 4)
         if text := attached_text(part):
             return f"[{part.name}, {size}]\n{text}"
         return f"[{part.name}, {size}, checksum {zlib.crc32(part.data.encode(errors='replace')):08x}]"
@@ -66,6 +66,12 @@ def part_text(part: Part) -> str:
     if part.kind is PartKind.REASONING:
         return part.text or "[encrypted]"
     return part.text
+
+
+def other_choices(reply: Reply) -> list[tuple[str, str]]:
+    """Return a label and the text of each choice after the first."""
+    numbered = enumerate(reply.choices[1:], 2)
+    return [(f"choice {number}", "\n".join(map(part_text, parts))) for number, parts in numbered]
 
 
 def attached_text(part: Part) -> str:

@@ -35,7 +35,7 @@ from wiretape.formats.sources import NamedRun, Resolver, Source
 from wiretape.runs.caching import CacheMiss, cache_miss
 from wiretape.runs.describing import describe_transcript
 from wiretape.runs.transcript import build_transcript
-from wiretape.runs.wording import part_text, tool_call_text
+from wiretape.runs.wording import other_choices, part_text, tool_call_text
 
 _SHOWN_CHARACTERS = 6000
 _TITLES = {
@@ -157,7 +157,9 @@ def _run_context(connection: Connection, call: CallRow) -> CallRow:
     miss = cache_miss(earlier[0], this, rules) if earlier else None
     asked = question(this.prompt.parts)
     asked_earlier = None if asked[-100:] in this.analysis.prompt else asked
-    return {"cache_miss": miss, "question": asked_earlier, "blocks": this.reply.parts}
+    choices = [(label.capitalize(), text) for label, text in other_choices(this.reply)]
+    sections = [*_answer_sections(this.reply.parts), *choices]
+    return {"cache_miss": miss, "question": asked_earlier, "sections": sections}
 
 
 def _answer_sections(blocks: Iterable[Part]) -> Iterator[tuple[str, str]]:
@@ -188,7 +190,7 @@ def _print_call(screen: Console, call: CallRow, commands: dict[str, str], *, ful
             facts.add_row(name, printable(value))
     screen.print(facts)
     asked = ("Question", call["question"]), ("Latest prompt", call["prompt"])
-    for title, text in (*asked, *_answer_sections(call["blocks"]), ("Error", call["error"])):
+    for title, text in (*asked, *call["sections"], ("Error", call["error"])):
         if text:
             body = Text(printable(text if full else abridged(text, _SHOWN_CHARACTERS), lines=True))
             if title == "Answer" and call["notice"]:

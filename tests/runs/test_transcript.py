@@ -231,6 +231,24 @@ def test_each_image_keeps_its_question_and_a_prefill_is_no_answer(database):
     assert (difference["side"], difference["subject"]) == ("request", "question")
 
 
+def test_every_choice_is_shown(database):
+    choices = [{"index": n, "delta": {"content": f"Guess {n}"}, "finish_reason": "stop"} for n in range(2)]
+    chat.store(database, chat.recording([f"data: {json.dumps({'choices': choices})}\n\n".encode()]))
+    for command in ("show 1", "show --session test", "export --format html -o -"):
+        assert "Guess 1" in invoke(*command.split()).stdout
+
+
+def test_an_image_that_the_provider_s_tool_made_is_its_result_and_is_compared(database):
+    def drawing(image):
+        output = [{"type": "image_generation_call", "id": "ig_1", "result": image}]
+        body = json.dumps({"object": "response", "status": "completed", "output": output}).encode()
+        return chat.recording([body], url="https://llm.invalid/v1/responses", body=b'{"input": "Draw"}')
+
+    chat.store(database, drawing("aW1nQQ=="), drawing("aW1nQg=="))
+    assert "result   [image, 4 B" in invoke("show", "--session", "test").stdout
+    assert "checksum" in invoke("diff", "1", "2", status=1).stdout
+
+
 def test_a_prefilled_call_continues_the_one_before_and_a_resumed_answer_asks_nothing(database):
     history = [said("user", "One?"), said("assistant", "{")]
     first = anthropic_call(history, dialects.text_block(['"one": "is the first"}']))
