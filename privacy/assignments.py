@@ -17,6 +17,7 @@ from wiretape.privacy.values import (
     is_ordinary,
     is_placeholder,
     is_random,
+    is_scrambled,
     is_sentence,
 )
 
@@ -26,17 +27,18 @@ _CONTEXT_BYTES = 120
 _JUDGED_BYTES = 300
 
 #: The end of a name that may be a credential's, in lower case. The search starts from these.
-NAME_END = rb"(?:key|token|secret|pass|pwd|auth|credential|cookie|bearer|jwt)[\w-]{0,24}+"
+NAME_END = rb"(?:key|token|secret|pass|pw|auth|cred|cookie|bearer|jwt)[\w-]{0,24}+"
+_COLOURS = rb"(?:\x1b\[[\d;]*+[mk])*+"
 _ASSIGNMENT = re.compile(
-    rb"""(?P<name>%b) [\\"'`*\]]{0,4}+ (?:
+    rb"""(?P<name>%b) [\\"'`*\]]{0,4}+ %b (?:
         (?P<field> [^a-z]{1,60}+ (?:(?:type|sensitive)\W++\w++[^a-z]++){0,2} value [\\"']*+\ ?[:=])
       | (?P<tag> >)
       | [\ \t]*+ (?P<equals> :=|=>|=(?!=) | :\ ?[\w.\[\]|&\ ]{1,30}+(?<=\ )=(?=\ \w?["']) )
       | [\ \t]*+ (?P<loose> (?<=["']), | :- | ={2,3} | \|\| | \?\? )
       | [\ \t]*+ (?P<colon> : (?:\*\*(?!\*) | \ [|>]-?\s++)? )
       | (?P<space> [\ \t]++ (?:(?:is:?|or)\ )? )
-    ) [\ \t]*+ (?P<list> \[\s*+(?=[\\"']) | \r?\n\ *+-\ )?"""
-    % NAME_END,
+    ) %b [\ \t]*+ %b (?P<list> \[\s*+(?=[\\"']) | \r?\n\ *+-\ )?"""
+    % (NAME_END, _COLOURS, _COLOURS, _COLOURS),
     re.VERBOSE,
 )
 _NAME_START = re.compile(rb"(?: (?i:ipa|ssecca|terces)|[\w-])*+")  # Matched backwards: "API key" is one name.
@@ -64,16 +66,20 @@ _COOKIE = re.compile(rb'(?:^|[ ;"\'])[\w.-]++=([^\s;"\'\\]++)')
 _NEXT_ITEM = re.compile(rb"""\\*+["']?(?:\s*+,\s*+(?=[\\"'])|\r?\n *+- )""")
 
 # Indentation, or what cat -n, grep, diff or a string's opening quote puts before a line.
-_LINE_START = re.compile(rb"""(?:^|["'`]|[:-]\d++[:-])[^A-Za-z"'`=(,]*+\Z""")
+_LINE_START = re.compile(rb"""(?:^|["'`]|[:-]\d++[:-])[^A-Za-z"'`=(,]*+(?:[\w-]++\.)*+\Z""")
 _COLUMN_ZERO = re.compile(rb"""(?:^[+-]?|["']|\d(?:\t|:|\xe2\x86\x92))\Z""")
 _LINE_END = re.compile(rb"""["'`]|[ \t]*+(?:[\r\n]|\\[nr"']|(?<=\s)[#-]|\Z)""")
 _DIRECTIVE = re.compile(rb"(?:\blogin \S++|\bENV)\s++\Z")
 _IDENTIFIER = rb"_*+(?:[A-Za-z]++\d{0,3}+_*+)++"
 _NAMES = re.compile(rb"[$@:&*!?#]{0,2}%b(?:(?:\??\.|->|::|[|+])%b)*+[?!]?" % (_IDENTIFIER, _IDENTIFIER))
+_CAMEL_CASE = re.compile(
+    rb"[A-Z]{0,4}+[a-z]{2,}+(?:[A-Z][a-z]++|\d++)*+[A-Z]{0,4}|[A-Z\d]++|\w++(?:\.\w++)++"
+)
 _CALL = re.compile(
     rb"""[(\[{]|[.^\\][*+\w]\W|(?:[\w$]++\.)++\w++\(|%b[(\[<{](?:.*[)\]>}]|[\s"'\\(\[{]*+$)"""
     % _NAMES.pattern
 )
+_ALSO_A_STATUS = re.compile(r"(?i:authorization|credentials?)$")
 _SYMBOL = re.compile(rb"\w[!@#$%^&*]|\w-\w+-\w")
 #: The start of a value was masked in an earlier delta.
 _PARTLY_MASKED = re.compile(rb"\*{6,}+[^\s*]")
@@ -89,6 +95,7 @@ class _Value:
     text: bytes
     #: It is in quotes or tags, or follows a scheme such as Bearer, and so is no variable.
     delimited: bool
+    has_scheme: bool
     #: The line before the name, and the text after the value.
     before: bytes
     after: bytes
@@ -101,13 +108,15 @@ class _Value:
         text = self.text
         if _PARTLY_MASKED.match(text):
             return True
+        if level is Secrecy.CERTAIN and self._is_literal() and is_scrambled(text):
+            return True
         if is_placeholder(text) or self._repeats_a_name() or (not self.delimited and self._is_code()):
             return False
         may_be_words = "phrase" in self.name.lower() or (self.is_variable_name and not self.spaced)
         if is_sentence(text) and not may_be_words:
             return False
         if level is Secrecy.POSSIBLE:
-            return self.is_variable_name and is_random(text) and not is_named_id(self.name)
+            return self._looks_the_part() and not is_named_id(self.name)
         if level is Secrecy.LIKELY:
             return self._is_token()
         if self.separator == "loose" and self.after[1:2] == b",":
@@ -116,13 +125,32 @@ class _Value:
             return True
         if self.separator in ("loose", "list", "space"):
             return is_random(text) or (self.separator == "space" and self._is_argument())
-        if self.name.lower().endswith("credentials") and _NAMES.fullmatch(text):
-            return False  # a type or an object
+        are_words = all(map(_NAMES.fullmatch, text.split(b", ")))
+        if are_words and _ALSO_A_STATUS.search(self.name) and not self.has_scheme:
+            return False  # a type, a degree or a decision
         return self.delimited or self._is_setting() or _SYMBOL.search(text) is not None
+
+    def _is_literal(self) -> bool:
+        if self.delimited:
+            return self.separator in ("equals", "colon", "field", "tag")
+        if self.separator == "colon":
+            return bool(_LINE_START.search(self.before) and _LINE_END.match(self.after))
+        return self.separator == "equals" and self.name.isupper() and not self.spaced
+
+    def _looks_the_part(self) -> bool:
+        """A name such as `PASSWORD_ADMIN` may as well be a setting's, so the value has to look generated."""
+        name, text = words_of(self.name), self.text
+        if "password" in name and (self.delimited or self.is_variable_name) and is_scrambled(text):
+            return True
+        return is_random(text) and (self.is_variable_name or "api-key" in name)
 
     def _is_token(self) -> bool:
         """Under a name such as `key` or `token`, which much else has too, the value's look decides."""
         name, text = words_of(self.name), self.text
+        if self.name == "PASS" and self.separator == "colon":
+            return False  # a test runner's line
+        if name == "pwd" and self.before.endswith(b";") and self.after.startswith(b";"):
+            return True  # a connection string
         if self.is_variable_name and self.name not in ("KEY", "PWD"):
             # With spaces it is a constant in code, where a key is more often a dictionary's.
             is_constant = self.spaced and self.separator == "equals"
@@ -162,9 +190,8 @@ class _Value:
         ends_line = _LINE_END.match(self.after) is not None
         starts_line = _LINE_START.search(self.before) is not None
         if self.separator == "colon":
-            return (
-                starts_line and ends_line and (self.name.isupper() or self.text[1:] == self.text[1:].lower())
-            )
+            may_be_a_type = self.text[1:] != self.text[1:].lower() and _CAMEL_CASE.fullmatch(self.text)
+            return starts_line and ends_line and (self.name.isupper() or not may_be_a_type)
         if self.separator == "field":
             return ends_line and not self.text.isupper()
         if self.spaced:
@@ -223,9 +250,9 @@ def _values(
         return
     if _CODE_AFTER_QUOTE.match(text, position) and (before + signs).count(text[position]) % 2:
         return
-    while place := _locate(
-        text, position, separator, whole_word=name.isupper() and not before.endswith(b";")
-    ):
+    is_yaml = separator == "colon" and found[0].endswith(b" ") and _LINE_START.search(before) is not None
+    whole_word = is_yaml or (name.isupper() and not before.endswith(b";"))
+    while place := _locate(text, position, separator, whole_word=whole_word):
         start, stop, delimited = place
         value = _Value(
             name,
@@ -233,6 +260,7 @@ def _values(
             spaced=b" " in found[0],
             text=text[start:stop][:_JUDGED_BYTES],
             delimited=delimited,
+            has_scheme=delimited and text[start - 1 : start] == b" ",
             before=before,
             after=text[stop : stop + _CONTEXT_BYTES],
         )

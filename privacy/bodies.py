@@ -131,7 +131,9 @@ def json_credentials(text: bytes, *, is_message: bool = False) -> Iterator[Span]
                 scheme = _SCHEME.match(text, start, stop)
                 yield (scheme.end() if scheme else start), stop
             elif _URL.fullmatch(text, start, stop):
-                yield from _shifted(url_credentials(text[start:stop].decode("latin-1")), start)
+                spans = _shifted(url_credentials(text[start:stop].decode("latin-1")), start)
+                # In a message `find_secrets` judges a login, and leaves one such as git@.
+                yield from (span for span in spans if not (is_message and text.startswith(b"@", span[1])))
             before = field
 
 

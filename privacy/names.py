@@ -23,17 +23,19 @@ _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 # These see a name as lower-case words, joined by hyphens.
 _POSSIBLE = re.compile(
     r"auth|key|token|secret|passw|passphrase|pwd|cookie|credential|signature|jwt|bearer|assertion|session"
-    r"|(^|-)(sig|code|pat|pass|sid)$"
+    r"|(^|-)(sig|code|pat|pass|pw|creds|sid)$"
 )
-_LIKELY = re.compile(r"(key|token|secrets?|auth|authentication|jwt|bearer|assertion|(^|-)(pat|pass|pwd))$")
+_LIKELY = re.compile(
+    r"(key|token|secrets?|auth|authentication|jwt|bearer|assertion|(^|-)(pat|pass|pwd?|creds))$"
+)
 _CERTAIN = re.compile(
     r"((api|access|secret|private|subscription|account|master|signing|encryption|auth|client)-?keys?"
     r"|(api|access|refresh|auth|authorization|bearer|session|security|id|bot)-?token|(^|-)secret|clientsecret"
-    r"|(db|sql|pg|postgres|redis|mq|smtp|mail|ftp|ssh|ldap|admin|root|user|auth|require)-?(pass|pwd)"
+    r"|(db|sql|pg|postgres|redis|mq|smtp|mail|ftp|ssh|ldap|admin|root|user|auth|require)-?(pass|pwd?)"
     r"|password|passwd|passphrase|passcode|authorization|credentials?|connection-?string)$"
 )
 _SUFFIX = re.compile(
-    r"(-?\d++|-(value|json|header|data|base|hex|old|new|prod|production|live|staging|dev|test)"
+    r"(-?\d++|-(value|json|header|data|base|hex|old|new|prod|production|live|staging|stage|dev|test|confirm\w*)"
     r"|(?<=secret)-string)+$"
 )
 # Names that fit the patterns above, but that clients act on and that hold no secret.
@@ -47,6 +49,10 @@ _SETTING = re.compile(
     r"|(^|-)(pub|host|gpg|row|hash|lookup|routing|dedup|storage|file|s3|issue|project|item)-key$"
     r"|(^|-)(stop|eos|bos|pad|unk|page|next|progress|max|per|first|last)-token$"
     r"|(continuation|pagination|cursor|sync|resume|resumption)-token$"
+)
+# These name a label, an action or an error.
+_ABOUT_A_SECRET = re.compile(
+    r"(^|-)(show|hide|forgot|reset|change|invalid|wrong|missing)-(password|api-key)$"
 )
 _ID = re.compile(
     r"(?<!session)(^|-)(ids?|uuid|hash|sha\d*|digest|fingerprint|name|url|uri|path|file|model|org)$"
@@ -66,7 +72,7 @@ def secrecy(name: str) -> Secrecy:
     words = words_of(name)
     stem = _SUFFIX.sub("", words)
     if _CERTAIN.search(stem):
-        return Secrecy.CERTAIN
+        return Secrecy.LIKELY if _ABOUT_A_SECRET.search(stem) else Secrecy.CERTAIN
     if _LIKELY.search(stem) and not _SETTING.search(stem):
         return Secrecy.LIKELY
     return Secrecy.POSSIBLE if _POSSIBLE.search(words) else Secrecy.NONE

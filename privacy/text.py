@@ -12,7 +12,7 @@ from functools import lru_cache
 from wiretape.core.framing.base import Span
 from wiretape.privacy.assignments import NAME_END, find_assigned
 from wiretape.privacy.urls import find_in_urls
-from wiretape.privacy.values import is_placeholder
+from wiretape.privacy.values import is_password
 
 MAX_NESTED_STRINGS = 8
 #: A stream is held back no further than this for a secret that has begun.
@@ -30,6 +30,7 @@ SHAPES = {
     "dapi sk_": r"[\da-f]{32,}+",
     "ABSK bedrock-api-key-": r"[A-Za-z\d+/]{60,}+=*+",
     "AKIA ASIA": r"[A-Z\d]{16}(?![^\W_])",
+    "AA": r"(?<=\d:AA)[\w-]{32,}+",
     "eyJ": r"[\w-]{8,2000}+\.eyJ[\w-]{8,}+\.[\w-]*+",
 }
 _PREFIXES = tuple(prefix.encode() for prefixes in SHAPES for prefix in prefixes.split())
@@ -51,16 +52,20 @@ _PEM_LINE = re.compile(
     rb"(?:[^A-Za-z]{1,32}+[A-Z][\w-]++: [^\n\"]*+){0,3}[^A-Za-z]{0,32}?"
     rb"([A-Za-z\d+/=*]{16,}+|(?!\d++\W)[A-Za-z\d+/=]++(?=[^A-Za-z]{0,32}?-----END)|[A-Za-z\d+/]*+=++(?!\w))"
 )
-_COMMAND_WORDS = (b"curl ", b"mysql", b"sshpass", b"docker login", b"IDENTIFIED BY")
+_COMMAND_WORDS = b"curl |mysql|sshpass|docker login|redis-cli|IDENTIFIED BY|@tcp(|Auth(|auth=(|.login(".split(
+    b"|"
+)
 _COMMAND = re.compile(
-    rb"""(?: curl\b[^"\n]{0,300}?\ (?:-u|--user)\ ?["']?[\w.@-]*+:
+    rb"""(?: curl\b(?:[^"\n]|(?<=\ )"[^"\n]*+"|(?<=\\)\n){0,300}?\ (?:-u|--user)\ ?["']?[\w.@-]*+:
       | mysql\w*+\ [^"\n|;]{0,200}?(?<=\ )-p'? | (?:sshpass|docker\ login[^"\n|;]{0,200}?)\ -p\ ?'?
-      | IDENTIFIED\ BY\ ' ) (?![,:}\]])([^\s"'\\]++)""",
+      | redis-cli\ [^"\n|;]{0,200}?(?<=\ )-a\ '? | IDENTIFIED\ BY\ ' | :(?=[^\s:"]{1,100}?@tcp\()
+      | (?:Auth|auth=|\.login)\(["'][\w.@-]++["'],\ ?["']
+    ) (?![,:}\]])((?:(?!@tcp\()[^\s"'\\])++)""",
     re.VERBOSE,
 )
 
 #: In lower case. A text with none of these, and no key, has nothing for `find_secrets`.
-_CLUE = re.compile(b"|".join([NAME_END, rb":\\*+/", b"-----", *map(bytes.lower, _COMMAND_WORDS)]))
+_CLUE = re.compile(b"|".join([NAME_END, rb":\\*+/", b"-----", *map(re.escape, _COMMAND_WORDS)]).lower())
 
 _NEXT_ESCAPED_STRING = re.compile(rb'(?:[^"]*+"[^"\\\n]*+["\n])*+[^"]*+"((?:[^"\\\n]++|\\.)*+)["\\]?')
 _ESCAPE = re.compile(rb'\\(?:u[\da-fA-F]{4}|["\\/bfnrt])')
@@ -91,7 +96,7 @@ def find_secrets(text: bytes, *, partial: bool = False, depth: int = 0) -> Itera
     if b"-----BEGIN " in outline:
         yield from _find_private_keys(outline, partial)
     if any(word in outline for word in _COMMAND_WORDS):
-        yield from (found.span(1) for found in _COMMAND.finditer(outline) if not is_placeholder(found[1]))
+        yield from (found.span(1) for found in _COMMAND.finditer(outline) if is_password(found[1]))
 
 
 def mask_text(text: str) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import unquote, unquote_plus
 
 from wiretape.core.framing.base import Span
 from wiretape.privacy.names import is_secret_name
-from wiretape.privacy.values import is_hex, is_placeholder, is_random
+from wiretape.privacy.values import is_hex, is_password, is_random
 
 REDACTED = "REDACTED"
 # The repeats let these read a URL in JSON, once each escape has been widened to its own length.
@@ -23,7 +23,8 @@ _SEGMENT = re.compile(rb"/([^/?#]*+)|[?#].*")
 #: What follows these in a path is an id, unless they are `keys` or the like.
 _COLLECTION = re.compile(rb"(?i:(?!.*(?:key|token|secret))[\w.-]{3,}s|model|id|commit|blob|tree)")
 _URL_IN_TEXT = re.compile(
-    rb"""://(?:([^\s:/@"'\\]*+)(?::(?!\d++[/?])([^\s/"\\]+))?@(?=[\w\[$%{]))?([^\s/"'<>`)\\]*+)([^\s"'<>`)\\]*+)"""
+    rb"""://(?:([^\s:/@"'\\]*+(?:@[\w.-]++(?=:))?)(?::(?!\d++[/?])([^\s/"\\]+|[\w+/=]{8,}+))?@(?=[\w\[$%{]))?"""
+    rb"""([^\s/"'<>`)\\]*+)([^\s"'<>`)\\]*+)"""
 )
 # Whoever knows one of these addresses can use the service.
 _PRIVATE_HOST = re.compile(rb"(?:mcp|hooks)\.")
@@ -105,7 +106,7 @@ def find_in_urls(text: bytes) -> Iterator[Span]:
     """Yield the span of each password in a text's URLs, and of the secret in an MCP or webhook address."""
     for url in _URL_IN_TEXT.finditer(text):
         user, password, host, path = url.groups()
-        if password and not is_placeholder(password):
+        if password and is_password(password):
             yield url.span(2)
         if user and is_random(user):
             yield url.span(1)

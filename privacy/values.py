@@ -18,6 +18,7 @@ _LETTER, _DIGIT = re.compile(rb"[A-Za-z]"), re.compile(rb"\d")
 _TOKEN = re.compile(rb"[\w.~+/=:|-]+")
 _LONG_PIECE = re.compile(rb"[A-Za-z\d]{%d,}" % _MIN_RANDOM_BYTES)
 _CHANGE_OF_CLASS = re.compile(rb"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
+_SPELLED = re.compile(rb"[A-Za-z][a-z]{3,}|[A-Z]{4,}")
 _HEX = re.compile(rb"(?i:[\da-f]{%d,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})" % _MIN_RANDOM_BYTES)
 
 #: Types, literals, and what a setting or a message says of a secret.
@@ -27,7 +28,7 @@ _KEYWORDS = frozenset(
     empty unset set missing invalid incorrect wrong expired changed hidden masked redacted removed filtered
     enabled disabled include omit same-origin inherit auto read write basic bearer digest oauth oauth2 apikey
     password passwd pass pwd pw key token value todo tbd n/a ok error dummy placeholder not-needed
-    made-up""".split()
+    made-up string!""".split()
 )
 _PLACEHOLDER = re.compile(
     rb"""(?i: (?:[\w-]{0,14}[-_])?x{3,}[-_x]*$ | (?:\w{1,8}[-_])?(?:your|insert|replace|enter|choose)[-_\ ]
@@ -35,6 +36,7 @@ _PLACEHOLDER = re.compile(
     | \W*$ | .*(?:\.\.\.|\xe2\x80\xa6|[^*]\*\*\*)                    # elided, or masked already
     | .*(?:\$\{|\$\(|\{\{|\{[\w.\[\]'"()]*\}|%\(|<[\w\ -]+>)         # a template
     | \$(?:[A-Z_][A-Z\d_]*|[a-z_]+|\d|env:\w+)(?:/|$) | %(?:[a-z]|\w+%)$   # a variable
+    | [\^~<>=v]{0,2}\d+\.\d+\.\d+(?:-[a-z]+[.\d]*)?$ | 0x[\da-fA-F]{40}$  # a version, or a wallet's address
     | [.#][a-z-]+$ | <.*>$ | \[[A-Za-z_\ ]+\]$
     | .*(?:\\[dsw]|\][*+{])                                          # a regular expression
     | \w+://                                                         # a URL's login is found apart""",
@@ -70,6 +72,13 @@ def is_random(value: bytes) -> bool:
     return len(_CHANGE_OF_CLASS.findall(value)) > len(value) / 4
 
 
+def is_scrambled(value: bytes) -> bool:
+    """Whether a value is a generated password, whose symbols may by chance read as a template or a call."""
+    if len(value) < MIN_SECRET_BYTES or any(sign in value for sign in (b" ", b"...", b"***", b"://")):
+        return False
+    return len(_CHANGE_OF_CLASS.findall(value)) > 2 and len(_SPELLED.sub(b"", value)) > len(value) / 2
+
+
 def is_hex(value: bytes) -> bool:
     """Whether a value is a long hexadecimal number or a UUID, which is more often an id than a key."""
     return _HEX.fullmatch(value) is not None and not value.isdigit()
@@ -80,6 +89,11 @@ def is_placeholder(value: bytes) -> bool:
     if value.strip().lower() in _KEYWORDS or _PLACEHOLDER.match(value):
         return True
     return _PATH.match(value) is not None and not is_random(value)
+
+
+def is_password(value: bytes) -> bool:
+    """Whether a value that stands where only a password does, as in a URL's login, is one."""
+    return is_scrambled(value) or not is_placeholder(value)
 
 
 def is_sentence(value: bytes) -> bool:

@@ -80,8 +80,34 @@ The admin password is «hunter2».
 Password: «Tr0ub4dor&3»
 "url": "https://mcp.tools.invalid/s/«a8Kd93mZq0Lx7Vb2Nn4Rt5Yu»/sse"
 WEBHOOK=https://hooks.chat.invalid/services/T01/B02/«a8Kd93mZq0Lx7Vb2Nn4Rt5Yu»
+SECRET_KEY = '«django-insecure-7x$(k2#l=m+n-o_p9@w!q&z^r*t0v5y»'
+DB_PASSWORD=«aB3(x9)Lq7»
+{"password": "«x9{Lq}7zP2»", "password_confirmation": "«swordfish»"}
+PASSWORD_ADMIN=«Tr0ub4dor3x» DB_PW=«swordfish» DB_CREDS=«me:hunter22»
+api_key_backup: «9f8e7d6c5b4a39281706f5e4d3c2b1a0»
+spring.datasource.password: «Swordfish»
+  password: «cGFzcw==»
+Server=db;Uid=sa;Pwd=«swordfish»;
+DATABASE_URL=postgres://app:«ab/cd+Ef12==»@db/app
+SMTP_URL=smtp://me@a.invalid:«swordfish»@mail.invalid:587
+  password: «FJDxPpQlfDhL»
+  password: «qECgciasxYZZ»
+  secret: «1z@rs2&ocn=v^4ke»
+DSN=app:«swordfish»@tcp(db:3306)/app
+curl -H "Accept: text/plain" \⏎  -u admin:«swordfish» https://a.invalid
+redis-cli -h cache -a «swordfish» ping
+requests.get(url, auth=("me", "«swordfish»")); smtp.login('me', '«swordfish»')
+https://bots.invalid/bot123456789:«AAHa8Kd93mZq0Lx7Vb2Nn4Rt5Yua8Kd93mZ»/getMe
 """
 HARMLESS = r"""
+--- PASS: TestLogin2FA (0.00s)
+{"@inquirer/password": "^4.0.10", "next-auth": "5.0.0-beta.25"}
+{"prior_authorization": "denied", "credentials": "MD, PhD", "showPassword": "Show"}
+{"token": "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"}
+INVALID_API_KEY = 401
+PASSWORD_HASHER=pbkdf2_sha256
+  password: String!
+http://localhost:port/@vite/client and app:%s@tcp(db)/app
 api_key = os.environ["KEY"]
 API_KEY = os.getenv("OPENAI_API_KEY")
 API_KEY=os.environ.get("KEY")
@@ -191,6 +217,14 @@ def test_a_secret_is_masked_and_nothing_else(case):
 def test_escapes_that_other_languages_write_hide_nothing():
     text = r'{"content":"\u0027DB_PASSWORD\u003dswordfish\u0027 redis:\/\/me:a\u00e9b\u0040db"}'
     assert json.loads(mask_text(text))["content"] == "'DB_PASSWORD=*********' redis://me:********@db"
+
+
+def test_a_terminals_colours_hide_nothing():
+    assert "hunter2" not in mask_text(json.dumps("\x1b[01;31mPASSWORD\x1b[m\x1b[K=hunter2"))
+
+
+def test_a_message_that_is_only_an_address_keeps_its_user():
+    assert not redact(recording(body=question("ssh://git@git.invalid/a.git"))).marks
 
 
 PARTS = [
