@@ -52,14 +52,17 @@ _TIME = re.compile(
 )
 _ANY_TIME = re.sub(r"\?P<\w+>", "?:", _TIME.pattern)
 _DATE = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
+    r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     rf"|{_MONTH} {{1,2}}{_DAY}(?:(?: {_ANY_TIME})?,? \d{{4}})?|(?:{_DAY} (?:of )?)?{_MONTH},? \d{{4}}"
+    rf"|{_DAY}[-/]{_MONTH}[-/]\d{{4}}|{_DAY} {_MONTH}"
 )
 _UNIX_TIME = r"[12]\d{9}(?:\d{3}|\.\d{1,9})?"
-_COMPACT_TIME = re.compile(r"(20\d\d)(\d\d)(\d\d)[T_-]?([012]\d)([0-5]\d)([0-5]\d)")
+_COMPACT_TIME = re.compile(r"(20\d\d)-?(\d\d)-?(\d\d)[T_-]?([012]\d)-?([0-5]\d)-?([0-5]\d)")
+_PYTHON_REPR = re.compile(r"date(?:time)?\((20\d\d(?:, \d{1,6}){2,6})")
 _DATES = (
-    rf"(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_ANY_TIME})?(?: \([A-Z][A-Za-z ]+ Time\))?"
-    rf"|{_ANY_TIME}|{_WEEKDAY}|{_COMPACT_TIME.pattern}|{_UNIX_TIME}"
+    rf"{_COMPACT_TIME.pattern}|{_PYTHON_REPR.pattern}"
+    rf"|(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? | at ){_ANY_TIME})?(?: \([A-Z][A-Za-z ]+ Time\))?"
+    rf"|{_ANY_TIME}|{_WEEKDAY}|{_UNIX_TIME}"
 )
 
 _ID_PREFIX = "call|toolu|tooluse|srvtoolu|msg|resp|req|run|item|thread|chatcmpl|fc|rs|trace|span|session"
@@ -69,7 +72,7 @@ _IDS = (
     r"(?:[0-9a-f]{8,}|(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{6,}|[A-Za-z0-9]{20,})"
     # An object's id after its type, such as cus_N9frFe2fNV2Hib; a ULID; and a labelled one.
     r"|(?<=[a-z]_)(?=(?:[A-Za-z]*\d){2})(?=\d*[A-Za-z])[A-Za-z0-9]{14,}|0[0-9A-HJKMNP-TV-Z]{25}"
-    r"|(?:(?<=ID: )|(?<=cch=))[0-9a-f]{5,}"
+    r"|(?:(?<=ID: )(?=\d*[a-f])|(?<=Chunk ID: )|(?<=cch=)|(?<= at )0x)[0-9a-f]{5,}"
 )
 _DIGESTS = "[0-9a-f]{40}|[0-9a-f]{64}"
 _GENERATED_FOLDER = r"tmp\w{8}|pytest-of-[^/\\\s]+[/\\]pytest-\d+(?:[/\\]popen-gw\d+)?(?:[/\\]\w+\d)?"
@@ -78,10 +81,12 @@ _OTHERS = (
     rf"(?<![\w./\\-])(?:(?:[A-Z]:)?(?:[/\\][\w.@~+-]+){{0,20}}[/\\](?:{_GENERATED_FOLDER})"
     rf"|(?:{_TEMPORARY_ROOT})(?:tmp\.)?[\w-]{{6,}}(?![\w-]|\.\w))"
     # "Answer in 30 seconds" and a meeting's "duration: 30" are no measurements.
-    r"|(?:(?<=\bin )|(?<=\())(?:\d+\.\d+ ?(?:ms|s|secs?|seconds)|\d+ ?ms|\d+s)"
+    r"|(?:(?<=\bin )|(?<=\())(?:\d+\.\d+ ?(?:ms|s|secs?|seconds)|\d+ ?ms)"
+    r"|(?i:(?<=(?:ed|ne|lt|ul|.s) in ))\d+s"
     r"|(?<=\btook )[\d.]+ ?(?:ms|s|seconds)"
-    r"|(?i:wall time|elapsed\w*|latency\w*|duration_?ms|duration_seconds)\\?\"?[:=]? ?[\d.]*\d(?:ms|s)?"
-    r"|(?i:duration)\\?\"?[:=]? ?\d+(?:\.\d+(?:ms|s)?| ?ms)"
+    r"|(?i:wall time|(?:elapsed|latency)(?:_?(?:time|ms|s|secs?|seconds))?|duration_?ms)"
+    r"\\?\"?[:=]? ?[\d.]*\d(?:ms|s)?"
+    r"|(?i:duration(?:_seconds)?)\\?\"?[:=]? ?\d+(?:\.\d+(?:ms|s)?| ?ms)"
 )
 # A value starts a word, or follows an escape in JSON that is itself a string.
 _VALUE = re.compile(
@@ -89,6 +94,9 @@ _VALUE = re.compile(
     rf"(?:(?P<other>{_OTHERS})|(?P<digest>{_DIGESTS})|(?P<id>{_IDS})|(?P<date>{_DATES}))"
     r"(?![A-Za-z0-9])"
 )
+_FOLDER_OF_WORDS = re.compile(rf"(?:{_TEMPORARY_ROOT})([a-z_-]+)")
+#: So many characters at the end of a temporary folder's name are random.
+_RANDOM_CHARACTERS = 8
 _MARKER = "\0"
 
 _NEARBY_DAYS = range(-2, 3)
@@ -127,6 +135,15 @@ def strip_volatile(text: str, patterns: Sequence[str], clocks: Sequence[Clock]) 
     for pattern in patterns:
         text = re.sub(pattern, "…", text)
     return _VALUE.sub(stripped, text)
+
+
+def are_different_folders(recorded: str, sent: str) -> bool:
+    """Whether two temporary folders were named by a person, as /tmp/uploads and /tmp/build_cache were."""
+    old, new = _FOLDER_OF_WORDS.fullmatch(recorded), _FOLDER_OF_WORDS.fullmatch(sent)
+    if not (old and new) or old[1] == new[1]:
+        return False
+    prefix = old[1][:-_RANDOM_CHARACTERS]
+    return not prefix or prefix != new[1][:-_RANDOM_CHARACTERS]
 
 
 def follows_the_clock(recorded: str, then: Clock, sent: str, now: Clock) -> bool:
@@ -183,7 +200,8 @@ class _WrittenDate(NamedTuple):
     def is_on(self, day: date) -> bool:
         month, weekday = _MONTHS[day.month - 1], _WEEKDAYS[day.weekday()]
         y, m, d = day.year, day.month, day.day
-        forms = ([d, y], [d], [y]) if month in self.names else ([y, m, d], [d, m, y], [m, d, y], [])
+        numeric = [[y, m, d], [d, m, y], [m, d, y], [d, m, y % 100], [m, d, y % 100], []]
+        forms = [[d, y], [d], [y]] if month in self.names else numeric
         return self.names <= {month, weekday} and self.numbers in forms
 
     def is_at(self, moment: datetime) -> bool:
@@ -210,6 +228,9 @@ class _WrittenDate(NamedTuple):
 def _read_date(text: str) -> _WrittenDate:
     if re.fullmatch(_UNIX_TIME, text):
         text = to_timestamp(int(text[:10]) * 1_000_000)
+    if python := _PYTHON_REPR.match(text):
+        fields = [field.zfill(2) for field in python[1].split(", ")]
+        text = f"{'-'.join(fields[:3])} {':'.join(fields[3:6])}"
     text = _COMPACT_TIME.sub(r"\1-\2-\3 \4:\5:\6", text).partition(" (")[0]
     time_of_day = zone = None
     if found := _TIME.search(text):

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from wiretape.analysis.faults.reshaping import decoded
 from wiretape.analysis.parsed import ParsedCall
-from wiretape.analysis.volatile import Clock, Kind, find_volatile, follows_the_clock
+from wiretape.analysis.volatile import Clock, Kind, are_different_folders, find_volatile, follows_the_clock
 from wiretape.core.errors import WiretapeError
 from wiretape.replay.matching.keys import Compared, Piece
 from wiretape.replay.matching.library import Entry, Library
@@ -72,9 +72,9 @@ class StableIndex:
 
     def _are_volatile(self, pairs: _Pairs, entry: Entry, now: Clock) -> bool:
         for (kind, old), (_, new) in pairs - self._accepted:
-            if old == new or kind is Kind.OTHER:
+            if old == new:
                 continue
-            if kind is Kind.DIGEST:
+            if kind is Kind.DIGEST or (kind is Kind.OTHER and are_different_folders(old, new)):
                 return False
             if kind is Kind.DATE and not follows_the_clock(old, self._clock(entry), new, now):
                 return False

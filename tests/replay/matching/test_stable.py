@@ -47,6 +47,14 @@ FORMATS = [
     *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%B %d, %Y", "%A, %-d %B %Y", "%A, %B %-d", "%F (%A)"),
     *("%F %T.%f", "%FT%T%z", "%c", "%a %b %e %T UTC %Y", "%a, %d %b %Y %T %z", "%B %d, %Y at %I:%M %p"),
     *("%-m/%-d/%Y, %-I:%M:%S %p", "%Y%m%d_%H%M%S", '{"a":"b\\\\n%F"}'),
+    *(
+        "%D %T",
+        "%d-%b-%Y",
+        "%A %-d %B",
+        "%F_%H-%M-%S",
+        "%Y年%m月%d日",
+        "datetime(%Y, %-m, %-d, %-H, %-M, %-S, 5)",
+    ),
 ]
 MOMENTS = st.builds(
     lambda at, hours: at.replace(tzinfo=timezone(timedelta(hours=hours))),
@@ -96,6 +104,15 @@ def test_another_day_is_never_taken_for_the_clock(form, then, now, days):
         ("1 passed in 0.31s", "1 passed in 12.07s", True),
         ("1 passed in 0.31s", "1 failed in 0.31s", False),
         ("Answer in 30 seconds", "Answer in 60 seconds", False),
+        ("Reply in 30s", "Reply in 60s", False),
+        ("Done in 3s", "Done in 12s", True),
+        ("Order ID: 12345", "Order ID: 99999", False),
+        ("<Tool object at 0x7f3a2c1b4d90>", "<Tool object at 0x7f11aa22bb30>", True),
+        ("rm -r /tmp/build_cache", "rm -r /tmp/user_uploads", False),
+        ("/tmp/output/a.txt", "/tmp/backup/a.txt", False),
+        ("/tmp/agent-abcdefgh/a.txt", "/tmp/agent-zzqqwwee/a.txt", True),
+        ("elapsed_days: 3", "elapsed_days: 45", False),
+        ("duration_seconds: 60", "duration_seconds: 600", False),
         ("duration: 30", "duration: 60", False),
     ],
 )
