@@ -27,6 +27,8 @@ class _PluginState:
     address: "SharedAddress | None" = None
     #: That of the test which is running.
     tape: "PytestTape | None" = None
+    #: Whether each of that test's subtests passed, and then the test itself.
+    passes: list[bool] = field(default_factory=list)
     #: The fixtures that tests with a tape and tests without one both use.
     mixed_fixtures: set[str] = field(default_factory=set)
     #: The modules that could not be imported without a provider's key.
@@ -154,13 +156,12 @@ def wiretape(request: pytest.FixtureRequest) -> Iterator["Replayer"]:
     name = finding.name_on_tape(request.node, path)
     find_users = partial(state.collection.users_of, path, name)
     with _open_tape(request.config, path, arguments, name=name, find_users=find_users) as tape:
-        # Until pytest reports on it.
-        tape.passed = False
-        state.tape = tape
+        state.tape, state.passes = tape, []
         try:
             yield tape
         finally:
             state.tape = None
+            tape.passed = bool(state.passes) and all(state.passes)
 
 
 @pytest.fixture(scope="session")
@@ -193,8 +194,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.when == "call" and (tape := _state(item.config).tape):
-        tape.passed = report.passed
+    if report.when == "call":
+        _state(item.config).passes.append(report.passed)
     return report
 
 

@@ -261,3 +261,13 @@ def test_answer():
     assert "blue" in ask("Why?")
 """
     run_tests(code, expect="1 passed")
+
+
+def test_a_failed_subtest_keeps_the_tape_from_being_written(provider, monkeypatch):
+    code = """
+def test_answer(wiretape, subtests):
+    with subtests.test():
+        assert "red" in ask("Why?")
+"""
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    assert "did not write" in run_tests(code, "--wiretape-mode=once", expect="2 failed")
