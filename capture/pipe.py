@@ -6,12 +6,12 @@ The pipe is the child's stdin. Its stdout would not do, because anything may pri
 
 import os
 import queue
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from subprocess import DEVNULL, Popen
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -47,16 +47,16 @@ class Channel:
             self._connection.close()
 
 
-def start_module(module: str) -> tuple[subprocess.Popen[bytes], Channel]:
+def start_module(module: str) -> tuple[Popen[bytes], Channel]:
     """Run a module in a child process, which finds its end of the pipe with `Channel.to_parent`."""
     ours, theirs = Pipe()
     with theirs:
         # In a session of its own, so that Ctrl-C leaves it to its parent to stop it. -P keeps the user's
         # folder, which may hold modules of any name, off the import path.
-        process = subprocess.Popen(
+        process = Popen(
             [sys.executable, "-P", "-m", module],
             stdin=theirs.fileno(),
-            stdout=subprocess.DEVNULL,
+            stdout=DEVNULL,
             env=os.environ | {"PYTHONUTF8": str(sys.flags.utf8_mode)},
             start_new_session=True,
         )

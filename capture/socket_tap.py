@@ -1,16 +1,15 @@
 """Records the calls on one WebSocket, from the bytes that pass each way."""
 
-import time
-import uuid
 from collections.abc import Callable
 from itertools import chain, count
-from time import monotonic
+from uuid import uuid4
 
 from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.analysis.turns import Observed, SocketMessage, TurnSplitter
 from wiretape.capture.tap import Capture
+from wiretape.core.clock import monotonic, now_us
 from wiretape.core.recording import End, Ending, Mark, Recording
 from wiretape.net.websocket import UNREADABLE, FrameReader
 
@@ -20,13 +19,13 @@ class SocketTap:
         assert handshake.response
         self._capture = capture
         # The wall clock can be set back.
-        self._epoch_us = time.time_ns() // 1000 - int(monotonic() * 1e6)
+        self._epoch_us = now_us() - int(monotonic() * 1e6)
         accepted = handshake.response.headers
         self._readers = {side: FrameReader(accepted, from_client=side) for side in (True, False)}
         # The first turn's uid names the socket, so that a replay knows it for the first.
-        first = uuid.uuid4().hex
+        first = uuid4().hex
         opened = replace(handshake, started_us=self._now_us(), connection=first)
-        uids = chain([first], (uuid.uuid4().hex for _ in count()))
+        uids = chain([first], (uuid4().hex for _ in count()))
         self._turns = TurnSplitter(opened, lambda call: self._open(replace(call, uid=next(uids))))
 
     def pass_on(self, data: bytes, write: Callable[[bytes], None], *, from_client: bool) -> None:

@@ -11,11 +11,11 @@ import glob
 import os
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection, Row
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
@@ -63,7 +63,7 @@ class Lease:
     """The lock file that a recorder holds for as long as it runs."""
 
     def __init__(self, database: Path) -> None:
-        self.recorder = uuid.uuid4().hex[:12]
+        self.recorder = uuid4().hex[:12]
         self._path = lock_file(database, self.recorder)
         try:
             if not os.access(database, os.W_OK):

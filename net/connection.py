@@ -14,10 +14,12 @@ import ssl
 import struct
 import sys
 import termios
+from asyncio import sleep
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
 from typing import cast
+
+from wiretape.core.clock import monotonic
 
 _MAX_WAITING_BYTES = 256 * 1024
 _MAX_FLUSH_SECONDS = 5
@@ -183,7 +185,7 @@ def resets_on_close(transport: asyncio.Transport) -> bool:
 async def abort_when_flushed(transport: asyncio.Transport) -> None:
     """Aborts once the peer has all that was written, since a reset discards what is still unsent."""
     for _ in range(int(_MAX_FLUSH_SECONDS / _FLUSH_POLL_SECONDS)):
-        await asyncio.sleep(_FLUSH_POLL_SECONDS)
+        await sleep(_FLUSH_POLL_SECONDS)
         if transport.is_closing():
             break
         if not (

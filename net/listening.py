@@ -6,6 +6,7 @@ import os
 import resource
 import socket
 import threading
+from asyncio import sleep
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -77,7 +78,7 @@ async def _cancel_other_tasks() -> None:
             task.cancel()
         await asyncio.wait(others, timeout=2)
     # Transports finish closing on the loop's next turn.
-    await asyncio.sleep(0)
+    await sleep(0)
 
 
 _AT_START = resource.getrlimit(resource.RLIMIT_NOFILE)

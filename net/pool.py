@@ -12,6 +12,7 @@ import re
 import select
 import socket
 import ssl
+from asyncio import sleep
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -54,7 +55,7 @@ class Upstream(Connection):
         A reset alone leaves that open, since a server that crashes sends one too.
         """
         if not (self._request_unread or self.transport.is_closing()):
-            await asyncio.sleep(_RESET_SECONDS)
+            await sleep(_RESET_SECONDS)
             self.check_for_reset()
         return self._request_unread
 

@@ -10,14 +10,15 @@
 
 import asyncio
 import ssl
+from asyncio import sleep
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Tap
+from wiretape.core.clock import monotonic
 from wiretape.core.headers import Headers, is_chunked, without_headers
 from wiretape.core.recording import MB, End, Ending, Response
 from wiretape.net.addresses import Server
@@ -55,7 +56,7 @@ async def wait_idle(seconds: float, last_heard: Callable[[], float]) -> None:
     """Returns once nothing has been heard for this long. `last_heard` gives a time of the monotonic clock."""
     left = seconds
     while left > 0:
-        await asyncio.sleep(left)
+        await sleep(left)
         left = last_heard() + seconds - monotonic()
 
 
@@ -332,5 +333,5 @@ class RoundTrip:
 async def _dismissal(dismissed: asyncio.Event) -> End:
     """The server is given a moment to end its response, so that the recording has all of it."""
     await dismissed.wait()
-    await asyncio.sleep(_LAST_BYTES_SECONDS)
+    await sleep(_LAST_BYTES_SECONDS)
     return End(Ending.CLIENT_CLOSED)

@@ -2,9 +2,9 @@
 
 import asyncio
 import random
+from asyncio import sleep
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from time import monotonic
 
 from msgspec.structs import replace
 from websockets.frames import Opcode
@@ -14,6 +14,7 @@ from wiretape.analysis.guard.plan import GuardPlan, HoldBudget, keep_alive_delay
 from wiretape.analysis.turns import Observed, SocketMessage
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Capture, Tap
+from wiretape.core.clock import monotonic
 from wiretape.core.headers import Headers
 from wiretape.core.recording import Chunk, End, Recording, Request, Response
 from wiretape.net.http1 import ResponseBody, body_of
@@ -172,7 +173,7 @@ class GuardedWriter(ClientWriter):
         pause = min(FIRST_PAUSE_SECONDS * 2 ** (self._guard.attempt - 1), MAX_PAUSE_SECONDS)
         self._heard_at = monotonic() + pause
         self._keep_alive_later(self._guard)
-        return await first_to_end(asyncio.sleep(pause * random.uniform(0.5, 1), True), left())
+        return await first_to_end(sleep(pause * random.uniform(0.5, 1), True), left())
 
     def close(self) -> None:
         for pending in (self._resuming, self._timer):

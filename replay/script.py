@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import chain, count, groupby
 from math import ceil
-from time import monotonic
 from typing import NamedTuple
 
 from wiretape.analysis.faults.reshaping import decoded
 from wiretape.analysis.parsed import ParsedCall
+from wiretape.core.clock import monotonic
 from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.core.recording import Chunk, Ending, Mark, Recording, Request, Response

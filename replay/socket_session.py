@@ -6,15 +6,16 @@
 """
 
 import asyncio
+from asyncio import sleep
 from collections import deque
 from collections.abc import Callable, Coroutine
-from time import monotonic
 from typing import Any
 
 from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.analysis.turns import PendingClientMessages, messages_in
+from wiretape.core.clock import monotonic
 from wiretape.core.errors import WiretapeError
 from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Recording, Request
@@ -194,7 +195,7 @@ class SocketSession:
                 due = monotonic()
             due += cues[0].pause_us / 1e6
             while (left := due - monotonic()) > 0:
-                await asyncio.sleep(max(left, 0.001))
+                await sleep(max(left, 0.001))
             await self._client.drain()
             cue = cues.popleft()
             self._send(cue.opcode, cue.data)

@@ -1,12 +1,12 @@
 """Chooses the recording for each request, remembers which have been played, and says why none fits."""
 
-import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from wiretape.analysis.volatile import Clock
+from wiretape.core.clock import now_us, utc_offset_minutes
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
@@ -303,7 +303,7 @@ class Matcher:
 
 
 def _now() -> Clock:
-    return Clock(time.time_ns() // 1000, time.localtime().tm_gmtoff // 60)
+    return Clock(now_us(), utc_offset_minutes())
 
 
 @lru_cache(maxsize=1024)
