@@ -9,8 +9,8 @@ from websockets.frames import Opcode
 
 from wiretape.analysis.turns import Observed, SocketMessage, TurnSplitter
 from wiretape.capture.tap import Capture
-from wiretape.core.clock import monotonic, now_us
 from wiretape.core.recording import End, Ending, Mark, Recording
+from wiretape.net.clock import monotonic, now_us
 from wiretape.net.websocket import UNREADABLE, FrameReader
 
 

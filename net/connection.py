@@ -19,7 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
-from wiretape.core.clock import monotonic
+from wiretape.net.clock import monotonic
 
 _MAX_WAITING_BYTES = 256 * 1024
 _MAX_FLUSH_SECONDS = 5

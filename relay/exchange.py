@@ -18,10 +18,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Tap
-from wiretape.core.clock import monotonic
 from wiretape.core.headers import Headers, is_chunked, without_headers
 from wiretape.core.recording import MB, End, Ending, Response
 from wiretape.net.addresses import Server
+from wiretape.net.clock import monotonic
 from wiretape.net.connection import Connection
 from wiretape.net.http1 import (
     BadResponseError,

@@ -14,9 +14,9 @@ from wiretape.analysis.guard.plan import GuardPlan, HoldBudget, keep_alive_delay
 from wiretape.analysis.turns import Observed, SocketMessage
 from wiretape.capture.socket_tap import SocketTap
 from wiretape.capture.tap import Capture, Tap
-from wiretape.core.clock import monotonic
 from wiretape.core.headers import Headers
 from wiretape.core.recording import Chunk, End, Recording, Request, Response
+from wiretape.net.clock import monotonic
 from wiretape.net.http1 import ResponseBody, body_of
 from wiretape.net.server import Client, RequestHead
 from wiretape.net.websocket import close_payload, server_frame

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from wiretape.analysis.faults.reshaping import decoded
 from wiretape.analysis.parsed import ParsedCall
-from wiretape.core.clock import monotonic
 from wiretape.core.compression import codings
 from wiretape.core.headers import CHUNKED, Headers, header, is_chunked, without_headers
 from wiretape.core.recording import Chunk, Ending, Mark, Recording, Request, Response
 from wiretape.core.rules import Rules
+from wiretape.net.clock import monotonic
 from wiretape.net.http1 import encode_chunk, json_response, keeps_alive, last_chunk, response_head
 from wiretape.providers.json_rpc import is_json_rpc, json_rpc_error
 from wiretape.providers.registry import dialect_of_errors

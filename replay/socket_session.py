@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from websockets.frames import Opcode
 
 from wiretape.analysis.turns import PendingClientMessages, messages_in
-from wiretape.core.clock import monotonic
 from wiretape.core.errors import WiretapeError
 from wiretape.core.jsontext import compact_json
 from wiretape.core.recording import Recording, Request
+from wiretape.net.clock import monotonic
 from wiretape.net.server import Client
 from wiretape.net.websocket import UNREADABLE, FrameReader, close_payload, server_frame
 from wiretape.providers.base import Payload

@@ -6,13 +6,13 @@ from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from wiretape.analysis.volatile import Clock
-from wiretape.core.clock import now_us, utc_offset_minutes
 from wiretape.core.errors import WiretapeError
 from wiretape.core.headers import header
 from wiretape.core.recording import Request
 from wiretape.core.rules import Rules
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.net.addresses import parse_server
+from wiretape.net.clock import now_us, utc_offset_minutes
 from wiretape.privacy.redaction import Redactor
 from wiretape.providers.requests import request_fields, requested_model
 from wiretape.providers.rewriting import ReplayedHistory, with_model
