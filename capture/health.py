@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
+
+from wiretape.net.clock import monotonic
 
 
 @dataclass(slots=True)

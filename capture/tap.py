@@ -13,7 +13,6 @@ import socket
 import time
 import uuid
 from collections.abc import Iterable
-from time import monotonic
 
 from msgspec.structs import replace
 
@@ -36,6 +35,7 @@ from wiretape.core.recording import (
 from wiretape.core.rules import host_matches
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.core.tags import TAGS_HEADER, Tags, with_header_tags
+from wiretape.net.clock import monotonic
 from wiretape.net.listening import exhausted_resource
 from wiretape.providers.json_rpc import has_mcp_header
 from wiretape.providers.requests import has_llm_path, is_worth_recording
