@@ -10,7 +10,6 @@
 
 import re
 import socket
-import time
 import uuid
 from collections.abc import Iterable
 
@@ -35,7 +34,7 @@ from wiretape.core.recording import (
 from wiretape.core.rules import host_matches
 from wiretape.core.sessions import SESSION_HEADER, session_from_header
 from wiretape.core.tags import TAGS_HEADER, Tags, with_header_tags
-from wiretape.net.clock import monotonic
+from wiretape.net.clock import monotonic, now_us, utc_offset_minutes
 from wiretape.net.listening import exhausted_resource
 from wiretape.providers.json_rpc import has_mcp_header
 from wiretape.providers.requests import has_llm_path, is_worth_recording
@@ -120,7 +119,7 @@ class Capture:
         opened = replace(
             self._draft(whole.request),
             uid=uuid.uuid4().hex,
-            started_us=time.time_ns() // 1000,
+            started_us=now_us(),
             response=whole.response,
             marks=whole.marks,
             connection=whole.connection,
@@ -135,9 +134,7 @@ class Capture:
         if broken_rule:
             self.spool.warn(f"left out a tag in X-Wiretape-Tags: {broken_rule}")
         request = replace(request, headers=without_headers(request.headers, *OWN_HEADERS))
-        return replace(
-            self._blank, tags=tags, utc_offset_minutes=time.localtime().tm_gmtoff // 60, request=request
-        )
+        return replace(self._blank, tags=tags, utc_offset_minutes=utc_offset_minutes(), request=request)
 
     def end_call(self, call: OpenCall, end: End, started: float) -> None:
         lagged = self.lag.was_late_since(started)
@@ -267,7 +264,7 @@ class Tap:
                 self._capture.taps.discard(self)
 
     def _start_clock(self) -> None:
-        self._started_us = time.time_ns() // 1000
+        self._started_us = now_us()
         self._started = self._active = monotonic()
 
     def _now_us(self) -> int:
