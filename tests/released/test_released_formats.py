@@ -1,6 +1,7 @@
 """What each released format stored must open whole in every later release. Never change these files.
 
-N.sqlite and N.jsonl hold the same made-up calls in format N, and N.json is their `calls --json --full`.
+N.sqlite holds made-up calls in database format N, N.jsonl is the tape that the same release wrote of them,
+and N.json is their `calls --json --full`.
 3.yaml holds those of format 2 as a YAML tape, and then four scripted calls.
 """
 
