@@ -106,18 +106,20 @@ def copy_calls(connection: Connection) -> None:
     # A copy's links lead to the copies that were made with it.
     for link in ("previous", "retry_of"):
         changed[link] = f"iif({link} < original_id, {link} + copy_id - original_id, NULL)"
-    columns = [
-        changed.get(row["name"], row["name"]) for row in connection.execute("PRAGMA table_info(calls)")
-    ]
-    for statement in (
-        "INSERT INTO sessions (name, started_at) SELECT name, min(at) FROM copies GROUP BY name ORDER BY 2",
-        f"INSERT INTO calls SELECT {', '.join(columns)} FROM copies CROSS JOIN calls ON id = original_id",
-        "INSERT INTO _exchanges SELECT copy_id, request_headers, request_parts, response, end_us, end_detail,"
-        " lagged FROM copies CROSS JOIN _exchanges ON call_id = original_id",
-        "INSERT INTO answers SELECT copy_id, prompt, text, reasoning, tool_calls, searchable, possible_notice"
-        " FROM copies CROSS JOIN answers ON call_id = original_id",
-    ):
-        connection.execute(statement)
+    connection.execute(
+        "INSERT INTO sessions (name, started_at) SELECT name, min(at) FROM copies GROUP BY name ORDER BY 2"
+    )
+    copy_rows(connection, "calls", "id", changed)
+    for table in ("_exchanges", "answers"):
+        copy_rows(connection, table, "call_id", {"call_id": "copy_id"})
+
+
+def copy_rows(connection: Connection, table: str, key: str, changed: dict[str, str]) -> None:
+    names = [row["name"] for row in connection.execute(f"PRAGMA table_info({table})")]
+    values = ", ".join(changed.get(name, name) for name in names)
+    connection.execute(
+        f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table} ON {key} = original_id"
+    )
 
 
 @contextmanager
