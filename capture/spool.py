@@ -128,7 +128,11 @@ WARNING_INTERVAL_SECONDS = 30
 CLOSE_TIMEOUT_SECONDS = 20
 #: An app is done with a call a moment before the proxy sees it end.
 LAST_CALLS_SECONDS = 2.0
-_CALLS_PER_TURN = 64
+#: Redacting holds the GIL, so it pauses this often. A pause of 0 would end before the engine had woken.
+_TURN_SECONDS = 0.0005
+_PAUSE_SECONDS = 0.0001
+#: A batch that has taken this long pauses no more, since a kill would lose it.
+_MAX_PAUSING_SECONDS = 0.05
 _VERDICT_SECONDS = 20
 _RETRY_SECONDS = 0.25
 _PING_SECONDS = 1
@@ -301,7 +305,8 @@ class Spool:
     def _take_batch(self) -> tuple[Batch, int]:
         batch, total = Batch(), 0
         calls = [self._queue.popleft() for _ in range(len(self._queue))]
-        for number, call in enumerate(calls, 1):
+        begun = turn_begun = time.monotonic()
+        for call in calls:
             call.is_queued = False
             while call.queue and total < MAX_BATCH_BYTES:
                 update, size = call.take()
@@ -309,8 +314,9 @@ class Spool:
                 batch.updates.append(self._redacted(call, update))
             if call.queue:
                 self._queue.append(call)
-            if number % _CALLS_PER_TURN == 0:
-                time.sleep(0)  # lets the engine have the GIL, if it is waiting
+            if turn_begun + _TURN_SECONDS < time.monotonic() < begun + _MAX_PAUSING_SECONDS:
+                time.sleep(_PAUSE_SECONDS)
+                turn_begun = time.monotonic()
         return batch, total
 
     def _redacted(self, call: OpenCall, update: Update) -> Update:
