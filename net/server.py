@@ -148,6 +148,8 @@ def _too_long() -> BadRequestError:
 
 
 _BACKLOG = 4096
+#: One, as in uvloop, keeps a burst waiting. With no limit, a burst's handshakes stall the open streams.
+_ACCEPTS_PER_TURN = 8
 _ACCEPT_AGAIN_SECONDS = 0.1
 _LINGER_SECONDS = 2
 _MAX_LINGER_SECONDS = 30
@@ -199,8 +201,7 @@ class HttpServer:
             asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
 
     def _accept(self) -> None:
-        """Accepts every waiting connection. uvloop takes one in each turn, and busy turns are long."""
-        while True:
+        for _ in range(_ACCEPTS_PER_TURN):
             try:
                 connected, _ = self._listener.accept()
             except (BlockingIOError, ConnectionAbortedError):
