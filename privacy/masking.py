@@ -37,7 +37,7 @@ _DELTA = re.compile(
     rb'(?<!_at":)(?<!"role":)(?<=(....)":)\s*+"((?:[^"\\]++|\\.)*+)',
     re.DOTALL,
 )
-_PLAIN_EVENT = re.compile(rb"\ndata: ?+(?![{\[])([^\r\n]*)")
+_PLAIN_EVENT = re.compile(rb"data:(?<![^\n]data:) ?+(?![{\[])([^\r\n]*)")
 _INDEX = re.compile(rb'ndex":\s*+(\d++)')
 _MASK = b"*" * 6
 _REST_OF_KEY = re.compile(rb"(?<=\*{16})[\w+/=-]++(?:\.[\w-]{8,}+)*+")
@@ -198,11 +198,12 @@ class _BodyMasker(ResponseMasker):
 
 def _joined_deltas(body: bytes) -> list[bytes]:
     """Join the strings that a stream sends under each name."""
-    deltas: dict[bytes, list[bytes]] = defaultdict(list)
-    for name, value in _DELTA.findall(body):
-        deltas[name].append(value)
-    deltas[b""] = _PLAIN_EVENT.findall(b"\n" + body)
-    return [b"".join(values) for values in deltas.values() if values]
+    texts: dict[bytes, bytearray] = defaultdict(bytearray)
+    for delta in _DELTA.finditer(body):
+        texts[delta[1]] += delta[2]
+    for event in _PLAIN_EVENT.finditer(body):
+        texts[b""] += event[1]
+    return [bytes(text) for text in texts.values()]
 
 
 def _blank_logprobs(edited: bytearray, fields: list[Field]) -> None:
