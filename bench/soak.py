@@ -47,7 +47,8 @@ def answer(prompt):
     chance = random.Random(prompt)
     words = [chance.randbytes(chance.randrange(1, 200)).hex() for _ in range(20)] + [HEADER_KEY, BODY_KEY]
     chance.shuffle(words)
-    body = b"".join([*map(chat.content, words), chat.finish(), chat.DONE])
+    # Without the space, a word would be masked as the rest of the key before it.
+    body = b"".join([*(chat.content(f" {word}") for word in words), chat.finish(), chat.DONE])
     cuts = {0, len(body), body.index(b"canary") + 3, *chance.sample(range(len(body)), 15)}
     return [body[start:stop] for start, stop in pairwise(sorted(cuts))]
 
