@@ -37,11 +37,18 @@ def replay(request, tmp_path_factory):
     return replay
 
 
-def test_it_finishes_its_task_in_another_folder(replay, tmp_path):
-    run = replay(TASK, tmp_path, "--match", "conversation", "--strict")
+@pytest.fixture
+def elsewhere(tmp_path):
+    """A folder with a name of its own, since matching passes over that of a temporary one."""
+    (folder := tmp_path / "elsewhere").mkdir()
+    return folder
+
+
+def test_it_finishes_its_task_in_another_folder(replay, elsewhere):
+    run = replay(TASK, elsewhere, "--match", "conversation", "--strict")
     assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
-    assert (tmp_path / "work/made.txt").read_text().strip() == str(tmp_path / "home")
-    assert f"+ {tmp_path / 'work'}" in run.stderr.partition("Requests drifted")[2]
+    assert (elsewhere / "work/made.txt").read_text().strip() == str(elsewhere / "home")
+    assert "elsewhere/work" in run.stderr.partition("Requests drifted")[2]
 
 
 def test_another_task_is_a_miss_that_the_agent_shows(replay, tmp_path):
@@ -52,10 +59,10 @@ def test_another_task_is_a_miss_that_the_agent_shows(replay, tmp_path):
     assert "differs in what the user asked" in run.stderr
 
 
-def test_exact_matching_points_to_conversation(replay, tmp_path):
-    run = replay(TASK, tmp_path)
+def test_the_default_matching_points_to_conversation(replay, elsewhere):
+    run = replay(TASK, elsewhere)
     assert run.returncode == 1
-    assert re.search("--match conversation would serve call [12]", run.stderr)
+    assert re.search("--match conversation would serve call [12]", run.stderr), run.stderr
 
 
 def test_it_recovers_from_a_stream_that_stops_at_once(replay, tmp_path):
