@@ -61,7 +61,10 @@ def _spread(cases):
     return cases[::step][:CASES_OF_EACH_TEST]
 
 
-def _skip_instead_of_starting_a_process(event, _):
+def _skip_instead_of_starting_a_process(event, arguments):
+    # Hypothesis runs git in the middle of a test, and would take the skip for flakiness.
+    if event != "subprocess.Popen" or arguments[0] == "git":
+        return
     # Raised on another thread, the skip would end only that thread, and leave the test waiting for it.
-    if event == "subprocess.Popen" and _running and threading.current_thread() is threading.main_thread():
+    if _running and threading.current_thread() is threading.main_thread():
         pytest.skip("starts a process")
