@@ -143,7 +143,9 @@ def test_a_value_that_is_no_secret_masks_no_text(header):
 def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts, other_keys):
     body = "".join([*pieces, "."]).encode()
     others = [("X-Key", f"sk-other-{number}") for number in range(other_keys)]
-    call = recording(cut_at(body, cuts), request_headers=[*others, *BEARER])
+    # In an event stream, the next line would be the next delta, and could hold the rest of the key.
+    plain = [("Content-Type", "text/plain")]
+    call = recording(cut_at(body, cuts), headers=plain, request_headers=[*others, *BEARER])
     safe = redact(call)
     assert safe.body == body.replace(KEY.encode(), b"*" * len(KEY))
     assert [(each.at_us, len(each.data)) for each in safe.chunks] == [
