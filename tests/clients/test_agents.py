@@ -48,7 +48,7 @@ def test_it_finishes_its_task_in_another_folder(replay, elsewhere):
     run = replay(TASK, elsewhere, "--match", "conversation", "--strict")
     assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
     assert (elsewhere / "work/made.txt").read_text().strip() == str(elsewhere / "home")
-    assert "elsewhere/work" in run.stderr.partition("Requests drifted")[2]
+    assert f"+ {elsewhere / 'work'}" in run.stderr.partition("Requests drifted")[2]
 
 
 def test_another_task_is_a_miss_that_the_agent_shows(replay, tmp_path):

@@ -135,17 +135,18 @@ def test_a_value_that_is_no_secret_masks_no_text(header):
     assert (safe.body, safe.request.body, safe.marks) == (text, text, frozenset())
 
 
+# An event stream's next line is its next delta: without a space, it could be the rest of the key.
+@pytest.mark.parametrize(("content_type", "newline"), [("text/plain", "\n"), ("text/event-stream", "\n ")])
 @given(
     st.lists(st.sampled_from([KEY, KEY[:5], KEY[:12], "s", "\n", " x"]), max_size=8),
     st.lists(st.integers(0, 100), max_size=40),
     st.sampled_from([0, MAX_SEARCHES]),
 )
-def test_an_echo_is_masked_at_equal_length_across_any_chunks(pieces, cuts, other_keys):
-    body = "".join([*pieces, "."]).encode()
+def test_an_echo_is_masked_at_equal_length_across_any_chunks(content_type, newline, pieces, cuts, other_keys):
+    body = "".join([*pieces, "."]).replace("\n", newline).encode()
     others = [("X-Key", f"sk-other-{number}") for number in range(other_keys)]
-    # In an event stream, the next line would be the next delta, and could hold the rest of the key.
-    plain = [("Content-Type", "text/plain")]
-    call = recording(cut_at(body, cuts), headers=plain, request_headers=[*others, *BEARER])
+    headers = [("Content-Type", content_type)]
+    call = recording(cut_at(body, cuts), headers=headers, request_headers=[*others, *BEARER])
     safe = redact(call)
     assert safe.body == body.replace(KEY.encode(), b"*" * len(KEY))
     assert [(each.at_us, len(each.data)) for each in safe.chunks] == [
