@@ -25,11 +25,12 @@ def test_only_the_turns_from_the_fork_reach_the_provider(agent, tmp_path):
     stand_in.forget()
 
     options = ["--at", second_turn, "--model", "another", "--session", "second", *database]
-    run = run_agent(agent, TASK, tmp_path / "second", provider.origin, "fork", "first", *options)
+    second = tmp_path / "second"
+    run = run_agent(agent, TASK, second, provider.origin, "fork", "first", *options)
     provider.stop()
 
     assert (run.returncode, run.stdout.strip()) == (0, stand_in.FINAL), run.stderr
-    assert (tmp_path / "second/work/made.txt").read_text().strip() == str(tmp_path / "second/home")
+    assert (second / "work/made.txt").read_text().strip() == str(second / "home")
     assert [asked["model"] for asked in stand_in.ASKED] == ["another"] * 2
     assert TASK in json.dumps(stand_in.ASKED[0])
     assert [call["outcome"] for call in calls("--session", "second", *database)] == [
